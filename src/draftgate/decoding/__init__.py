@@ -1,0 +1,1 @@
+"""The draft-verify-commit loop and its rules."""

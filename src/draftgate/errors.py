@@ -1,0 +1,21 @@
+"""Every refusal that draftgate makes."""
+
+
+class DraftgateError(Exception):
+    """Base of every refusal. The message is one that a user can act on."""
+
+
+class ConfigError(DraftgateError):
+    """A setting or an argument is unknown or has a bad value."""
+
+
+class InputError(DraftgateError):
+    """A prompt file, checkpoint or other input cannot be read as it is."""
+
+
+class UnsupportedError(DraftgateError):
+    """The model or mode cannot be decoded exactly, so it is not decoded at all."""
+
+
+class EvidenceError(DraftgateError):
+    """Evidence is missing, failed, stale or changed since it was written."""

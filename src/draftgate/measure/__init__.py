@@ -1,0 +1,1 @@
+"""Timing, statistics and the cost model."""

@@ -1,0 +1,1 @@
+"""Views of the evidence: pages, plots and MLflow."""

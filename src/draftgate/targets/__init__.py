@@ -1,0 +1,1 @@
+"""The target protocol and the engines that implement it."""

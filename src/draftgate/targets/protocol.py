@@ -1,0 +1,103 @@
+"""What the decoding loop asks of a model: score a block of rows, then commit the accepted ones.
+
+A session holds the keys, values and recurrent state of the tokens that the model has processed.
+The newest token of a request is never among them. It is *pending*, and is row 0 of the next block.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The rows of one verify pass: the pending token, then a tree of drafts.
+
+    `parents[0]` is -1, and every other row comes after its parent. A row sees the session, its
+    ancestors and itself, and sits at position `session.length + depth`.
+    """
+
+    tokens: Sequence[int]
+    parents: Sequence[int]
+
+    @classmethod
+    def chain(cls, tokens: Sequence[int]) -> "Block":
+        return cls(tokens, range(-1, len(tokens) - 1))
+
+    @property
+    def is_chain(self) -> bool:
+        return all(parent == row - 1 for row, parent in enumerate(self.parents))
+
+    def depths(self) -> list[int]:
+        depths: list[int] = []
+        for parent in self.parents:
+            depths.append(0 if parent < 0 else depths[parent] + 1)
+        return depths
+
+    def path(self, row: int) -> list[int]:
+        """The rows from the root down to `row`."""
+        rows = []
+        while row >= 0:
+            rows.append(row)
+            row = self.parents[row]
+        return rows[::-1]
+
+    def visibility(self) -> torch.Tensor:
+        """[rows, rows], true where the column is the row itself or one of its ancestors."""
+        visible = torch.eye(len(self.tokens), dtype=torch.bool)
+        for row, parent in enumerate(self.parents):
+            if parent >= 0:
+                visible[row] |= visible[parent]
+        return visible
+
+
+@dataclass(frozen=True, slots=True)
+class TargetInfo:
+    """What an engine is and what it can do with this checkpoint."""
+
+    engine: str
+    kernels: str  # Names the arithmetic; a gate certifies this string and timed jobs check it.
+    commit: str  # How rejected rows are dropped, in a few words, for the report.
+    device: str
+    dtype: str
+    vocab_size: int  # Token ids that are valid as input and have a logit.
+    context_limit: int | None  # No row may sit at this position or beyond it.
+    can_branch: bool  # False: blocks must be chains.
+    can_batch: bool  # False: several sessions are scored one forward after another.
+    weight_bytes: int  # Read by one decoding step.
+    # Positions at which the model's arithmetic changes for a whole forward, as LongRoPE's does.
+    # A block never has rows on both sides of one.
+    boundaries: tuple[int, ...] = ()
+
+
+class Session(Protocol):
+    """One request's cache."""
+
+    @property
+    def length(self) -> int:
+        """Committed tokens that the cache really holds."""
+
+    def commit(self, rows: Sequence[int]) -> None:
+        """Keep this path of the last scored block, from row 0 down, and drop the other rows.
+
+        Called exactly once after each `verify` of this session.
+        """
+
+
+class Target(Protocol):
+    """A model behind an engine. It keeps no state of any request."""
+
+    info: TargetInfo
+    generation_config: Any  # The checkpoint's `transformers.GenerationConfig`.
+    tokenizer: Any  # None if the checkpoint has no tokenizer files.
+
+    def prefill(self, prompt: Sequence[int], reserve: int) -> tuple[Session, torch.Tensor]:
+        """A session that holds `prompt`, and the float32 logits [vocab] after its last token.
+
+        `reserve` is how many more tokens are likely to come: a hint for allocation, not a limit.
+        """
+
+    def verify(self, work: Sequence[tuple[Any, Block]]) -> list[torch.Tensor]:
+        """Float32 logits [rows, vocab] for each session's block. The caller owns the tensors."""

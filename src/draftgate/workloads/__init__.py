@@ -1,0 +1,1 @@
+"""Prompt readers and document-level splits."""
