@@ -1,0 +1,114 @@
+"""Split prompts into train, tune and test by source document."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from draftgate.errors import ConfigError, InputError
+from draftgate.workloads.duplicates import duplicate_pairs
+from draftgate.workloads.records import Prompt, derived_document
+
+_SHARES = {"test": 2, "tune": 1, "train": 1}  # Ties go to the earlier pool.
+
+
+def split_prompts(
+    prompts: Sequence[Prompt], *, seed: int, train: int, tune: int, test: int
+) -> dict[str, list[Prompt]]:
+    """Up to `train`, `tune` and `test` documents of each stratum, with their prompts.
+
+    Documents are dealt into pools before the numbers are looked at, so for one seed and one set
+    of prompts, asking for fewer gives a subset of each split. Near duplicates without a document
+    id of their own come back under a shared one.
+    """
+    wanted = {"train": train, "tune": tune, "test": test}
+    for name, count in wanted.items():
+        if count < 0:
+            raise ConfigError(f"workload.{name}_documents must be 0 or more, not {count}.")
+    prompts = _group_duplicates(prompts)
+    rank = {p.document: hashlib.sha256(f"{seed}:{p.document}".encode()).digest() for p in prompts}
+    if len(rank) < 2:
+        raise InputError(
+            f"The workload has {len(prompts)} prompt(s) from {len(rank)} document(s), and tuning "
+            "and testing need a document each. Add prompts; repeated and nearly repeated texts "
+            "count as one document."
+        )
+    strata: dict[str, dict[str, list[Prompt]]] = defaultdict(lambda: defaultdict(list))
+    for prompt in sorted(prompts, key=lambda p: (p.stratum, rank[p.document], p.id)):
+        strata[prompt.stratum][prompt.document].append(prompt)
+    pool_of = _deal([list(documents) for documents in strata.values()])
+    if "tune" not in pool_of.values():  # No stratum has a second document.
+        pool_of[max(rank, key=rank.__getitem__)] = "tune"
+
+    splits: dict[str, list[Prompt]] = {name: [] for name in wanted}
+    for documents in strata.values():
+        for name, count in wanted.items():
+            for document in [d for d in documents if pool_of[d] == name][:count]:
+                splits[name] += documents[document]
+    return splits
+
+
+def refuse_overlap(splits: Mapping[str, Sequence[Prompt]], *, among: Sequence[Prompt] = ()) -> None:
+    """Raise InputError if a document, a text or a near duplicate of one is in two splits.
+
+    Pass all the prompts that were split as `among`: it takes many prompts to tell a long shared
+    template from a repeated document, and small splits may hold too few.
+    """
+    placed = [(name, prompt) for name, prompts in splits.items() for prompt in prompts]
+    text_of, pairs = duplicate_pairs([*(prompt for _, prompt in placed), *among])
+
+    def refuse_if_apart(first: int, second: int, cause: str) -> None:
+        (one_split, one), (other_split, other) = placed[first], placed[second]
+        if one_split != other_split:
+            raise InputError(
+                f"Prompts {one.id!r} ({one_split}) and {other.id!r} ({other_split}) {cause}. "
+                "Give them the same `document`, so that they stay in one split."
+            )
+
+    by_document: dict[str, int] = {}
+    by_text: dict[int, int] = {}
+    for index, (_, prompt) in enumerate(placed):
+        first = by_document.setdefault(prompt.document, index)
+        refuse_if_apart(first, index, f"both come from {prompt.document!r}")
+        refuse_if_apart(by_text.setdefault(int(text_of[index]), index), index, "have the same text")
+    for text, other in pairs[np.isin(pairs, list(by_text)).all(axis=1)].tolist():
+        refuse_if_apart(by_text[text], by_text[other], "have nearly the same text")
+
+
+def _deal(strata: list[list[str]]) -> dict[str, str]:
+    """Each document's pool: the one furthest below its share. Small strata choose first."""
+    pool_of: dict[str, str] = {}
+    for documents in sorted(strata, key=len):
+        held = Counter(pool_of[document] for document in documents if document in pool_of)
+        for document in documents:
+            if document not in pool_of:
+                _, _, pool = min(
+                    ((held[name] + 0.5) / share, order, name)
+                    for order, (name, share) in enumerate(_SHARES.items())
+                )
+                pool_of[document] = pool
+                held[pool] += 1
+    return pool_of
+
+
+def _group_duplicates(prompts: Sequence[Prompt]) -> list[Prompt]:
+    """Give linked prompts one document. Ids that the file gave stay, and others join them."""
+    derived = [prompt.document == derived_document(prompt.messages) for prompt in prompts]
+    if not any(derived):
+        return list(prompts)
+    text_of, pairs = duplicate_pairs(prompts)
+    links = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(prompts),) * 2)
+    groups = connected_components(links, directed=False)[1][text_of].tolist()
+    document_of: dict[int, str] = {}
+    for _, document, group in sorted(
+        zip(derived, (prompt.document for prompt in prompts), groups, strict=True)
+    ):
+        document_of.setdefault(group, document)
+    return [
+        replace(prompt, document=document_of[group]) if is_derived else prompt
+        for prompt, is_derived, group in zip(prompts, derived, groups, strict=True)
+    ]

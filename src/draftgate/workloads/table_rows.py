@@ -1,0 +1,130 @@
+"""Rows of delimited text and of Parquet."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from draftgate.errors import InputError
+from draftgate.workloads import source
+from draftgate.workloads.fields import Fields, field_key
+from draftgate.workloads.source import Row, refusal
+
+_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # In a table of one column, a comma is text.
+_HEADER_WITHIN_LINES = 50
+_MAX_HEADER_CHARS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    line: int
+    separator: str
+    names: list[str]
+    known: int  # How many of the names have a meaning.
+    spaced: bool  # A space follows each separator.
+
+
+def lines(text: str) -> Iterator[str]:
+    """Lazy, and unlike `splitlines` it leaves form feeds and U+2028 inside their line."""
+    return (match.group() for match in re.finditer(r".*\n|.+", text))
+
+
+def find_header(text: str, fields: Fields) -> Header | None:
+    """Of the first lines that name a prompt column, the one with the most known names."""
+    best, best_known = None, 0
+    widest_above = dict.fromkeys(_SEPARATORS, 0)
+    for number, line in enumerate(islice(lines(text), _HEADER_WITHIN_LINES), 1):
+        for separator in _SEPARATORS:
+            names = _cells(line, separator)
+            keys = {field_key(name) for name in names if name}
+            known = len(keys & fields.known_keys)
+            # One known word, below a line as wide as its own, is a cell and not a header.
+            above = widest_above[separator] if len(names) > 1 else max(widest_above.values())
+            plausible = known > 1 or above < max(2, len(keys))
+            if keys & fields.prompt_keys and plausible and known > best_known:
+                spaced = line.count(separator) == line.count(separator + " ") > 0
+                used = separator if len(names) > 1 else _NO_SEPARATOR
+                best = Header(number, used, names, known, spaced)
+                best_known = known
+            widest_above[separator] = max(widest_above[separator], len(keys))
+    return best
+
+
+def missing_header(path: Path, text: str, fields: Fields) -> InputError:
+    """Takes the first of the widest lines for the header that the user meant."""
+    number, names = max(
+        (
+            (number, [name for name in _cells(line, separator) if name])
+            for number, line in enumerate(islice(lines(text), _HEADER_WITHIN_LINES), 1)
+            for separator in _SEPARATORS
+        ),
+        # Prose splits at its commas too, but into cells of many words.
+        key=lambda found: sum(len(name.split()) <= 3 for name in found[1]),
+    )
+    return refusal(path, f"line {number}", fields.no_prompt(names))
+
+
+def delimited_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
+    named = [name for name in header.names if name]
+    if len(set(named)) < len(named):
+        twice = next(name for name in named if named.count(name) > 1)
+        raise refusal(path, f"line {header.line}", f"two columns are named {twice!r}.")
+    width = header.names.index(named[-1]) + 1
+    reader = csv.reader(
+        islice(lines(text), header.line, None),
+        delimiter=header.separator,
+        skipinitialspace=header.spaced,
+        strict=True,
+    )
+    # The csv module has one limit for the whole process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), source.MAX_RECORD_CHARS))
+    while True:
+        place = f"line {header.line + reader.line_num + 1}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            cause = f'a quote is unclosed or misplaced ({error}). Inside quotes, write " as "".'
+            too_long = "field limit" in str(error)
+            raise refusal(path, place, source.record_too_long() if too_long else cause) from None
+        if cells is None:
+            return
+        stripped = [cell.strip() for cell in cells]
+        if not any(stripped) or (width > 1 and stripped == header.names):
+            continue
+        if len(cells) < width or any(stripped[width:]):
+            raise refusal(
+                path,
+                place,
+                f"the row has {len(cells)} cells and the header {width}. Put quotes around text "
+                f"that holds {header.separator!r} or a line break.",
+            )
+        yield Row(place, dict(zip(header.names, cells, strict=False)))
+
+
+def parquet_rows(path: Path, data: bytes) -> Iterator[Row]:
+    import pyarrow as pa  # Slow to import, and only this format needs it.
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        if sum(group.total_byte_size for group in groups) > source.MAX_FILE_BYTES:
+            raise source.too_large(path)
+        number = size_bytes = 0
+        for batch in file.iter_batches(batch_size=64):
+            size_bytes += batch.nbytes  # The footer counts a repeated value only once.
+            if size_bytes > source.MAX_FILE_BYTES:
+                raise source.too_large(path)
+            for values in batch.to_pylist():
+                number += 1
+                yield Row(f"row {number}", values)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"{path}: the Parquet data is damaged or cut short ({error}).") from None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = csv.reader([line[:_MAX_HEADER_CHARS]], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(cells, [])]
