@@ -49,6 +49,10 @@ def test_rows_have_the_documented_fields(documents, prompts):
     assert {row["kind"] for row in documents} == {"prose", "code", "table", "log"}
 
 
+def test_there_are_at_least_sixty_documents(documents):
+    assert len(documents) >= 60
+
+
 def test_ids_are_unique(documents, prompts):
     counts = Counter(row["id"] for row in documents + prompts)
     assert [name for name, count in counts.items() if count > 1] == []
