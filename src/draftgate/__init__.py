@@ -1,0 +1,50 @@
+"""Exact speculative decoding, and the evidence on whether it pays.
+
+Only the names in `__all__` are public. Each is imported on first use, so that reading the
+Snakefile never imports torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from draftgate.decoding.draft import Draft
+    from draftgate.decoding.loop import Batch, generate, stream
+    from draftgate.drafters.function import FunctionDrafter
+    from draftgate.drafters.load import load_drafter
+    from draftgate.drafters.lookup import PromptLookup
+    from draftgate.errors import DraftgateError
+    from draftgate.targets.load import load_target
+    from draftgate.workloads.read import read_prompts
+
+_HOMES = {
+    "Batch": "decoding.loop",
+    "Draft": "decoding.draft",
+    "DraftgateError": "errors",
+    "FunctionDrafter": "drafters.function",
+    "PromptLookup": "drafters.lookup",
+    "generate": "decoding.loop",
+    "load_drafter": "drafters.load",
+    "load_target": "targets.load",
+    "read_prompts": "workloads.read",
+    "stream": "decoding.loop",
+}
+
+__all__ = [
+    "Batch",
+    "Draft",
+    "DraftgateError",
+    "FunctionDrafter",
+    "PromptLookup",
+    "generate",
+    "load_drafter",
+    "load_target",
+    "read_prompts",
+    "stream",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'draftgate' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"draftgate.{_HOMES[name]}"), name)

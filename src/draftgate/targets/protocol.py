@@ -67,9 +67,6 @@ class TargetInfo:
     can_branch: bool  # False: blocks must be chains.
     can_batch: bool  # False: several sessions are scored one forward after another.
     weight_bytes: int  # Read by one decoding step.
-    # Positions at which the model's arithmetic changes for a whole forward, as LongRoPE's does.
-    # A block never has rows on both sides of one.
-    boundaries: tuple[int, ...] = ()
 
 
 class Session(Protocol):

@@ -39,7 +39,7 @@ def tiny_config() -> Any:
     )
 
 
-def tiny_model() -> Any:
+def tiny_model(dtype: torch.dtype = torch.float32) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return AutoModelForCausalLM.from_config(tiny_config()).eval()
+        return AutoModelForCausalLM.from_config(tiny_config(), dtype=dtype).eval()

@@ -1,0 +1,128 @@
+"""The one decoding loop: draft, verify, commit. A single request is a batch of one."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from draftgate.decoding.clock import now_ms
+from draftgate.decoding.options import Options
+from draftgate.decoding.request import Request
+from draftgate.decoding.trace import Result
+from draftgate.errors import ConfigError
+from draftgate.targets.protocol import Target
+
+T = TypeVar("T")
+
+
+class Batch:
+    """Requests that share verify passes. Each may join, finish or be cancelled at any round."""
+
+    def __init__(self, target: Target) -> None:
+        if not hasattr(target, "verify"):
+            raise ConfigError(f"a {type(target).__name__} is not a target; use load_target")
+        self._target = target
+        self._requests: list[Request] = []
+
+    def __len__(self) -> int:
+        """How many requests have not ended."""
+        return sum(request.stop_reason is None for request in self._requests)
+
+    def add(self, prompt_ids: Sequence[int], **options: Any) -> Request:
+        """Queue a request. The options are those of `generate`."""
+        if unknown := options.keys() - {field.name for field in fields(Options)}:
+            raise ConfigError(f"unknown option {min(unknown)}")
+        self._requests.append(Request(self._target, prompt_ids, Options(**options)))
+        return self._requests[-1]
+
+    def step(self) -> list[tuple[Request, list[int]]]:
+        """Prefill the longest-waiting new request, or else run one round for all of them.
+
+        Returns the tokens that each request emitted.
+        """
+        running = self._drop_ended()
+        waiting = next((request for request in running if request.session is None), None)
+        emitted = [(waiting, waiting.prefill())] if waiting else self._round(running)
+        self._drop_ended()
+        return emitted
+
+    def _round(self, running: list[Request]) -> list[tuple[Request, list[int]]]:
+        proposals = [(request, _guarded(request, request.propose)) for request in running]
+        work = [
+            (request, block) for request, block in proposals if block and not request.stop_reason
+        ]
+        if not work:
+            return []
+        device = self._target.info.device
+        began_ms = now_ms(device)
+        scores = self._target.verify([(request.session, block) for request, block in work])
+        forward_ms = now_ms(device) - began_ms
+        return [
+            (request, tokens)
+            for (request, block), logits in zip(work, scores, strict=True)
+            if (tokens := _guarded(request, request.settle, block, logits, forward_ms, len(work)))
+        ]
+
+    def _drop_ended(self) -> list[Request]:
+        for request in [request for request in self._requests if request.stop_reason]:
+            request.release()
+            self._requests.remove(request)
+        return list(self._requests)
+
+
+def _guarded(request: Request, action: Callable[..., T], *arguments: Any) -> T | None:
+    """One request's fault ends that request, and is raised by its `result`."""
+    try:
+        return action(*arguments)
+    except Exception as error:
+        request.fail(error)
+        return None
+
+
+def stream(
+    target: Target, prompt_ids: Sequence[int], **options: Any
+) -> Generator[list[int], None, Result]:
+    """Like `generate`, but yields tokens as they are committed. Closing it cancels the request."""
+    batch = Batch(target)
+    request = batch.add(prompt_ids, **options)
+
+    def bursts() -> Generator[list[int], None, Result]:
+        while batch:
+            yield from (tokens for _, tokens in batch.step())
+        return request.result()
+
+    return bursts()
+
+
+def generate(
+    target: Target,
+    prompt_ids: Sequence[int],
+    max_new_tokens: int = 64,
+    *,
+    drafter: Any = None,
+    max_draft: int = 8,
+    eos_token_id: int | Sequence[int] | None = None,
+    temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+) -> Result:
+    """Decode one prompt: the target's own greedy tokens, or its own law if `temperature` > 0.
+
+    `drafter=None` is ordinary decoding. `max_draft` caps the draft tokens of one pass.
+    `eos_token_id` defaults to the checkpoint's; `[]` runs to the budget.
+    """
+    batch = Batch(target)
+    request = batch.add(
+        prompt_ids,
+        max_new_tokens=max_new_tokens,
+        drafter=drafter,
+        max_draft=max_draft,
+        eos_token_id=eos_token_id,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
+    )
+    while batch:
+        batch.step()
+    return request.result()

@@ -1,0 +1,79 @@
+"""The arguments of one request, checked before any work."""
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from draftgate.errors import ConfigError
+from draftgate.targets.protocol import Target
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    max_new_tokens: int = 64
+    drafter: Any = None  # None is ordinary decoding.
+    max_draft: int = 8
+    eos_token_id: int | Sequence[int] | None = None  # None: the checkpoint's. []: never stop.
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_integer("max_new_tokens", self.max_new_tokens, 1)
+        _check_integer("max_draft", self.max_draft, 0)
+        for name, value in (("top_k", self.top_k), ("seed", self.seed)):
+            if value is not None:
+                _check_integer(name, value, 0)
+        if not isinstance(self.temperature, numbers.Real) or not 0 <= self.temperature < math.inf:
+            raise ConfigError(f"temperature must be 0 or more, not {self.temperature!r}")
+        top_p = self.top_p
+        if top_p is not None and not (isinstance(top_p, numbers.Real) and 0 < top_p <= 1):
+            raise ConfigError(f"top_p must be above 0 and at most 1, not {top_p!r}")
+        drafter = self.drafter
+        if drafter is not None and (
+            isinstance(drafter, type)
+            or not (hasattr(drafter, "start") or hasattr(drafter, "propose"))
+        ):
+            raise ConfigError(
+                f"drafter must be an object with a `propose` or `start` method, not {drafter!r}; "
+                "use load_drafter for a name, and FunctionDrafter for a function"
+            )
+
+    def eos_ids(self, target: Target) -> frozenset[int]:
+        ids: Any = self.eos_token_id
+        if ids is None:
+            ids = target.generation_config.eos_token_id
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        if isinstance(ids, int):
+            ids = [ids]
+        return frozenset(_integers("eos_token_id", ids or []))
+
+
+def prompt_tokens(prompt_ids: Any, vocab_size: int) -> list[int]:
+    """A list, array or tensor of ids, or the framework's batch of one, as a new list."""
+    ids = prompt_ids.tolist() if hasattr(prompt_ids, "tolist") else prompt_ids
+    if isinstance(ids, list) and len(ids) == 1 and isinstance(ids[0], list):
+        ids = ids[0]
+    tokens = _integers("prompt_ids", ids)
+    if not tokens:
+        raise ConfigError("the prompt is empty")
+    for token in (min(tokens), max(tokens)):
+        if not 0 <= token < vocab_size:
+            raise ConfigError(f"prompt token {token} is outside the vocabulary of {vocab_size}")
+    return tokens
+
+
+def _integers(name: str, values: Any) -> list[int]:
+    try:
+        return [operator.index(value) for value in values]
+    except TypeError as error:
+        raise ConfigError(f"{name} must be a flat sequence of integer token ids") from error
+
+
+def _check_integer(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ConfigError(f"{name} must be an integer of at least {least}, not {value!r}")

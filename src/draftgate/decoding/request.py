@@ -1,0 +1,156 @@
+"""One request: everything that the loop knows about it, and the three parts of its round."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from draftgate.decoding.accept import accept_prefix
+from draftgate.decoding.clock import now_ms
+from draftgate.decoding.draft import (
+    Draft,
+    MalformedDraftError,
+    as_draft,
+    check_vocabulary,
+    clip,
+    drafter_name,
+)
+from draftgate.decoding.greedy import argmax
+from draftgate.decoding.options import Options, prompt_tokens
+from draftgate.decoding.processors import logits_processors, process
+from draftgate.decoding.stopping import StopRule
+from draftgate.decoding.trace import Result, Round
+from draftgate.errors import ConfigError
+from draftgate.targets.protocol import Block, Target
+
+
+class Request:
+    """Made by `Batch.add`. Its public parts are `stop_reason`, `cancel` and `result`."""
+
+    def __init__(self, target: Target, prompt_ids: Any, options: Options) -> None:
+        info, eos_ids = target.info, options.eos_ids(target)
+        self._target, self._options = target, options
+        self._history = prompt_tokens(prompt_ids, info.vocab_size)
+        self._prompt_length = len(self._history)
+        self._stop = StopRule(target, self._prompt_length, options.max_new_tokens, eos_ids)
+        self._processors = logits_processors(
+            target.generation_config, self._history, options.max_new_tokens, eos_ids, info.device
+        )
+        self._proposer: Any = None
+        self._shown: list[int] = []  # The drafter's copy of the history; it cannot rewrite ours.
+        self._rounds: list[Round] = []
+        self._draft, self._note = Draft(), ""
+        self._began_ms = self._prefill_ms = self._total_ms = self._propose_ms = 0.0
+        self._error: Exception | None = None
+        self.session: Any = None
+        self.stop_reason: str | None = None
+
+    def cancel(self) -> None:
+        """End the request at the next round. Safe to call from another thread."""
+        self.stop_reason = self.stop_reason or "cancelled"
+
+    def result(self) -> Result:
+        """The finished request. Raises what its drafter raised, if that is how it ended."""
+        if self._error is not None:
+            raise self._error
+        if self.stop_reason is None:
+            raise ConfigError("the request is still running; step its batch or cancel it first")
+        tokens = self._history[self._prompt_length :]
+        return Result(tokens, self.stop_reason, self._rounds, self._prefill_ms, self._total_ms)
+
+    def fail(self, error: Exception) -> None:
+        self._error, self.stop_reason = error, "error"
+
+    def release(self) -> None:
+        self.session = self._proposer = None
+
+    def prefill(self) -> list[int]:
+        self._began_ms = self._now_ms()
+        room = self._stop.last_length - self._prompt_length
+        self.session, logits = self._target.prefill(self._history, room)
+        tokens = [self._choose(logits, ())]
+        self._emit(tokens, self._stop.reason(self._history, tokens))
+        self._prefill_ms = self._total_ms = self._now_ms() - self._began_ms
+        return tokens
+
+    def propose(self) -> Block:
+        """The pending token, and as much of the drafter's proposal as may be verified."""
+        began_ms = self._now_ms()
+        # The last token of the budget is the target's own, so it is never drafted.
+        deepest = self._stop.last_length - len(self._history) - 1
+        self._draft, self._note = Draft(), ""
+        if self._options.drafter is not None and min(self._options.max_draft, deepest) > 0:
+            try:
+                self._draft = self._safe(self._ask(deepest), deepest)
+            except MalformedDraftError as fault:
+                self._note = f"proposal rejected: {fault}"
+        self._propose_ms = self._now_ms() - began_ms
+        return self._draft.block(self._history[-1])
+
+    def settle(
+        self, block: Block, logits: torch.Tensor, forward_ms: float, batch: int
+    ) -> list[int]:
+        """Accept a prefix of the block, commit it, and record the round."""
+        began_ms = self._now_ms()
+        outcome = accept_prefix(
+            block,
+            lambda row, fresh: self._choose(logits[row], fresh),
+            lambda fresh: self._stop.reason(self._history, fresh),
+        )
+        chosen_ms = self._now_ms()
+        self.session.commit(outcome.rows)
+        self._emit(outcome.tokens, outcome.stop_reason)
+        committed_ms = self._now_ms()
+        if not self.stop_reason and hasattr(self._proposer, "observe"):
+            self._proposer.observe(block, logits, outcome.rows)
+        ended_ms = self._now_ms()
+
+        drafter = self._options.drafter
+        self._total_ms = ended_ms - self._began_ms
+        self._rounds.append(
+            Round(
+                drafted=len(block.tokens) - 1,
+                accepted=outcome.accepted,
+                committed=len(outcome.tokens),
+                rewound=len(block.tokens) - len(outcome.rows),
+                depth=max(block.depths()),
+                committed_length=len(self._history),
+                cached_length=self.session.length,
+                origin="" if drafter is None else self._draft.origin or drafter_name(drafter),
+                note=self._note,
+                batch=batch,
+                propose_ms=self._propose_ms + ended_ms - committed_ms,
+                verify_ms=forward_ms + chosen_ms - began_ms,
+                state_ms=committed_ms - chosen_ms,
+                at_ms=self._total_ms,
+            )
+        )
+        return outcome.tokens
+
+    def _ask(self, deepest: int) -> Draft:
+        if self._proposer is None:
+            drafter, prompt = self._options.drafter, self._history[: self._prompt_length]
+            self._proposer = drafter.start(prompt) if hasattr(drafter, "start") else drafter
+        if len(self._shown) != len(self._history):
+            self._shown = list(self._history)
+        return as_draft(self._proposer.propose(self._shown, min(self._options.max_draft, deepest)))
+
+    def _safe(self, draft: Draft, deepest: int) -> Draft:
+        info, most = self._target.info, self._options.max_draft
+        check_vocabulary(draft, info.vocab_size)
+        if not info.can_branch and not draft.block(0).is_chain:
+            draft, self._note = draft.best_chain(), "the target cannot branch: best chain verified"
+        return clip(draft, most=most, deepest=deepest, ends=self._stop.eos_ids)
+
+    def _choose(self, logits: torch.Tensor, fresh: Sequence[int]) -> int:
+        if self._processors:
+            logits = process(self._processors, [*self._history, *fresh], logits)
+        return argmax(logits)
+
+    def _emit(self, tokens: list[int], stop_reason: str | None) -> None:
+        self._history += tokens
+        self._shown += tokens
+        self.stop_reason = stop_reason or self.stop_reason
+
+    def _now_ms(self) -> float:
+        return now_ms(self._target.info.device)

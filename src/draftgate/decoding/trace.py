@@ -1,0 +1,41 @@
+"""What a request leaves behind: its tokens, and a record of every round."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """One verify pass. Prefill is not a round: it yields the first token."""
+
+    drafted: int  # Proposed tokens that were verified.
+    accepted: int  # Those that were emitted. The target's own token never counts.
+    committed: int  # Tokens emitted.
+    rewound: int  # Scored rows that the cache dropped.
+    depth: int  # Of the deepest draft token; below `drafted` in a tree.
+    committed_length: int  # Prompt and output so far.
+    cached_length: int  # Tokens in the cache: all but the pending one.
+    origin: str  # The drafter; empty in ordinary decoding.
+    note: str  # Why a proposal was rejected or changed, if it was.
+    batch: int  # Requests that shared the pass.
+    propose_ms: float
+    verify_ms: float  # The shared forward, and this request's choice of tokens.
+    state_ms: float
+    at_ms: float  # When its tokens were ready, since the request began.
+
+    def __post_init__(self) -> None:
+        consistent = (
+            0 <= self.accepted <= self.depth <= self.drafted
+            and max(self.accepted, 1) <= self.committed <= self.accepted + 1
+            and self.rewound == self.drafted + 1 - self.committed
+        )
+        if not consistent:
+            raise ValueError(f"the counters of a round contradict each other: {self}")
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    tokens: list[int]  # New tokens only, with the EOS if one ended the request.
+    stop_reason: str  # eos, length, context, stop_string, cancelled or error.
+    rounds: list[Round]
+    prefill_ms: float  # Up to the first token.
+    total_ms: float

@@ -1,0 +1,90 @@
+"""Load a checkpoint as the framework does, with no remote code and no pickles."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from draftgate.errors import ConfigError, InputError, UnsupportedError
+from draftgate.targets.sources import TINY, local_folder
+from draftgate.targets.tiny import tiny_config, tiny_model, tiny_tokenizer
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+
+
+def load_config(model: str | Path, revision: str | None = None) -> Any:
+    if model == TINY:
+        return tiny_config()
+    folder = local_folder(model, revision, weights=False)
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{model} has no config.json, so it is not a transformers checkpoint")
+    config = _read(model, AutoConfig, folder)
+    if config.is_encoder_decoder:
+        raise UnsupportedError(
+            f"{model} is an encoder-decoder ({config.model_type}); draftgate needs a causal LM"
+        )
+    return config
+
+
+def load_tokenizer(model: str | Path, revision: str | None = None) -> Any:
+    """None if the checkpoint has no tokenizer files."""
+    if model == TINY:
+        return tiny_tokenizer()
+    folder = local_folder(model, revision, weights=False)
+    present = any((folder / name).is_file() for name in _TOKENIZER_FILES)
+    return _read(model, AutoTokenizer, folder) if present else None
+
+
+def load_model(
+    model: str | Path, revision: str | None = None, dtype: Any = "float32", device: Any = "cpu"
+) -> Any:
+    """A new instance of the untouched model, in evaluation mode."""
+    precision, place = _precision(dtype), _place(device)
+    if model == TINY:
+        return tiny_model(precision).to(place)
+    load_config(model, revision)
+    folder = local_folder(model, revision)
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(f"{model} has no safetensors weights, and pickled ones are never loaded")
+    options = {"dtype": precision, "use_safetensors": True, "output_loading_info": True}
+    loaded, info = _read(model, AutoModelForCausalLM, folder, **options)
+    if info["missing_keys"]:  # The framework would fill them with random numbers.
+        raise InputError(f"{model} lacks weights, among them {min(info['missing_keys'])}")
+    return loaded.to(place).eval().requires_grad_(False)
+
+
+def _read(model: str | Path, loader: Any, folder: Path, **options: Any) -> Any:
+    bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        return loader.from_pretrained(folder, trust_remote_code=False, **options)
+    except Exception as error:  # Each file format has errors of its own.
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"{model} cannot be loaded: {cause}") from error
+    finally:
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _precision(dtype: Any) -> torch.dtype:
+    if (name := str(dtype).removeprefix("torch.")) not in _DTYPES:
+        raise ConfigError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
+    return _DTYPES[name]
+
+
+def _place(device: Any) -> torch.device:
+    try:
+        place = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(f"{device!r} is not a device; try cpu or cuda") from error
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if place.type != "cpu" and (
+        found is None
+        or found.type != place.type
+        or (place.index or 0) >= torch.accelerator.device_count()
+    ):
+        raise ConfigError(f"device {device} is not available on this machine")
+    return place

@@ -1,0 +1,1 @@
+"""The tuned engine for the Llama family."""

@@ -1,0 +1,92 @@
+"""Compile the native kernel for this processor, once, and describe its structures to ctypes."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from ctypes import c_double, c_int64, c_void_p
+from pathlib import Path
+
+from draftgate.errors import UnsupportedError
+
+_SOURCE = Path(__file__).with_name("forward.c")
+_HEADER = Path(__file__).with_name("tile.h")
+# No -ffast-math: the order of every sum is part of the kernel's contract.
+_FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = _fields(c_void_p, "panels bias") + _fields(c_int64, "count depth bf16")
+
+
+class Layer(ctypes.Structure):
+    _fields_ = _fields(Matrix, "qkv out gate_up down") + _fields(
+        c_void_p, "attention_norm mlp_norm q_norm k_norm"
+    )
+
+
+class Model(ctypes.Structure):
+    _fields_ = (
+        _fields(ctypes.POINTER(Layer), "layers")
+        + _fields(Matrix, "embedding head")
+        + _fields(c_void_p, "final_norm")
+        + _fields(c_int64, "layer_count width heads kv_heads head_dim")
+        + _fields(c_double, "norm_eps")
+    )
+
+
+class Request(ctypes.Structure):
+    _fields_ = _fields(c_void_p, "cache") + _fields(c_int64, "capacity length first_row rows")
+
+
+class Pass(ctypes.Structure):
+    _fields_ = (
+        _fields(ctypes.POINTER(Request), "requests")
+        + _fields(ctypes.POINTER(c_int64), "tokens parents depths")
+        + _fields(c_void_p, "rotary workspace logits")
+        + _fields(c_int64, "request_count rows first_logit_row longest threads")
+    )
+
+
+@functools.cache
+def library(compiler: str) -> ctypes.CDLL:
+    """The kernel as `compiler`, a command with any flags of its own, builds it."""
+    program, *own_flags = shlex.split(compiler)
+    native = "-mcpu=native" if platform.machine() in {"arm64", "aarch64"} else "-march=native"
+    command = [program, *_FLAGS, native, "-fopenmp", *own_flags]
+    # The predefined macros name the compiler's version and every feature of this processor.
+    macros = sorted(_run([*command, "-dM", "-E", "-x", "c", os.devnull]).splitlines())
+    recipe = repr((command, macros, _SOURCE.read_text(), _HEADER.read_text()))
+    name = f"forward-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "draftgate"
+        if not (folder / name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                _run([*command, str(_SOURCE), "-o", f"{scratch}/{name}", "-lm"])
+                Path(scratch, name).replace(folder / name)
+        loaded = ctypes.CDLL(str(folder / name))
+    except OSError as error:
+        raise UnsupportedError(f"the native kernel cannot be stored or loaded: {error}") from error
+    loaded.panel_columns.restype = loaded.workspace_floats.restype = c_int64
+    loaded.forward.restype = loaded.compact.restype = None
+    return loaded
+
+
+def _run(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise UnsupportedError(f"no C compiler `{command[0]}` was found") from error
+    if done.returncode:
+        cause = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr)
+        raise UnsupportedError(f"`{command[0]}` cannot build the native kernel: {cause.strip()}")
+    return done.stdout

@@ -1,0 +1,110 @@
+"""The fused engine: position-indexed caches, so that a commit is little more than a length bump."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from draftgate.errors import ConfigError, UnsupportedError
+from draftgate.targets.fused.backend import Backend, Rows
+from draftgate.targets.fused.native import NativeBackend
+from draftgate.targets.fused.portable import PortableBackend
+from draftgate.targets.fused.weights import missing_feature
+from draftgate.targets.protocol import Block, TargetInfo
+
+_MOST_RESERVED = 1024  # A generous budget should not cost memory until it is used.
+_SPARE_SLOTS = 32  # For the rejected rows of a last block.
+
+
+class FusedSession:
+    def __init__(self, backend: Backend, slots: int) -> None:
+        self._backend = backend
+        self._slots = slots
+        self._cache = backend.cache(slots, None)
+        self._block: Block | None = None
+        self.length = 0
+
+    def begin(self, block: Block, depths: list[int]) -> Rows:
+        if (needed := self.length + len(depths)) > self._slots:
+            self._slots = needed + needed // 2
+            self._cache = self._backend.cache(self._slots, self._cache)
+        self._block = block
+        return Rows(self._cache, self.length, block, depths)
+
+    def commit(self, rows: Sequence[int]) -> None:
+        block = self._block
+        if block is None:
+            raise ConfigError("there is no scored block to commit")
+        if not rows or not 0 <= rows[-1] < len(block.tokens) or block.path(rows[-1]) != list(rows):
+            raise ConfigError(f"rows {list(rows)} are not a path from row 0 of the scored block")
+        if rows[-1] != len(rows) - 1:
+            self._backend.compact(self._cache, self.length, rows)
+        self.length += len(rows)
+        self._block = None
+
+
+class FusedTarget:
+    def __init__(self, model: Any, tokenizer: Any = None) -> None:
+        if feature := missing_feature(model):
+            raise UnsupportedError(
+                f"the fused engine does not implement {feature}; use the transformers engine"
+            )
+        self._backend = _fastest_backend(model)
+        self.generation_config = model.generation_config
+        self.tokenizer = tokenizer
+        self._context_limit: int = model.config.max_position_embeddings
+        self.info = TargetInfo(
+            engine="fused",
+            kernels=self._backend.kernels,
+            commit="length bump; a tree's path is compacted",
+            device=str(model.device),
+            dtype=str(model.dtype).removeprefix("torch."),
+            vocab_size=model.config.vocab_size,
+            context_limit=self._context_limit,
+            can_branch=True,
+            can_batch=True,
+            weight_bytes=self._backend.weight_bytes,
+        )
+
+    def prefill(self, prompt: Sequence[int], reserve: int) -> tuple[FusedSession, torch.Tensor]:
+        if not prompt:
+            raise ConfigError("the prompt is empty")
+        slots = len(prompt) + min(reserve, _MOST_RESERVED) + _SPARE_SLOTS
+        session = FusedSession(self._backend, slots)
+        chunks = -(-len(prompt) // self._backend.prefill_rows)
+        for chunk in range(1, chunks + 1):
+            tokens = prompt[session.length : len(prompt) * chunk // chunks]
+            rows = self._begin(session, Block.chain(tokens))
+            logits = self._backend.forward([rows], int(chunk == chunks))
+            session.commit(range(len(tokens)))
+        return session, logits[0]
+
+    def verify(self, work: Sequence[tuple[FusedSession, Block]]) -> list[torch.Tensor]:
+        counts = [len(block.tokens) for _, block in work]
+        rows = [self._begin(session, block) for session, block in work]
+        logits = self._backend.forward(rows, sum(counts))
+        return [logits] if len(work) == 1 else list(logits.split(counts))
+
+    def _begin(self, session: FusedSession, block: Block) -> Rows:
+        # The native kernel indexes memory with these numbers, so none may go unchecked.
+        tokens, parents = block.tokens, block.parents
+        if not tokens or len(parents) != len(tokens) or parents[0] != -1:
+            raise ConfigError("a block needs a root row and one parent for each token")
+        if any(not 0 <= parents[row] < row for row in range(1, len(tokens))):
+            raise ConfigError("each row of a block must come after its parent")
+        if min(tokens) < 0 or max(tokens) >= self.info.vocab_size:
+            raise ConfigError(f"token ids must lie in 0..{self.info.vocab_size - 1}")
+        depths = block.depths()
+        if session.length + max(depths) >= self._context_limit:
+            raise ConfigError(f"a row would sit past the context of {self._context_limit} tokens")
+        return session.begin(block, depths)
+
+
+def _fastest_backend(model: Any) -> Backend:
+    if model.device.type == "cpu" and model.dtype == torch.float32:
+        try:
+            return NativeBackend(model)
+        except UnsupportedError as error:
+            warnings.warn(f"{error}; the fused engine falls back to slower kernels", stacklevel=3)
+    return PortableBackend(model)

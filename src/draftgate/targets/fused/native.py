@@ -1,0 +1,119 @@
+"""The fused forward on a CPU, through the C kernel: float32 arithmetic on exactly stored weights."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from draftgate.targets.fused import abi
+from draftgate.targets.fused.backend import Rows
+from draftgate.targets.fused.packing import Packer, zeroed_bytes
+from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape
+
+
+@dataclass(frozen=True, slots=True)
+class _Cache:
+    memory: torch.Tensor  # [layers * kv_heads, floats], laid out as forward.c describes.
+    capacity: int
+
+
+class NativeBackend:
+    prefill_rows = 144  # The activations of this many rows stay in a core's L2 cache.
+
+    def __init__(self, model: Any) -> None:
+        self._library = abi.library(os.environ.get("CC") or "cc")
+        self._shape = shape = Shape.of(model)
+        self._panel = self._library.panel_columns()
+        self._rotary = Rotary(model)
+        self._packer = packer = Packer(self._panel)
+        self._workspace = torch.empty(0)
+        self._workspace_lock = threading.Lock()
+
+        layers = [self._pack(LayerWeights.of(layer)) for layer in model.model.layers]
+        head = packer.matrix(Linear.of(model.lm_head))
+        tied = model.lm_head.weight is model.model.embed_tokens.weight
+        self._model = abi.Model(
+            (abi.Layer * len(layers))(*layers),
+            head if tied else packer.matrix(Linear.of(model.model.embed_tokens)),
+            head,
+            packer.vector(model.model.norm.weight),
+            *(shape.layers, shape.width, shape.heads, shape.kv_heads, shape.head_dim),
+            shape.norm_eps,
+        )
+        read = [head, *(m for one in layers for m in (one.qkv, one.out, one.gate_up, one.down))]
+        self.weight_bytes = (
+            sum(m.count * m.depth * (2 if m.bf16 else 4) for m in read) * self._panel
+        )
+        storage = " and ".join(sorted(packer.storage))
+        self.kernels = f"native {self._panel * 16}-bit, exact {storage} storage"
+
+    def _pack(self, layer: LayerWeights) -> abi.Layer:
+        packer = self._packer
+        norms = (layer.attention_norm, layer.mlp_norm, layer.q_norm, layer.k_norm)
+        return abi.Layer(
+            packer.matrix(layer.qkv),
+            packer.matrix(layer.out),
+            packer.matrix(layer.gate_up, paired=True),
+            packer.matrix(layer.down),
+            *map(packer.vector, norms),
+        )
+
+    def cache(self, slots: int, old: _Cache | None) -> _Cache:
+        shape, panel = self._shape, self._panel
+        capacity = slots + -slots % panel
+        value_panels = -(-shape.head_dim // panel)
+        heads, floats = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
+        memory = zeroed_bytes(4 * heads * capacity * floats).view(torch.float32).view(heads, -1)
+        if old is not None:
+            old_keys, new_keys = old.capacity * shape.head_dim, capacity * shape.head_dim
+            memory[:, :old_keys] = old.memory[:, :old_keys]
+            values = memory[:, new_keys:].unflatten(1, (value_panels, -1))
+            values[..., : old.capacity * panel] = old.memory[:, old_keys:].unflatten(
+                1, (value_panels, -1)
+            )
+        return _Cache(memory, capacity)
+
+    def forward(self, work: Sequence[Rows], logit_rows: int) -> torch.Tensor:
+        requests: list[abi.Request] = []
+        tokens: list[int] = []
+        parents: list[int] = []
+        depths: list[int] = []
+        for rows in work:
+            cache, count = rows.cache, len(rows.depths)
+            requests.append(
+                abi.Request(
+                    cache.memory.data_ptr(), cache.capacity, rows.length, len(tokens), count
+                )
+            )
+            tokens += rows.block.tokens
+            parents += rows.block.parents
+            depths += rows.depths
+        longest = max(rows.length + len(rows.depths) for rows in work)
+        rotary = self._rotary.table(longest)
+        logits = torch.empty(logit_rows, self._model.head.count * self._panel, dtype=torch.float32)
+        call = abi.Pass(
+            (abi.Request * len(requests))(*requests),
+            *map(_integers, (tokens, parents, depths)),
+            *(rotary.data_ptr(), None, logits.data_ptr()),
+            *(len(requests), len(tokens), len(tokens) - logit_rows, longest),
+            torch.get_num_threads(),
+        )
+        arguments = ctypes.byref(self._model), ctypes.byref(call)
+        with self._workspace_lock:
+            if (floats := self._library.workspace_floats(*arguments)) > len(self._workspace):
+                self._workspace = zeroed_bytes(8 * floats).view(torch.float32)
+            call.workspace = self._workspace.data_ptr()
+            self._library.forward(*arguments)
+        return logits[:, : self._shape.vocab_size]
+
+    def compact(self, cache: _Cache, length: int, path: Sequence[int]) -> None:
+        request = abi.Request(cache.memory.data_ptr(), cache.capacity, length, 0, len(path))
+        self._library.compact(ctypes.byref(self._model), ctypes.byref(request), _integers(path))
+
+
+def _integers(values: Sequence[int]) -> Any:
+    return (ctypes.c_int64 * len(values))(*values)

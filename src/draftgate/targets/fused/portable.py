@@ -1,0 +1,99 @@
+"""The fused forward in plain torch, for any device and dtype, and for a CPU without a compiler."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from draftgate.targets.fused.backend import Rows
+from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape
+
+
+def _apply(linear: Linear, x: torch.Tensor) -> torch.Tensor:
+    return functional.linear(x, linear.weight, linear.bias)
+
+
+class PortableBackend:
+    """A cache is one tensor, [layers, K and V, kv_heads, slots, head_dim]."""
+
+    kernels = "torch linear and attention"
+    prefill_rows = 1024
+
+    def __init__(self, model: Any) -> None:
+        self._shape = Shape.of(model)
+        self._rotary = Rotary(model)
+        self._layers = [LayerWeights.of(layer) for layer in model.model.layers]
+        self._embedding = model.model.embed_tokens.weight.detach()
+        self._final_norm = model.model.norm.weight.detach()
+        self._head = Linear.of(model.lm_head)
+        read = [m for one in self._layers for m in (one.qkv, one.out, one.gate_up, one.down)]
+        self.weight_bytes = sum(linear.weight.nbytes for linear in [*read, self._head])
+
+    @torch.inference_mode()
+    def cache(self, slots: int, old: torch.Tensor | None) -> torch.Tensor:
+        shape = self._shape
+        cache = self._embedding.new_empty(shape.layers, 2, shape.kv_heads, slots, shape.head_dim)
+        if old is not None:
+            cache[..., : old.shape[3], :] = old
+        return cache
+
+    @torch.inference_mode()
+    def compact(self, cache: torch.Tensor, length: int, path: Sequence[int]) -> None:
+        cache[..., length : length + len(path), :] = cache[..., [length + row for row in path], :]
+
+    @torch.inference_mode()
+    def forward(self, work: Sequence[Rows], logit_rows: int) -> torch.Tensor:
+        shape = self._shape
+        positions = [rows.length + depth for rows in work for depth in rows.depths]
+        cos, sin = self._rotary.table(max(positions) + 1)[positions, None].chunk(2, dim=-1)
+        masks = [self._mask(rows) for rows in work]
+        counts = [len(rows.depths) for rows in work]
+
+        def rotate(x: torch.Tensor, norm: torch.Tensor | None) -> torch.Tensor:
+            a, b = (x if norm is None else self._norm(x, norm)).chunk(2, dim=-1)
+            return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1)
+
+        x = self._embedding[[token for rows in work for token in rows.block.tokens]]
+        for index, layer in enumerate(self._layers):
+            heads = _apply(layer.qkv, self._norm(x, layer.attention_norm))
+            q, k, v = heads.unflatten(1, (-1, shape.head_dim)).split(
+                [shape.heads, shape.kv_heads, shape.kv_heads], dim=1
+            )
+            q, k = rotate(q, layer.q_norm), rotate(k, layer.k_norm)
+            mixed = [
+                self._attend(rows.cache[index], rows.length, mask, *qkv)
+                for rows, mask, *qkv in zip(
+                    work, masks, q.split(counts), k.split(counts), v.split(counts), strict=True
+                )
+            ]
+            x = x + _apply(layer.out, torch.cat(mixed))
+            gate, up = _apply(layer.gate_up, self._norm(x, layer.mlp_norm)).chunk(2, dim=-1)
+            x = x + _apply(layer.down, functional.silu(gate) * up)
+        return _apply(self._head, self._norm(x[len(x) - logit_rows :], self._final_norm)).float()
+
+    def _mask(self, rows: Rows) -> torch.Tensor | None:
+        count = len(rows.depths)
+        if count == 1:
+            return None
+        visible = torch.ones(count, rows.length + count, dtype=torch.bool).tril(rows.length)
+        if not rows.block.is_chain:
+            visible[:, rows.length :] = rows.block.visibility()
+        return visible.to(self._embedding.device)
+
+    @staticmethod
+    def _attend(
+        cache: torch.Tensor, length: int, mask: torch.Tensor | None, *qkv: torch.Tensor
+    ) -> torch.Tensor:
+        q, k, v = (part.transpose(0, 1) for part in qkv)  # [heads, rows, head_dim]
+        end = length + q.shape[1]
+        cache[0, :, length:end], cache[1, :, length:end] = k, v
+        mixed = functional.scaled_dot_product_attention(
+            q[None], cache[:1, :, :end], cache[1:, :, :end], mask, enable_gqa=True
+        )
+        return mixed[0].transpose(0, 1).flatten(1)
+
+    def _norm(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        # The framework normalises in float32 and rounds before it scales; 16-bit dtypes notice.
+        normed = functional.rms_norm(x.float(), x.shape[-1:], eps=self._shape.norm_eps)
+        return weight * normed.to(x.dtype)

@@ -1,0 +1,33 @@
+"""Put a checkpoint behind an engine."""
+
+from pathlib import Path
+from typing import Any
+
+from draftgate.errors import ConfigError
+from draftgate.targets.checkpoint import load_model, load_tokenizer
+from draftgate.targets.fused.engine import FusedTarget
+from draftgate.targets.fused.weights import missing_feature
+from draftgate.targets.protocol import Target
+from draftgate.targets.stock.engine import TransformersTarget
+
+
+def load_target(
+    name_or_folder: str | Path,
+    engine: str = "auto",
+    dtype: Any = "float32",
+    *,
+    device: Any = "cpu",
+    revision: str | None = None,
+) -> Target:
+    """Load a hub model or a checkpoint folder. Tokenizer files are optional.
+
+    `auto` is the fused engine where it implements every feature of the model, and the
+    transformers engine elsewhere.
+    """
+    if engine not in ("auto", "fused", "transformers"):
+        raise ConfigError(f"engine must be auto, fused or transformers, not {engine!r}")
+    model = load_model(name_or_folder, revision, dtype, device)
+    tokenizer = load_tokenizer(name_or_folder, revision)
+    if engine == "fused" or (engine == "auto" and not missing_feature(model)):
+        return FusedTarget(model, tokenizer)
+    return TransformersTarget(model, tokenizer)

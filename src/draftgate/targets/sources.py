@@ -1,0 +1,48 @@
+"""Where a checkpoint's files are: a folder, the hub's cache, or nowhere for the built-in model."""
+
+import os
+from pathlib import Path
+
+from draftgate.errors import InputError
+
+TINY = "builtin:tiny"
+WEIGHT_PATTERNS = ("*.safetensors",)
+TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
+
+
+def local_folder(model: str | Path, revision: str | None = None, *, weights: bool = True) -> Path:
+    """The checkpoint's folder, downloading it first if `model` is a hub id."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return folder
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import snapshot_download
+
+    refuse_missing_folder(model)
+    patterns = [*TEXT_PATTERNS, *(WEIGHT_PATTERNS if weights else ())]
+    try:
+        return Path(
+            snapshot_download(
+                str(model), revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+            )
+        )
+    except Exception as error:  # The hub client raises its own errors and its HTTP library's.
+        raise unreachable(model, error) from error
+
+
+def refuse_missing_folder(model: str | Path) -> None:
+    """Refuse what can only be a path, before the hub is asked about it."""
+    name = str(model)
+    if isinstance(model, Path) or name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise InputError(f"there is no checkpoint folder {name}")
+
+
+def unreachable(model: str | Path, error: Exception) -> InputError:
+    cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return InputError(f"{model} is not a folder, and the model hub did not serve it: {cause}")
+
+
+def checkpoint_files(folder: Path, *, weights: bool = True) -> list[Path]:
+    """The files that loading may read."""
+    patterns = [*TEXT_PATTERNS, *(WEIGHT_PATTERNS if weights else ())]
+    return sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
