@@ -74,6 +74,8 @@ def parse_value(text: str, start: int) -> tuple[Any, int]:
     except RecursionError:
         raise ValueError(too_deep) from None
     except json.JSONDecodeError as error:
+        if error.pos == start:
+            raise ValueError(f"a JSON record cannot start with {text[start]!r}.") from None
         raise ValueError(
             f"the JSON is broken or cut short ({error.msg.removesuffix(' at')} "
             f"at line {error.lineno}, column {error.colno})."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from draftgate.workloads import source
-from draftgate.workloads.fields import Fields, Record, is_blank
+from draftgate.workloads.fields import Fields, Record, is_blank, listed
 from draftgate.workloads.json_rows import Number, parse_value
 from draftgate.workloads.records import Messages
 
@@ -88,7 +88,8 @@ def _chat(turns: list[Record], name: str) -> Messages:
     speakers = [turn.get("role") or turn.get("from") for turn in turns]
     roles = [_ROLES.get(str(speaker).strip().lower()) for speaker in speakers]
     if "user" not in roles:
-        raise ValueError(f"{name!r} has no message whose role is 'user' or 'human'.")
+        found = listed(sorted(set(map(str, speakers))))
+        raise ValueError(f"{name!r} has no message from 'user' or 'human', only from {found}.")
     kept = len(roles) - roles[::-1].index("user")
     messages = []
     for number, (turn, speaker, role) in enumerate(
@@ -113,7 +114,7 @@ def _content(value: Any) -> str:
     texts = []
     for part in value:
         if isinstance(part, dict) and part.get("text") is None:
-            raise ValueError(f"a message has a part of type {part.get('type')!r}, not text.")
+            raise ValueError(f"a message part of type {part.get('type')!r} holds no text.")
         texts.append(_text(part["text"] if isinstance(part, dict) else part, "content"))
     return "\n".join(texts)
 

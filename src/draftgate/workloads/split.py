@@ -41,7 +41,7 @@ def split_prompts(
     for prompt in sorted(prompts, key=lambda p: (p.stratum, rank[p.document], p.id)):
         strata[prompt.stratum][prompt.document].append(prompt)
     pool_of = _deal([list(documents) for documents in strata.values()])
-    if "tune" not in pool_of.values():  # No stratum has a second document.
+    if "tune" not in pool_of.values():  # Every document was the first of some stratum.
         pool_of[max(rank, key=rank.__getitem__)] = "tune"
 
     splits: dict[str, list[Prompt]] = {name: [] for name in wanted}
