@@ -56,7 +56,7 @@ class Draft:
 class Proposer(Protocol):
     """A drafter's state for one request.
 
-    It may also have `observe(block, logits, rows)`, see `Observer`.
+    It may also have the method of an `Observer` or of a `FeatureReader`.
     """
 
     def propose(self, history: Sequence[int], limit: int) -> Draft | Sequence[int]:
@@ -66,6 +66,13 @@ class Proposer(Protocol):
 class Observer(Protocol):
     def observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
         """Called after each verify pass, with the target's logits and the committed path."""
+
+
+class FeatureReader(Protocol):
+    """The proposer of a drafter whose `features` attribute names a `FeatureKind`."""
+
+    def read(self, features: torch.Tensor) -> None:
+        """The target's features [rows, width] of the tokens that its cache has just gained."""
 
 
 class Drafter(Protocol):

@@ -1,7 +1,7 @@
 """One request: everything that the loop knows about it, and the three parts of its round."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
@@ -21,7 +21,7 @@ from draftgate.decoding.processors import logits_processors, process
 from draftgate.decoding.stopping import StopRule
 from draftgate.decoding.trace import Result, Round
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import Block, Target
+from draftgate.targets.protocol import Block, FeatureKind, Target
 
 
 class Request:
@@ -36,6 +36,8 @@ class Request:
         self._processors = logits_processors(
             target.generation_config, self._history, options.max_new_tokens, eos_ids, info.device
         )
+        kind = getattr(options.drafter, "features", None)
+        self._features = (kind,) if kind in get_args(FeatureKind) else ()
         self._proposer: Any = None
         self._shown: list[int] = []  # The drafter's copy of the history; it cannot rewrite ours.
         self._rounds: list[Round] = []
@@ -67,7 +69,7 @@ class Request:
     def prefill(self) -> list[int]:
         self._began_ms = self._now_ms()
         room = self._stop.last_length - self._prompt_length
-        self.session, logits = self._target.prefill(self._history, room)
+        self.session, logits = self._target.prefill(self._history, room, *self._features)
         tokens = [self._choose(logits, ())]
         self._emit(tokens, self._stop.reason(self._history, tokens))
         self._prefill_ms = self._total_ms = self._now_ms() - self._began_ms
@@ -101,8 +103,11 @@ class Request:
         self.session.commit(outcome.rows)
         self._emit(outcome.tokens, outcome.stop_reason)
         committed_ms = self._now_ms()
-        if not self.stop_reason and hasattr(self._proposer, "observe"):
-            self._proposer.observe(block, logits, outcome.rows)
+        if self._proposer is not None and not self.stop_reason:
+            if self._features:
+                self._proposer.read(self.session.features[outcome.rows])
+            if hasattr(self._proposer, "observe"):
+                self._proposer.observe(block, logits, outcome.rows)
         ended_ms = self._now_ms()
 
         drafter = self._options.drafter
@@ -131,6 +136,8 @@ class Request:
         if self._proposer is None:
             drafter, prompt = self._options.drafter, self._history[: self._prompt_length]
             self._proposer = drafter.start(prompt) if hasattr(drafter, "start") else drafter
+            if self._features:
+                self._proposer.read(self.session.features)
         if len(self._shown) != len(self._history):
             self._shown = list(self._history)
         return as_draft(self._proposer.propose(self._shown, min(self._options.max_draft, deepest)))

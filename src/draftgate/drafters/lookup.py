@@ -17,7 +17,7 @@ class PromptLookup:
             or not 1 <= min_ngram <= max_ngram
         ):
             raise ConfigError(
-                f"PromptLookup needs 1 <= min_ngram <= max_ngram, not {min_ngram!r} and {max_ngram!r}"
+                f"PromptLookup needs 1 <= min_ngram <= max_ngram, not {min_ngram!r}, {max_ngram!r}"
             )
         self._sizes = range(max_ngram, min_ngram - 1, -1)
 

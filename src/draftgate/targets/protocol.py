@@ -6,9 +6,12 @@ The newest token of a request is never among them. It is *pending*, and is row 0
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import torch
+
+# The last layer's hidden state, after or before the model's final norm.
+FeatureKind = Literal["post_norm", "pre_norm"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +79,10 @@ class Session(Protocol):
     def length(self) -> int:
         """Committed tokens that the cache really holds."""
 
+    @property
+    def features(self) -> torch.Tensor | None:
+        """Float32 [rows, width] of the prompt or the last scored block, if prefill asked."""
+
     def commit(self, rows: Sequence[int]) -> None:
         """Keep this path of the last scored block, from row 0 down, and drop the other rows.
 
@@ -90,7 +97,9 @@ class Target(Protocol):
     generation_config: Any  # The checkpoint's `transformers.GenerationConfig`.
     tokenizer: Any  # None if the checkpoint has no tokenizer files.
 
-    def prefill(self, prompt: Sequence[int], reserve: int) -> tuple[Session, torch.Tensor]:
+    def prefill(
+        self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
+    ) -> tuple[Session, torch.Tensor]:
         """A session that holds `prompt`, and the float32 logits [vocab] after its last token.
 
         `reserve` is how many more tokens are likely to come: a hint for allocation, not a limit.

@@ -51,7 +51,7 @@ class Pass(ctypes.Structure):
     _fields_ = (
         _fields(ctypes.POINTER(Request), "requests")
         + _fields(ctypes.POINTER(c_int64), "tokens parents depths")
-        + _fields(c_void_p, "rotary workspace logits")
+        + _fields(c_void_p, "rotary workspace logits hidden")
         + _fields(c_int64, "request_count rows first_logit_row longest threads")
     )
 

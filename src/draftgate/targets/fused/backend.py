@@ -19,6 +19,12 @@ class Rows:
     depths: list[int]
 
 
+@dataclass(frozen=True, slots=True)
+class Output:
+    logits: torch.Tensor  # float32 [logit_rows, vocab]
+    hidden: torch.Tensor | None  # [all rows, width], before the final norm.
+
+
 class Backend(Protocol):
     kernels: str
     weight_bytes: int
@@ -27,8 +33,8 @@ class Backend(Protocol):
     def cache(self, slots: int, old: Any) -> Any:
         """Room for at least `slots` keys and values, holding those of `old` if it is not None."""
 
-    def forward(self, work: Sequence[Rows], logit_rows: int) -> torch.Tensor:
-        """Write every row to its cache, and return float32 logits for the last `logit_rows`."""
+    def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
+        """Write every row to its cache, and score the last `logit_rows` of them."""
 
     def compact(self, cache: Any, length: int, path: Sequence[int]) -> None:
         """Move slot `length + path[i]` to slot `length + i`."""

@@ -11,19 +11,21 @@ from draftgate.targets.fused.backend import Backend, Rows
 from draftgate.targets.fused.native import NativeBackend
 from draftgate.targets.fused.portable import PortableBackend
 from draftgate.targets.fused.weights import missing_feature
-from draftgate.targets.protocol import Block, TargetInfo
+from draftgate.targets.protocol import Block, FeatureKind, TargetInfo
 
 _MOST_RESERVED = 1024  # A generous budget should not cost memory until it is used.
 _SPARE_SLOTS = 32  # For the rejected rows of a last block.
 
 
 class FusedSession:
-    def __init__(self, backend: Backend, slots: int) -> None:
+    def __init__(self, backend: Backend, slots: int, features: FeatureKind | None) -> None:
         self._backend = backend
         self._slots = slots
         self._cache = backend.cache(slots, None)
         self._block: Block | None = None
         self.length = 0
+        self.feature_kind = features
+        self.features: torch.Tensor | None = None
 
     def begin(self, block: Block, depths: list[int]) -> Rows:
         if (needed := self.length + len(depths)) > self._slots:
@@ -53,6 +55,7 @@ class FusedTarget:
         self._backend = _fastest_backend(model)
         self.generation_config = model.generation_config
         self.tokenizer = tokenizer
+        self._final_norm = model.model.norm
         self._context_limit: int = model.config.max_position_embeddings
         self.info = TargetInfo(
             engine="fused",
@@ -67,24 +70,41 @@ class FusedTarget:
             weight_bytes=self._backend.weight_bytes,
         )
 
-    def prefill(self, prompt: Sequence[int], reserve: int) -> tuple[FusedSession, torch.Tensor]:
+    def prefill(
+        self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
+    ) -> tuple[FusedSession, torch.Tensor]:
         if not prompt:
             raise ConfigError("the prompt is empty")
         slots = len(prompt) + min(reserve, _MOST_RESERVED) + _SPARE_SLOTS
-        session = FusedSession(self._backend, slots)
+        session = FusedSession(self._backend, slots, features)
+        hidden = []
         chunks = -(-len(prompt) // self._backend.prefill_rows)
         for chunk in range(1, chunks + 1):
             tokens = prompt[session.length : len(prompt) * chunk // chunks]
             rows = self._begin(session, Block.chain(tokens))
-            logits = self._backend.forward([rows], int(chunk == chunks))
+            output = self._backend.forward([rows], int(chunk == chunks), features is not None)
             session.commit(range(len(tokens)))
-        return session, logits[0]
+            if output.hidden is not None:
+                hidden.append(output.hidden)
+        if hidden:
+            self._keep_features(session, torch.cat(hidden))
+        return session, output.logits[0]
 
     def verify(self, work: Sequence[tuple[FusedSession, Block]]) -> list[torch.Tensor]:
         counts = [len(block.tokens) for _, block in work]
         rows = [self._begin(session, block) for session, block in work]
-        logits = self._backend.forward(rows, sum(counts))
-        return [logits] if len(work) == 1 else list(logits.split(counts))
+        wanted = any(session.feature_kind for session, _ in work)
+        output = self._backend.forward(rows, sum(counts), wanted)
+        if output.hidden is not None:
+            for (session, _), hidden in zip(work, output.hidden.split(counts), strict=True):
+                self._keep_features(session, hidden)
+        return [output.logits] if len(work) == 1 else list(output.logits.split(counts))
+
+    def _keep_features(self, session: FusedSession, hidden: torch.Tensor) -> None:
+        if session.feature_kind:
+            with torch.no_grad():
+                normed = session.feature_kind == "post_norm"
+                session.features = (self._final_norm(hidden) if normed else hidden).float()
 
     def _begin(self, session: FusedSession, block: Block) -> Rows:
         # The native kernel indexes memory with these numbers, so none may go unchecked.

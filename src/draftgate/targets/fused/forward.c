@@ -40,7 +40,7 @@ typedef struct {
     const Request *requests;
     const int64_t *tokens, *parents, *depths;  // [rows]; parents count within their request.
     const float *rotary;                       // [positions][cos, sin][head_dim / 2]
-    float *workspace, *logits;
+    float *workspace, *logits, *hidden;        // `hidden` is [rows][width], or null.
     int64_t request_count, rows, first_logit_row, longest, threads;
 } Pass;
 
@@ -268,13 +268,14 @@ static void attend(const Worker *w, int64_t layer) {
 static void run(const Worker *w) {
     const Model *m = w->model;
     const int64_t rows = w->pass->rows, first = w->pass->first_logit_row;
+    float *hidden = w->pass->hidden;
     embed(w);  // A thread normalises the rows that it embedded, so no barrier is needed here.
     for (int64_t i = 0; i < m->layer_count; i++) {
         const Layer *layer = m->layers + i;
         normalise(w, layer->attention_norm, 0), barrier(w);
         multiply(w, &layer->qkv, w->normed, rows, w->projected, w->stride, STORE), barrier(w);
         place(w, i), barrier(w);
-        if (i == m->layer_count - 1 && first == rows) return;  // Only the cache was wanted.
+        if (i == m->layer_count - 1 && first == rows && !hidden) return;  // The cache is done.
         attend(w, i), warm(w, &layer->out), barrier(w);
         multiply(w, &layer->out, w->inner, rows, w->residual, w->stride, ADD);
         warm(w, &layer->gate_up), barrier(w);
@@ -284,6 +285,9 @@ static void run(const Worker *w) {
         multiply(w, &layer->down, w->inner, rows, w->residual, w->stride, ADD);
         warm(w, i + 1 < m->layer_count ? &layer[1].qkv : &m->head), barrier(w);
     }
+    for (int64_t r = w->id; hidden && r < rows; r += w->size)
+        memcpy(hidden + r * m->width, w->residual + r * w->stride, m->width * sizeof(float));
+    if (first == rows) return;
     normalise(w, m->final_norm, first), barrier(w);
     multiply(w, &m->head, w->normed + first * w->stride, rows - first, w->pass->logits,
              m->head.count * PANEL, STORE);

@@ -1,4 +1,4 @@
-"""The fused forward on a CPU, through the C kernel: float32 arithmetic on exactly stored weights."""
+"""The fused forward on a CPU, through the C kernel: float32 arithmetic on exact weights."""
 
 import ctypes
 import os
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from draftgate.targets.fused import abi
-from draftgate.targets.fused.backend import Rows
+from draftgate.targets.fused.backend import Output, Rows
 from draftgate.targets.fused.packing import Packer, zeroed_bytes
 from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape
 
@@ -77,7 +77,7 @@ class NativeBackend:
             )
         return _Cache(memory, capacity)
 
-    def forward(self, work: Sequence[Rows], logit_rows: int) -> torch.Tensor:
+    def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
         requests: list[abi.Request] = []
         tokens: list[int] = []
         parents: list[int] = []
@@ -95,10 +95,14 @@ class NativeBackend:
         longest = max(rows.length + len(rows.depths) for rows in work)
         rotary = self._rotary.table(longest)
         logits = torch.empty(logit_rows, self._model.head.count * self._panel, dtype=torch.float32)
+        states = (
+            torch.empty(len(tokens), self._shape.width, dtype=torch.float32) if hidden else None
+        )
         call = abi.Pass(
             (abi.Request * len(requests))(*requests),
             *map(_integers, (tokens, parents, depths)),
             *(rotary.data_ptr(), None, logits.data_ptr()),
+            None if states is None else states.data_ptr(),
             *(len(requests), len(tokens), len(tokens) - logit_rows, longest),
             torch.get_num_threads(),
         )
@@ -108,7 +112,7 @@ class NativeBackend:
                 self._workspace = zeroed_bytes(8 * floats).view(torch.float32)
             call.workspace = self._workspace.data_ptr()
             self._library.forward(*arguments)
-        return logits[:, : self._shape.vocab_size]
+        return Output(logits[:, : self._shape.vocab_size], states)
 
     def compact(self, cache: _Cache, length: int, path: Sequence[int]) -> None:
         request = abi.Request(cache.memory.data_ptr(), cache.capacity, length, 0, len(path))

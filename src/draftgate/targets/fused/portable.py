@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from draftgate.targets.fused.backend import Rows
+from draftgate.targets.fused.backend import Output, Rows
 from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape
 
 
@@ -43,7 +43,7 @@ class PortableBackend:
         cache[..., length : length + len(path), :] = cache[..., [length + row for row in path], :]
 
     @torch.inference_mode()
-    def forward(self, work: Sequence[Rows], logit_rows: int) -> torch.Tensor:
+    def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
         shape = self._shape
         positions = [rows.length + depth for rows in work for depth in rows.depths]
         cos, sin = self._rotary.table(max(positions) + 1)[positions, None].chunk(2, dim=-1)
@@ -70,7 +70,8 @@ class PortableBackend:
             x = x + _apply(layer.out, torch.cat(mixed))
             gate, up = _apply(layer.gate_up, self._norm(x, layer.mlp_norm)).chunk(2, dim=-1)
             x = x + _apply(layer.down, functional.silu(gate) * up)
-        return _apply(self._head, self._norm(x[len(x) - logit_rows :], self._final_norm)).float()
+        logits = _apply(self._head, self._norm(x[len(x) - logit_rows :], self._final_norm))
+        return Output(logits.float(), x if hidden else None)
 
     def _mask(self, rows: Rows) -> torch.Tensor | None:
         count = len(rows.depths)
