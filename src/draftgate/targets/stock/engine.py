@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
-from draftgate.errors import ConfigError, InputError, UnsupportedError
-from draftgate.targets.protocol import Block, TargetInfo
+from draftgate.errors import UnsupportedError
+from draftgate.targets.protocol import Block, FeatureKind, TargetInfo
+from draftgate.targets.stock.arguments import check_tokens, check_work
+from draftgate.targets.stock.features import capture, tap_final_norm
 from draftgate.targets.stock.geometry import Geometry
 from draftgate.targets.stock.layout import Layout
 from draftgate.targets.stock.packing import describe_linear_layers, pack_linear_layers
@@ -40,55 +42,72 @@ class TransformersTarget:
         except Exception as error:  # Unknown model code can fail in any way.
             raise UnsupportedError(
                 f"{type(model).__name__} ({model.config.model_type}) cannot be decoded "
-                f"speculatively: {error}. docs/caches.md lists what is supported."
+                f"speculatively: {str(error).rstrip('.')}. docs/caches.md lists what is supported."
             ) from error
 
-    def prefill(self, prompt: Sequence[int], reserve: int) -> tuple[StockSession, torch.Tensor]:
-        self._check_tokens(prompt, last_position=len(prompt) - 1)
+    def prefill(
+        self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
+    ) -> tuple[StockSession, torch.Tensor]:
+        check_tokens(self.info, prompt, last_position=len(prompt) - 1)
+        if features is not None and not self._has_features:
+            raise UnsupportedError(
+                f"{type(self.model).__name__} has no final norm to read features from. "
+                "Use a drafter that needs only tokens."
+            )
         cache = self._layout.new_cache(min(max(reserve, 0), _MAX_RESERVE), self.info.can_batch)
-        logits = self._forward(prompt, range(len(prompt)), logit_rows=1, cache=cache)
-        return StockSession(self, cache, self._device), self._owned(logits[0])
+        with capture() as captured:
+            logits = self._forward(prompt, range(len(prompt)), logit_rows=1, cache=cache)
+        session = StockSession(self, cache, self._device, features)
+        session.keep_features(captured, slice(None))
+        return session, self._owned(logits[0])
 
     def verify(self, work: Sequence[tuple[Any, Block]]) -> list[torch.Tensor]:
-        if len({id(session) for session, _ in work}) < len(work):
-            raise ConfigError("A session can have only one block in a verify pass.")
-        for session, block in work:
-            self._check_block(session, block)
+        check_work(self, work)
         for session, block in work:
             session.block = Block(tuple(block.tokens), tuple(block.parents))
         if work and self.info.can_batch:
-            return [self._owned(logits) for logits in self._verify_packed(work)]
-        return [self._owned(self._verify_chain(session, block)) for session, block in work]
+            return self._verify_packed(work)
+        return [self._verify_chain(session, block) for session, block in work]
 
-    def _verify_packed(self, work: Sequence[tuple[StockSession, Block]]) -> Sequence[torch.Tensor]:
+    def _verify_packed(self, work: Sequence[tuple[StockSession, Block]]) -> list[torch.Tensor]:
         blocks = [(s.cache, Geometry(block, s.length, self._device)) for s, block in work]
         tokens = [token for _, block in work for token in block.tokens]
         positions = [position for _, geometry in blocks for position in geometry.positions]
         cache = RoutedCache(blocks, self._device)
-        logits = self._forward(tokens, positions, len(tokens), cache, attention_mask=cache.no_mask)
-        return logits.split([geometry.width for _, geometry in blocks])
+        with capture() as captured:
+            logits = self._forward(tokens, positions, len(tokens), cache, cache.no_mask)
+        for (session, _), rows in zip(work, cache.spans, strict=True):
+            session.keep_features(captured, rows)
+        return [self._owned(logits[rows]) for rows in cache.spans]
 
     def _verify_chain(self, session: StockSession, block: Block) -> torch.Tensor:
         width = len(block.tokens)
         # With one state fewer, Mamba scans row 0 from a zero state and says nothing.
         session.cache.activate_past_recording(recurrent_states_to_keep=width)
         positions = range(session.length, session.length + width)
-        return self._forward(block.tokens, positions, width, session.cache)
+        with capture() as captured:
+            logits = self._forward(block.tokens, positions, width, session.cache)
+        session.keep_features(captured, slice(None))
+        return self._owned(logits)
 
     @torch.inference_mode()
     def _forward(
-        self, tokens: Sequence[int], positions: Sequence[int], logit_rows: int, cache: Any,
-        **inputs: Any,
-    ) -> torch.Tensor:  # fmt: skip
+        self,
+        tokens: Sequence[int],
+        positions: Sequence[int],
+        logit_rows: int,
+        cache: Any = None,
+        mask: torch.Tensor | None = None,
+    ) -> torch.Tensor:
         ids = torch.tensor([list(tokens), list(positions)], dtype=torch.long, device=self._device)
+        inputs: dict[str, Any] = {"attention_mask": mask, "use_cache": cache is not None}
         if "position_ids" in self._arguments:
             inputs["position_ids"] = ids[1:]
         if "logits_to_keep" in self._arguments:
             inputs["logits_to_keep"] = logit_rows
         if cache is not None:
             inputs["cache"] = cache
-        output = self.model(ids[:1], use_cache=cache is not None, return_dict=True, **inputs)
-        return output.logits[0, -logit_rows:]
+        return self.model(ids[:1], return_dict=True, **inputs).logits[0, -logit_rows:]
 
     def _owned(self, logits: torch.Tensor) -> torch.Tensor:
         """A copy made outside inference mode, which the caller may change in place."""
@@ -98,8 +117,8 @@ class TransformersTarget:
         model, layout = self.model, self._layout
         embedded = model.get_input_embeddings().weight.shape[0]
         check = SelfCheck(
-            lambda tokens: self._forward(tokens, range(len(tokens)), len(tokens), cache=None),
-            embedded,
+            lambda tokens: self._forward(tokens, range(len(tokens)), len(tokens)),
+            min(embedded, model.config.get_text_config(decoder=True).vocab_size),
             model.dtype,
         )
         self.info = TargetInfo(
@@ -114,6 +133,7 @@ class TransformersTarget:
             can_batch=True,
             weight_bytes=_step_bytes(model),
         )
+        self._has_features = tap_final_norm(model, lambda: self._forward([0] * 3, range(3), 1), 3)
         pack_linear_layers(model)
         routed = layout.routable and self._try_routing(check)
         if not routed:
@@ -138,34 +158,6 @@ class TransformersTarget:
                 del module.forward
             return False
         return True
-
-    def _check_block(self, session: Any, block: Block) -> None:
-        if not isinstance(session, StockSession) or session.owner is not self:
-            raise ConfigError("This session comes from another target's prefill.")
-        if session.block is not None:
-            raise ConfigError("Commit this session's last block before verifying another.")
-        parents = list(block.parents)
-        ordered = all(0 <= parent < row for row, parent in enumerate(parents[1:], 1))
-        if len(parents) != len(block.tokens) or parents[:1] != [-1] or not ordered:
-            raise ConfigError(
-                f"A block needs one parent for each token: -1, then earlier rows. Got {parents}."
-            )
-        if not (self.info.can_branch or block.is_chain):
-            raise UnsupportedError(f"{type(self.model).__name__} verifies chains only, not trees.")
-        self._check_tokens(block.tokens, session.length + max(block.depths()))
-
-    def _check_tokens(self, tokens: Sequence[int], last_position: int) -> None:
-        vocab_size, limit = self.info.vocab_size, self.info.context_limit
-        if len(tokens) == 0:
-            raise InputError("The prompt is empty. Give at least one token.")
-        for token in (min(tokens), max(tokens)):
-            if not 0 <= token < vocab_size:
-                raise InputError(f"Token id {token} is outside the vocabulary of {vocab_size}.")
-        if limit is not None and last_position >= limit:
-            raise InputError(
-                f"{last_position + 1} tokens do not fit this model's context of {limit}. "
-                "Shorten the prompt or generate fewer tokens."
-            )
 
 
 def _step_bytes(model: Any) -> int:

@@ -51,11 +51,8 @@ class Layout:
                 f"{name} has cache layers of kind {', '.join(sorted(unknown))}, which draftgate "
                 "cannot roll back. docs/caches.md lists the kinds that it can."
             )
-        routable = (
-            config._attn_implementation in ("sdpa", "eager")
-            and not set(kinds) & {"chunked_attention", *_BOTH}
-            and not getattr(config, "alibi", False)
-        )
+        takes_masks = config._attn_implementation in ("sdpa", "eager")
+        routable = takes_masks and not set(kinds) & {"chunked_attention", *_BOTH}
         return cls(kinds, options, min(_limits(config), default=None), routable)
 
     def new_cache(self, reserve: int, routed: bool) -> Any:

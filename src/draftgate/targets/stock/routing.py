@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -30,15 +31,15 @@ class RoutedCache:
 
     def __init__(self, blocks: Sequence[tuple[Any, Geometry]], device: torch.device) -> None:
         self._blocks = blocks  # Each with its session's cache.
+        edges = accumulate((geometry.width for _, geometry in blocks), initial=0)
+        self.spans = [slice(start, end) for start, end in pairwise(edges)]
         # A model passes a four-dimensional mask on as it is, and builds none of its own.
         self.no_mask = torch.zeros(1, 1, 0, 0, device=device)
 
     def split(self, layer_index: int) -> Iterator[tuple[Any, Geometry, slice]]:
         """For each block: its session's layer, its geometry and its place in the packed rows."""
-        start = 0
-        for cache, geometry in self._blocks:
-            yield cache.layers[layer_index], geometry, slice(start, start + geometry.width)
-            start += geometry.width
+        for (cache, geometry), rows in zip(self._blocks, self.spans, strict=True):
+            yield cache.layers[layer_index], geometry, rows
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *args: Any, **kwargs: Any
@@ -51,8 +52,10 @@ class RoutedCache:
     def get_recurrent_states_to_keep(self, layer_idx: int) -> int:
         return 0
 
-    def update_recurrent_state(self, state: "_Route", layer_idx: int) -> None:
-        """Nothing: the state waits for the commit."""
+    def update_recurrent_state(self, state: Any, layer_idx: int) -> None:
+        """Stores nothing, since the state waits for the commit."""
+        if not isinstance(state, _Route):
+            raise UnsupportedError("the model has a recurrence that ran across the packed rows")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +68,15 @@ class _Route:
 
 
 def _attention(
-    stock: Callable, is_sdpa: bool, module: Any, query: Any, key: Any, value: Any, *rest: Any,
+    stock: Callable,
+    is_sdpa: bool,
+    module: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    *rest: Any,
     **options: Any,
-) -> Any:  # fmt: skip
+) -> Any:
     if not isinstance(key, _Route):
         return stock(module, query, key, value, *rest, **options)
     mask = rest[0] if rest else options.pop("attention_mask")
@@ -103,9 +112,15 @@ class _AttentionFunctions:
 
 
 def _convolution(
-    stock: Callable, conv: Any, inputs: torch.Tensor, cache: Any, layer_idx: int,
-    activation: str | None = None, state_idx: int = 0, **options: Any,
-) -> torch.Tensor:  # fmt: skip
+    stock: Callable,
+    conv: Any,
+    inputs: torch.Tensor,
+    cache: Any,
+    layer_idx: int,
+    activation: str | None = None,
+    state_idx: int = 0,
+    **options: Any,
+) -> torch.Tensor:
     if not isinstance(cache, RoutedCache):
         return stock(conv, inputs, cache, layer_idx, activation, state_idx, **options)
     outputs = torch.cat(

@@ -7,18 +7,27 @@ import torch
 from transformers.cache_utils import DummyLayer
 
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import Block
+from draftgate.targets.protocol import Block, FeatureKind
 from draftgate.targets.stock.deferred import DeferredLayer
+from draftgate.targets.stock.features import Captured
 from draftgate.targets.stock.keyvalue import KeyValueLayer
 
 
 class StockSession:
-    def __init__(self, owner: object, cache: Any, device: torch.device) -> None:
+    def __init__(
+        self, owner: object, cache: Any, device: torch.device, feature_kind: FeatureKind | None
+    ) -> None:
         self.owner = owner
         self.cache = cache
         self.block: Block | None = None  # Scored, and not yet committed.
-        self._device = device
+        self.features: torch.Tensor | None = None
         self.length = self._held()
+        self._device = device
+        self._feature_kind = feature_kind
+
+    def keep_features(self, captured: Captured, rows: slice) -> None:
+        if self._feature_kind is not None:
+            self.features = captured[self._feature_kind][rows].to(torch.float32, copy=True)
 
     @torch.inference_mode()
     def commit(self, rows: Sequence[int]) -> None:
