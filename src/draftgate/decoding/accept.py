@@ -13,6 +13,14 @@ class Acceptance:
     accepted: int  # How many of the tokens were drafted; one more may be the target's own.
     stop_reason: str | None
 
+    def branch(self, block: Block) -> str:
+        """How the walk ended; see `Round.branch`."""
+        if self.accepted == len(self.tokens):
+            return "stop"
+        if self.rows[-1] in block.parents:
+            return "correct"
+        return "bonus" if self.accepted else "plain"
+
 
 def accept_prefix(
     block: Block,

@@ -3,11 +3,19 @@
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args
 
+import numpy as np
 import torch
 
+from draftgate.decoding.sampling import Child, DraftSampler
+from draftgate.decoding.streams import Law
+from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Block
+
+# How a drafter chooses tokens when the request samples: for certain, each from a q given those
+# before it, or each from a q given latent codes that were drawn first.
+ProposalLaw = Literal["point_mass", "sequential", "factorised"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +25,16 @@ class Draft:
     `parents[i]` is the index of the token that token i follows, which comes earlier, or -1 if it
     follows the history. `confidences[i]` is the drafter's probability for token i, given its
     ancestors. Put the likeliest tokens first: a draft that is too long loses its tail.
+
+    `q[i]` is the law that token i was sampled from, or None if it was not sampled. With `q`, list
+    the tokens as they were drawn, and let only earlier tokens decide whether one is kept.
     """
 
     tokens: Sequence[int] = ()
     parents: Sequence[int] | None = None
     confidences: Sequence[float] | None = None
     origin: str = ""  # For the trace. The drafter's name if left empty.
+    q: Sequence[Law | None] | None = None
 
     @property
     def links(self) -> Sequence[int]:
@@ -30,6 +42,14 @@ class Draft:
 
     def block(self, pending: int) -> Block:
         return Block([pending, *self.tokens], [-1, *(parent + 1 for parent in self.links)])
+
+    def children(self, row: int) -> list[Child]:
+        """The tokens drafted after this row of the block, in order."""
+        return [
+            (self.tokens[node], None if self.q is None else self.q[node])
+            for node, parent in enumerate(self.links)
+            if parent == row - 1
+        ]
 
     def select(self, nodes: Sequence[int]) -> "Draft":
         """The subtree of these nodes, which are in order and include their ancestors."""
@@ -40,10 +60,20 @@ class Draft:
             tokens=[self.tokens[node] for node in nodes],
             parents=[moved[links[node]] for node in nodes],
             confidences=None if confidences is None else [confidences[node] for node in nodes],
+            q=None if self.q is None else [self.q[node] for node in nodes],
         )
 
     def best_chain(self) -> "Draft":
-        """The path with the most accepted tokens to expect; without confidences, the longest."""
+        """The path with the most accepted tokens to expect; without confidences, the longest.
+
+        Of a sampled tree it is the first path, since choosing by what was drawn would bias it.
+        """
+        if self.q is not None:
+            path = [-1]
+            for node, parent in enumerate(self.links):
+                if parent == path[-1]:
+                    path.append(node)
+            return self.select(path[1:])
         reach, expected = {-1: 1.0}, {-1: 0.0}
         for node, parent in enumerate(self.links):
             confidence = 1.0 if self.confidences is None else self.confidences[node]
@@ -81,6 +111,26 @@ class Drafter(Protocol):
     def start(self, prompt: Sequence[int]) -> Proposer: ...
 
 
+class SamplingDrafter(Protocol):
+    """A drafter that samples its tokens, and returns their laws in `Draft.q`."""
+
+    proposal_law: ProposalLaw
+
+    def start(self, prompt: Sequence[int], sampler: DraftSampler | None = None) -> Proposer:
+        """`sampler` is passed only if the request samples."""
+
+
+def proposal_law(drafter: object) -> ProposalLaw:
+    """What the drafter declares. Treating it as a point mass is exact whatever it does."""
+    law: Any = getattr(drafter, "proposal_law", "point_mass")
+    if law not in get_args(ProposalLaw):
+        raise ConfigError(
+            f"a drafter's proposal_law must be one of {', '.join(get_args(ProposalLaw))}, "
+            f"not {law!r}"
+        )
+    return law
+
+
 def drafter_name(drafter: object) -> str:
     return str(getattr(drafter, "name", type(drafter).__name__))
 
@@ -108,6 +158,20 @@ def check_vocabulary(draft: Draft, vocab_size: int) -> None:
     for token in draft.tokens:
         if not 0 <= token < vocab_size:
             raise MalformedDraftError(f"token id {token} is outside the vocabulary of {vocab_size}")
+
+
+def check_laws(draft: Draft, vocab_size: int) -> None:
+    if draft.q is None:
+        return
+    if len(draft.q) != len(draft.tokens):
+        raise MalformedDraftError("the draft's q does not have one entry for each token")
+    for token, q in zip(draft.tokens, draft.q, strict=True):
+        if q is None:
+            continue
+        if not isinstance(q, np.ndarray) or q.shape != (vocab_size,):
+            raise MalformedDraftError(f"a q is not a NumPy array of {vocab_size} probabilities")
+        if not (abs(q.sum() - 1) < 1e-5 and q.min() >= 0 and q[token] > 0):
+            raise MalformedDraftError(f"token {token} cannot have been drawn from its q")
 
 
 def clip(draft: Draft, *, most: int, deepest: int, ends: Collection[int]) -> Draft:

@@ -28,7 +28,7 @@ class Batch:
         return sum(request.stop_reason is None for request in self._requests)
 
     def add(self, prompt_ids: Sequence[int], **options: Any) -> Request:
-        """Queue a request. The options are those of `generate`."""
+        """Queue a request. The options are those of `generate`, and `lenience`."""
         if unknown := options.keys() - {field.name for field in fields(Options)}:
             raise ConfigError(f"unknown option {min(unknown)}")
         self._requests.append(Request(self._target, prompt_ids, Options(**options)))
@@ -41,7 +41,11 @@ class Batch:
         """
         running = self._drop_ended()
         waiting = next((request for request in running if request.session is None), None)
-        emitted = [(waiting, waiting.prefill())] if waiting else self._round(running)
+        if waiting:
+            first = _guarded(waiting, waiting.prefill)
+            emitted = [(waiting, first)] if first else []
+        else:
+            emitted = self._round(running)
         self._drop_ended()
         return emitted
 
@@ -109,7 +113,8 @@ def generate(
     """Decode one prompt: the target's own greedy tokens, or its own law if `temperature` > 0.
 
     `drafter=None` is ordinary decoding. `max_draft` caps the draft tokens of one pass.
-    `eos_token_id` defaults to the checkpoint's; `[]` runs to the budget.
+    `eos_token_id` defaults to the checkpoint's; `[]` runs to the budget. `top_k` and `top_p`
+    default to the checkpoint's too; 0 and 1 switch them off. Without a `seed`, each call samples afresh.
     """
     batch = Batch(target)
     request = batch.add(

@@ -21,6 +21,7 @@ class Options:
     top_k: int | None = None
     top_p: float | None = None
     seed: int | None = None
+    lenience: float = 0.0  # Above 0 accepts more drafts, and the law is no longer the target's.
 
     def __post_init__(self) -> None:
         _check_integer("max_new_tokens", self.max_new_tokens, 1)
@@ -33,6 +34,10 @@ class Options:
         top_p = self.top_p
         if top_p is not None and not (isinstance(top_p, numbers.Real) and 0 < top_p <= 1):
             raise ConfigError(f"top_p must be above 0 and at most 1, not {top_p!r}")
+        if not (isinstance(self.lenience, numbers.Real) and 0 <= self.lenience < 1):
+            raise ConfigError(f"lenience must be at least 0 and below 1, not {self.lenience!r}")
+        if self.lenience and not self.temperature:
+            raise ConfigError("lenience applies to sampling only; set a temperature above 0")
         drafter = self.drafter
         if drafter is not None and (
             isinstance(drafter, type)

@@ -1,6 +1,7 @@
 """One request: everything that the loop knows about it, and the three parts of its round."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import torch
@@ -11,15 +12,20 @@ from draftgate.decoding.draft import (
     Draft,
     MalformedDraftError,
     as_draft,
+    check_laws,
     check_vocabulary,
     clip,
     drafter_name,
+    proposal_law,
 )
 from draftgate.decoding.greedy import argmax
 from draftgate.decoding.options import Options, prompt_tokens
 from draftgate.decoding.processors import logits_processors, process
+from draftgate.decoding.sampling import DraftSampler, Sampler
 from draftgate.decoding.stopping import StopRule
+from draftgate.decoding.streams import Streams
 from draftgate.decoding.trace import Result, Round
+from draftgate.decoding.transform import Transform
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Block, FeatureKind, Target
 
@@ -36,6 +42,8 @@ class Request:
         self._processors = logits_processors(
             target.generation_config, self._history, options.max_new_tokens, eos_ids, info.device
         )
+        self.sampler = _sampler(target, options)  # None if greedy.
+        self._samples_drafts = bool(self.sampler) and proposal_law(options.drafter) != "point_mass"
         kind = getattr(options.drafter, "features", None)
         self._features = (kind,) if kind in get_args(FeatureKind) else ()
         self._proposer: Any = None
@@ -58,19 +66,21 @@ class Request:
         if self.stop_reason is None:
             raise ConfigError("the request is still running; step its batch or cancel it first")
         tokens = self._history[self._prompt_length :]
-        return Result(tokens, self.stop_reason, self._rounds, self._prefill_ms, self._total_ms)
+        times_ms, approximate = (self._prefill_ms, self._total_ms), self._options.lenience > 0
+        return Result(tokens, self.stop_reason, self._rounds, *times_ms, approximate)
 
     def fail(self, error: Exception) -> None:
         self._error, self.stop_reason = error, "error"
 
     def release(self) -> None:
         self.session = self._proposer = None
+        self._draft = Draft()
 
     def prefill(self) -> list[int]:
         self._began_ms = self._now_ms()
         room = self._stop.last_length - self._prompt_length
         self.session, logits = self._target.prefill(self._history, room, *self._features)
-        tokens = [self._choose(logits, ())]
+        tokens = [self._choose(logits, 0, ())]
         self._emit(tokens, self._stop.reason(self._history, tokens))
         self._prefill_ms = self._total_ms = self._now_ms() - self._began_ms
         return tokens
@@ -85,6 +95,11 @@ class Request:
             try:
                 self._draft = self._safe(self._ask(deepest), deepest)
             except MalformedDraftError as fault:
+                if self._samples_drafts:
+                    raise ConfigError(
+                        f"{drafter_name(self._options.drafter)} samples its drafts, so skipping a "
+                        f"bad one would bias the output: {fault}"
+                    ) from fault
                 self._note = f"proposal rejected: {fault}"
         self._propose_ms = self._now_ms() - began_ms
         return self._draft.block(self._history[-1])
@@ -96,7 +111,7 @@ class Request:
         began_ms = self._now_ms()
         outcome = accept_prefix(
             block,
-            lambda row, fresh: self._choose(logits[row], fresh),
+            lambda row, fresh: self._choose(logits[row], row, fresh),
             lambda fresh: self._stop.reason(self._history, fresh),
         )
         chosen_ms = self._now_ms()
@@ -128,14 +143,25 @@ class Request:
                 verify_ms=forward_ms + chosen_ms - began_ms,
                 state_ms=committed_ms - chosen_ms,
                 at_ms=self._total_ms,
+                branch=outcome.branch(block),
             )
         )
         return outcome.tokens
 
+    def _start(self, drafter: Any) -> Any:
+        if not hasattr(drafter, "start"):
+            return drafter
+        prompt = self._history[: self._prompt_length]
+        if not (self.sampler and self._samples_drafts):
+            return drafter.start(prompt)
+        stream, vocab_size = self.sampler.streams.drafting, self._target.info.vocab_size
+        return drafter.start(
+            prompt, DraftSampler(stream, self.sampler.transform, self._processed, vocab_size)
+        )
+
     def _ask(self, deepest: int) -> Draft:
         if self._proposer is None:
-            drafter, prompt = self._options.drafter, self._history[: self._prompt_length]
-            self._proposer = drafter.start(prompt) if hasattr(drafter, "start") else drafter
+            self._proposer = self._start(self._options.drafter)
             if self._features:
                 self._proposer.read(self.session.features)
         if len(self._shown) != len(self._history):
@@ -145,14 +171,25 @@ class Request:
     def _safe(self, draft: Draft, deepest: int) -> Draft:
         info, most = self._target.info, self._options.max_draft
         check_vocabulary(draft, info.vocab_size)
+        if self._samples_drafts:
+            check_laws(draft, info.vocab_size)
+        elif draft.q is not None:  # A q counts only if the drafter vouches for it.
+            draft = replace(draft, q=None)
         if not info.can_branch and not draft.block(0).is_chain:
             draft, self._note = draft.best_chain(), "the target cannot branch: best chain verified"
         return clip(draft, most=most, deepest=deepest, ends=self._stop.eos_ids)
 
-    def _choose(self, logits: torch.Tensor, fresh: Sequence[int]) -> int:
-        if self._processors:
-            logits = process(self._processors, [*self._history, *fresh], logits)
-        return argmax(logits)
+    def _choose(self, logits: torch.Tensor, row: int, fresh: Sequence[int]) -> int:
+        logits = self._processed(logits, fresh)
+        if self.sampler is None:
+            return argmax(logits)
+        return self.sampler.choose(logits, self._draft.children(row))
+
+    def _processed(self, logits: torch.Tensor, fresh: Sequence[int]) -> torch.Tensor:
+        if not self._processors:
+            return logits
+        device = self._target.info.device  # A drafter's logits may be elsewhere.
+        return process(self._processors, [*self._history, *fresh], logits.float().to(device))
 
     def _emit(self, tokens: list[int], stop_reason: str | None) -> None:
         self._history += tokens
@@ -161,3 +198,12 @@ class Request:
 
     def _now_ms(self) -> float:
         return now_ms(self._target.info.device)
+
+
+def _sampler(target: Target, options: Options) -> Sampler | None:
+    if not options.temperature:
+        return None
+    transform = Transform.resolve(
+        target.generation_config, options.temperature, options.top_k, options.top_p
+    )
+    return Sampler(transform, Streams.seeded(options.seed), options.lenience)

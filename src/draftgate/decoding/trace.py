@@ -21,6 +21,9 @@ class Round:
     verify_ms: float  # The shared forward, and this request's choice of tokens.
     state_ms: float
     at_ms: float  # When its tokens were ready, since the request began.
+    # Where the last token came from. correct: the target, after a rejection. bonus: the target,
+    # after a whole path was accepted. stop: the draft, and it ended the request. plain: no draft.
+    branch: str = ""
 
     def __post_init__(self) -> None:
         consistent = (
@@ -39,3 +42,4 @@ class Result:
     rounds: list[Round]
     prefill_ms: float  # Up to the first token.
     total_ms: float
+    approximate: bool = False  # Lenient acceptance: not the target's law.
