@@ -1,0 +1,1 @@
+"""One budgeted, resumable trainer, and the tasks that it trains."""
