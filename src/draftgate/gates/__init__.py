@@ -1,0 +1,1 @@
+"""The correctness gates, as libraries that the stages call."""

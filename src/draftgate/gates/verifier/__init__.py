@@ -1,0 +1,1 @@
+"""The verifier gate: scripted drafts through the real loop, against the framework's `generate`."""

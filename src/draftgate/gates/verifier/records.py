@@ -1,0 +1,65 @@
+"""What the verifier gate leaves behind, as flat rows. Mismatches and outputs hold token ids."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from draftgate.decoding.trace import Round
+
+Mode = Literal["chain", "tree", "batch"]
+Status = Literal["passed", "failed", "near_tie", "not_applicable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One case of one fixture. Fixture, case and prompt id together name it in every table."""
+
+    fixture: str
+    case: str
+    mode: Mode
+    prompt_id: str
+    status: Status
+    detail: str  # Never holds prompt text or token ids.
+    rounds: int = 0
+    logit_rows: int = 0  # Scored rows that were compared with an uncached forward.
+    max_logit_error: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RoundRow(Round):
+    fixture: str
+    case: str
+    prompt_id: str
+    request: int  # A case may run several.
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class MismatchRow:
+    fixture: str
+    case: str
+    prompt_id: str
+    request: int
+    position: int
+    expected_token: int | None
+    actual_token: int | None
+    margin: float | None
+    near_tie: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OutputRow:
+    fixture: str
+    case: str
+    prompt_id: str
+    request: int
+    expected: list[int]
+    actual: list[int]
+    stop_reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class GateRecord:
+    checks: list[Check] = field(default_factory=list)
+    rounds: list[RoundRow] = field(default_factory=list)
+    mismatches: list[MismatchRow] = field(default_factory=list)
+    outputs: list[OutputRow] = field(default_factory=list)

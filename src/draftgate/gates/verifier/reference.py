@@ -1,0 +1,57 @@
+"""The untouched model's answers, each computed once."""
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from draftgate.gates.verifier.probe import Path
+from draftgate.measure.identity import reference_tokens
+
+_KEPT_ROWS = 512  # A row is as long as the vocabulary.
+
+
+class Reference:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self._outputs: dict[tuple[Path, int, str], list[int]] = {}
+        self._rows: OrderedDict[Path, torch.Tensor] = OrderedDict()
+        self._trims = "logits_to_keep" in inspect.signature(model.forward).parameters
+
+    def tokens(self, prompt: Sequence[int], budget: int, settings: Mapping[str, Any]) -> list[int]:
+        key = tuple(prompt), budget, repr(sorted(settings.items()))
+        if key not in self._outputs:
+            self._outputs[key] = reference_tokens(
+                self.model, self.tokenizer, prompt, budget, **settings
+            )
+        return list(self._outputs[key])
+
+    def logit_errors(self, scored: Sequence[tuple[Path, torch.Tensor]]) -> list[float]:
+        """Each row's largest distance from an uncached forward of its path."""
+        wanted = {path for path, _ in scored}
+        shortest = min(map(len, wanted))
+        for path in sorted(wanted, key=len, reverse=True):  # One forward scores all its prefixes.
+            if path not in self._rows:
+                for end, row in enumerate(self._forward(path, shortest), shortest):
+                    if path[:end] in wanted:
+                        self._rows.setdefault(path[:end], row.clone())
+            self._rows.move_to_end(path)
+        errors = [_distance(logits, self._rows[path]) for path, logits in scored]
+        while len(self._rows) > _KEPT_ROWS:
+            self._rows.popitem(last=False)
+        return errors
+
+    @torch.inference_mode()
+    def _forward(self, path: Path, shortest: int) -> torch.Tensor:
+        ids, count = torch.tensor([path], device=self.model.device), len(path) - shortest + 1
+        options = {"logits_to_keep": count} if self._trims else {}
+        output = self.model(ids, attention_mask=torch.ones_like(ids), use_cache=False, **options)
+        return output.logits[0, -count:].float()
+
+
+def _distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    expected = expected[: len(actual)].to(actual.device)
+    gaps = torch.where(actual == expected, 0, actual - expected)  # Both may ban a token with -inf.
+    return float(gaps.abs().nan_to_num(nan=torch.inf, posinf=torch.inf).max())

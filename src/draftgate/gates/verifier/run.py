@@ -1,0 +1,117 @@
+"""The verifier gate: every fixture, on the configured target."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from draftgate.errors import ConfigError, UnsupportedError
+from draftgate.gates.verifier import chains, sharing
+from draftgate.gates.verifier.cases import Case, Skip
+from draftgate.gates.verifier.ground import Ground
+from draftgate.gates.verifier.probe import ContractError
+from draftgate.gates.verifier.records import GateRecord
+from draftgate.gates.verifier.reference import Reference
+from draftgate.gates.verifier.scripts import comb, flawed, in_turn, oracle
+from draftgate.gates.verifier.trial import Trial
+from draftgate.gates.verifier.verdict import verdict
+from draftgate.targets.protocol import Target
+
+# Each is named as in `verdict.FIXTURES`.
+_SHORT_FIXTURES: tuple[Callable[[Ground], Iterable[Case | Skip]], ...] = (
+    chains.no_proposal,
+    chains.oracle_proposal,
+    chains.wrong_first_token,
+    chains.later_mismatch,
+    chains.all_match,
+    chains.eos_in_block,
+    chains.small_budget,
+    chains.token_change,
+    chains.unsupported,
+    chains.context_limit,
+    chains.one_token_prompt,
+    chains.processors,
+    chains.stop_string,
+    chains.commit,
+    sharing.cancellation,
+    sharing.reentrancy,
+    sharing.best_chain,
+    sharing.tree,
+    sharing.widest_tree,
+    sharing.ragged_batch,
+    sharing.changing_batch,
+)
+
+
+def run_gate(
+    target: Target,
+    reference_model: Any,
+    prompts: Mapping[str, Sequence[int]],
+    *,
+    max_new_tokens: int,
+    max_draft: int,
+    allow_near_ties: bool = False,
+    progress: Callable[[str], None] = lambda line: None,
+) -> GateRecord:
+    """Check `target` against `reference_model`, an untouched instance of the same checkpoint.
+
+    Every prompt is decoded whole under the checkpoint's own settings. The many small cases then
+    run on the tail of the first. `verdict` decides from the record's checks; its reason is the
+    last line of progress.
+    """
+    if not prompts or not all(prompts.values()):
+        raise ConfigError("the verifier gate needs at least one prompt, and none may be empty")
+    if min(max_new_tokens, max_draft) < 1:
+        raise ConfigError("the verifier gate needs max_new_tokens and max_draft of 1 or more")
+    record, reference = GateRecord(), Reference(reference_model, target.tokenizer)
+    grounds = {
+        prompt_id: Ground(target, reference, prompt, max_new_tokens, max_draft)
+        for prompt_id, prompt in prompts.items()
+    }
+    for number, (prompt_id, ground) in enumerate(grounds.items(), 1):
+        progress(f"prompt {number} of {len(grounds)}")
+        for fixture, case in _whole_prompt(ground):
+            _run(Trial(target, reference, record, fixture, prompt_id), case)
+
+    prompt_id, ground = next(iter(grounds.items()))
+    for number, build in enumerate(_SHORT_FIXTURES, 1):
+        progress(f"fixture {number} of {len(_SHORT_FIXTURES)}: {build.__name__}")
+        trial = Trial(target, reference, record, build.__name__, prompt_id)
+        with _failing(trial, "set-up"):
+            for short in build(ground):
+                _run(trial, short)
+    progress(verdict(record.checks, allow_near_ties).reason)
+    return record
+
+
+def _whole_prompt(g: Ground) -> Iterator[tuple[str, Case]]:
+    width = g.max_draft
+    yield "no_proposal", g.whole("whole prompt, ordinary decoding", None)
+    yield "no_proposal", g.whole("whole prompt", oracle(0))
+    yield "oracle_proposal", g.whole("whole prompt", oracle(width), needs=lambda c: c.accepted > 0)
+    flaws = in_turn(*(flawed(width, depth) for depth in range(width)))
+    yield "later_mismatch", g.whole("whole prompt", flaws, needs=lambda c: c.accepted < c.drafted)
+    if g.target.info.can_branch:
+        yield "widest_tree", g.whole("whole prompt", comb(width), needs=sharing.branches)
+
+
+def _run(trial: Trial, case: Case | Skip) -> None:
+    if isinstance(case, Skip):
+        trial.note(case.name, "not_applicable", case.reason)
+        return
+    with _failing(trial, case.name):
+        trial.run(case)
+
+
+@contextmanager
+def _failing(trial: Trial, case: str) -> Iterator[None]:
+    """An exception is a failed check. Most messages stay out of it: they may quote the prompt."""
+    try:
+        yield
+    except (ContractError, UnsupportedError) as error:
+        trial.note(case, "failed", str(error))
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{frame.name} ({Path(frame.filename).name}:{frame.lineno})"
+        trial.note(case, "failed", f"error: {type(error).__name__} in {place}")
