@@ -114,7 +114,7 @@ def generate(
 
     `drafter=None` is ordinary decoding. `max_draft` caps the draft tokens of one pass.
     `eos_token_id` defaults to the checkpoint's; `[]` runs to the budget. `top_k` and `top_p`
-    default to the checkpoint's too; 0 and 1 switch them off. Without a `seed`, each call samples afresh.
+    default to the checkpoint's too; 0 and 1 switch them off. `seed=None` samples afresh.
     """
     batch = Batch(target)
     request = batch.add(

@@ -1,0 +1,1 @@
+"""SD-3: does sampled speculative decoding keep the target's law?"""
