@@ -87,7 +87,7 @@ def _nucleus(weights: Law, top_p: float) -> Law:
     ranked = np.sort(heavy)[::-1]
     count = min(int(ranked.cumsum(dtype=np.float64).searchsorted(needed)) + 1, len(ranked))
     keep = heavy >= ranked[count - 1]
-    # Of several equal weights at the edge, the framework's ascending sort drops the lowest ids.
+    # Of several equal weights at the edge, the lowest ids go, as in a stable ascending sort.
     if surplus := np.count_nonzero(keep) - count:
         keep[np.flatnonzero(heavy == ranked[count - 1])[:surplus]] = False
     return ids[keep]

@@ -1,6 +1,7 @@
 """Models of three tokens, each made to reach one corner of the acceptance rule."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -8,10 +9,21 @@ import torch
 from transformers import GenerationConfig
 
 from draftgate.decoding.options import Options
+from draftgate.drafters.policies import with_policy
 from draftgate.gates.stochastic.case import Case
 from draftgate.gates.stochastic.tables import Table, TableDrafter, TableTarget
 
 P, Q = (5, 3, 2), (1, 2, 7)
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """A cost table for the adaptive width: the time of a pass of 1, 2, 3... rows."""
+
+    times_ms: Sequence[float]
+
+    def verify_ms(self, rows: int, context: int, batch: int = 1) -> float:
+        return self.times_ms[min(rows, len(self.times_ms)) - 1]
 
 
 def rotating(weights: Sequence[int]) -> Table:
@@ -57,6 +69,8 @@ def enumerable_cases() -> list[Case]:
         small_case("top_k", P, chain(Q), top_k=2, temperature=2.0),
         small_case("top_p", P, chain(Q), top_p=0.75),
         small_case("processors", (9, 3, 2), chain(Q, 1), 2, config=penalised),
+        small_case("tau_gate", P, with_policy(chain(Q), tau=0.5)),
+        small_case("adaptive_width", P, with_policy(chain(Q), tau=0.5, costs=Steps((1, 1.3, 1.6)))),
         small_case("point_mass_tree", P, TableDrafter(q, fork, "point_mass")),
         small_case("sampled_tree", (3, 1, 1), TableDrafter([rotating((0, 1, 2))], fork)),
         small_case("mixed_tree", P, TableDrafter(q, (-1, -1, -1), certain=[1]), 2),

@@ -16,6 +16,7 @@ class Declared:
     alpha: float  # The chance that a correct sampler fails any of the statistical tests.
     seed: int
     dtype: str
+    logit_tolerance: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """The law to be kept: the framework's own warpers in float64, not the loop's transform."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +31,16 @@ def warped(config: Any, options: Options, logits: torch.Tensor) -> Law:
         warpers.append(hf.TopKLogitsWarper(top_k))
     top_p = config.top_p if options.top_p is None else options.top_p
     if top_p is not None and top_p < 1:
-        warpers.append(hf.TopPLogitsWarper(top_p))
+        warpers.append(partial(_nucleus, hf.TopPLogitsWarper(top_p)))
     if config.min_p:
         warpers.append(hf.MinPLogitsWarper(config.min_p))
     return process(warpers, [], logits.double().cpu()).softmax(-1).numpy()
+
+
+def _nucleus(warper: Any, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    """The framework leaves ties at the edge to an unstable sort. Here the highest ids stay."""
+    kept: torch.Tensor = warper(ids, scores)
+    edge = kept[kept.isfinite()].min()
+    tied, count = (scores[0] == edge).nonzero()[:, 0], int((kept == edge).sum())
+    kept[0, tied[:-count]], kept[0, tied[-count:]] = -torch.inf, edge
+    return kept

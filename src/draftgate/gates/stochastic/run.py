@@ -15,6 +15,7 @@ from draftgate.gates.stochastic.replayed import POSITIONS, replayed_cases
 from draftgate.gates.stochastic.state import NEW_TOKENS, check_state
 from draftgate.gates.stochastic.statistical import departures, whole_outputs
 from draftgate.gates.stochastic.verdict import LAW_TOLERANCE
+from draftgate.measure.identity import TOLERANCE
 from draftgate.targets.protocol import Target
 
 FEWEST_DRAWS = 100
@@ -54,6 +55,7 @@ def run_gate(
         alpha=alpha,
         seed=seed,
         dtype=target.info.dtype,
+        logit_tolerance=TOLERANCE[target.info.dtype],
     )
 
     cases = enumerable_cases()

@@ -9,7 +9,6 @@ from draftgate.gates.stochastic.binomial import detectable_error, p_value
 from draftgate.gates.stochastic.records import Record
 
 LAW_TOLERANCE = {"rational": 0.0, "float32": 1e-6}  # Total variation.
-LOGIT_TOLERANCE = {"float32": 1e-3, "float16": 0.1, "bfloat16": 0.75}
 REJECTION_DEPTHS = 3
 REQUIRED_CASES = (
     "equal",
@@ -105,7 +104,7 @@ def _exact(record: Record) -> Iterator[str]:
 
 
 def _state(record: Record) -> Iterator[str]:
-    tolerance = LOGIT_TOLERANCE[record.declared.dtype]
+    tolerance = record.declared.logit_tolerance
     for row in record.state:
         if not row.logit_error <= tolerance:
             yield (

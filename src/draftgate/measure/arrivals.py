@@ -1,0 +1,125 @@
+"""A serving schedule: what each request asks for, and when it arrives.
+
+A seed gives the same requests under every kind of arrival and at every load.
+"""
+
+import csv
+import itertools
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from draftgate.errors import ConfigError, InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Mix:
+    """Prompts and output lengths are each dealt in shuffled rounds, so all get an even share."""
+
+    prompts: Mapping[str, Sequence[int]]
+    output_tokens: Sequence[int]
+    cancel_share: float = 0.0  # These clients hang up somewhere inside their output.
+
+    def __post_init__(self) -> None:
+        if not self.prompts or not self.output_tokens:
+            raise ConfigError("a serving mix needs at least one prompt and one output length")
+        if not 0 <= self.cancel_share <= 1:
+            raise ConfigError(f"cancel_share must be from 0 to 1, not {self.cancel_share!r}")
+        for length in self.output_tokens:
+            check_count("an output length", length, 2 if self.cancel_share else 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    prompt_id: str
+    prompt: Sequence[int]
+    max_new_tokens: int
+    cancel_after: int | None  # Tokens.
+    arrival_ms: float | None  # None: when a client's last request ends, as in a closed loop.
+
+
+def closed_loop(mix: Mix, count: int, clients: int, seed: int) -> list[Job]:
+    """Each client sends the next request as soon as its last one has ended."""
+    check_count("count", count, 1)
+    check_count("clients", clients, 1)
+    return _jobs(mix, [0.0 if index < clients else None for index in range(count)], seed)
+
+
+def poisson(mix: Mix, count: int, rate_per_s: float, seed: int) -> list[Job]:
+    """The first arrives at 0. Another rate stretches the same pattern."""
+    check_count("count", count, 1)
+    if not 0 < rate_per_s < math.inf:
+        raise ConfigError(f"the arrival rate must be above 0, not {rate_per_s!r}")
+    draws = random.Random(f"{seed} arrivals")
+    gaps_ms = [1e3 * draws.expovariate(rate_per_s) for _ in range(count - 1)]
+    return _jobs(mix, list(itertools.accumulate(gaps_ms, initial=0.0)), seed)
+
+
+def timestamps(mix: Mix, path: str | Path, seed: int) -> list[Job]:
+    """One request for each line of the file, the earliest at 0."""
+    times_s = sorted(read_timestamps(path))
+    return _jobs(mix, [1e3 * (time_s - times_s[0]) for time_s in times_s], seed)
+
+
+def read_timestamps(path: str | Path) -> list[float]:
+    """Seconds or ISO 8601 times: one a line, or the `timestamp` column of a CSV file."""
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file)
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise InputError(f"the timestamps in {path} cannot be read: {error}") from error
+    rows = [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+    column = 0
+    if rows and "timestamp" in (header := [name.lower() for name in rows[0][1]]):
+        column, rows = header.index("timestamp"), rows[1:]
+    elif wide := next((line for line, row in rows if len(row) > 1), None):
+        raise InputError(f"{path}, line {wide}: several columns need a header with `timestamp`")
+    if not rows:
+        raise InputError(f"{path} holds no timestamps")
+    parsed = [_seconds(row[column] if column < len(row) else "", path, line) for line, row in rows]
+    if len({dated for _, dated in parsed}) > 1:
+        raise InputError(f"{path} mixes seconds with dates; use one or the other")
+    return [seconds for seconds, _ in parsed]
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def _seconds(text: str, path: str | Path, line: int) -> tuple[float, bool]:
+    """The time, and whether it was written as a date. A date without a zone is in UTC."""
+    fault = InputError(f"{path}, line {line}: {text!r} is neither seconds nor an ISO 8601 time")
+    try:
+        seconds = float(text)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise fault from None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), True
+    if not math.isfinite(seconds):
+        raise fault
+    return seconds, False
+
+
+def _jobs(mix: Mix, arrivals_ms: Sequence[float | None], seed: int) -> list[Job]:
+    count, draws = len(arrivals_ms), random.Random(f"{seed} requests")
+    ids = list(mix.prompts)
+    names = [ids[index] for index in _dealt(len(ids), count, draws)]
+    lengths = [mix.output_tokens[index] for index in _dealt(len(mix.output_tokens), count, draws)]
+    leaving = draws.sample(range(count), round(mix.cancel_share * count))
+    cancels = {index: draws.randrange(1, lengths[index]) for index in leaving}
+    return [
+        Job(name, mix.prompts[name], length, cancels.get(index), at_ms)
+        for index, (name, length, at_ms) in enumerate(zip(names, lengths, arrivals_ms, strict=True))
+    ]
+
+
+def _dealt(size: int, count: int, draws: random.Random) -> list[int]:
+    rounds = (draws.sample(range(size), size) for _ in range(-(-count // size)))
+    return list(itertools.chain.from_iterable(rounds))[:count]
