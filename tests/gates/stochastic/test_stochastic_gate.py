@@ -80,7 +80,7 @@ def lenient_threshold(patch):
 @pytest.mark.parametrize("plant", [resample_from_p, q_before_the_transforms, lenient_threshold])
 def test_a_biased_sampler_is_caught_by_enumeration_and_by_draws_on_both_models(plant, monkeypatch):
     plant(monkeypatch)
-    biased = run(draws=400)
+    biased = run(draws=700)
     assert failed_layers(biased) == {"exact", "statistical"}
     drawn = [failure for failure in verdict(biased).failures if failure.startswith("statistical")]
     assert {failure.startswith("statistical: one/") for failure in drawn} == {True, False}
