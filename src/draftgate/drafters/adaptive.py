@@ -45,21 +45,19 @@ class AdaptiveWidth:
         asked = min(limit, self._wanted or limit)
         self._draft = draft = self._proposer.propose(history, asked)
         offered = min(asked, len(draft.tokens))
-        width = self._best_width(offered, len(history))
+        # Sampled tokens must not decide their own fate, so their width is that of a blank chain.
+        judged = draft if draft.q is None else Draft([0] * asked)
+        width = min(offered, self._best_width(judged, asked, len(history)))
         if offered:
             # Drafting has a cost too, so ask for little more than was last worth verifying.
             self._wanted = limit if width == offered else width + 2
             self._wasted = 0 if width else self._wasted + 1
         return draft if width == len(draft.tokens) else draft.select(range(width))
 
-    def _confidences(self) -> Sequence[float]:
-        stated = self._draft.confidences
-        return [1.0] * len(self._draft.tokens) if stated is None else stated
-
     def _judge(self, actual: Sequence[int]) -> int:
         """Score the last draft's tokens whose parent came true. Returns how many were right."""
         depths, hits, forecast = {-1: 0}, 0, 0.0
-        nodes = zip(self._draft.tokens, self._draft.links, self._confidences(), strict=True)
+        nodes = zip(self._draft.tokens, self._draft.links, _confidences(self._draft), strict=True)
         for node, (token, parent, confidence) in enumerate(nodes):
             if (depth := depths.get(parent, len(actual))) < len(actual):
                 forecast += confidence
@@ -70,12 +68,12 @@ class AdaptiveWidth:
             self._forecast = self._forecast * _MEMORY + forecast
         return hits
 
-    def _best_width(self, offered: int, context: int) -> int:
+    def _best_width(self, draft: Draft, most: int, context: int) -> int:
         # Without confidences, this is the running acceptance rate. With them, it corrects them.
         trust = self._hits / self._forecast
-        links, confidences = self._draft.links, self._confidences()
+        links, confidences = draft.links, _confidences(draft)
         reach, tokens, rates = {-1: 1.0}, 1.0, [1 / self._verify_ms(1, context)]
-        for node in range(offered):
+        for node in range(min(most, len(draft.tokens))):
             reach[node] = reach[links[node]] * min(1.0, trust * confidences[node])
             tokens += reach[node]
             rates.append(tokens / self._verify_ms(node + 2, context))
@@ -86,3 +84,9 @@ class AdaptiveWidth:
         if key not in self._pass_ms:
             self._pass_ms[key] = self._costs.verify_ms(*key)
         return self._pass_ms[key]
+
+
+def _confidences(draft: Draft) -> Sequence[float]:
+    if draft.confidences is None or draft.q is not None:
+        return [1.0] * len(draft.tokens)
+    return draft.confidences

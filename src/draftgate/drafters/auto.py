@@ -9,7 +9,7 @@ from draftgate.drafters.source import Candidates, Path, Source, from_odds, pass_
 from draftgate.drafters.suffix import SuffixLookup
 from draftgate.errors import ConfigError
 
-_LEAST_DOUBT = 0.02  # No source is taken as surer than this, so that the others are still heard.
+_LEAST_DOUBT = 1e-3  # No source is taken as surer than this, so that the others are still heard.
 
 
 class Auto(ShapedDrafter):

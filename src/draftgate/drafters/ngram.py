@@ -5,13 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from draftgate.drafters.shapes import ShapedDrafter
-from draftgate.drafters.source import Candidates, Path, last_tokens
+from draftgate.drafters.source import Candidates, Path
 from draftgate.errors import InputError
 
-_CONTEXT = 3
-_KEPT = 6
-_ESCAPE = 2.0
+_CONTEXT = 3  # The most tokens that are looked back.
+_KEPT = 5  # The commonest followers of each context.
+# Each distinct follower of a context counts as this many votes for a shorter one (Witten-Bell).
+# Chosen for tokens per pass inside `Auto`, with 30,000 tokens of SmolLM2-135M-Instruct counted.
+_ESCAPE = 3.0
 
+# For each context: the probability left to shorter ones, and its followers with theirs.
 _Table = dict[Path, tuple[float, list[tuple[int, float]]]]
 
 
@@ -33,6 +36,8 @@ def _token_lists(responses: Iterable[Sequence[int]]) -> list[Path]:
         found = [tuple(map(operator.index, response)) for response in responses]
     except TypeError as error:
         raise InputError("responses must be a list of lists of token ids, not texts") from error
+    if any(min(response, default=0) < 0 for response in found):
+        raise InputError("a response holds a negative token id; remove any padding or label masks")
     if not any(len(response) > 1 for response in found):
         raise InputError("n-grams need at least one response of two or more tokens")
     return found
@@ -63,7 +68,7 @@ class _Lookups:
         self._history = tuple(history[-_CONTEXT:])
 
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
-        return [self._candidates(last_tokens(self._history, path, _CONTEXT)) for path in paths]
+        return [self._candidates((self._history + path)[-_CONTEXT:]) for path in paths]
 
     def _candidates(self, context: Path) -> Candidates:
         found: Candidates = {}

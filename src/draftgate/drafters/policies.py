@@ -2,9 +2,16 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from draftgate.decoding.draft import Draft, as_draft, drafter_name
+from draftgate.decoding.draft import (
+    Draft,
+    MalformedDraftError,
+    as_draft,
+    drafter_name,
+    proposal_law,
+)
 from draftgate.decoding.options import Options
 from draftgate.drafters.adaptive import AdaptiveWidth, Costs
 from draftgate.drafters.shapes import ShapedProposer
@@ -29,10 +36,13 @@ class _Policy:
         self._drafter, self._tau, self._costs = drafter, tau, costs
         self.name = drafter_name(drafter)
         self.features = getattr(drafter, "features", None)
+        self.proposal_law = proposal_law(drafter)
 
-    def start(self, prompt: Sequence[int]) -> Any:
-        drafter = self._drafter
-        gate = _Gate(drafter.start(prompt) if hasattr(drafter, "start") else drafter, self._tau)
+    def start(self, prompt: Sequence[int], *sampler: Any) -> Any:
+        proposer = self._drafter
+        if hasattr(proposer, "start"):
+            proposer = proposer.start(prompt, *sampler)
+        gate = _Gate(proposer, self._tau)
         return gate if self._costs is None else AdaptiveWidth(gate, self._costs)
 
 
@@ -47,10 +57,14 @@ class _Gate:
         draft = as_draft(self._proposer.propose(history, limit))
         if draft.confidences is None:
             return draft
+        try:
+            confidences = [float(confidence) for confidence in draft.confidences]
+        except (TypeError, ValueError) as error:
+            raise MalformedDraftError("the draft's confidences are not numbers") from error
         kept, passed = [], {-1}
         for node, parent in enumerate(draft.links):
             if parent in passed:
                 kept.append(node)
-                if draft.confidences[node] >= self._tau:
+                if confidences[node] >= self._tau:
                     passed.add(node)
-        return draft.select(kept)
+        return replace(draft, confidences=confidences).select(kept)

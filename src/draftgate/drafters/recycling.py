@@ -6,12 +6,24 @@ import numpy as np
 import torch
 
 from draftgate.drafters.shapes import ShapedDrafter
-from draftgate.drafters.source import Candidates, Path, from_odds, last_tokens
+from draftgate.drafters.source import Candidates, Path, from_odds
 from draftgate.drafters.topk import top_k
 from draftgate.targets.protocol import Block
 
-_K = 8
-_ODDS = (0.05, 0.6, 0.8)
+_K = 5  # Tokens of one ranking. More cost time and gain next to nothing.
+_REMEMBERED = 2  # The latest rankings that a key keeps.
+# The odds that a ranking lends its tokens, for each of `_keys` and for the favourites, and what is
+# left of them with each newer ranking. Fitted by likelihood beside suffix lookup, on greedy
+# SmolLM2-135M-Instruct answers to 118 Spec-Bench questions.
+_KEY_ODDS, _FAVOURITE_ODDS, _FADE = (4.5, 1.8, 0.27), 0.65, 0.6
+
+_Key = tuple[int | None, int | None]
+_Ranking = list[tuple[int, float]]  # A row's top tokens, and their shares of its top-k mass.
+
+
+def _keys(before: int, last: int) -> tuple[_Key, ...]:
+    """The third skips a token: the target often goes on as it would after a rejected guess."""
+    return (before, last), (None, last), (before, None)
 
 
 class TokenRecycling(ShapedDrafter):
@@ -31,29 +43,39 @@ class _Rankings:
 
     def __init__(self) -> None:
         self._history: Path = ()
-        self._seen: dict[Path, tuple[list[int], list[float]]] = {}
+        self._seen: dict[_Key, tuple[_Ranking, ...]] = {}  # The latest first.
+        self._shares: dict[int, float] = {}  # Each token's, summed over all rows.
+        self._rows = 0
+        self._favourites: dict[int, float] = {}  # The odds of the tokens with the highest sums.
 
     def advance(self, history: Sequence[int]) -> None:
-        self._history = tuple(history[-len(_ODDS) :])
+        self._history = (-1, *history[-2:])[-2:]  # -1 stands before the first token.
 
     def observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
         values, ids = top_k(logits, _K)
-        shares = np.exp(values - values[:, :1])
-        shares /= shares.sum(axis=1, keepdims=True)
-        rankings = list(zip(ids.tolist(), shares.tolist(), strict=True))
-        contexts = [(*self._history[:-1], block.tokens[0])]
-        for token, parent in zip(block.tokens[1:], block.parents[1:], strict=True):
-            contexts.append((*contexts[parent][-2:], token))
-        for row in [*range(len(contexts) - 1, -1, -1), *rows]:
-            for key in ((), contexts[row][-1:], contexts[row][-2:]):
-                self._seen[key] = rankings[row]
+        weights = np.exp(values - values[:, :1])
+        tokens, shares = ids.tolist(), (weights / weights.sum(axis=1, keepdims=True)).tolist()
+        seen, sums = self._seen, self._shares
+        # The least likely rows first and the committed ones last, so that those are the latest.
+        for row in [*(row for row in reversed(range(len(tokens))) if row not in rows), *rows]:
+            ranking = list(zip(tokens[row], shares[row], strict=True))
+            before = block.tokens[block.parents[row]] if row else self._history[0]
+            for key in _keys(before, block.tokens[row]):
+                seen[key] = (ranking, *seen.get(key, ())[: _REMEMBERED - 1])
+            for token, share in ranking:
+                sums[token] = sums.get(token, 0.0) + share
+        self._rows += len(tokens)
+        rivals = sorted(set(self._favourites).union(*tokens), key=sums.__getitem__)
+        self._favourites = {t: _FAVOURITE_ODDS * sums[t] / self._rows for t in rivals[-_K:]}
 
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
-        return [self._candidates(last_tokens(self._history, path, 2)) for path in paths]
+        return [self._candidates(*(self._history + path)[-2:]) for path in paths]
 
-    def _candidates(self, context: Path) -> Candidates:
-        odds: dict[int, float] = {}
-        for key, weight in zip(((), context[-1:], context), _ODDS, strict=True):
-            for token, share in zip(*self._seen.get(key, ((), ())), strict=True):
-                odds[token] = odds.get(token, 0.0) + weight * share
+    def _candidates(self, before: int, last: int) -> Candidates:
+        odds = self._favourites.copy()
+        for key, weight in zip(_keys(before, last), _KEY_ODDS, strict=True):
+            for ranking in self._seen.get(key, ()):
+                for token, share in ranking:
+                    odds[token] = odds.get(token, 0.0) + weight * share
+                weight *= _FADE
         return from_odds(odds)

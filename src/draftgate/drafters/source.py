@@ -36,10 +36,6 @@ def _call_all(hooks: list[Any]) -> Any:
     return hooks[0] if len(hooks) == 1 else call
 
 
-def last_tokens(history: Sequence[int], path: Path, count: int) -> Path:
-    return (*history[-count:], *path)[-count:]
-
-
 def from_odds(odds: dict[int, float]) -> Candidates:
     """Probabilities from each token's odds against "none of these"."""
     scale = 1 / (1 + sum(odds.values()))

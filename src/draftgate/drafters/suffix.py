@@ -7,7 +7,11 @@ from draftgate.drafters.source import Candidates, Path, from_odds
 
 _REMEMBERED = 4  # The latest followers that a state keeps.
 _REACH = 8  # Suffix links that one update or one draft step may climb, so that each is O(1).
-_ODDS, _GROWTH, _LONGEST, _FADE = 0.2, 1.2, 16, 0.6
+_MATCHES = 2  # The longest match and the next longest lend candidates.
+# A follower's odds: those after a match of one token, times the match's length (up to a limit) to
+# a power, times a fade for each later follower. Fitted by likelihood beside token recycling, on
+# greedy SmolLM2-135M-Instruct answers to 118 Spec-Bench questions.
+_ODDS, _LONGEST, _POWER, _FADE = 0.32, 16, 1.85, 0.73
 
 
 class SuffixLookup(ShapedDrafter):
@@ -89,11 +93,14 @@ class _Automaton:
         return self._matches[path]
 
     def _candidates(self, state: int, matched: int) -> Candidates:
+        if state == self._whole:  # Nothing has followed it yet.
+            state = self._link[state]
+            matched = self._length[state]
         odds: dict[int, float] = {}
-        for _ in range(3):
+        for _ in range(_MATCHES):
             if state <= 0:
                 break
-            weight = _ODDS * min(matched, _LONGEST) ** _GROWTH
+            weight = _ODDS * min(matched, _LONGEST) ** _POWER
             for token in self._followers[state]:
                 odds[token] = odds.get(token, 0.0) + weight
                 weight *= _FADE

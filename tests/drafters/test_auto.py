@@ -1,0 +1,88 @@
+import pytest
+import torch
+
+from draftgate import DraftgateError, PromptLookup, generate
+from draftgate.drafters.assistant import Assistant
+from draftgate.drafters.auto import Auto
+from draftgate.drafters.policies import with_policy
+from draftgate.drafters.shapes import ShapedDrafter
+from draftgate.drafters.suffix import SuffixLookup
+from draftgate.measure.costs import Cost, CostTable
+from draftgate.targets.protocol import Block
+
+
+class Fixed(ShapedDrafter):
+    """Stands in for a learned drafter, and keeps the features that it is handed."""
+
+    name, features, wave = "fixed", "post_norm", 3
+
+    def __init__(self, candidates):
+        super().__init__("tree")
+        self.candidates, self.rows_read, self.widest = candidates, 0, 0
+
+    def source(self, prompt):
+        return self
+
+    def advance(self, history):
+        self.behind = len(history) - self.rows_read
+
+    def read(self, features):
+        self.rows_read += len(features)
+
+    def expand(self, paths):
+        self.widest = max(self.widest, len(paths))
+        return [self.candidates for _ in paths]
+
+
+def first_candidates(drafter, history):
+    source = drafter.source(history)
+    source.advance(history)
+    return source.expand([()])[0]
+
+
+def test_one_tree_holds_lookup_recycling_and_ngrams():
+    proposer, logits = Auto([[2, 30]] * 2).start([1]), torch.zeros(1, 50)
+    logits[0, 20] = 9
+    proposer.propose([2], 8)
+    proposer.observe(Block.chain([2]), logits, [0])
+    draft = proposer.propose([2, 10, 2], 8)
+    assert {token for token, _ in draft.children(0)} >= {10, 20, 30}
+    assert draft.origin == "auto/tree"
+
+
+def test_a_source_that_alone_has_an_opinion_keeps_its_probabilities():
+    history = [1, 2, 1, 3, 1]
+    assert first_candidates(Auto(), history) == pytest.approx(
+        first_candidates(SuffixLookup(), history)
+    )
+
+
+def test_agreement_raises_a_tokens_chance_and_a_rival_lowers_it():
+    alone, backed, opposed = (
+        first_candidates(Auto(learned=Fixed(opinion)), [1, 2, 1])[2]
+        for opinion in ({}, {2: 0.5}, {3: 1.0})
+    )
+    assert 0 < opposed < alone < backed < 1
+
+
+def test_features_and_waves_reach_a_learned_source_through_every_wrapper(target, prompt):
+    learned = Fixed({1: 0.3, 2: 0.3, 3: 0.3})
+    drafter = with_policy(Auto(learned=learned), tau=0.1, costs=CostTable([Cost(1, 0, 1, 1.0)]))
+    generate(target, prompt, 20, drafter=drafter)
+    assert learned.rows_read > len(prompt)
+    assert learned.behind == 1  # The pending token has no features yet.
+    assert learned.widest == 3
+
+
+def test_merging_an_assistant_saves_passes(target, prompt):
+    free, merged = (
+        generate(target, prompt, 40, drafter=Auto(learned=learned))
+        for learned in (None, Assistant(target, target))
+    )
+    assert merged.tokens == free.tokens
+    assert len(merged.rounds) < len(free.rounds)
+
+
+def test_a_drafter_without_candidates_cannot_be_merged():
+    with pytest.raises(DraftgateError, match="cannot merge"):
+        Auto(learned=PromptLookup())
