@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import logging
 
 from draftgate.errors import ConfigError, InputError, UnsupportedError
@@ -49,6 +49,8 @@ def load_model(
     folder = local_folder(model, revision)
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"{model} has no safetensors weights, and pickled ones are never loaded")
+    if (folder / "generation_config.json").is_file():
+        _read(model, GenerationConfig, folder)  # The model's loader would skip a damaged one.
     options = {"dtype": precision, "use_safetensors": True, "output_loading_info": True}
     loaded, info = _read(model, AutoModelForCausalLM, folder, **options)
     if info["missing_keys"]:  # The framework would fill them with random numbers.

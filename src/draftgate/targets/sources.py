@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from draftgate.errors import InputError
+from draftgate.errors import ConfigError, InputError
 
 TINY = "builtin:tiny"
 WEIGHT_PATTERNS = ("*.safetensors",)
@@ -12,6 +12,10 @@ TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 
 def local_folder(model: str | Path, revision: str | None = None, *, weights: bool = True) -> Path:
     """The checkpoint's folder, downloading it first if `model` is a hub id."""
+    if not isinstance(model, str | os.PathLike):
+        raise ConfigError(
+            f"the model must be a hub id or a checkpoint folder, not a {type(model).__name__}"
+        )
     folder = Path(model).expanduser()
     if folder.is_dir():
         return folder

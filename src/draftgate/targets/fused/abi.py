@@ -59,7 +59,10 @@ class Pass(ctypes.Structure):
 @functools.cache
 def library(compiler: str) -> ctypes.CDLL:
     """The kernel as `compiler`, a command with any flags of its own, builds it."""
-    program, *own_flags = shlex.split(compiler)
+    try:
+        program, *own_flags = shlex.split(compiler)
+    except ValueError as error:
+        raise UnsupportedError(f"CC={compiler!r} is not a command") from error
     native = "-mcpu=native" if platform.machine() in {"arm64", "aarch64"} else "-march=native"
     command = [program, *_FLAGS, native, "-fopenmp", *own_flags]
     # The predefined macros name the compiler's version and every feature of this processor.

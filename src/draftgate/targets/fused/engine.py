@@ -19,7 +19,7 @@ _SPARE_SLOTS = 32  # For the rejected rows of a last block.
 
 class FusedSession:
     def __init__(self, backend: Backend, slots: int, features: FeatureKind | None) -> None:
-        self._backend = backend
+        self.backend = backend
         self._slots = slots
         self._cache = backend.cache(slots, None)
         self._block: Block | None = None
@@ -30,7 +30,7 @@ class FusedSession:
     def begin(self, block: Block, depths: list[int]) -> Rows:
         if (needed := self.length + len(depths)) > self._slots:
             self._slots = needed + needed // 2
-            self._cache = self._backend.cache(self._slots, self._cache)
+            self._cache = self.backend.cache(self._slots, self._cache)
         self._block = block
         return Rows(self._cache, self.length, block, depths)
 
@@ -41,7 +41,7 @@ class FusedSession:
         if not rows or not 0 <= rows[-1] < len(block.tokens) or block.path(rows[-1]) != list(rows):
             raise ConfigError(f"rows {list(rows)} are not a path from row 0 of the scored block")
         if rows[-1] != len(rows) - 1:
-            self._backend.compact(self._cache, self.length, rows)
+            self.backend.compact(self._cache, self.length, rows)
         self.length += len(rows)
         self._block = None
 
@@ -91,6 +91,10 @@ class FusedTarget:
         return session, output.logits[0]
 
     def verify(self, work: Sequence[tuple[FusedSession, Block]]) -> list[torch.Tensor]:
+        if not work:
+            return []
+        if len({id(session) for session, _ in work}) < len(work):
+            raise ConfigError("a session can have only one block in a verify pass")
         counts = [len(block.tokens) for _, block in work]
         rows = [self._begin(session, block) for session, block in work]
         wanted = any(session.feature_kind for session, _ in work)
@@ -108,6 +112,8 @@ class FusedTarget:
 
     def _begin(self, session: FusedSession, block: Block) -> Rows:
         # The native kernel indexes memory with these numbers, so none may go unchecked.
+        if not isinstance(session, FusedSession) or session.backend is not self._backend:
+            raise ConfigError("the session comes from another target's prefill")
         tokens, parents = block.tokens, block.parents
         if not tokens or len(parents) != len(tokens) or parents[0] != -1:
             raise ConfigError("a block needs a root row and one parent for each token")

@@ -71,7 +71,8 @@ class PortableBackend:
             gate, up = _apply(layer.gate_up, self._norm(x, layer.mlp_norm)).chunk(2, dim=-1)
             x = x + _apply(layer.down, functional.silu(gate) * up)
         logits = _apply(self._head, self._norm(x[len(x) - logit_rows :], self._final_norm))
-        return Output(logits.float(), x if hidden else None)
+        with torch.inference_mode(False):  # The caller may change these in place, or train on them.
+            return Output(logits.to(torch.float32, copy=True), x.clone() if hidden else None)
 
     def _mask(self, rows: Rows) -> torch.Tensor | None:
         count = len(rows.depths)
