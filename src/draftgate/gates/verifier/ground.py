@@ -62,7 +62,8 @@ class Ground:
         """The prompt as it will be timed: the checkpoint's settings, the full budget and cap."""
         prompt = self.prompt
         remark = f"prompt cut to {len(prompt)} tokens" if len(prompt) < len(self.given) else ""
-        job = Job(prompt, self.max_new_tokens, script, self.max_draft)
+        limit = self.target.info.context_limit or len(prompt) + self.max_new_tokens
+        job = Job(prompt, min(self.max_new_tokens, limit - len(prompt)), script, self.max_draft)
         return Case(name, [job], remark=remark, **options)
 
     def eos_at(self, position: int) -> dict[str, Any]:

@@ -108,12 +108,18 @@ class Trial:
 
     def _keep(self, case: Case, request: int, plan: Plan, result: Result) -> Mismatch | None:
         where = self.fixture, case.name, self.prompt_id, request
-        names = dict(zip(("fixture", "case", "prompt_id", "request"), where, strict=True))
         self.record.outputs.append(
             OutputRow(*where, plan.tokens, result.tokens, result.stop_reason)
         )
         self.record.rounds.extend(
-            RoundRow(**asdict(traced) | names, index=index)
+            RoundRow(
+                **asdict(traced),
+                fixture=self.fixture,
+                case=case.name,
+                prompt_id=self.prompt_id,
+                request=request,
+                index=index,
+            )
             for index, traced in enumerate(result.rounds)
         )
         model, tokenizer, prompt = self.reference.model, self.reference.tokenizer, plan.job.prompt

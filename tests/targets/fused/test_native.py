@@ -1,0 +1,88 @@
+import pytest
+import torch
+from support.llamas import llama, text
+
+from draftgate import PromptLookup, generate, load_target
+from draftgate.measure.identity import reference_tokens
+from draftgate.targets.checkpoint import load_model
+from draftgate.targets.fused import abi
+from draftgate.targets.fused.engine import FusedTarget
+from draftgate.targets.protocol import Block
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_rows_logits_are_the_same_bits_however_it_is_scored(native, set_threads, exact, threads):
+    target = native(llama("qwen3", exact, head_dim=40))
+    prompt, tokens = text(27), text(14, 1)
+
+    def fresh(prompt=prompt):
+        return target.prefill(prompt, 4)[0]
+
+    set_threads(1)
+    session, alone = fresh(), []
+    for token in tokens:
+        alone += target.verify([(session, Block.chain([token]))])[0]
+        session.commit([0])
+    alone = torch.stack(alone)
+
+    set_threads(threads)
+    # Every token after the first has a decoy sibling ahead of it.
+    rows = [tokens[0], *(row for token in tokens[1:] for row in (63, token))]
+    comb = Block(rows, [-1, *(row // 2 * 2 for row in range(len(rows) - 1))])
+    chain = Block.chain(tokens)
+    assert torch.equal(target.verify([(fresh(), chain)])[0], alone)
+    assert torch.equal(target.prefill(prompt + tokens, 4)[1], alone[-1])
+    session = fresh()
+    batch = target.verify([(fresh(text(50, 2)), comb), (session, comb), (fresh(), chain)])
+    assert torch.equal(batch[1][::2], alone)
+    assert torch.equal(batch[2], alone)
+    session.commit(range(0, 10, 2))
+    assert torch.equal(target.verify([(session, Block.chain(tokens[5:]))])[0], alone[5:])
+
+
+def test_a_matrix_is_stored_in_sixteen_bits_only_if_no_weight_changes(native):
+    wide, narrow = native(llama()).info, native(llama(exact=True)).info
+    assert wide.kernels.endswith("exact float32 storage")
+    assert narrow.kernels.endswith("exact bfloat16 storage")
+    assert wide.weight_bytes == 2 * narrow.weight_bytes
+
+    model = llama(exact=True)
+    before = native(model).prefill([1], 1)[1]
+    model.lm_head.weight[5, 0] *= 1 + 2**-12  # Rounding to bfloat16 would undo this.
+    target = native(model)
+    assert target.info.kernels.endswith("exact bfloat16 and float32 storage")
+    assert (target.prefill([1], 1)[1] != before).nonzero().tolist() == [[5]]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [("cc -no-such-flag", "cannot build"), ("false", "cannot build"), ('cc "', "not a command")],
+)
+def test_a_broken_compiler_falls_back_with_a_warning(monkeypatch, compiler, cause):
+    monkeypatch.setenv("CC", compiler)
+    with pytest.warns(UserWarning, match=cause):
+        assert FusedTarget(llama()).info.kernels.startswith("torch")
+
+
+def test_a_cache_folder_that_cannot_be_made_falls_back_with_a_warning(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    abi.library.cache_clear()
+    with pytest.warns(UserWarning, match="cannot be stored"):
+        assert FusedTarget(llama()).info.kernels.startswith("torch")
+
+
+def test_the_real_model_writes_what_generate_does():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    revision = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+    target = load_target(name, revision=revision)
+    request = "Repeat this sentence exactly: The grey heron stood still beside the old mill pond."
+    prompt = target.tokenizer.apply_chat_template(
+        [{"role": "user", "content": request}], add_generation_prompt=True, return_dict=False
+    )
+    expected = reference_tokens(load_model(name, revision), target.tokenizer, prompt, 20)
+    speculative = generate(target, prompt, 20, drafter=PromptLookup())
+    assert target.info.kernels.endswith("exact bfloat16 storage")
+    assert generate(target, prompt, 20).tokens == speculative.tokens == expected
+    assert sum(one.accepted for one in speculative.rounds) > 0
