@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: run test lint lock
+
+# Settings and a target may follow, as in: make run ARGS="verifier_gate experiment=tiny"
+run: $(READY)
+	@$(BIN)/draftgate run $(ARGS)
+
+test: lint
+	$(BIN)/pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+
+$(READY): requirements.lock pyproject.toml
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.lock --editable .
+	@touch $@
+
+# Resolve pyproject.toml afresh, keeping the pinned torch.
+lock:
+	scratch=$$(mktemp -d) && $(PYTHON) -m venv $$scratch \
+	&& $$scratch/bin/pip install --quiet $$(grep '^torch==' requirements.lock) '.[dev]' \
+	&& $$scratch/bin/pip freeze --exclude draftgate | sed 's/+.*//' > $$scratch/lock \
+	&& mv $$scratch/lock requirements.lock && rm -r $$scratch

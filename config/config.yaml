@@ -1,0 +1,99 @@
+# Every setting. These values are the smoke test's; an experiment is a change to them.
+defaults:
+  - _self_
+  - experiment: smoke
+
+study:
+  id: smoke
+  experiment: smoke
+  smoke: true  # Labelled as a smoke test everywhere, and never says go.
+
+seed: 0
+results_dir: results
+threads: null  # For model work. null: every physical core.
+machine: null  # The label of the machine that will run timed jobs. null: this one.
+
+target:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct  # A hub id or a folder.
+  revision: null  # null: the commit in revisions.yaml, or else main, resolved once.
+  engine: auto  # auto, fused or transformers
+  device: cpu
+  dtype: float32  # float32, bfloat16 or float16
+
+workload:
+  path: null  # Your prompt file. null: the prompts in data/.
+  fields: {}  # Other column names, as +workload.fields.prompt=question
+  rights: null  # The terms of your prompts, kept in the evidence.
+  train_documents: 12  # These three count for each stratum.
+  tune_documents: 6
+  test_documents: 8
+  max_prompt_tokens: 2048
+  overlong: refuse  # or skip
+
+decoding:
+  max_new_tokens: 64
+  temperature: 0.0  # Above 0 samples, and needs the stochastic gate.
+  top_k: null  # null: the checkpoint's own, if it has one.
+  top_p: null
+  lenience: 0.0  # Above 0 accepts more drafts, and only approximates the target's law.
+
+verifier:
+  prompts: 3
+  max_new_tokens: 24
+  max_draft: 16  # The widest draft that may be timed.
+  allow_near_ties: false
+
+costs:
+  contexts: [256, 768]
+  batches: [4]
+  repeats: 7
+
+# Each entry is swept at its `caps` (default 2, 4, 8, 16), and may set `tau` and `adaptive`.
+# Other keys go to the class. null switches an entry off.
+drafters:
+  lookup:
+    _target_: draftgate.drafters.lookup.PromptLookup
+  suffix:
+    _target_: draftgate.drafters.suffix.SuffixLookup
+  ngram:
+    _target_: draftgate.drafters.ngram.NgramDrafter
+  recycling:
+    _target_: draftgate.drafters.recycling.TokenRecycling
+    caps: [8]
+  auto:  # Needs no files.
+    _target_: draftgate.drafters.auto.Auto
+    responses: null
+    caps: [8]
+  auto_ngram:  # The same with n-grams, choosing its width each round.
+    _target_: draftgate.drafters.auto.Auto
+    adaptive: true
+    caps: [16]
+  assistant:
+    _target_: draftgate.drafters.assistant.Assistant
+    model: null  # A smaller model with the same tokenizer. null: off.
+    revision: null
+    tau: 0.0
+    caps: [2, 4]
+
+responses:  # Your logged responses, as more text for the n-grams.
+  path: null
+  field: response
+
+timing:
+  repeats: 2
+  generate_repeats: 1
+  warmups: 1
+  finalists: 1  # The best drafters of each stratum, each at its best cap. null: all.
+  every_cap: []  # Drafters that are timed at each of their caps.
+
+statistics:
+  confidence: 0.95
+  resamples: 4000
+
+decision:
+  min_speedup: 1.05  # Serve a stratum if its whole interval is at or above this.
+  min_headroom: 1.25  # Run a pilot if a perfect drafter would beat the best free one by this.
+  max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
+
+report:
+  include_private: false  # Prompts, outputs and token ids, in the report and in MLflow.

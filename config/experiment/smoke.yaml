@@ -1,0 +1,2 @@
+# @package _global_
+# The default: config.yaml as it stands.

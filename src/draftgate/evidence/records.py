@@ -1,0 +1,137 @@
+"""The two documents of a job: its spec, frozen when it is planned, and its evidence.json."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from draftgate.errors import EvidenceError
+from draftgate.evidence.hashing import digest, write_text
+
+FORMAT_VERSION = 1
+MANIFEST = "evidence.json"
+
+Verdict = Literal["passed", "failed", "skipped"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Input(Record):
+    """Something from outside. Only its digest is in a key, so moving it re-runs nothing."""
+
+    kind: Literal["file", "folder", "checkpoint", "tokenizer"]
+    location: str
+    revision: str | None = None  # Of a hub model.
+    digest: str
+
+
+class Ingredients(Record):
+    """All that a job's key hashes."""
+
+    job: str
+    source: dict[str, str]  # A hash for each module.
+    settings: dict[str, Any]  # The job's slice of the config. It can read no other.
+    inputs: dict[str, str]
+    libraries: dict[str, str]
+    upstream: dict[str, str]  # The keys of the jobs whose data it reads.
+    machine: str | None  # For jobs whose numbers depend on the hardware.
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump(mode="json"))[:16]
+
+
+class Spec(Record):
+    """What a job is to do. A later edit of the config cannot change a job that is queued."""
+
+    stage: str
+    module: str
+    classes: list[str]  # Configured `_target_`s.
+    ingredients: Ingredients
+    inputs: dict[str, Input]
+    gates: dict[str, str]  # Keys of jobs that must have passed, but whose data it does not read.
+    timed: bool
+    threads: int
+    config: dict[str, Any]
+    overrides: list[str]
+    supersedes: int | None = None  # A forced re-run: this attempt and older ones do not count.
+
+    @property
+    def name(self) -> str:
+        return self.ingredients.job
+
+    @property
+    def key(self) -> str:
+        return self.ingredients.key
+
+
+class Output(Record):
+    sha256: str
+    rows: int | None  # None if it is not a table.
+    private: bool  # Holds text or token ids, or weights trained on them.
+    derived: bool  # Computed from other retained tables; `draftgate verify` computes it again.
+
+
+class Upstream(Record):
+    key: str
+    attempt: int
+    sha256: str  # Of its evidence.json.
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    study_id: str
+    experiment: str
+    stage: str
+    job: str
+    module: str
+    key: str
+    attempt: int
+    verdict: Verdict
+    reason: str
+    summary: dict[str, Any]
+    started: str
+    finished: str
+    seconds: float
+    resumed: int  # Earlier starts of this attempt that did not finish.
+    commit: str | None
+    dirty: bool | None
+    source_digest: str
+    undigested_modules: list[str]  # Loaded, though the digest did not foresee it.
+    ingredients: Ingredients
+    config: dict[str, Any]
+    overrides: list[str]
+    inputs: dict[str, Input]
+    input_hashes: dict[str, dict[str, str]]  # The bytes that were really read, by file.
+    data_rights: str | None
+    machine: dict[str, Any]
+    threads: int
+    engine: dict[str, Any] | None  # Engine, kernels, device and precision.
+    contention: dict[str, Any]
+    peak_memory_bytes: int
+    outputs: dict[str, Output]  # By path within the attempt's folder.
+    upstream: dict[str, Upstream]  # The attempts that it read.
+    gates: dict[str, Upstream]
+
+    def write(self, folder: Path) -> None:
+        content = self.model_dump(mode="json")
+        sealed = {**content, "seal": digest(content)}
+        write_text(folder / MANIFEST, json.dumps(sealed, indent=1, ensure_ascii=False) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        try:
+            content = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+            version, seal = content["format_version"], content.pop("seal", None)
+            if version > FORMAT_VERSION:
+                raise EvidenceError(
+                    f"{MANIFEST} has format {version}; upgrade draftgate to read it"
+                )
+            if seal != digest(content):
+                raise EvidenceError(f"{MANIFEST} was edited after it was written")
+            return cls.model_validate(content)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            raise EvidenceError(f"{MANIFEST} is cut short or unreadable") from error

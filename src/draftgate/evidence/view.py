@@ -1,0 +1,60 @@
+"""Read access to one attempt: its tables, its slice of the config, and what it read."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from draftgate.evidence.records import Ingredients, Manifest, Upstream, Verdict
+from draftgate.evidence.tables import Table
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What a stage's `derive` makes of retained tables. It must depend on nothing else."""
+
+    verdict: Verdict
+    reason: str
+    summary: dict[str, Any] = field(default_factory=dict)  # JSON; its numbers go to MLflow.
+    tables: Mapping[Table, Iterable[Any]] = field(default_factory=dict)
+
+
+class Evidence:
+    def __init__(
+        self, folder: Path, ingredients: Ingredients, upstream: Mapping[str, Upstream]
+    ) -> None:
+        self.folder = folder
+        self.ingredients = ingredients
+        self._upstream = upstream
+
+    @property
+    def upstream_names(self) -> list[str]:
+        return list(self._upstream)
+
+    def settings(self, name: str, kind: type[T]) -> T:
+        return TypeAdapter(kind).validate_python(self.ingredients.settings[name])
+
+    def frame(self, table: str) -> pd.DataFrame:
+        return pq.read_table(self.folder / f"{table}.parquet").to_pandas()
+
+    def rows(self, table: str, kind: type[T]) -> list[T]:
+        """The table's rows as the dataclass `kind`, which may name just some of its columns."""
+        columns = list(vars(kind)["__dataclass_fields__"])
+        found = pq.read_table(self.folder / f"{table}.parquet", columns=columns)
+        return [kind(**row) for row in found.to_pylist()]
+
+    def upstream(self, job: str) -> "Finished":
+        read = self._upstream[job]
+        return Finished(self.folder.parents[2] / job / read.key / str(read.attempt))
+
+
+class Finished(Evidence):
+    def __init__(self, folder: Path) -> None:
+        self.manifest = Manifest.read(folder)
+        super().__init__(folder, self.manifest.ingredients, self.manifest.upstream)

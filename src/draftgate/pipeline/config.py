@@ -1,0 +1,93 @@
+"""Compose the config with Hydra, and refuse an unknown key or a bad value by its name."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException, OverrideParseException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from draftgate.errors import ConfigError
+from draftgate.pipeline.project import PROJECT
+from draftgate.settings.root import Config
+
+# Free text, which Hydra's grammar would split at a comma or read as a number.
+_TEXT_KEY = re.compile(r"(.*\.)?(path|model|revision|results_dir|rights|id|machine)|.*\.fields\..*")
+
+
+def split_overrides(snakemake_config: Mapping[str, Any]) -> list[str]:
+    """The overrides in `--config set="a=1 b.c=2"`."""
+    usage = 'pass settings as one string: --config set="experiment=tiny seed=1"'
+    if unknown := snakemake_config.keys() - {"set"}:
+        raise ConfigError(f"unknown Snakemake config key {min(unknown)}; {usage}")
+    text = snakemake_config.get("set") or ""
+    if not isinstance(text, str):
+        raise ConfigError(f"`set` was read as {text!r}; {usage}")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ConfigError(f"`set` cannot be split: {error}") from error
+
+
+def load_config(overrides: Sequence[str]) -> Config:
+    quoted = [_quoted(override) for override in overrides]
+    try:
+        with initialize_config_dir(str(PROJECT / "config"), version_base="1.3"):
+            try:
+                composed = OmegaConf.to_container(compose("config", quoted), resolve=True)
+            except HydraException as error:
+                raise ConfigError(_explain(error)) from error
+        return Config.model_validate(composed)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    except ValidationError as error:
+        raise ConfigError("; ".join(map(_describe, error.errors()))) from error
+
+
+def _quoted(override: str) -> str:
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise ConfigError(f"a setting has the form KEY=VALUE, not {override!r}")
+    if not _TEXT_KEY.fullmatch(key) or value == "null" or value.startswith(("'", '"')):
+        return override
+    return "{}='{}'".format(key, value.replace("'", "\\'").replace("${", "\\${"))
+
+
+def _explain(error: HydraException) -> str:
+    if isinstance(error, OverrideParseException):
+        return f"{error.override} cannot be parsed; quote a value that holds special characters"
+    if match := re.search(r"Could not find 'experiment/(.*?)'", str(error)):
+        known = sorted(path.stem for path in (PROJECT / "config" / "experiment").glob("*.yaml"))
+        return f"experiment: there is no {match[1]!r}; choose from {', '.join(known)}"
+    if match := re.search(r"Could not override '(.*?)'", str(error)):
+        keys = ["experiment", *_keys(OmegaConf.to_container(compose("config")))]
+        hint = "".join(
+            f"; did you mean {key}?" for key in difflib.get_close_matches(match[1], keys, 1)
+        )
+        if match[1].startswith(("drafters.", "workload.fields.")):
+            hint = f"; to add it, write +{match[1]}=..."
+        return f"unknown config key {match[1]}{hint}"
+    return " ".join(str(error).split())
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in node.items():
+        yield prefix + key
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{key}.")
+
+
+def _describe(error: Any) -> str:
+    key = ".".join(str(part) for part in error["loc"] if part != "[key]")
+    if error["type"] == "extra_forbidden":
+        return f"unknown config key {key}"
+    if error["type"] == "missing":
+        return f"{key}: a value is required"
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"])
+    return f"{key}={error['input']!r}: {error['msg']}"

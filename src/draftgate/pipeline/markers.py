@@ -1,0 +1,90 @@
+"""The plan as Snakemake sees it: one disposable marker file for each job.
+
+Snakemake deletes declared outputs before a run and after a failure, and trusts timestamps. So it
+is shown only markers, which are set right from the evidence each time the Snakefile is read.
+"""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from draftgate.evidence.hashing import digest, write_text
+from draftgate.evidence.records import Spec
+from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.status import report_spec
+
+
+class Markers:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._folder = plan.root / ".jobs"
+        self._plan_key = digest([spec.key for spec in plan.specs.values()])[:16]
+
+    def of(self, job: str) -> str:
+        return str(self._folder / f"{job}.{self.plan.specs[job].key}.done")
+
+    def pattern(self, rule: str) -> str:
+        """For a rule that runs several jobs, named `<rule>.<part>`."""
+        return str(self._folder / f"{rule}.{{part}}.{{key}}.done")
+
+    def needs(self, job: str) -> list[str]:
+        spec = self.plan.specs[job]
+        return [self.of(name) for name in (*spec.ingredients.upstream, *spec.gates)]
+
+    def report(self, after: str) -> str:
+        return str(self._folder / f"report.{self._plan_key}.{after}")
+
+    def reconcile(self) -> None:
+        """Leave a marker exactly where the evidence is usable, all of one age."""
+        store, specs = self.plan.store(), self.plan.specs
+        usable = {
+            self.of(name): store.standing(name, spec.key).usable for name, spec in specs.items()
+        }
+        report = report_spec(self.plan, store)
+        shown = store.standing("report", report.key).usable and _is_latest(self.plan, report)
+        usable |= {self.report(after): shown for after in ("now", "all", "protocol")}
+        for name, present in usable.items():
+            if present:
+                self._folder.mkdir(exist_ok=True)
+                Path(name).touch()
+                os.utime(name, (1e9, 1e9))
+            else:
+                Path(name).unlink(missing_ok=True)
+
+    def forced(self, asked: Any) -> set[str]:
+        """The jobs that Snakemake's DAG settings force. A stage stands for all of its jobs."""
+        if asked.forceall:
+            return set(self.plan.specs)
+        rules = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
+        return {
+            name
+            for name, spec in self.plan.specs.items()
+            if {spec.stage, name.partition(".")[0], self.of(name)} & set(map(str, rules))
+        }
+
+    def drop(self, jobs: Collection[str]) -> None:
+        for name in jobs:
+            Path(self.of(name)).unlink(missing_ok=True)
+
+    def freeze(self, forced: Collection[str]) -> None:
+        """Write each job's spec beside its marker."""
+        store = self.plan.store()
+        for name, spec in self.plan.specs.items():
+            supersedes = store.newest(name, spec.key) if name in forced else None
+            write_spec(self.plan, spec.model_copy(update={"supersedes": supersedes}))
+
+
+def write_spec(plan: Plan, spec: Spec) -> Path:
+    path = plan.root / ".jobs" / f"{spec.name}.{spec.key}.done.json"
+    write_text(path, spec.model_dump_json())
+    return path
+
+
+def latest_report(plan: Plan) -> Path:
+    """A link to the attempt of the newest report."""
+    return plan.root / "report" / "latest"
+
+
+def _is_latest(plan: Plan, report: Spec) -> bool:
+    return latest_report(plan).resolve().parent.name == report.key

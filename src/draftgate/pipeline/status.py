@@ -1,0 +1,94 @@
+"""The state of each stage under a plan, and what the report is to show."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from draftgate.errors import EvidenceError
+from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
+from draftgate.evidence.store import State, Store
+from draftgate.pipeline.definition import JobDefinition
+from draftgate.pipeline.jobs import STAGES
+from draftgate.pipeline.plan import Plan
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    state: State
+    reason: str
+    path: str | None  # Its evidence.json.
+
+
+def stage_statuses(plan: Plan, store: Store) -> dict[str, Status]:
+    statuses = {}
+    for stage in STAGES:
+        statuses[stage] = job_status(plan.specs[stage], store)
+        if statuses[stage].state in ("missing", "stale"):  # A part of it may be the cause.
+            for spec in (spec for spec in plan.specs.values() if spec.stage == stage):
+                if (part := job_status(spec, store)).state == "failed":
+                    statuses[stage] = Status("failed", f"{spec.name}: {part.reason}", part.path)
+    return statuses
+
+
+def report_spec(plan: Plan, store: Store) -> Spec:
+    """The report reads whatever is current, so its key is known only once other jobs have run."""
+    statuses = stage_statuses(plan, store)
+    shown = {name: store.standing(name, spec.key) for name, spec in plan.specs.items()}
+    return plan.spec(
+        JobDefinition(
+            name="report",
+            settings={
+                "report": plan.config.report,
+                "study": plan.config.study,
+                "stages": {
+                    name: asdict(status) | {"path": None} for name, status in statuses.items()
+                },
+            },
+            reads=[name for name, standing in shown.items() if standing.current],
+            libraries=("matplotlib", "jinja2", "pandas"),
+        )
+    )
+
+
+def job_status(spec: Spec, store: Store) -> Status:
+    standing = store.standing(spec.name, spec.key)
+    if standing.folder is None and (earlier := _last_run(spec, store)):
+        path = store.folder(earlier.job, earlier.key, earlier.attempt) / MANIFEST
+        changes = list(_changes(earlier.ingredients, spec.ingredients))
+        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
+        return Status("stale", f"changed: {', '.join(changes[:3])}{more}", str(path.absolute()))
+    path = (standing.folder or store.root) / MANIFEST
+    return Status(standing.state, standing.reason, str(path.absolute()) if path.exists() else None)
+
+
+def _last_run(spec: Spec, store: Store) -> Manifest | None:
+    """The newest evidence of this job in this experiment, under any key."""
+    folders = sorted(store.finished(spec.name), key=lambda path: -(path / MANIFEST).stat().st_mtime)
+    for folder in folders:
+        with contextlib.suppress(EvidenceError):
+            if (manifest := Manifest.read(folder)).experiment == spec.config["study"]["experiment"]:
+                return manifest
+    return None
+
+
+def _changes(old: Ingredients, new: Ingredients) -> Iterator[str]:
+    labels = {
+        "settings": "setting",
+        "inputs": "input",
+        "source": "code",
+        "libraries": "library",
+        "machine": "machine",
+        "upstream": "upstream",
+    }
+    for part, label in labels.items():
+        for path in _differences(getattr(old, part), getattr(new, part)):
+            yield f"{label} {'.'.join(path)}".strip()
+
+
+def _differences(old: Any, new: Any) -> Iterator[tuple[str, ...]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old.keys() | new.keys()):
+            yield from ((key, *rest) for rest in _differences(old.get(key), new.get(key)))
+    elif old != new:
+        yield ()

@@ -1,0 +1,44 @@
+"""The measurements of the lookup baseline."""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from draftgate.settings.base import Count, Natural, Section, Share, Text
+
+Counts = Annotated[list[Count], Field(min_length=1)]
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class CostSettings(Section):
+    contexts: Counts
+    batches: list[Annotated[int, Field(ge=2)]]
+    repeats: Count
+
+
+class DrafterSettings(Section):
+    """One entry of `drafters`. Its other keys are the arguments of the class."""
+
+    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
+
+    target: str = Field(alias="_target_", pattern=r"^\w+(\.\w+)+$")
+    caps: Counts = Field(default=[2, 4, 8, 16])
+    tau: Share = 0.0
+    adaptive: bool = False
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ResponseSettings(Section):
+    path: Text | None
+    field: Text
+
+
+class TimingSettings(Section):
+    repeats: Count
+    generate_repeats: Count
+    warmups: Natural
+    finalists: Count | None
+    every_cap: list[Name]

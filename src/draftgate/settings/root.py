@@ -1,0 +1,70 @@
+"""The whole config. Only planning imports this; a job sees just its own sections."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from draftgate.settings.base import Count, Natural, Section, Text
+from draftgate.settings.baseline import (
+    CostSettings,
+    DrafterSettings,
+    Name,
+    ResponseSettings,
+    TimingSettings,
+)
+from draftgate.settings.decision import DecisionSettings
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.settings.report import ReportSettings
+from draftgate.settings.statistics import StatisticsSettings
+from draftgate.settings.study import StudySettings
+from draftgate.settings.target import TargetSettings
+from draftgate.settings.verifier import VerifierSettings
+from draftgate.settings.workload import WorkloadSettings
+
+_CONTROL_ARMS = {"generate", "ordinary", "no_proposal", "finalist"}
+
+
+class Config(Section):
+    study: StudySettings
+    seed: Natural
+    results_dir: Text
+    threads: Count | None
+    machine: Text | None
+    target: TargetSettings
+    workload: WorkloadSettings
+    decoding: DecodingSettings
+    verifier: VerifierSettings
+    costs: CostSettings
+    drafters: dict[Name, DrafterSettings | None]
+    responses: ResponseSettings
+    timing: TimingSettings
+    statistics: StatisticsSettings
+    decision: DecisionSettings
+    report: ReportSettings
+
+    @property
+    def active_drafters(self) -> dict[str, DrafterSettings]:
+        """An entry is switched off by setting it, or its `model`, to null."""
+        return {
+            name: entry
+            for name, entry in self.drafters.items()
+            if entry is not None and entry.arguments.get("model", "") is not None
+        }
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if not self.active_drafters:
+            raise ValueError("drafters: at least one must be switched on")
+        if taken := _CONTROL_ARMS & self.drafters.keys():
+            raise ValueError(f"drafters.{min(taken)}: that name belongs to a control arm")
+        for name, entry in self.active_drafters.items():
+            if max(entry.caps) > self.verifier.max_draft:
+                raise ValueError(
+                    f"drafters.{name}.caps: {max(entry.caps)} is above verifier.max_draft, the "
+                    "widest draft that the gate certifies"
+                )
+        if unknown := set(self.timing.every_cap) - self.drafters.keys():
+            raise ValueError(f"timing.every_cap: there is no drafter {min(unknown)}")
+        if self.timing.generate_repeats > self.timing.repeats:
+            raise ValueError("timing.generate_repeats: must not be above timing.repeats")
+        return self

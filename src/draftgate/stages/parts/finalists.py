@@ -1,0 +1,20 @@
+"""The sweep's frozen choice, as later stages read it."""
+
+import pandas as pd
+
+from draftgate.evidence.view import Evidence
+from draftgate.stages.parts.prompts import POOLED
+
+
+class Ranking:
+    def __init__(self, evidence: Evidence) -> None:
+        self._predictions = evidence.upstream("draft_sweep").frame("predictions")
+
+    def of(self, stratum: str) -> pd.DataFrame:
+        """Its arms, best first. A stratum without tune prompts takes the pooled ranking."""
+        strata = self._predictions["stratum"]
+        own = strata == stratum
+        return self._predictions[own if own.any() else strata == POOLED].sort_values("rank")
+
+    def best(self, stratum: str) -> str:
+        return str(self.of(stratum)["arm"].iloc[0])

@@ -1,0 +1,120 @@
+"""SD-1: the target's own outputs. Train ones feed the n-gram drafters; tune ones are replayed."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from draftgate.decoding.loop import Batch
+from draftgate.errors import InputError
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.stages.job import Job, Rows
+from draftgate.stages.parts.engine import certified_modes, open_certified
+from draftgate.stages.parts.prompts import Encoded, prompts_of
+from draftgate.targets.protocol import Target
+from draftgate.workloads.responses import read_responses
+from draftgate.workloads.text import loops
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    prompt_id: str
+    split: str
+    tokens: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class StreamCost:
+    prompt_id: str
+    split: str
+    stratum: str
+    prompt_tokens: int
+    output_tokens: int
+    loops: bool
+    seconds: float  # Its share of its batch's time.
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    tokens: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class LogCost:
+    responses: int
+    left_out: int  # Answers to tune or test prompts.
+    tokens: int
+    seconds: float
+
+
+STREAMS = Table("streams", Stream, private=True)
+STREAM_COSTS = Table("stream_costs", StreamCost)
+RESPONSES = Table("responses", Response, private=True)
+LOG_COST = Table("log_cost", LogCost)
+_BATCH = 12
+
+
+def measure(job: Job) -> None:
+    target, prompts = open_certified(job), prompts_of(job, "train", "tune")
+    decoding, seed = job.settings("decoding", DecodingSettings), job.settings("seed", int)
+    _read_logs(job, target)
+    limit = target.info.context_limit
+    longest = max(prompts_of(job, "train", "tune", "test"), key=lambda prompt: len(prompt.tokens))
+    if limit and len(longest.tokens) + decoding.max_new_tokens > limit:
+        raise InputError(
+            f"prompt {longest.prompt_id} ({len(longest.tokens)} tokens) and "
+            f"decoding.max_new_tokens do not fit the context of {limit}; lower the latter, or "
+            "workload.max_prompt_tokens"
+        )
+
+    def decode(group: list[Encoded]) -> Rows:
+        began, batch = time.perf_counter(), Batch(target)
+        requests = [batch.add(one.tokens, **decoding.options(one.seed(seed))) for one in group]
+        while batch:
+            batch.step()
+        seconds = (time.perf_counter() - began) / len(group)
+        outputs = list(zip(group, (request.result().tokens for request in requests), strict=True))
+        return {
+            STREAMS: [Stream(one.prompt_id, one.split, tokens) for one, tokens in outputs],
+            STREAM_COSTS: [
+                StreamCost(
+                    *(one.prompt_id, one.split, one.stratum, len(one.tokens), len(tokens)),
+                    *(loops(tokens), seconds),
+                )
+                for one, tokens in outputs
+            ],
+        }
+
+    size = _BATCH if "batch" in certified_modes(job) else 1
+    groups = [prompts[start : start + size] for start in range(0, len(prompts), size)]
+    job.in_shards([STREAMS, STREAM_COSTS], groups, decode)
+
+
+def _read_logs(job: Job, target: Target) -> None:
+    began, responses, left_out = time.perf_counter(), [], 0
+    if job.has_input("responses"):
+        prompts = job.upstream("workload").frame("prompt_text")
+        held_out = prompts.loc[prompts["split"] != "train", "messages"]
+        path, field = Path(job.input("responses")), job.settings("field", str)
+        texts, left_out = read_responses(path, field, held_out)
+        responses = [target.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+    tokens, seconds = sum(map(len, responses)), time.perf_counter() - began
+    job.write(RESPONSES, map(Response, responses))
+    job.write(LOG_COST, [LogCost(len(responses), left_out, tokens, seconds)])
+
+
+def derive(evidence: Evidence) -> Findings:
+    costs, (logs,) = evidence.frame("stream_costs"), evidence.rows("log_cost", LogCost)
+    train = costs[costs["split"] == "train"]
+    summary = {
+        "train_tokens": int(train["output_tokens"].sum()),
+        "train_seconds": float(train["seconds"].sum()),
+        "logged_tokens": logs.tokens,
+        "logged_seconds": logs.seconds,
+        "logged_left_out": logs.left_out,
+    }
+    reason = f"{len(costs)} outputs; n-grams from {summary['train_tokens']} train tokens"
+    if logs.responses or logs.left_out:
+        reason += f" and {logs.tokens} logged ones ({logs.left_out} held-out responses left out)"
+    return Findings("passed", reason, summary)

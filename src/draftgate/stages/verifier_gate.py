@@ -1,0 +1,51 @@
+"""SD-0: does the greedy verifier reproduce the framework's own decoder, on this target?"""
+
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundRow
+from draftgate.gates.verifier.run import run_gate
+from draftgate.gates.verifier.verdict import verdict
+from draftgate.settings.verifier import VerifierSettings
+from draftgate.stages.job import Job
+from draftgate.stages.parts.engine import open_reference, open_target
+from draftgate.stages.parts.prompts import one_of_each_stratum_first, prompts_of
+
+CHECKS = Table("checks", Check)
+ROUNDS = Table("rounds", RoundRow)
+MISMATCHES = Table("mismatches", MismatchRow, private=True)
+OUTPUTS = Table("outputs", OutputRow, private=True)
+
+
+def measure(job: Job) -> None:
+    settings = job.settings("verifier", VerifierSettings)
+    prompts = one_of_each_stratum_first(prompts_of(job, "tune"))[: settings.prompts]
+    record = run_gate(
+        open_target(job),
+        open_reference(job),
+        {prompt.prompt_id: prompt.tokens for prompt in prompts},
+        max_new_tokens=settings.max_new_tokens,
+        max_draft=settings.max_draft,
+        allow_near_ties=settings.allow_near_ties,
+        progress=job.say,
+    )
+    job.write(CHECKS, record.checks)
+    job.write(ROUNDS, record.rounds)
+    job.write(MISMATCHES, record.mismatches)
+    job.write(OUTPUTS, record.outputs)
+
+
+def derive(evidence: Evidence) -> Findings:
+    checks = evidence.rows("checks", Check)
+    outcome = verdict(checks, evidence.settings("verifier", VerifierSettings).allow_near_ties)
+    errors = [check.max_logit_error for check in checks if check.max_logit_error is not None]
+    worst = max(errors, default=None)
+    summary = {
+        "modes": list(outcome.modes),
+        "checks": len(checks),
+        "failed": sum(check.status == "failed" for check in checks),
+        "near_ties": sum(check.status == "near_tie" for check in checks),
+        "rounds": sum(check.rounds for check in checks),
+        "logit_rows": sum(check.logit_rows for check in checks),
+        "max_logit_error": worst if all(error < float("inf") for error in errors) else None,
+    }
+    return Findings("passed" if outcome.passed else "failed", outcome.reason, summary)
