@@ -29,11 +29,17 @@ class PromptRow:
 
 
 @dataclass(frozen=True, slots=True)
+class Fingerprint:
+    sha256: str  # Of the ordered, encoded prompts. One hash for all gives no single prompt away.
+
+
+@dataclass(frozen=True, slots=True)
 class Messages:
     messages: str  # JSON
 
 
 PROMPTS = Table("prompts", PromptRow)
+FINGERPRINT = Table("fingerprint", Fingerprint)
 PROMPT_TEXT = Table("prompt_text", (Encoded, Messages), private=True)
 
 
@@ -82,6 +88,8 @@ def measure(job: Job) -> None:
             raise InputError(f"every prompt of the {split} split is over {longest} tokens long")
     job.write(PROMPTS, rows)
     job.write(PROMPT_TEXT, texts)
+    ordered = [(one.prompt_id, one.split, one.tokens) for one, _ in texts]
+    job.write(FINGERPRINT, [Fingerprint(digest(ordered))])
 
 
 def derive(evidence: Evidence) -> Findings:
@@ -89,12 +97,11 @@ def derive(evidence: Evidence) -> Findings:
     kept, skipped = prompts[~prompts["overlong"]], int(prompts["overlong"].sum())
     counts = {split: int((kept["split"] == split).sum()) for split in ("train", "tune", "test")}
     strata = kept[kept["split"] == "test"].groupby("stratum")["document"].nunique()
-    ordered = evidence.rows("prompt_text", Encoded)
     summary = {
         "prompts": counts,
         "test_documents": {str(stratum): int(count) for stratum, count in strata.items()},
         "skipped_overlong": skipped,
-        "ordered_prompts_sha256": digest([(p.prompt_id, p.split, p.tokens) for p in ordered]),
+        "ordered_prompts_sha256": evidence.rows("fingerprint", Fingerprint)[0].sha256,
     }
     reason = ", ".join(f"{count} {split}" for split, count in counts.items())
     reason += f" prompts in {kept['stratum'].nunique()} strata"
