@@ -150,6 +150,8 @@ def test_the_lenient_distance_is_the_extra_acceptance(record):
     law, rate = emitted_law(p, q, 0.5)
     assert [*law, rate] == pytest.approx([0.34, 0.26, 0.4, 0.7])
     assert emitted_law(p, q, 0)[0] == pytest.approx(p)
+    law, rate = emitted_law(np.array([0, 0.4, 0.6]), np.array([0, 0.0, 1.0]), 0.5)
+    assert [*law, rate] == [0, 0, 1, 1]
     for row in record.lenient:
         assert row.total_variation == pytest.approx(row.lenient_acceptance - row.exact_acceptance)
     assert max(row.total_variation for row in record.lenient) > 0.01

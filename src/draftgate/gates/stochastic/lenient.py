@@ -35,8 +35,8 @@ def emitted_law(p: Law, q: Law, lenience: float) -> tuple[Law, float]:
         choose_token(p, [(token, q)], accepting, lenience)
         law[token] = q[token] * yes.chance
     rate = float(law.sum())
-    # The correction does not depend on which token was rejected.
-    choose_token(p, [(int((q - law).argmax()), q)], Streams(no, no, no), lenience)
+    if (rejected := q - law).any():  # The correction does not depend on which token it was.
+        choose_token(p, [(int(rejected.argmax()), q)], Streams(no, no, no), lenience)
     if no.weights is not None:
         law += (1 - rate) * no.weights
     return law, rate
