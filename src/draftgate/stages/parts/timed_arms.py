@@ -54,6 +54,9 @@ class RequestRow:
 @dataclass(frozen=True, slots=True)
 class Of:
     request: str
+    prompt_id: str
+    arm: str
+    condition: Condition
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +131,8 @@ class ArmTimer:
                     calls.append(_Call(arm, condition, repeat, place, result, stretch_peak_bytes()))
         expected = next(call.result.tokens for call in calls if call.arm is GENERATE)
         for call in calls:
-            key = Of(f"{shard}/{call.condition}/{call.repeat}/{call.arm.id}")
+            name = f"{shard}/{call.condition}/{call.repeat}/{call.arm.id}"
+            key = Of(name, prompt.prompt_id, call.arm.id, call.condition)
             result, identity = call.result, "sampled" if self._decoding.temperature else "identical"
             if identity == "identical" and (mismatch := self._compare(prompt, expected, result)):
                 identity = "near_tie" if mismatch.near_tie else "mismatch"

@@ -1,0 +1,143 @@
+"""One benchmark run, from its settings to its raw figures."""
+
+import collections
+import functools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from draftgate.bench.requests import Case, Run, methods, run_case
+from draftgate.bench.steps import Steps, measure_steps
+from draftgate.decoding.loop import Batch
+from draftgate.drafters.load import load_drafter
+from draftgate.errors import ConfigError, InputError
+from draftgate.measure.memory import process_peak_bytes
+from draftgate.targets.checkpoint import load_model
+from draftgate.targets.load import load_target
+from draftgate.targets.protocol import Target, TargetInfo
+from draftgate.workloads.encode import encode
+from draftgate.workloads.records import Prompt
+
+_WARM_UP_TOKENS = 8
+_BATCH = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    model: str
+    revision: str | None
+    engine: str
+    device: str
+    dtype: str
+    threads: int | None
+    per_category: int
+    tokens: int
+    max_draft: int
+    contexts: list[int]
+    drafters: list[str]
+    assistant: str | None
+    ngram_prompts: int
+    seed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Benchmark:
+    settings: Settings
+    target: TargetInfo
+    threads: int
+    steps: Steps
+    runs: list[Run]
+    overlong: int
+    ngram_tokens: int
+    peak_memory_bytes: int
+
+
+def run_benchmark(
+    settings: Settings, prompts: list[Prompt], say: Callable[[str], None]
+) -> Benchmark:
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    place = {"dtype": settings.dtype, "device": settings.device}
+    target = load_target(settings.model, settings.engine, revision=settings.revision, **place)
+    if target.tokenizer is None:
+        raise InputError(f"{settings.model} has no tokenizer files, so prompts cannot be encoded")
+    reference = load_model(settings.model, settings.revision, **place)
+    cases, spare, overlong = _sample(target, prompts, settings)
+
+    drafters = {_label(name): load_drafter(name, target) for name in settings.drafters}
+    assistant, responses = None, []
+    if settings.assistant:
+        drafters["assistant"] = load_drafter("assistant", target, model=settings.assistant)
+        assistant = load_model(settings.assistant, None, **place)
+    if settings.ngram_prompts:
+        say(f"decoding {len(spare)} other prompts for the n-grams")
+        responses = _outputs(target, spare, settings.tokens)
+        drafters["auto with n-grams"] = load_drafter("auto", target, responses=responses)
+
+    say("timing single passes")
+    steps = measure_steps(target, reference, settings.contexts)
+    build = functools.partial(methods, target, reference, drafters, assistant)
+    for method in build(_WARM_UP_TOKENS, settings.max_draft).values():
+        method(cases[0].tokens[:32])
+    everyone, runs = build(settings.tokens, settings.max_draft), []
+    for index, case in enumerate(cases):
+        say(f"prompt {index + 1} of {len(cases)}")
+        runs += run_case(index, case, everyone, reference, target.tokenizer, settings.tokens)
+    threads, ngram_tokens = torch.get_num_threads(), sum(map(len, responses))
+    return Benchmark(
+        settings, target.info, threads, steps, runs, overlong, ngram_tokens, process_peak_bytes()
+    )
+
+
+def _label(drafter: str) -> str:
+    return Path(drafter).name
+
+
+def _sample(
+    target: Target, prompts: list[Prompt], settings: Settings
+) -> tuple[list[Case], list[Case], int]:
+    """The prompts to time, others for the n-grams, and how many did not fit the context."""
+    limit, taken, overlong = target.info.context_limit, collections.Counter[str](), 0
+    cases: list[Case] = []
+    rest: list[Prompt] = []
+    documents = set()
+
+    def fitting(prompt: Prompt) -> Any:
+        tokens = encode(target.tokenizer, prompt.messages)
+        return (
+            Case(prompt.stratum, tokens)
+            if not limit or len(tokens) + settings.tokens <= limit
+            else None
+        )
+
+    for prompt in random.Random(settings.seed).sample(prompts, len(prompts)):
+        if taken[prompt.stratum] >= settings.per_category:
+            rest.append(prompt)
+        elif case := fitting(prompt):
+            cases.append(case)
+            documents.add(prompt.document)
+            taken[prompt.stratum] += 1
+        else:
+            overlong += 1
+    if not cases:
+        raise InputError(f"no prompt fits the context of {limit} with {settings.tokens} new tokens")
+    others = [prompt for prompt in rest if prompt.document not in documents]
+    spare = list(filter(None, map(fitting, others[: settings.ngram_prompts])))
+    if settings.ngram_prompts and not spare:
+        raise ConfigError("no prompts are left for the n-grams; lower --per-category")
+    return sorted(cases, key=lambda case: case.category), spare, overlong
+
+
+def _outputs(target: Target, cases: list[Case], budget: int) -> list[list[int]]:
+    batch, requests = Batch(target), []
+    for case in cases:
+        requests.append(batch.add(case.tokens, max_new_tokens=budget))
+        while len(batch) >= _BATCH:
+            batch.step()
+    while batch:
+        batch.step()
+    return [request.result().tokens for request in requests]

@@ -1,0 +1,60 @@
+"""Single passes: by width, by context length, and against the floor and llama.cpp."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from draftgate.bench import llama_cpp
+from draftgate.bench.floor import read_ms
+from draftgate.errors import UnsupportedError
+from draftgate.measure.memory import restart_peak, stretch_peak_bytes
+from draftgate.measure.passes import time_passes
+from draftgate.targets.protocol import Target
+
+WIDTHS = (1, 2, 5, 9, 17)
+_REPEATS = 15
+
+
+@dataclass(frozen=True, slots=True)
+class PassTimes:
+    context: int
+    verify_ms: dict[int, float]  # Medians, by rows.
+    added_memory_bytes: int  # Peak above the idle process: the cache and the workspace.
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    passes: list[PassTimes]
+    weight_bytes: int
+    floor_ms: float
+    llama_cpp_ms: float | None
+    llama_cpp_skipped: str | None
+
+
+def measure_steps(target: Target, reference: Any, contexts: Sequence[int]) -> Steps:
+    """The floor and llama.cpp are to be compared with one row at the first context."""
+    room = (target.info.context_limit or max(contexts) + max(WIDTHS)) - max(WIDTHS)
+    lengths = list(dict.fromkeys(min(context, room) for context in contexts))
+    floor_ms = read_ms(target.info.weight_bytes, target.info.device)
+    passes = [_passes(target, length) for length in lengths]
+    other_ms, skipped, tokens = None, None, 64
+    try:  # Its steps are centred on the same context as ours.
+        depth = max(lengths[0] - tokens // 2, 0)
+        other_ms = llama_cpp.step_ms(reference, depth, tokens, torch.get_num_threads())
+    except UnsupportedError as reason:
+        skipped = str(reason)
+    return Steps(passes, target.info.weight_bytes, floor_ms, other_ms, skipped)
+
+
+def _passes(target: Target, context: int) -> PassTimes:
+    restart_peak()
+    idle = stretch_peak_bytes()
+    samples = time_passes(target, 1, context, WIDTHS, _REPEATS, seed=0)
+    medians = {
+        rows: statistics.median(s.verify_ms + s.state_ms for s in samples if s.rows == rows)
+        for rows in WIDTHS
+    }
+    return PassTimes(context, medians, stretch_peak_bytes() - idle)

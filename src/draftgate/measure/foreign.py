@@ -1,0 +1,111 @@
+"""Read rounds and costs that another engine, or we, wrote: CSV, TSV, JSON Lines or Parquet."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from draftgate.errors import InputError
+from draftgate.workloads import source, table_rows
+from draftgate.workloads.json_rows import json_rows
+from draftgate.workloads.source import Row, refusal
+
+_MOST_ROWS = 4096  # In one pass. Far above any engine's, and it bounds the work.
+
+
+def read_rounds(path: Path) -> pd.DataFrame:
+    """Columns drafted, accepted, committed, depth and arm; of our own tables, a few more."""
+    frame = _read(path, ("drafted", "accepted"))
+    if "condition" in frame:
+        frame = frame[frame["condition"] == "measured"]
+    if frame.empty:
+        raise InputError(f"{path} holds no measured rounds")
+    for column in {"drafted", "accepted", "committed", "depth"} & set(frame):
+        frame[column] = _numbers(path, frame[column], whole=True)
+    for column in {"propose_ms", "committed_length"} & set(frame):
+        frame[column] = _numbers(path, frame[column])
+    defaults = {"committed": frame["accepted"] + 1, "depth": frame["drafted"], "arm": ""}
+    frame = frame.assign(**{name: defaults[name] for name in defaults if name not in frame})
+    _refuse(path, frame["accepted"] > frame["drafted"], "more tokens were accepted than drafted")
+    own = frame["committed"] - frame["accepted"]
+    _refuse(path, ~own.isin([0, 1]), "committed must be accepted, or accepted + 1")
+    return frame
+
+
+def read_costs(path: Path, context: float | None) -> tuple[pd.DataFrame, str | None]:
+    """Columns rows and verify_ms, and draft_ms if it is there; and a note on what was chosen.
+
+    A table with several batch sizes or contexts gives its smallest batch, at the nearest context.
+    """
+    frame, chosen = _read(path, ("rows", "verify_ms")), []
+    for column, wanted in (("batch", 0), ("context", context or 0)):
+        if column in frame and (values := _numbers(path, frame[column])).nunique() > 1:
+            nearest = values.iloc[int((values - wanted).abs().argmin())]
+            frame = frame[values == nearest]
+            chosen.append(f"{column} {nearest:g}")
+    costs = {"rows": _numbers(path, frame["rows"], whole=True)}
+    costs["verify_ms"] = _numbers(path, frame["verify_ms"])
+    if "draft_ms" in frame:  # The ordinary step has no draft, and may leave it blank.
+        blank = frame["draft_ms"].isna() | frame["draft_ms"].eq("")
+        costs["draft_ms"] = _numbers(path, frame["draft_ms"].mask(blank & (costs["rows"] == 1), 0))
+    _refuse(path, costs["rows"] < 1, "rows counts the pending token too, so it starts at 1")
+    _refuse(path, costs["verify_ms"] <= 0, "verify_ms must be above 0")
+    return pd.DataFrame(costs), f"costs at {' and '.join(chosen)}" if chosen else None
+
+
+def _read(path: Path, needed: Sequence[str]) -> pd.DataFrame:
+    """Indexed by each row's place in the file."""
+    rows = list(_rows(path, needed))
+    frame = pd.DataFrame([row.values for row in rows], [row.place for row in rows], dtype=object)
+    frame.columns = [_key(name) for name in frame.columns]
+    if frame.empty:
+        raise InputError(f"{path} holds no rows")
+    if set(needed) - set(frame) or frame.columns.has_duplicates:
+        found = ", ".join(frame.columns)
+        raise InputError(f"{path} needs the columns {' and '.join(needed)} once; it has {found}")
+    return frame
+
+
+def _key(name: object) -> str:
+    return "_".join(str(name).replace("-", " ").casefold().split())
+
+
+def _rows(path: Path, needed: Sequence[str]) -> Iterator[Row]:
+    data = source.read_bytes(path)
+    if data.startswith(b"PAR1"):
+        return table_rows.parquet_rows(path, data)
+    text = source.decode(path, data)
+    if text.lstrip().startswith(("{", "[")):
+        return json_rows(path, text)
+    for number, line in zip(range(1, 50), table_rows.lines(text), strict=False):
+        for separator in ",;\t|":
+            cells = next(
+                csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
+            )
+            if set(needed) <= set(map(_key, cells)):
+                names = [cell.strip() for cell in cells]
+                header = table_rows.Header(number, separator, names, len(needed), spaced=True)
+                return table_rows.delimited_rows(path, text, header)
+    raise InputError(f"{path} has no header line with the columns {' and '.join(needed)}")
+
+
+def _numbers(path: Path, column: pd.Series, *, whole: bool = False) -> pd.Series:
+    # A decimal comma is read as one, unless it could be a thousands separator.
+    text = (
+        column.astype(str).str.strip().str.replace(r"^(\d+),(\d\d?|\d{4,})$", r"\1.\2", regex=True)
+    )
+    values = pd.to_numeric(text, errors="coerce").astype(float)
+    bad = ~np.isfinite(values) | (values < 0)
+    if whole:
+        bad |= (values % 1 != 0) | (values > _MOST_ROWS)
+    if bad.any():
+        kind = f"a whole number from 0 to {_MOST_ROWS}" if whole else "a plain number of 0 or more"
+        _refuse(path, bad, f"{column.name} is {column[bad].iloc[0]!r}, not {kind}")
+    return values.astype(int) if whole else values
+
+
+def _refuse(path: Path, wrong: pd.Series, cause: str) -> None:
+    if wrong.any():
+        raise refusal(path, str(wrong.idxmax()), f"{cause}.")

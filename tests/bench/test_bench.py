@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+
+import gguf
+import pytest
+from support.families import tiny
+
+from draftgate.bench import llama_cpp
+from draftgate.bench.requests import Run, pool
+from draftgate.cli import main
+
+TINY = ["bench", "--model", "builtin:tiny", "--tokens", "12", "--contexts", "40"]
+
+
+def test_bench_runs_every_method_without_the_workflow_packages():
+    barred = [
+        "snakemake",
+        "hydra",
+        "omegaconf",
+        "mlflow",
+        "pandas",
+        "pyarrow",
+        "pydantic",
+        "psutil",
+    ]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({barred}))\n"
+        "from draftgate.cli import main; sys.exit(main(sys.argv[1:]))"
+    )
+    extra = ["--per-category", "1", "--assistant", "builtin:tiny", "--ngram-prompts", "3", "--json"]
+    done = subprocess.run([sys.executable, "-c", code, *TINY, *extra], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    runs = json.loads(done.stdout)["runs"]
+    assert {run["identity"] for run in runs} == {"identical"}
+    assert {run["method"] for run in runs} == {
+        *("generate", "generate, prompt lookup", "generate, assisted", "ordinary", "no proposal"),
+        *("lookup", "auto", "assistant", "auto with n-grams"),
+    }
+
+
+def test_the_tables_name_each_category_and_what_was_not_run(capsys, monkeypatch):
+    monkeypatch.setattr(llama_cpp.shutil, "which", lambda name: None)
+    assert main([*TINY, "--per-category", "1"]) == 0
+    text = capsys.readouterr().out
+    assert all(f"| {category} " in text for category in ("copy", "edit", "continue"))
+    assert "llama.cpp was not run: llama-bench is not on PATH" in text
+
+
+def test_figures_are_pooled_and_decode_only_leaves_out_the_first_token():
+    def run(method, passes, total_ms):
+        return Run(0, "c", method, 11, passes, 100.0, total_ms, False, "identical")
+
+    runs = [run("generate", 10, 600), run("ordinary", 10, 200), run("auto", 4, 150)]
+    found = pool(runs, "auto")
+    assert (found.over_generate, found.gain, found.decode_gain) == pytest.approx((4, 4 / 3, 2))
+    assert found.tokens_per_pass == 2.5
+
+
+def test_the_gguf_holds_every_weight_in_float32(tmp_path):
+    model = tiny("llama")
+    llama_cpp.write_gguf(model, tmp_path / "model.gguf")
+    tensors = gguf.GGUFReader(tmp_path / "model.gguf").tensors
+    assert sum(tensor.n_bytes for tensor in tensors) == 4 * model.num_parameters()
