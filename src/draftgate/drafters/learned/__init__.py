@@ -1,0 +1,1 @@
+"""Drafters trained on a target's own outputs, and their files."""

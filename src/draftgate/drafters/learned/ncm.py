@@ -1,0 +1,150 @@
+"""The next-concept model as a drafter: a block a round, from the newest committed tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from draftgate.decoding.draft import Draft
+from draftgate.decoding.sampling import DraftSampler
+from draftgate.drafters.learned.base import Calibration, LearnedDrafter, likeliest
+from draftgate.drafters.learned.vocabulary import OTHER, slot_table, to_slots
+from draftgate.drafters.source import Candidates, Path, pass_hooks
+from draftgate.errors import ConfigError
+from draftgate.ncm.config import CodecConfig, GeneratorConfig
+from draftgate.ncm.generator import Generator, Prefix
+from draftgate.ncm.model import NextConceptModel
+
+_CODEC_HEADS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class NcmConfig:
+    target_vocab_size: int
+    vocab_size: int
+    block_size: int
+    level_budget: int  # Generator forwards a round. Their lengths rise evenly from 1 to the block.
+    codebook_size: int
+    codec_width: int
+    history: int  # Tokens in the prefix.
+    width: int
+    heads: int
+    layers: int
+    feature_width: int  # Of the target's post-norm state, or 0 to go by tokens alone.
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.level_budget <= self.block_size:
+            raise ConfigError(f"level_budget must be from 1 to block_size ({self.block_size})")
+
+    def parts(self) -> tuple[CodecConfig, GeneratorConfig]:
+        block, gaps = self.block_size, self.level_budget - 1
+        levels = (*(1 + (block - 1) * level // gaps for level in range(gaps)), block)
+        sizes = self.codebook_size, self.codec_width, _CODEC_HEADS
+        return (
+            CodecConfig(self.vocab_size, levels, *sizes, encoder_layers=0, decoder_layers=1),
+            GeneratorConfig(self.history, self.vocab_size, self.width, self.heads, self.layers),
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class History(Prefix):
+    features: Tensor | None = None  # [batch, width], the state from which the last token came
+
+
+class _HistoryGenerator(Generator):
+    """Every level's rows also get the newest token, and the target's state if it is configured."""
+
+    def __init__(self, config: NcmConfig) -> None:
+        codec, generator = config.parts()
+        super().__init__(generator, codec)
+        self.state = nn.Linear(config.feature_width, config.width) if config.feature_width else None
+
+    def _embed_level(self, prefix: Any, level: int, context: Tensor | None) -> Tensor:
+        newest = self.prefix_embedding(prefix.tokens[:, -1])
+        if self.state is not None:
+            newest = newest + self.state(F.layer_norm(prefix.features, prefix.features.shape[1:]))
+        return super()._embed_level(prefix, level, context) + newest[:, None]
+
+
+class TextNcm(NextConceptModel):
+    tokens: Tensor  # [vocab_size], the target's token in each slot
+
+    def __init__(self, config: NcmConfig) -> None:
+        super().__init__(*config.parts(), seed=int(torch.randint(2**31, ())))
+        self.config = config
+        self.generator = _HistoryGenerator(config)
+        self.register_buffer("tokens", torch.arange(config.vocab_size) - 1)
+
+
+class NcmDrafter(LearnedDrafter):
+    """When the request samples, a chain is drawn from the decoder's laws, given greedy codes."""
+
+    name = "ncm"
+
+    def __init__(
+        self, model: TextNcm, shape: str = "chain", calibrations: Sequence[Calibration] = ()
+    ) -> None:
+        super().__init__(model, shape, calibrations)
+        self.proposal_law = "factorised" if shape == "chain" else "point_mass"
+        self.features = "post_norm" if model.config.feature_width else None
+        self.table = slot_table(model.tokens, model.config.target_vocab_size).tolist()
+        self.tokens = model.tokens.tolist()
+
+    def raw_source(self, prompt: Sequence[int]) -> "_Blocks":
+        return _ReadingBlocks(self) if self.features else _Blocks(self)
+
+    def start(self, prompt: Sequence[int], sampler: DraftSampler | None = None) -> Any:
+        if sampler is None:
+            return super().start(prompt)
+        return _Sampled(self.raw_source(prompt), self.model, sampler)
+
+
+class _Blocks:
+    """Given its codes, a block's tokens are independent: candidates depend on depth alone."""
+
+    wave = 1
+
+    def __init__(self, drafter: NcmDrafter) -> None:
+        self._drafter = drafter
+        self._features: Tensor | None = None
+        self._by_depth: list[Candidates] = []
+
+    def logits(self, history: Sequence[int]) -> Tensor:
+        """[block size, slots]. The prefix is encoded once, and cached for the later levels."""
+        model = self._drafter.model
+        slots = to_slots(self._drafter.table, history[-model.config.history :])
+        tokens = torch.tensor([[OTHER] * (model.config.history - len(slots)) + slots])
+        with torch.inference_mode():
+            return model.generate(History(1, tokens, None, self._features)).token_logits[0]
+
+    def advance(self, history: Sequence[int]) -> None:
+        self._by_depth = likeliest(self.logits(history), self._drafter.tokens)
+
+    def expand(self, paths: Sequence[Path]) -> list[Candidates]:
+        block = self._by_depth
+        return [block[len(path)] if len(path) < len(block) else {} for path in paths]
+
+
+class _ReadingBlocks(_Blocks):
+    def read(self, features: Tensor) -> None:
+        self._features = features[-1:].cpu()
+
+
+class _Sampled:
+    def __init__(self, blocks: _Blocks, model: TextNcm, sampler: DraftSampler) -> None:
+        self._blocks, self._model, self._sampler = blocks, model, sampler
+        pass_hooks(self, [blocks])
+
+    def propose(self, history: Sequence[int], limit: int) -> Draft:
+        reduced = self._blocks.logits(history)[:limit]
+        logits = torch.full((len(reduced), self._model.config.target_vocab_size), -torch.inf)
+        logits[:, self._model.tokens[1:]] = reduced[:, 1:]
+        tokens, laws = list[int](), []
+        for row in logits:
+            token, q = self._sampler.sample(row, tokens)
+            tokens.append(token)
+            laws.append(q)
+        return Draft(tokens, q=laws, origin="ncm/sampled")

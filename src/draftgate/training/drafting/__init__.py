@@ -1,0 +1,1 @@
+"""Teacher data, and the training and measuring of learned drafters."""

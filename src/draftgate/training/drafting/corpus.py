@@ -1,0 +1,102 @@
+"""Teacher shards as a stream of batches. Memory holds a few shards, however many there are."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from draftgate.errors import ConfigError, InputError
+from draftgate.training.drafting.shards import Stream, read_shard
+
+_SHARDS_HELD = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Examples:
+    streams: list[Stream]
+    positions: Tensor  # [streams, count]. Position i predicts token i from the tokens before it.
+    real: Tensor  # [streams, count], false at the padding of a short stream.
+
+    def tokens(self, length: int) -> Tensor:
+        """[streams, length], cut or padded with zeros."""
+        return torch.stack(
+            [torch.nn.functional.pad(s.tokens, (0, length - len(s.tokens))) for s in self.streams]
+        )
+
+
+class Corpus:
+    def __init__(self, paths: Sequence[Path], first: int | None = None) -> None:
+        """`first` keeps only so many shards."""
+        if not paths or (first is not None and not 1 <= first <= len(paths)):
+            raise ConfigError(f"cannot train on {first or 'any'} of {len(paths)} teacher shards")
+        self._paths = list(paths[:first])
+        self._read = functools.lru_cache(_SHARDS_HELD)(read_shard)
+        self.binding = self._read(self._paths[0]).binding
+        self.counts = torch.zeros(self.binding.vocab_size)  # Of each token; an output's weigh more.
+        self.history_models: list[str] = []
+        self.output_tokens = 0
+        self._sizes, digest = list[int](), hashlib.sha256()
+        shared: list[int] | None = None
+        for path in self._paths:
+            shard = self._read(path)
+            self.binding.require(shard.binding, path)
+            digest.update(shard.sha256.encode())
+            self._sizes.append(len(shard.streams))
+            self.history_models = sorted({*self.history_models, shard.history_model})
+            for stream in shard.streams:
+                self.counts.index_add_(0, stream.tokens, torch.ones(len(stream.tokens)))
+                self.counts.index_add_(0, stream.outputs, torch.ones(len(stream.outputs)))
+                self.output_tokens += len(stream.outputs)
+                pairs = zip(
+                    stream.prompt if shared is None else shared, stream.prompt, strict=False
+                )
+                shared = [token for token, _ in takewhile(lambda p: p[0] == p[1], pairs)]
+        self.sha256 = digest.hexdigest()
+        self._template_tokens = len(shared or ())  # What every prompt starts with teaches nothing.
+        if self.output_tokens == sum(self._sizes):
+            raise InputError("every teacher output is one token long, which leaves none to draft")
+
+    def shard(self, index: int) -> list[Stream]:
+        return self._read(self._paths[index]).streams
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def examples(
+        self, seed: int, step: int, streams: int, positions: int, prompt_weight: float = 0.0
+    ) -> Examples:
+        """A pure function of its arguments. A prompt position is `prompt_weight` times as likely.
+
+        An epoch takes the shards a few at a time, and shuffles the streams of those few.
+        """
+        drawn = [self._stream(seed, at) for at in range((step - 1) * streams, step * streams)]
+        rng = np.random.default_rng([seed, step, 0])
+        weights = np.zeros((streams, max(positions, *(len(s.tokens) for s in drawn))))
+        for row, stream in zip(weights, drawn, strict=True):
+            row[self._template_tokens + 1 : stream.prompt_length] = prompt_weight
+            row[stream.prompt_length : len(stream.tokens)] = ~stream.by_drafter.numpy()
+        weights[:, :2] = 0
+        chosen = np.argsort(-weights / rng.exponential(size=weights.shape))[:, :positions]
+        real = np.take_along_axis(weights, chosen, 1) > 0
+        return Examples(drawn, torch.from_numpy(np.where(real, chosen, 1)), torch.from_numpy(real))
+
+    def _stream(self, seed: int, number: int) -> Stream:
+        epoch, at = divmod(number, sum(self._sizes))
+        order = np.random.default_rng([seed, epoch, 1]).permutation(len(self)).tolist()
+        for start in range(0, len(order), _SHARDS_HELD):
+            group = order[start : start + _SHARDS_HELD]
+            if at < (count := sum(self._sizes[index] for index in group)):
+                break
+            at -= count
+        at = int(np.random.default_rng([seed, epoch, 2 + start]).permutation(count)[at])
+        for index in group:
+            if at < self._sizes[index]:
+                break
+            at -= self._sizes[index]
+        return self.shard(index)[at]

@@ -1,0 +1,55 @@
+"""The parts of the target that training borrows: its embedding, final norm and output matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from draftgate.errors import UnsupportedError
+from draftgate.targets.protocol import FeatureKind
+from draftgate.training.drafting.shards import Stream
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FrozenParts:
+    embedding: Tensor  # [vocab, width]
+    output: Tensor  # The same object, if they are tied.
+    norm: nn.Module
+
+    @classmethod
+    def of(cls, model: Any) -> "FrozenParts":
+        """From `load_model`'s result, on the CPU. The rest of the model can then be dropped."""
+        embedding, output = model.get_input_embeddings(), model.get_output_embeddings()
+        ran: list[nn.Module] = []
+        hooks = [
+            module.register_forward_hook(lambda norm, *_: ran.append(norm))
+            for module in model.modules()
+            if "Norm" in type(module).__name__
+        ]
+        with torch.no_grad():
+            model(torch.zeros(1, 2, dtype=torch.long))
+        for hook in hooks:
+            hook.remove()
+        if not ran or embedding.weight.shape != output.weight.shape:
+            raise UnsupportedError(
+                f"no drafter can be trained for a {type(model).__name__}: it needs a final norm, "
+                "and an output matrix of its embedding's shape"
+            )
+        rows = embedding.weight.detach()
+        tied = output.weight is embedding.weight
+        return cls(rows, rows if tied else output.weight.detach(), ran[-1])
+
+    @torch.no_grad()
+    def features(self, stream: Stream, kind: FeatureKind) -> Tensor:
+        """Float32 [length - 1, width]."""
+        if kind == "pre_norm":
+            return stream.pre_norm
+        return self.norm(stream.pre_norm.to(self.embedding.dtype)).float()
+
+    def compact_embedding(self, tokens: Tensor, width: int) -> Tensor:
+        """[tokens, width] of unit variance: the leading principal components, then noise."""
+        rows = self.embedding[tokens].float()
+        components = torch.linalg.svd(rows - rows.mean(0), full_matrices=False).U[:, :width]
+        noise = torch.randn(len(tokens), width - components.shape[1])
+        return torch.cat([components * len(tokens) ** 0.5, noise], 1)

@@ -1,0 +1,135 @@
+"""Teacher prompts. Prompt i depends on the material, the seed and i alone."""
+
+import ast
+import functools
+import hashlib
+import json
+import random
+import re
+import sysconfig
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from draftgate.errors import ConfigError, InputError
+from draftgate.workloads.duplicates import duplicate_pairs
+from draftgate.workloads.read import read_prompts
+from draftgate.workloads.records import Prompt, derived_document
+
+# A prompt token costs the teacher as much as an output token, so most prompts quote nothing.
+_SHARES = {"open": 0.66, "document": 0.18, "docstring": 0.08, "function": 0.08}
+_PASSAGE_WORDS = 30, 80
+_QUOTED_CHARACTERS = range(150, 450)
+_COMPARED_AT_ONCE = 50  # Among many more, a much-quoted document would pass for a template.
+
+
+def teacher_prompts(
+    folder: Path, documents: Mapping[str, str], indices: range, *, seed: int
+) -> list[Prompt]:
+    """From the tasks in `folder`, the train `documents` (id: text) and the standard library."""
+    shares = {kind: share for kind, share in _SHARES.items() if documents or kind != "document"}
+    tasks = _read_tasks(folder)
+    return [_prompt(tasks, documents, shares, seed, index) for index in indices]
+
+
+def document_prompts(
+    folder: Path, documents: Mapping[str, str], indices: range, *, seed: int
+) -> list[Prompt]:
+    """The text tasks in `folder`, over passages of `documents` and nothing else."""
+    if not documents:
+        raise InputError("there are no documents to build teacher prompts from")
+    tasks = _read_tasks(folder)
+    return [_prompt(tasks, documents, {"document": 1.0}, seed, index) for index in indices]
+
+
+def listed_prompts(prompts: Sequence[Prompt], indices: range, *, seed: int) -> list[Prompt]:
+    """A user's own prompts, in a seeded order."""
+    if indices and indices[-1] >= len(prompts):
+        raise ConfigError(
+            f"{indices[-1] + 1} teacher prompts are needed and the file has {len(prompts)}; "
+            "add prompts, or ask for fewer"
+        )
+    order = sorted(prompts, key=lambda p: hashlib.sha256(f"{seed}:{p.id}".encode()).digest())
+    return [order[index] for index in indices]
+
+
+def read_documents(path: Path) -> dict[str, str]:
+    """Id: text, from a file in any format of `read_prompts` whose records have a `text`."""
+    return {p.id: p.messages[-1]["content"] for p in read_prompts(path, fields={"prompt": "text"})}
+
+
+def prompts_digest(prompts: Sequence[Prompt]) -> str:
+    return hashlib.sha256(json.dumps([p.messages for p in prompts]).encode()).hexdigest()
+
+
+def refuse_held_out(prompts: Sequence[Prompt], held_out: Sequence[Prompt]) -> None:
+    """Raise InputError if a prompt shares a document, its text or most of it with `held_out`."""
+    documents, count = {prompt.document: prompt for prompt in held_out}, len(held_out)
+    for start in range(0, len(prompts), _COMPARED_AT_ONCE):
+        group = prompts[start : start + _COMPARED_AT_ONCE]
+        # Each in a stratum of its own, since what most of a stratum shares counts as a template.
+        apart = [replace(prompt, category=f"teacher {prompt.id}") for prompt in group]
+        text_of, pairs = duplicate_pairs([*held_out, *apart])
+        same = dict(zip(text_of[:count].tolist(), held_out, strict=True))
+        links = [*pairs.tolist(), *pairs[:, ::-1].tolist()]
+        twins = {text: same[other] for text, other in links if other in same} | same
+        for prompt, text in zip(group, text_of[count:].tolist(), strict=True):
+            if twin := documents.get(prompt.document) or twins.get(text):
+                raise InputError(
+                    f"teacher prompt {prompt.id!r} (from {prompt.document!r}) repeats the held-out "
+                    f"prompt {twin.id!r}, exactly or nearly; remove it from the teacher's material"
+                )
+
+
+def _read_tasks(folder: Path) -> Any:
+    try:
+        return json.loads((folder / "tasks.json").read_text("utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"the teacher tasks in {folder} cannot be read: {error}") from error
+
+
+def _prompt(
+    tasks: Any, documents: Mapping[str, str], shares: Mapping[str, float], seed: int, index: int
+) -> Prompt:
+    rng = random.Random(f"{seed}:{index}")
+    (kind,) = rng.choices(list(shares), list(shares.values()))
+    table, text, document = tasks["open_tasks"], "", ""
+    if kind == "document":
+        document = rng.choice(sorted(documents))
+        table, text = tasks["text_tasks"], _passage(documents[document], rng)
+    elif kind != "open":
+        table = tasks["code_tasks" if kind == "function" else "text_tasks"]
+        while not text:
+            module = rng.choice(tasks["modules"])
+            text, document = rng.choice(_quotable(module, kind) or [""]), f"python/{module}"
+    category, task = rng.choice([(name, task) for name in table for task in table[name]])
+    slots = tasks["slots"] | {"text": [text]}
+    content = re.sub(r"\{(\w+)\}", lambda slot: rng.choice(slots[slot[1]]), task)
+    messages = [{"role": "user", "content": content}]
+    return Prompt(f"teacher-{index}", category, messages, document or derived_document(messages))
+
+
+def _passage(text: str, rng: random.Random) -> str:
+    """A run of words with their spacing, from the start of a line or a sentence."""
+    words, length = re.findall(r"\S+\s*", text), rng.randint(*_PASSAGE_WORDS)
+    last = len(words) - _PASSAGE_WORDS[0]
+    starts = [at + 1 for at in range(last) if re.search(r"\n|[.!?] ", words[at])]
+    start = rng.choice([0, *starts])
+    return "".join(words[start : start + length]).strip()
+
+
+@functools.cache
+def _quotable(module: str, kind: str) -> list[str]:
+    path = Path(sysconfig.get_path("stdlib"), f"{module}.py")
+    if not path.is_file():
+        raise InputError(f"teacher prompts quote {path}, which this Python lacks")
+    source = path.read_text("utf-8")
+    lines = source.split("\n")
+    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    if kind == "docstring":
+        texts = [ast.get_docstring(node) or "" for node in functions]
+    else:
+        texts = [textwrap.dedent("\n".join(lines[f.lineno - 1 : f.end_lineno])) for f in functions]
+    return [text for text in texts if len(text) in _QUOTED_CHARACTERS]

@@ -1,0 +1,153 @@
+"""Teacher data: the frozen target's greedy outputs, with its features and top logits."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from draftgate.decoding.draft import as_draft, drafter_name
+from draftgate.decoding.loop import Batch
+from draftgate.drafters.learned.binding import Binding
+from draftgate.drafters.topk import top_k
+from draftgate.errors import ConfigError
+from draftgate.targets.protocol import Block, FeatureKind, Target
+from draftgate.training.drafting.offline import start
+from draftgate.training.drafting.shards import TARGET, Stream, write_shard
+
+_TOP_K = 8
+_ROLLOUT_EVERY, _ROLLOUT_TOKENS = 16, 4  # The drafter writes the last 4 of every 16 tokens.
+
+
+@dataclass(frozen=True, slots=True)
+class ShardCost:
+    prompts: int
+    prompt_tokens: int
+    output_tokens: int
+    drafter_tokens: int  # Of the output tokens, those that `history_model` wrote.
+    history_model: str
+    seconds: float
+    file_bytes: int
+    tokens_sha256: str
+
+
+def teach_shard(
+    target: Target,
+    prompts: Sequence[Sequence[int]],
+    path: Path,
+    *,
+    max_new_tokens: int,
+    batch: int = 24,
+    rollout: Any = None,
+) -> ShardCost:
+    """Record the target's answers to `prompts` as one shard, written whole or not at all.
+
+    With a `rollout` drafter the histories are on-policy: at intervals its draft goes into the
+    output unverified, and the target goes on from there.
+    """
+    began = time.perf_counter()
+    streams = record(target, prompts, max_new_tokens=max_new_tokens, batch=batch, rollout=rollout)
+    author = TARGET if rollout is None else getattr(rollout, "identity", drafter_name(rollout))
+    digest = write_shard(path, streams, Binding.of(target), author)
+    return ShardCost(
+        prompts=len(streams),
+        prompt_tokens=sum(stream.prompt_length for stream in streams),
+        output_tokens=sum(len(stream.outputs) for stream in streams),
+        drafter_tokens=sum(int(stream.by_drafter.sum()) for stream in streams),
+        history_model=author,
+        seconds=time.perf_counter() - began,
+        file_bytes=path.stat().st_size,
+        tokens_sha256=digest,
+    )
+
+
+def record(
+    target: Target,
+    prompts: Sequence[Sequence[int]],
+    *,
+    max_new_tokens: int,
+    batch: int = 24,
+    rollout: Any = None,
+) -> list[Stream]:
+    """The streams in memory, with float32 features. `batch` requests run at a time."""
+    if not prompts or batch < 1:
+        raise ConfigError("teacher data needs at least one prompt, and a batch of 1 or more")
+    if getattr(rollout, "features", None):
+        raise ConfigError("a rollout drafter must work from tokens alone")
+    recorder = _Recorder(target, rollout)
+    running, requests = Batch(recorder), list[Any]()
+    while running or len(requests) < len(prompts):
+        if len(running) < batch and len(requests) < len(prompts):
+            requests.append(running.add(prompts[len(requests)], max_new_tokens=max_new_tokens))
+        running.step()
+    outputs = [request.result().tokens for request in requests]
+    return [tape.stream(tokens) for tape, tokens in zip(recorder.tapes, outputs, strict=True)]
+
+
+@dataclass(slots=True)
+class _Tape:
+    history: list[int]
+    prompt_length: int
+    proposer: Any
+    features: list[Tensor] = field(default_factory=list)
+    tops: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    by_drafter: list[bool] = field(default_factory=list)
+    forced: list[int] = field(default_factory=list)
+
+    def note(self, features: Tensor, logits: Tensor) -> None:
+        """`logits` is [1, vocab]. Where it is the drafter's turn, they are made to agree."""
+        values, ids = top_k(logits, _TOP_K)
+        self.features.append(features.cpu())
+        self.tops.append((torch.from_numpy(ids), torch.from_numpy(values)))
+        turn = len(self.by_drafter) % _ROLLOUT_EVERY == _ROLLOUT_EVERY - _ROLLOUT_TOKENS
+        if turn and self.proposer is not None:
+            draft = as_draft(self.proposer.propose(self.history, _ROLLOUT_TOKENS))
+            self.forced = list(draft.best_chain().tokens)
+        self.by_drafter.append(bool(self.forced))
+        if self.forced:
+            logits[0, self.forced.pop(0)] = 1e9
+
+    def stream(self, outputs: list[int]) -> Stream:
+        features = torch.cat(self.features)
+        self.features.clear()
+        # A power of two, so that scaling rounds nothing.
+        scales = features.abs().amax(1, keepdim=True).clamp(min=1e-6).log2().ceil().exp2()
+        ids, logits = (torch.cat(column) for column in zip(*self.tops, strict=True))
+        tokens = torch.tensor(self.history[: self.prompt_length] + outputs)
+        marks = torch.tensor(self.by_drafter)
+        return Stream(tokens, self.prompt_length, features / scales, scales, ids, logits, marks)
+
+
+class _Recorder:
+    """The target as the loop sees it, keeping what passes through."""
+
+    def __init__(self, target: Target, rollout: Any) -> None:
+        self._target, self._rollout = target, rollout
+        self.info, self.tokenizer = target.info, target.tokenizer
+        self.generation_config = target.generation_config
+        self.tapes: list[_Tape] = []
+        self._tape_of: dict[int, _Tape] = {}  # By the id of its session.
+
+    def prefill(
+        self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
+    ) -> tuple[Any, Tensor]:
+        session: Any
+        session, logits = self._target.prefill(prompt, reserve, "pre_norm")
+        proposer = None if self._rollout is None else start(self._rollout, prompt)
+        tape = self._tape_of[id(session)] = _Tape(list(prompt), len(prompt), proposer)
+        self.tapes.append(tape)
+        tape.note(session.features, logits[None])
+        return session, logits
+
+    def verify(self, work: Sequence[tuple[Any, Block]]) -> list[Tensor]:
+        scores = self._target.verify(work)
+        if self._rollout is not None:
+            scores = [logits.clone() for logits in scores]  # An engine's may be read-only.
+        for (session, block), logits in zip(work, scores, strict=True):
+            tape = self._tape_of[id(session)]
+            tape.history += block.tokens
+            tape.note(session.features, logits)
+        return scores

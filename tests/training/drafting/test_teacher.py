@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from draftgate.decoding.loop import generate
+from draftgate.drafters.function import FunctionDrafter
+from draftgate.errors import ConfigError
+from draftgate.targets.load import load_target
+from draftgate.training.drafting.corpus import Corpus
+from draftgate.training.drafting.shards import read_shard
+from draftgate.training.drafting.teacher import teach_shard
+
+
+@pytest.mark.parametrize("engine", ["fused", "transformers"])
+def test_a_shard_holds_the_targets_tokens_features_and_logits(pilot, tmp_path, engine):
+    target, prompts = load_target("builtin:tiny", engine), [[5, 6, 7], [9], [8, 8, 3, 4]]
+    cost = teach_shard(target, prompts, tmp_path / "shard", max_new_tokens=10, batch=2)
+    streams = read_shard(tmp_path / "shard").streams
+    assert cost.output_tokens == sum(len(stream.outputs) for stream in streams)
+    for prompt, stream in zip(prompts, streams, strict=True):
+        assert stream.outputs.tolist() == generate(target, prompt, 10).tokens
+        assert stream.top_ids[:, 0].tolist() == stream.outputs.tolist()
+        for kind in ("pre_norm", "post_norm"):
+            session, logits = target.prefill(stream.tokens[:-1].tolist(), 0, kind)
+            stored = pilot.parts.features(stream, kind)
+            torch.testing.assert_close(stored, session.features, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(stream.top_logits[-1], logits.topk(8).values.half())
+
+
+def test_a_rollout_marks_the_drafters_tokens_and_the_target_goes_on_from_them(pilot, tmp_path):
+    sevens = FunctionDrafter(lambda history, limit: [7] * limit)
+    teach_shard(pilot.target, [[5, 6]], tmp_path / "shard", max_new_tokens=20, rollout=sevens)
+    shard = read_shard(tmp_path / "shard")
+    (stream,) = shard.streams
+    assert shard.history_model != "target"
+    assert stream.outputs[stream.by_drafter].tolist() == [7] * 4
+    assert stream.outputs[16:].tolist() == generate(pilot.target, stream.tokens[:18], 4).tokens
+
+
+def test_batches_depend_on_seed_and_step_alone_and_an_epoch_has_every_stream(pilot):
+    def batch(corpus, seed, step):
+        examples = corpus.examples(seed, step, 4, 8)
+        return [tuple(s.tokens.tolist()) for s in examples.streams], examples.positions.tolist()
+
+    corpus = Corpus(pilot.shards)
+    epoch = [batch(corpus, 0, step) for step in range(1, 13)]
+    assert len({tokens for streams, _ in epoch for tokens in streams}) == 48
+    assert batch(Corpus(pilot.shards), 0, 9) == epoch[8] != batch(corpus, 1, 9)
+
+
+def test_a_corpus_can_be_cut_to_its_first_shards(pilot):
+    assert Corpus(pilot.shards, 2).sha256 == Corpus(pilot.shards[:2]).sha256
+    with pytest.raises(ConfigError, match="7 of 6"):
+        Corpus(pilot.shards, 7)
