@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
-# In logits. A block and single steps differ by about 5e-5 in float32 and by up to 0.44 in
-# bfloat16; float16 has three more bits than that.
+# The widest logit margin that is a near tie. A block and single steps differ by about 5e-5 in
+# float32 and by about 0.4 in bfloat16; float16 has three more bits than that.
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.0625}
 
 # A checkpoint may ask for sampling, for an assisted mode or for another kind of return value.
@@ -31,10 +31,6 @@ class Mismatch:
     actual_token: int | None
     margin: float | None  # The reference's processed logit for the expected, less the actual.
     near_tie: bool
-
-
-def tolerance(model: Any) -> float:
-    return TOLERANCE[str(model.dtype).removeprefix("torch.")]
 
 
 def reference_tokens(
@@ -70,7 +66,8 @@ def compare(
     if scores is None or not all(0 <= token < len(scores) for token in (wanted, got)):
         return Mismatch(position, wanted, got, None, near_tie=False)
     margin = float(scores[wanted] - scores[got])
-    return Mismatch(position, wanted, got, margin, abs(margin) <= tolerance(model))
+    tolerance = TOLERANCE[str(model.dtype).removeprefix("torch.")]
+    return Mismatch(position, wanted, got, margin, abs(margin) <= tolerance)
 
 
 def _scores_after(

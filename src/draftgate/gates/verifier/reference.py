@@ -8,14 +8,18 @@ from typing import Any
 import torch
 
 from draftgate.gates.verifier.probe import Path
-from draftgate.measure.identity import reference_tokens
+from draftgate.measure.identity import TOLERANCE, reference_tokens
 
 _KEPT_ROWS = 512  # A row is as long as the vocabulary.
+# For the worst logit of a whole row. In 16 bits the framework's own cached steps miss its uncached
+# forward by more than a near tie (0.78 and 0.11 on SmolLM2-135M); this allows about twice that.
+_ROW_TOLERANCE = TOLERANCE | {"bfloat16": 1.5, "float16": 0.2}
 
 
 class Reference:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
+        self.row_tolerance = _ROW_TOLERANCE[str(model.dtype).removeprefix("torch.")]
         self._outputs: dict[tuple[Path, int, str], list[int]] = {}
         self._rows: OrderedDict[Path, torch.Tensor] = OrderedDict()
         self._trims = "logits_to_keep" in inspect.signature(model.forward).parameters

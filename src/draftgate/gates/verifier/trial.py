@@ -18,7 +18,7 @@ from draftgate.gates.verifier.records import (
 from draftgate.gates.verifier.reference import Reference
 from draftgate.gates.verifier.schedules import SCHEDULES, Player
 from draftgate.gates.verifier.verdict import FIXTURES
-from draftgate.measure.identity import Mismatch, compare, tolerance
+from draftgate.measure.identity import Mismatch, compare
 from draftgate.targets.protocol import Target
 
 
@@ -84,7 +84,7 @@ class Trial:
         probe = Probe(self.target, case)
         players = [Player(plan.job, plan.output, probe.info.vocab_size) for plan in plans]
         results = SCHEDULES[case.schedule](probe, players)
-        faults, allowed = list[str](), tolerance(self.reference.model)
+        faults, allowed = list[str](), self.reference.row_tolerance
         for plan, player, result, session in zip(
             plans, players, results, probe.sessions, strict=True
         ):
