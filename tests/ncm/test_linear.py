@@ -14,3 +14,5 @@ def test_a_large_product_has_the_values_and_gradients_of_torchs_own(bias):
     for y in (layer(whole[:, 8:]), F.linear(whole[:, 8:], layer.weight, layer.bias)):
         results.append((y, *torch.autograd.grad((y * weights).sum(), inputs)))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    with torch.no_grad():
+        assert torch.equal(layer(whole[:, 8:]), results[0][0])

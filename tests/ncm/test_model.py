@@ -60,6 +60,14 @@ def test_learned_resampling_starts_as_averaging_and_repetition_and_gets_gradient
     assert resampling.spread.grad.any()
 
 
+def test_a_level_is_interpolated_and_averaged_with_its_own_convolution(model):
+    level, vectors = model.codec.quantizer.levels[1], torch.randn(2, 3, 16)
+    spread = F.interpolate(vectors.mT, 8, mode="linear")
+    kernel = level.smoothing.weight.unflatten(1, (3, 16)).mT
+    smoothed = F.conv1d(spread, kernel, level.smoothing.bias, padding=1)
+    torch.testing.assert_close(level.expand(vectors), (spread + smoothed).mT / 2)
+
+
 def test_dead_codebook_entries_restart_until_every_cluster_has_one(model):
     codebook, vectors = model.codec.quantizer.levels[1].codebook, 10 + torch.eye(16)[:4]
     torch.manual_seed(0)

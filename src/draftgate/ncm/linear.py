@@ -21,6 +21,8 @@ class Linear(nn.Linear):
             and x.numel() * self.out_features >= _LEAST_MULTIPLICATIONS
             and not torch.is_autocast_enabled("cpu")
         ):
+            if not torch.is_grad_enabled():
+                return _linear(x, self.weight, self.bias)
             rows = _Product.apply(x.flatten(0, -2), self.weight, self.bias)
             return rows.unflatten(0, x.shape[:-1])
         return super().forward(x)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from draftgate.ncm.config import CodecConfig
+from draftgate.ncm.linear import Linear
 
 _DECAY = 0.95
 _DEAD_SHARE = 0.03  # An entry restarts when its use falls under this part of an even share.
@@ -91,12 +92,14 @@ class Level(nn.Module):
             else FixedResampling(length, config.block_length)
         )
         self.codebook = Codebook(config.codebook_size, config.width)
-        self.smoothing = nn.Conv1d(config.width, config.width, 3, padding=1)
+        self.smoothing = Linear(3 * config.width, config.width)  # A kernel-3 convolution.
 
     def expand(self, vectors: Tensor) -> Tensor:
         """[batch, length, width] -> this level's part of the reconstruction."""
         spread = self.resampling.up(vectors)
-        return (spread + self.smoothing(spread.mT).mT) / 2
+        width = spread.shape[-1]
+        windows = F.pad(spread.flatten(1), (width, width)).unfold(1, 3 * width, width)
+        return (spread + self.smoothing(windows.contiguous())) / 2
 
 
 @dataclass(frozen=True, slots=True)
