@@ -1,6 +1,12 @@
 # The report shows whatever evidence is current, and never causes any to be made.
 
-REPORT = "{PYTHON:q} -m draftgate.pipeline.publish report {OVERRIDES} && touch {output:q}"
+REPORT = "{PYTHON:q} -m draftgate.pipeline.publish report {PLAN_FILE:q}" + FINISH
+
+
+def shown_after(wildcards):
+    freeze()
+    stages = {"all": ["go_no_go"], "protocol": STAGES}.get(wildcards.get("after"), [])
+    return [markers.of(stage) for stage in stages]
 
 
 localrules:
@@ -10,6 +16,8 @@ localrules:
 
 rule report:
     """HTML and Markdown of every stage that has current evidence."""
+    input:
+        shown_after,
     output:
         markers.report("now"),
     shell:
@@ -19,9 +27,7 @@ rule report:
 rule closing_report:
     """The same, once the stages of `all` or `protocol` have run."""
     input:
-        lambda wildcards: [
-            markers.of(stage) for stage in (["go_no_go"] if wildcards.after == "all" else STAGES)
-        ],
+        shown_after,
     output:
         markers.report("{after,all|protocol}"),
     shell:

@@ -19,6 +19,7 @@ def register(commands: Any) -> None:
     parser = add(run, "run a target (default: all) and what it needs", "[TARGET] KEY=VALUE")
     parser.add_argument("--cores", type=int, help="for jobs that may run side by side")
     parser.add_argument("--force", action="store_true", help="measure the target again")
+    parser.add_argument("--profile", help="run on a cluster: slurm, or a profile's folder")
     parser.add_argument("-n", "--dry-run", action="store_true", help="list the jobs and stop")
     parser = add(status, "show the state of each stage")
     parser.add_argument("--json", action="store_true")
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     from draftgate.pipeline.launch import launch
     from draftgate.pipeline.plan import Plan
 
-    targets = [word for word in arguments.words if word.isidentifier()]
+    targets = [word for word in arguments.words if "=" not in word and word[:1] != "~"]
     if len(targets) > 1:
         raise ConfigError(f"give one target, and settings as KEY=VALUE; found {' '.join(targets)}")
     if arguments.cores is not None and arguments.cores < 1:
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         cores=arguments.cores,
         force=arguments.force,
         dry_run=arguments.dry_run,
-        extra=[],
+        profile=arguments.profile,
     )
 
 

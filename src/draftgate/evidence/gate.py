@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 
 from draftgate.errors import EvidenceError
+from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Spec, Upstream
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Standing, Store
@@ -11,7 +12,7 @@ from draftgate.measure.machine import this_machine
 
 
 def refusal(spec: Spec, job: str, standing: Standing) -> EvidenceError:
-    command = shlex.join(["draftgate", "run", job.partition(".")[0], *spec.overrides])
+    command = shlex.join(["draftgate", "run", job, *spec.overrides])
     if standing.damaged:
         return EvidenceError(
             f"the evidence of {job} is refused: {standing.reason} (in {standing.folder}). "
@@ -37,6 +38,16 @@ def check_source(spec: Spec, runner: str) -> None:
     now, planned = source_hashes([runner, spec.module, *spec.classes]), spec.ingredients.source
     if changed := sorted(name for name in now | planned if now.get(name) != planned.get(name)):
         raise EvidenceError(f"{changed[0]} was edited after this run was planned; start it again")
+
+
+def check_libraries(spec: Spec) -> None:
+    planned = spec.ingredients.libraries
+    for name, version in library_versions(planned.keys() - {"python"}).items():
+        if planned.get(name) != version:
+            raise EvidenceError(
+                f"{spec.name} was planned for {name} {planned.get(name)}, but runs with {version}; "
+                "use one environment throughout, and start the run again"
+            )
 
 
 def check_machine(spec: Spec) -> None:

@@ -21,14 +21,17 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "draftgate"
+
+
 def remembered_hash(path: Path) -> str:
     """For planning only: a large file is read again only when its inode says that it changed."""
     stat = path.stat()
     if stat.st_size < _WORTH_REMEMBERING:
         return file_hash(path)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "draftgate"
     state = [str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    note = cache / "hashes" / digest(state)
+    note = cache_folder() / "hashes" / digest(state)
     with contextlib.suppress(OSError):
         return note.read_text()
     found = file_hash(path)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import digest, write_text
@@ -133,5 +133,5 @@ class Manifest(Record):
             if seal != digest(content):
                 raise EvidenceError(f"{MANIFEST} was edited after it was written")
             return cls.model_validate(content)
-        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise EvidenceError(f"{MANIFEST} is cut short or unreadable") from error

@@ -1,6 +1,5 @@
 """The results folder, `<job>/<key>/<attempt>/`, and how far each job's evidence can be trusted."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Literal
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import MANIFEST, Manifest, Upstream
+from draftgate.evidence.starts import read_starts
 
 State = Literal["passed", "failed", "skipped", "stale", "missing"]
 
@@ -103,12 +103,9 @@ class Store:
 
 
 def _unfinished(folder: Path) -> Standing:
-    """Each start of an attempt leaves `starts/<n>.json`, which gains an error if it raised one."""
-    starts = sorted(folder.glob("starts/*.json"))
-    try:
-        error = json.loads(starts[-1].read_text(encoding="utf-8")).get("error") if starts else None
-    except (OSError, ValueError):
-        error = None
-    if error:
-        return Standing("failed", error, folder)
+    last = [None, *read_starts(folder)][-1]
+    if last and last.finished:
+        return Standing("failed", f"{MANIFEST} was deleted", folder, damaged=True)
+    if last and last.error:
+        return Standing("failed", last.error, folder)
     return Standing("missing", "is running or was interrupted; the next run resumes it", folder)

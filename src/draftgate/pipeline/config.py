@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -17,7 +18,9 @@ from draftgate.pipeline.project import PROJECT
 from draftgate.settings.root import Config
 
 # Free text, which Hydra's grammar would split at a comma or read as a number.
-_TEXT_KEY = re.compile(r"(.*\.)?(path|model|revision|results_dir|rights|id|machine)|.*\.fields\..*")
+_TEXT_KEY = re.compile(
+    r"\+*(.*\.)?(path|model|revision|results_dir|rights|id|machine|field|fields\..*)"
+)
 
 
 def split_overrides(snakemake_config: Mapping[str, Any]) -> list[str]:
@@ -53,9 +56,14 @@ def _quoted(override: str) -> str:
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise ConfigError(f"a setting has the form KEY=VALUE, not {override!r}")
-    if not _TEXT_KEY.fullmatch(key) or value == "null" or value.startswith(("'", '"')):
+    if key.lstrip("+~").partition(".")[0].partition("/")[0] == "hydra":  # Hydra would take it.
+        raise ConfigError(f"unknown config key {key}")
+    already = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if not equals or not _TEXT_KEY.fullmatch(key) or value == "null" or already:
         return override
-    return "{}='{}'".format(key, value.replace("'", "\\'").replace("${", "\\${"))
+    # Backslashes count double before OmegaConf's `${`, and again before a quote of Hydra's.
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
 
 
 def _explain(error: HydraException) -> str:

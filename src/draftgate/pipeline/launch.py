@@ -1,44 +1,139 @@
 """Start Snakemake on the packaged workflow, from any folder."""
 
-import json
-import shlex
+import contextlib
+import os
+import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from pathlib import Path
+from typing import Any
 
-from draftgate.errors import ConfigError, EvidenceError
+import psutil
+
+from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 from draftgate.evidence.locks import locked
+from draftgate.evidence.notes import one_line, take_notes
 from draftgate.measure.machine import allowed_cpus
 from draftgate.pipeline.jobs import STAGES
+from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.project import PROJECT
-from draftgate.pipeline.publish import publish
 
 _GROUPS = ("all", "protocol", "report")
+_LOG_LINES = 12
 
 
 def launch(
-    plan: Plan, target: str, *, cores: int | None, force: bool, dry_run: bool, extra: Sequence[str]
+    plan: Plan,
+    target: str,
+    *,
+    cores: int | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    profile: str | None = None,
 ) -> int:
-    if target not in {*_GROUPS, *(name.partition(".")[0] for name in plan.specs)}:
-        raise ConfigError(f"unknown target {target}; choose from {', '.join(STAGES + _GROUPS)}")
+    markers = Markers(plan)
+    targets = _targets(markers, target)
     command = [
-        *(sys.executable, "-m", "snakemake", target),
+        *(sys.executable, "-m", "snakemake", *targets),
         *("--snakefile", str(PROJECT / "Snakefile")),
-        *("--cores", str(cores or len(allowed_cpus()))),
-        # Our own locks end with their process; Snakemake's would outlive a kill.
-        *("--nolock", "--rerun-incomplete", "--no-hooks"),
-        *("--config", "set=" + json.dumps(shlex.join(plan.overrides), ensure_ascii=False)),
+        # Our own locks end with their process, and the markers say all that there is to run.
+        *("--nolock", "--rerun-incomplete", "--no-hooks", "--rerun-triggers", "mtime"),
     ]
+    if profile:
+        command += ["--profile", str(_profile_folder(profile))]
+    if cores or not profile:
+        command += ["--cores", str(cores or len(allowed_cpus()))]
     if force:
-        command += ["--forceall"] if target in ("all", "protocol") else ["--forcerun", target]
+        command += ["--forceall"] if target in ("all", "protocol") else ["--forcerun", *targets]
     if dry_run:
-        return subprocess.run([*command, "--dry-run", "--quiet", "rules", *extra]).returncode
+        with tempfile.TemporaryDirectory() as scratch:
+            command += ["--config", plan.as_argument(Path(scratch)), "--dry-run"]
+            return subprocess.run([*command, "--quiet", "rules", "host"]).returncode
 
     def refuse() -> None:
         raise EvidenceError(f"another draftgate run is using {plan.root}; wait for it to end")
 
-    with locked(plan.root / ".jobs" / "run.lock", refuse):
-        status = subprocess.run([*command, "--quiet", "all", *extra]).returncode
-        publish(plan)
-    return 1 if status else 0
+    with locked(plan.jobs_folder / "run.lock", refuse):
+        with locked(markers.lock, lambda: _say(f"waits for a Snakemake that uses {plan.root}")):
+            take_notes(plan.jobs_folder)
+        command += ["--config", plan.as_argument(plan.jobs_folder)]
+        faults = _snakemake(plan, command, cluster=profile is not None)
+        try:
+            from draftgate.pipeline.publish import publish
+
+            publish(plan)
+        except (DraftgateError, OSError) as error:
+            faults.append(one_line(error))
+    for fault in faults:
+        _say(fault)
+    return 1 if faults else 0
+
+
+def _targets(markers: Markers, target: str) -> list[str]:
+    """A rule that runs several jobs has wildcards, so Snakemake is given their markers."""
+    names = markers.plan.specs
+    if target in _GROUPS or (target in names and "." not in target):
+        return [target]
+    if found := [markers.of(name) for name in names if target in (name, name.partition(".")[0])]:
+        return found
+    raise ConfigError(f"unknown target {target}; choose from {', '.join((*STAGES, *_GROUPS))}")
+
+
+def _profile_folder(profile: str) -> Path:
+    shipped = PROJECT / "workflow" / "profiles"
+    for folder in (Path(profile).expanduser(), shipped / profile):
+        if any(folder.glob("*.yaml")):
+            return folder.absolute()
+    names = ", ".join(sorted(path.name for path in shipped.iterdir()))
+    raise ConfigError(f"--profile {profile}: give {names} or the folder of a Snakemake profile")
+
+
+def _snakemake(plan: Plan, command: list[str], *, cluster: bool) -> list[str]:
+    """What went wrong. Local jobs speak for themselves, so Snakemake's own output goes to a log."""
+    if cluster:
+        status, ending = _supervise([*command, "--quiet", "rules"], grace_s=120), ""
+    else:
+        log = plan.jobs_folder / "snakemake.log"
+        with log.open("wb") as file:
+            streams = {"stdout": 2, "stderr": file, "env": os.environ | {"DRAFTGATE_JOB_FD": "1"}}
+            status = _supervise([*command, "--nocolor"], grace_s=5, **streams)
+        lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
+        ending = "\n  ".join([f". The end of {log}:", *lines])
+    if status < 0:
+        return [f"Snakemake was killed by signal {-status}; run again to resume"]
+    return (take_notes(plan.jobs_folder) or [f"Snakemake failed{ending}"]) if status else []
+
+
+def _supervise(command: list[str], *, grace_s: float, **streams: Any) -> int:
+    """An interrupt leaves no process behind, and gives Snakemake time to cancel cluster jobs."""
+    snakemake = psutil.Popen(command, **streams)
+
+    def family() -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            return [snakemake, *snakemake.children(recursive=True)]
+        return []
+
+    def send(processes: list[psutil.Process], number: int) -> None:
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+    def on_term(*_: object) -> None:  # Unlike Ctrl-C, it reaches this process alone.
+        send(family(), signal.SIGINT)
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, on_term)
+    try:
+        return int(snakemake.wait())
+    except KeyboardInterrupt:
+        send(psutil.wait_procs(family(), grace_s)[1], signal.SIGKILL)
+        _say("interrupted; run again to resume")
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _say(message: str) -> None:
+    print(f"draftgate: {message}", file=sys.stderr, flush=True)

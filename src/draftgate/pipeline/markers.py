@@ -4,12 +4,16 @@ Snakemake deletes declared outputs before a run and after a failure, and trusts 
 is shown only markers, which are set right from the evidence each time the Snakefile is read.
 """
 
+import contextlib
 import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import digest, write_text
+from draftgate.evidence.locks import locked
+from draftgate.evidence.notes import take_notes
 from draftgate.evidence.records import Spec
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import report_spec
@@ -18,7 +22,9 @@ from draftgate.pipeline.status import report_spec
 class Markers:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._folder = plan.root / ".jobs"
+        self._folder = plan.jobs_folder
+        self.lock = self._folder / "snakemake.lock"
+        self._held: contextlib.ExitStack | None = None
         self._plan_key = digest([spec.key for spec in plan.specs.values()])[:16]
 
     def of(self, job: str) -> str:
@@ -35,18 +41,37 @@ class Markers:
     def report(self, after: str) -> str:
         return str(self._folder / f"report.{self._plan_key}.{after}")
 
+    def claim(self) -> bool:
+        """Hold the markers until this process ends. False, and no change, if a live run does."""
+
+        def give_up() -> None:
+            raise BlockingIOError
+
+        if self._held is None:
+            held = contextlib.ExitStack()
+            try:
+                held.enter_context(locked(self.lock, give_up))
+            except BlockingIOError:
+                return False
+            self._held = held
+            self.reconcile()
+        return True
+
     def reconcile(self) -> None:
-        """Leave a marker exactly where the evidence is usable, all of one age."""
-        store, specs = self.plan.store(), self.plan.specs
-        usable = {
-            self.of(name): store.standing(name, spec.key).usable for name, spec in specs.items()
-        }
+        """Leave a marker exactly where the evidence is usable, all of one age.
+
+        Snakemake makes no missing input for an output that exists. So a job whose gate is still to
+        pass loses its marker too, and runs to no effect after it.
+        """
+        store, usable = self.plan.store(), dict[str, bool]()
+        for name, spec in self.plan.specs.items():
+            ready = all(usable[marker] for marker in self.needs(name))
+            usable[self.of(name)] = ready and store.standing(name, spec.key).usable
         report = report_spec(self.plan, store)
         shown = store.standing("report", report.key).usable and _is_latest(self.plan, report)
         usable |= {self.report(after): shown for after in ("now", "all", "protocol")}
         for name, present in usable.items():
             if present:
-                self._folder.mkdir(exist_ok=True)
                 Path(name).touch()
                 os.utime(name, (1e9, 1e9))
             else:
@@ -64,11 +89,15 @@ class Markers:
         }
 
     def drop(self, jobs: Collection[str]) -> None:
-        for name in jobs:
+        for name in jobs if self._held else ():
             Path(self.of(name)).unlink(missing_ok=True)
 
     def freeze(self, forced: Collection[str]) -> None:
         """Write each job's spec beside its marker."""
+        if not self.claim():
+            raise EvidenceError(f"another run is using {self.plan.root}; wait for it to end")
+        self.drop(forced)
+        take_notes(self._folder)
         store = self.plan.store()
         for name, spec in self.plan.specs.items():
             supersedes = store.newest(name, spec.key) if name in forced else None
@@ -76,7 +105,7 @@ class Markers:
 
 
 def write_spec(plan: Plan, spec: Spec) -> Path:
-    path = plan.root / ".jobs" / f"{spec.name}.{spec.key}.done.json"
+    path = plan.jobs_folder / f"{spec.name}.{spec.key}.done.json"
     write_text(path, spec.model_dump_json())
     return path
 

@@ -1,30 +1,79 @@
 """The plan: the spec and key of every job, for one config and today's code."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from draftgate.evidence.hashing import remembered_hash
+from draftgate.errors import ConfigError
+from draftgate.evidence.hashing import digest, remembered_hash, write_text
 from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Ingredients, Spec
-from draftgate.evidence.source import source_hashes
+from draftgate.evidence.source import Sources
 from draftgate.evidence.store import Store
 from draftgate.measure.machine import this_machine
-from draftgate.pipeline.config import load_config
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.jobs import definitions, results_folder
+from draftgate.settings.root import Config
 
 RUNNER = "draftgate.stages.runner"
+_FROZEN = "frozen_plan"
+
+
+class _Frozen(BaseModel):
+    overrides: list[str]
+    config: dict[str, Any]
+    specs: dict[str, Spec]
 
 
 class Plan:
     def __init__(self, overrides: Sequence[str]) -> None:
-        self.overrides = list(overrides)
-        self.config = load_config(overrides)
-        self.root = results_folder(self.config)
-        self.specs: dict[str, Spec] = {}
+        from draftgate.pipeline.config import load_config  # A frozen plan needs no Hydra.
+
+        self._begin(list(overrides), load_config(overrides))
+        if set(self.config.results_dir) & set("{}<>"):
+            raise ConfigError("results_dir: Snakemake takes { } < > in a path for placeholders")
         for definition in definitions(self.config):
             self.specs[definition.name] = self.spec(definition)
+
+    def _begin(self, overrides: list[str], config: Config) -> None:
+        self.overrides, self.config = overrides, config
+        self.root = results_folder(config)
+        self.jobs_folder = self.root / ".jobs"  # Markers, specs and locks; no evidence.
+        self.specs: dict[str, Spec] = {}
+        self._sources = Sources()
+
+    @classmethod
+    def read(cls, path: Path) -> "Plan":
+        """The plan as it was frozen, whatever this host and the config say now."""
+        frozen, plan = _Frozen.model_validate_json(path.read_bytes()), cls.__new__(cls)
+        plan._begin(frozen.overrides, Config.model_validate(frozen.config))
+        plan.specs = frozen.specs
+        return plan
+
+    @classmethod
+    def for_snakemake(cls, config: Mapping[str, Any]) -> "Plan":
+        """From a user's `--config set=...`, or from what `as_argument` gave."""
+        if config.keys() == {_FROZEN}:
+            return cls.read(Path(unquote(config[_FROZEN])))
+        from draftgate.pipeline.config import split_overrides
+
+        return cls(split_overrides(config))
+
+    def file_in(self, folder: Path) -> Path:
+        jobs = [(spec.key, spec.gates, spec.model_dump()["inputs"]) for spec in self.specs.values()]
+        whole = digest([self.overrides, self.config.model_dump(mode="json"), jobs])
+        return folder / f"plan.{whole[:16]}.json"
+
+    def as_argument(self, folder: Path) -> str:
+        """Freeze the plan in `folder`. The word for `--config` survives any shell's quoting."""
+        config, path = self.config.model_dump(mode="json"), self.file_in(folder)
+        frozen = _Frozen(overrides=self.overrides, config=config, specs=self.specs)
+        write_text(path, frozen.model_dump_json())
+        return f"{_FROZEN}={quote(str(path.absolute()))}"
 
     def store(self) -> Store:
         """Quick, for planning. Jobs and `draftgate verify` read every byte instead."""
@@ -42,7 +91,7 @@ class Plan:
             classes=list(job.classes),
             ingredients=Ingredients(
                 job=job.name,
-                source=source_hashes([RUNNER, module, *job.classes]),
+                source=self._sources.hashes([RUNNER, module, *job.classes]),
                 settings=to_jsonable_python(settings),
                 inputs={name: source.digest for name, source in job.inputs.items()},
                 libraries=library_versions(job.libraries),

@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 from draftgate.errors import DraftgateError, EvidenceError
+from draftgate.evidence.notes import one_line
 from draftgate.pipeline.markers import latest_report, write_spec
 from draftgate.pipeline.plan import RUNNER, Plan
 from draftgate.pipeline.status import report_spec
@@ -44,12 +45,12 @@ def publish(plan: Plan) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("what", choices=["report", "everything"])
-    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("plan", type=Path)
     arguments = parser.parse_args()
     try:
-        (refresh_report if arguments.what == "report" else publish)(Plan(arguments.overrides))
+        (refresh_report if arguments.what == "report" else publish)(Plan.read(arguments.plan))
     except (DraftgateError, OSError) as error:
-        print(f"draftgate: {error}", file=sys.stderr)
+        print(f"draftgate: {one_line(error)}", file=sys.stderr)
         return 1
     return 0
 

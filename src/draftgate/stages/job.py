@@ -2,7 +2,9 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,10 +17,19 @@ from draftgate.evidence.inputs import input_hashes
 from draftgate.evidence.records import Output, Spec, Upstream
 from draftgate.evidence.tables import Table, write_table
 from draftgate.evidence.view import Evidence
+from draftgate.measure.contention import watch_contention
 from draftgate.targets.sources import TINY, local_folder
 
 T = TypeVar("T")
 Rows = Mapping[Table, Iterable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class ShardRecord:
+    hashes: dict[str, str]
+    seconds: float
+    other_cores: float
+    stolen_cores: float
 
 
 def say(job: str, message: str) -> None:
@@ -33,6 +44,7 @@ class Job(Evidence):
         self.input_hashes: dict[str, dict[str, str]] = {}
         self.engine: dict[str, Any] | None = None
         self.data_rights: str | None = None
+        self.earlier_shards: list[ShardRecord] = []  # Measured by starts that did not finish.
 
     def say(self, message: str) -> None:
         say(self.ingredients.job, message)
@@ -82,12 +94,10 @@ class Job(Evidence):
         pieces = {table: [table.arrow([])] for table in tables}
         for index, item in enumerate(items):
             shard = self.folder / "shards" / f"{tables[0].name}-{index}"
-            if not _is_whole(shard):
-                rows = work(item)
-                for table in tables:
-                    write_table(shard / table.file, table.arrow(rows.get(table, [])))
-                hashes = {table.file: file_hash(shard / table.file) for table in tables}
-                write_text(shard / "hashes.json", json.dumps(hashes))
+            if record := _whole_shard(shard):
+                self.earlier_shards.append(record)
+            else:
+                _measure_shard(shard, tables, item, work)
                 if (index + 1) * 10 // len(items) > index * 10 // len(items):
                     self.say(f"{index + 1} of {len(items)}")
             for table in tables:
@@ -103,9 +113,23 @@ class Job(Evidence):
         )
 
 
-def _is_whole(shard: Path) -> bool:
+def _measure_shard(
+    shard: Path, tables: Sequence[Table], item: T, work: Callable[[T], Rows]
+) -> None:
+    began = time.monotonic()
+    with watch_contention() as others:
+        rows = work(item)
+        for table in tables:
+            write_table(shard / table.file, table.arrow(rows.get(table, [])))
+    hashes = {table.file: file_hash(shard / table.file) for table in tables}
+    record = ShardRecord(hashes, time.monotonic() - began, others.other_cores, others.stolen_cores)
+    write_text(shard / "shard.json", json.dumps(asdict(record)))
+
+
+def _whole_shard(shard: Path) -> ShardRecord | None:
     try:
-        hashes = json.loads((shard / "hashes.json").read_text())
-        return all(file_hash(shard / name) == expected for name, expected in hashes.items())
-    except (OSError, ValueError):
-        return False
+        record = ShardRecord(**json.loads((shard / "shard.json").read_text()))
+        whole = all(file_hash(shard / name) == kept for name, kept in record.hashes.items())
+    except (OSError, ValueError, TypeError):
+        return None
+    return record if whole else None

@@ -6,7 +6,6 @@ A stage module has `derive(evidence) -> Findings`, and `measure(job)` if it has 
 import contextlib
 import dataclasses
 import importlib
-import json
 import os
 import shutil
 import sys
@@ -15,35 +14,46 @@ import traceback
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from draftgate.errors import DraftgateError
-from draftgate.evidence.gate import check_machine, check_source, check_upstream, refusal
-from draftgate.evidence.hashing import digest, write_text
+from draftgate.evidence.gate import (
+    check_libraries,
+    check_machine,
+    check_source,
+    check_upstream,
+    refusal,
+)
+from draftgate.evidence.hashing import digest
 from draftgate.evidence.locks import locked, machine_lock
+from draftgate.evidence.notes import leave_note, one_line
 from draftgate.evidence.provenance import commit_and_dirty
 from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
+from draftgate.evidence.starts import Start, read_starts
 from draftgate.evidence.store import Store
-from draftgate.measure.contention import watch_contention
+from draftgate.measure.contention import Contention, watch_contention
 from draftgate.measure.machine import this_machine
 from draftgate.measure.memory import process_peak_bytes
-from draftgate.stages.job import Job, say
+from draftgate.stages.job import Job, ShardRecord, say
+
+_RUNNER = "draftgate.stages.runner"
 
 
-def run(spec: Spec, root: Path) -> bool:
-    """Bring the job's evidence up to date. False if its verdict is `failed`."""
-    with locked(
-        root / spec.name / spec.key / ".lock", lambda: say(spec.name, "waits for its twin")
-    ):
+def run(spec: Spec, root: Path) -> str | None:
+    """Bring the job's evidence up to date. Gives the reason if its verdict is `failed`."""
+    twin = "waits for the same job in another process"
+    with locked(root / spec.name / spec.key / ".lock", lambda: say(spec.name, twin)):
         store = Store(root)
         own, newest = store.standing(spec.name, spec.key), store.newest(spec.name, spec.key)
         forced = spec.supersedes is not None and newest <= spec.supersedes
         if own.damaged and not forced:
             raise refusal(spec, spec.name, own)
-        if own.usable and not forced:
-            return True
-        upstream = check_upstream(spec, store, spec.ingredients.upstream)
         gates = check_upstream(spec, store, spec.gates)
-        check_source(spec, "draftgate.stages.runner")
+        if own.usable and not forced:
+            return None
+        upstream = check_upstream(spec, store, spec.ingredients.upstream)
+        check_source(spec, _RUNNER)
+        check_libraries(spec)
         check_machine(spec)
 
         resume = not forced and own.folder is not None and _can_resume(own.folder, upstream)
@@ -58,35 +68,32 @@ def run(spec: Spec, root: Path) -> bool:
             manifest.write(folder)
         shutil.rmtree(folder / "shards", ignore_errors=True)  # Their rows are in the tables now.
         say(spec.name, f"{manifest.verdict} in {manifest.seconds:.0f} s: {manifest.reason}")
-        return manifest.verdict != "failed"
+        return f"{manifest.reason} (see {folder})" if manifest.verdict == "failed" else None
 
 
 def _can_resume(folder: Path, upstream: dict[str, Upstream]) -> bool:
-    """Shards that were measured from other upstream attempts must not be mixed with new ones."""
-    if (folder / MANIFEST).exists():
-        return False
-    try:
-        first = json.loads(min(folder.glob("starts/*.json")).read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        return not any(folder.glob("shards/*"))
-    return bool(first["upstream"] == {job: read.sha256 for job, read in upstream.items()})
+    """Work that was done from other upstream attempts must not be mixed with new work."""
+    read = {job: one.sha256 for job, one in upstream.items()}
+    same = all(start and start.upstream == read for start in read_starts(folder))
+    return same and not (folder / MANIFEST).exists()
 
 
 @contextlib.contextmanager
 def _recorded_start(folder: Path, upstream: dict[str, Upstream]) -> Iterator[int]:
-    earlier = len(list(folder.glob("starts/*.json")))
-    path = folder / "starts" / f"{earlier + 1:04}.json"
-    record = {"at": _now(), "upstream": {job: read.sha256 for job, read in upstream.items()}}
+    earlier = len(read_starts(folder))
+    start = Start(at=_now(), upstream={job: read.sha256 for job, read in upstream.items()})
     for litter in folder.rglob(".*.partial"):
         litter.unlink(missing_ok=True)
-    write_text(path, json.dumps(record))
+    start.write(folder, earlier + 1)
     try:
         yield earlier
+        start.finished = True
     except Exception as error:
-        failure = {"error": _one_line(error), "traceback": traceback.format_exc()}
-        with contextlib.suppress(OSError):  # The error may be a full disk.
-            write_text(path, json.dumps(record | failure, indent=1))
+        start.error, start.traceback = one_line(error), traceback.format_exc()
         raise
+    finally:
+        with contextlib.suppress(OSError):  # The disk may be full.
+            start.write(folder, earlier + 1)
 
 
 def _execute(
@@ -101,6 +108,7 @@ def _execute(
     # Read when torch is imported, which the stage does. Snakemake sets them to its own count.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
     stage, job = importlib.import_module(spec.module), Job(folder, spec, upstream)
+    check_source(spec, _RUNNER)  # Again: the wait for the machine may have been long.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(spec.threads)
     with watch_contention() as contention:
@@ -140,7 +148,7 @@ def _execute(
         machine={"label": this_machine().label, **dataclasses.asdict(this_machine())},
         threads=spec.threads,
         engine=job.engine,
-        contention=dataclasses.asdict(contention),
+        contention=_with_earlier_starts(contention, job.earlier_shards),
         peak_memory_bytes=process_peak_bytes(),
         outputs=job.outputs,
         upstream=upstream,
@@ -152,18 +160,34 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _one_line(error: Exception) -> str:
-    return str(error) if isinstance(error, DraftgateError) else f"{type(error).__name__}: {error}"
+def _with_earlier_starts(contention: Contention, shards: list[ShardRecord]) -> dict[str, Any]:
+    """Figures for the rows that earlier starts left, beside those of this start."""
+    record = dataclasses.asdict(contention)
+    if seconds := sum(shard.seconds for shard in shards):
+        record |= {
+            "earlier_seconds": seconds,
+            "earlier_other_cores": sum(one.other_cores * one.seconds for one in shards) / seconds,
+            "earlier_stolen_cores": sum(one.stolen_cores * one.seconds for one in shards) / seconds,
+        }
+    return record
 
 
 def main(spec_file: Path) -> int:
     """Specs lie in a folder of the results folder."""
     spec = Spec.model_validate_json(spec_file.read_bytes())
+    killed = "was killed, perhaps for want of memory or time; run again to resume it"
+    leave_note(spec_file, f"{spec.name} {killed}")  # It stays only if nothing below runs.
     try:
-        return 0 if run(spec, spec_file.parents[1]) else 1
-    except (DraftgateError, OSError, MemoryError) as error:
-        say(spec.name, f"error: {_one_line(error)}")
-        return 1
+        fault = run(spec, spec_file.parents[1])
+    except KeyboardInterrupt:
+        leave_note(spec_file, f"{spec.name} was interrupted; run again to resume it")
+        return 130
+    except Exception as error:
+        if not isinstance(error, DraftgateError | OSError | MemoryError):
+            traceback.print_exc()
+        say(spec.name, f"error: {(fault := one_line(error))}")
+    leave_note(spec_file, fault and f"{spec.name} failed: {fault}")
+    return 1 if fault else 0
 
 
 if __name__ == "__main__":

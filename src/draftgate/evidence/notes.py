@@ -1,0 +1,34 @@
+"""Why a job stopped, in a file beside its spec, for whoever started it on whatever host."""
+
+import contextlib
+import errno
+from pathlib import Path
+
+from draftgate.errors import DraftgateError
+
+
+def one_line(error: BaseException) -> str:
+    if isinstance(error, DraftgateError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = f" at {error.filename}" if error.filename else ""
+        return f"the disk is full{where}; free some space and run again to resume"
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def leave_note(spec_file: Path, text: str | None) -> None:
+    """None takes the note away."""
+    note = spec_file.with_suffix(".note")
+    with contextlib.suppress(OSError):  # The disk may be full.
+        note.unlink(missing_ok=True)
+        if text:
+            note.write_text(text, encoding="utf-8", errors="replace")
+
+
+def take_notes(folder: Path) -> list[str]:
+    texts = []
+    for note in sorted(folder.glob("*.note")):
+        with contextlib.suppress(OSError):
+            texts.append(note.read_text(encoding="utf-8"))
+            note.unlink()
+    return [text for text in texts if text]
