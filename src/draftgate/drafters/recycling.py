@@ -1,8 +1,8 @@
 """Token recycling: propose what the target ranked highly when it last saw the same tokens."""
 
+import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from draftgate.drafters.shapes import ShapedDrafter
@@ -10,7 +10,8 @@ from draftgate.drafters.source import Candidates, Path, from_odds
 from draftgate.drafters.topk import top_k
 from draftgate.targets.protocol import Block
 
-_K = 5  # Tokens of one ranking. More cost time and gain next to nothing.
+_K = 4  # Tokens of one ranking. More cost time and gain next to nothing.
+_FAVOURITES = 6  # The request's highest-ranked tokens overall, offered after any token.
 _REMEMBERED = 2  # The latest rankings that a key keeps.
 # The odds that a ranking lends its tokens, for each of `_keys` and for the favourites, and what is
 # left of them with each newer ranking. Fitted by likelihood beside suffix lookup, on greedy
@@ -18,7 +19,17 @@ _REMEMBERED = 2  # The latest rankings that a key keeps.
 _KEY_ODDS, _FAVOURITE_ODDS, _FADE = (4.5, 1.8, 0.27), 0.65, 0.6
 
 _Key = tuple[int | None, int | None]
-_Ranking = list[tuple[int, float]]  # A row's top tokens, and their shares of its top-k mass.
+_Ranking = list[tuple[int, float]]  # A row's top tokens, with a softmax over them alone.
+
+
+def _rankings(logits: torch.Tensor) -> list[_Ranking]:
+    values, ids = top_k(logits, _K)
+    found = []
+    for tokens, scores in zip(ids.tolist(), values.tolist(), strict=True):
+        weights = [math.exp(score - scores[0]) for score in scores]
+        total = sum(weights)
+        found.append([(t, w / total) for t, w in zip(tokens, weights, strict=True) if w > 0])
+    return found
 
 
 def _keys(before: int, last: int) -> tuple[_Key, ...]:
@@ -34,11 +45,11 @@ class TokenRecycling(ShapedDrafter):
     def __init__(self, shape: str = "tree") -> None:
         super().__init__(shape)
 
-    def source(self, prompt: Sequence[int]) -> "_Rankings":
-        return _Rankings()
+    def source(self, prompt: Sequence[int]) -> "_Memory":
+        return _Memory()
 
 
-class _Rankings:
+class _Memory:
     wave = 1
 
     def __init__(self) -> None:
@@ -52,21 +63,22 @@ class _Rankings:
         self._history = (-1, *history[-2:])[-2:]  # -1 stands before the first token.
 
     def observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
-        values, ids = top_k(logits, _K)
-        weights = np.exp(values - values[:, :1])
-        tokens, shares = ids.tolist(), (weights / weights.sum(axis=1, keepdims=True)).tolist()
+        rankings = _rankings(logits)
         seen, sums = self._seen, self._shares
         # The least likely rows first and the committed ones last, so that those are the latest.
-        for row in [*(row for row in reversed(range(len(tokens))) if row not in rows), *rows]:
-            ranking = list(zip(tokens[row], shares[row], strict=True))
+        for row in [*(row for row in reversed(range(len(rankings))) if row not in rows), *rows]:
+            ranking = rankings[row]
             before = block.tokens[block.parents[row]] if row else self._history[0]
             for key in _keys(before, block.tokens[row]):
                 seen[key] = (ranking, *seen.get(key, ())[: _REMEMBERED - 1])
             for token, share in ranking:
                 sums[token] = sums.get(token, 0.0) + share
-        self._rows += len(tokens)
-        rivals = sorted(set(self._favourites).union(*tokens), key=sums.__getitem__)
-        self._favourites = {t: _FAVOURITE_ODDS * sums[t] / self._rows for t in rivals[-_K:]}
+        self._rows += len(rankings)
+        fresh = {token for ranking in rankings for token, _ in ranking}
+        rivals = sorted(fresh.union(self._favourites), key=sums.__getitem__)
+        self._favourites = {
+            t: _FAVOURITE_ODDS * sums[t] / self._rows for t in rivals[-_FAVOURITES:]
+        }
 
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
         return [self._candidates(*(self._history + path)[-2:]) for path in paths]
