@@ -2,15 +2,21 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from draftgate.errors import EvidenceError
+from draftgate.evidence.hashing import remembered_hash
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.store import State, Store
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
+from draftgate.report.attempts import Inspector
+from draftgate.report.redact import redact_override, redact_text
+
+_NO_DEPARTURE = ("experiment=", "results_dir=", "report.")  # Overrides that leave a study as it is.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +41,43 @@ def report_spec(plan: Plan, store: Store) -> Spec:
     """The report reads whatever is current, so its key is known only once other jobs have run."""
     statuses = stage_statuses(plan, store)
     shown = {name: store.standing(name, spec.key) for name, spec in plan.specs.items()}
+    config = plan.config
+    paths = [source.location for spec in plan.specs.values() for source in spec.inputs.values()]
+    paths += [str(plan.root.absolute()), str(Path.home())]
     return plan.spec(
         JobDefinition(
             name="report",
             settings={
-                "report": plan.config.report,
-                "study": plan.config.study,
+                "report": config.report,
+                "study": config.study,
+                "policy": config.decoding.policy,
+                "overrides": [
+                    redact_override(override)
+                    for override in plan.overrides
+                    if not override.lstrip("+").startswith(_NO_DEPARTURE)
+                ],
                 "stages": {
-                    name: asdict(status) | {"path": None} for name, status in statuses.items()
+                    name: {"state": status.state, "reason": redact_text(status.reason, paths)}
+                    for name, status in statuses.items()
                 },
+                "retained": dict(_retained_runs(store)),
+                "statistics": config.statistics,
+                "seed": config.seed,
             },
             reads=[name for name, standing in shown.items() if standing.current],
-            libraries=("matplotlib", "jinja2", "pandas"),
+            libraries=("matplotlib", "jinja2", "numpy", "pandas"),
         )
     )
+
+
+def _retained_runs(store: Store) -> Iterator[tuple[str, str]]:
+    """For the leaderboard: each intact attempt with raw requests and rounds, and its hash."""
+    inspector = Inspector(store.root, remembered_hash)
+    for folder in store.finished():
+        if all((folder / table).exists() for table in ("requests.parquet", "rounds.parquet")):
+            attempt = inspector.inspect(folder)
+            if not attempt.faults and not inspector.broken_links(attempt):
+                yield attempt.name, attempt.sha256
 
 
 def job_status(spec: Spec, store: Store) -> Status:

@@ -1,0 +1,53 @@
+"""Blocks as GitHub-flavoured Markdown. Plots are links to their files."""
+
+import re
+from collections.abc import Sequence
+
+from draftgate.report.blocks import Block, Figures, Heading, Paragraph, Plot, Table, Verdict
+from draftgate.report.text import one_line
+
+# Inline marks, an underscore that could open or close emphasis, and the start of a bare link.
+_MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LIST_MARK = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def to_markdown(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    plain = _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
+    return f"**{plain}**" if isinstance(text, Verdict) else plain
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text, level):
+            return f"{'#' * level} {_escaped(text)}"
+        case Paragraph(text, tone, verdict):
+            line = _LIST_MARK.sub(r"\1\\\2", _escaped(text))
+            line = f"**{_escaped(verdict)}**: {line}" if verdict else line
+            return {"warning": f"> {line}", "alarm": f"> **{line}**"}.get(tone, line)
+        case Figures(figures):
+            return _table(Table([], [[one.label, one.value, one.note] for one in figures]))
+        case Plot():
+            image = f"![{block.name}]({block.file})\n\n{_escaped(block.caption)}"
+            return _folded(block.folded, image)
+        case Table():
+            return _folded(block.folded, _table(block))
+
+
+def _table(table: Table) -> str:
+    columns = range(len(table.rows[0]))
+    header = [_escaped(name) for name in table.header] or ["" for _ in columns]
+    rule = ["--:" if table.is_numeric(column) else "---" for column in columns]
+    lines = [header, rule, *([_escaped(cell) for cell in row] for row in table.rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _folded(title: str, content: str) -> str:
+    if not title:
+        return content
+    summary = one_line(title).translate(_ENTITIES)
+    return f"<details><summary>{summary}</summary>\n\n{content}\n\n</details>"

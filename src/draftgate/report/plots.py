@@ -1,0 +1,83 @@
+"""One look for every plot, as SVG whose bytes depend on the data alone."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from draftgate.report.text import clipped, one_line
+
+INK, MUTED, FAINT = "#1f2933", "#66727f", "#e3e7eb"
+BLUE, AMBER, GREEN, PURPLE, GREY = "#2563a8", "#c9770e", "#2b8a66", "#8059ad", "#a7b0ba"
+MOST_STRATA = 24  # A plot draws no more; the tables have them all.
+
+_WIDTH_IN = 9.6
+_STYLE: Any = {
+    "text.parse_math": False,  # A dollar sign in a user's category is a dollar sign.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "draftgate",
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans"],
+    "text.color": INK,
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": GREY,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": mpl.cycler(color=[BLUE, AMBER, GREEN, PURPLE, MUTED]),
+    "grid.color": FAINT,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "lines.markersize": 4,
+}
+
+
+def svg(height_in: float, draw: Callable[[Figure], None]) -> bytes:
+    with mpl.rc_context(), warnings.catch_warnings():
+        mpl.rcdefaults()  # Not the user's matplotlibrc.
+        mpl.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The viewer's fonts draw the text.
+        figure, file = Figure((_WIDTH_IN, height_in), layout="constrained"), io.BytesIO()
+        draw(figure)
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type"]))
+    # Text was laid out in DejaVu Sans, which is wider than any of these.
+    return file.getvalue().replace(b"'DejaVu Sans', sans-serif", b"Helvetica, Arial, sans-serif")
+
+
+def label(text: str, width: int = 34) -> str:
+    """A user's name for something, in two lines at most."""
+    line = clipped(one_line(text), 2 * width)
+    lines = textwrap.wrap(line, width)
+    return "\n".join(lines if len(lines) <= 2 else [line[:width], line[width:]])
+
+
+def name_rows(axes: Any, names: list[str]) -> None:
+    """For a plot with one row for each name, the first on top."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x")
+
+
+def legend(figure: Figure) -> None:
+    """One for the whole figure, under it."""
+    entries = {}
+    for axes in figure.axes:
+        handles, names = axes.get_legend_handles_labels()
+        entries |= dict(zip(names, handles, strict=True))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(entries))
+
+
+def left_out(strata: int) -> str:
+    """For a caption."""
+    return f" The first {MOST_STRATA} of {strata} are drawn." if strata > MOST_STRATA else ""

@@ -1,0 +1,66 @@
+"""The three answers: serve it, train for it, and is it correct."""
+
+from collections.abc import Iterator
+
+from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
+from draftgate.report.sources import Sources
+from draftgate.report.text import count, interval, several, times
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    yield Heading("Decision")
+    if not (serving := sources.rows("go_no_go", "serving")):
+        yield Paragraph("There is no decision: it needs current evidence from these stages.")
+        yield Table.of(
+            sources.stages.items(),
+            {
+                "Stage": lambda stage: stage[0],
+                "State": lambda stage: Verdict(stage[1].state),
+                "Reason": lambda stage: sources.reason(stage[1].reason),
+            },
+        )
+        return
+    summary = sources.summary("go_no_go")
+    yield Heading("Should I serve it?", level=3)
+    yield Table.of(
+        serving,
+        {
+            "Stratum": lambda row: row.stratum,
+            "Serve": lambda row: Verdict(row.verdict),
+            "Drafter": lambda row: row.drafter,
+            "Cap": lambda row: count(row.cap),
+            "Speed-up": lambda row: times(row.speedup),
+            f"{summary['confidence']:.0%} interval": lambda row: interval(row.low, row.high),
+            "Why": lambda row: row.reason,
+        },
+    )
+    yield Paragraph(
+        "Whole requests on the test split, against ordinary decoding on the same engine. The "
+        "drafter and cap were chosen beforehand, on the tune split.",
+        "note",
+    )
+    training = summary["training"]
+    yield Heading("Should I train a drafter?", level=3)
+    yield Paragraph(_sentence(training["reason"]), verdict=training["verdict"])
+    yield Heading("Is it correct?", level=3)
+    yield _exactness(sources, summary["claim"])
+
+
+def _exactness(sources: Sources, claim: str) -> Paragraph:
+    gate = sources.summary("verifier_gate")
+    if sources.near_ties:
+        return Paragraph(
+            f"Tokens left those of generate at {several(sources.near_ties, 'near tie')}, "
+            f"{gate['near_ties']} in the verifier gate: there the two best logits were within the "
+            "tolerance of the dtype.",
+            verdict="near tie",
+        )
+    if sources.policy.startswith("APPROXIMATE"):
+        return Paragraph(_sentence(claim), verdict="approximate")
+    verdict = sources.stages["verifier_gate"].state
+    modes = ", ".join(gate["modes"])
+    return Paragraph(f"{_sentence(claim)} The verifier gate certified: {modes}.", verdict=verdict)
+
+
+def _sentence(reason: str) -> str:
+    return f"{reason[:1].upper()}{reason[1:]}."

@@ -1,0 +1,56 @@
+"""Latency as a caller sees it. Cold calls stand apart."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from draftgate.report.blocks import Block, Heading, Number, Paragraph, Table
+from draftgate.report.sources import POOLED, Sources, arm_name
+from draftgate.report.text import count, measured, memory
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    if not (arms := sources.arms()):
+        return
+    columns = {
+        "Arm": arm_name,
+        "Requests": lambda arm: count(arm.requests),
+        "Tokens/s": lambda arm: measured(arm.tokens_per_s),
+        "Request": lambda arm: _p50_p95(arm, "latency"),
+        "Decode": lambda arm: _p50_p95(arm, "decode"),
+        "First token": lambda arm: _p50_p95(arm, "first_token"),
+        "Token gap": lambda arm: _p50_p95(arm, "gap"),
+        "Longest gap": lambda arm: measured(arm.gap_max_ms),
+    }
+    yield Heading("Latency")
+    pooled = [arm for arm in arms if arm.stratum == POOLED and not arm.cap]
+    yield Table.of(sorted(pooled, key=lambda arm: arm.finalist), columns)
+    yield Paragraph(
+        "All strata, warm, one request at a time; ms, as p50 / p95. Tokens/s is all tokens over "
+        "all time. Tokens of one round arrive together, so their gap is 0.",
+        "note",
+    )
+    yield Table.of(
+        arms,
+        {
+            "Stratum": lambda arm: arm.stratum,
+            **columns,
+            "Peak memory": lambda arm: memory(arm.peak_memory_bytes),
+        },
+        "Every stratum and arm",
+    )
+    requests = sources.rows("baseline_timing", "requests")
+    yield Table.of(
+        [request for request in requests if request.condition != "measured"],
+        {
+            "Arm": lambda request: request.arm,
+            "Call": lambda request: request.condition,
+            "Output tokens": lambda request: count(request.output_tokens),
+            "First token (ms)": lambda request: measured(request.prefill_ms),
+            "Request (ms)": lambda request: measured(request.total_ms),
+        },
+        "Cold calls and warm-ups, which no other figure includes",
+    )
+
+
+def _p50_p95(arm: Any, name: str) -> Number:
+    return Number(" / ".join(measured(getattr(arm, f"{name}_{p}_ms")) for p in ("p50", "p95")))

@@ -1,0 +1,50 @@
+"""Every retained timed run, by target and window. Each row is one arm of one run."""
+
+from collections.abc import Iterator
+
+from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
+from draftgate.report.sources import Sources
+from draftgate.report.standings import Standing, Window, standings
+from draftgate.report.text import count, number, several, share, speedup
+
+_OPEN_ROWS = 16
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    current = {evidence.folder for evidence in sources.jobs.values()}
+    windows: dict[Window, list[Standing]] = {}
+    for run in sorted(sources.retained, key=lambda run: run.folder not in current):
+        for standing in standings(run, sources.bootstrap):
+            windows.setdefault(standing.window, []).append(standing)
+    if not windows:
+        return
+    yield Heading("Leaderboard")
+    yield Paragraph(
+        "Every intact timed run in the results folder, derived again from its raw rounds. Rows "
+        "are never pooled, and compare only within one table and on the same prompts. The order "
+        "is that of the test split, so the top row is not a recommendation.",
+        "note",
+    )
+    columns = {
+        "Prompts": lambda row: row.prompts,
+        "Drafter": lambda row: row.drafter,
+        "Cap": lambda row: count(row.cap),
+        "Tau": lambda row: number(row.tau, "g"),
+        "Speed-up": lambda row: speedup(row.speedup.value, row.speedup.low, row.speedup.high),
+        "Tokens per pass": lambda row: number(row.acceptance.tokens_per_pass),
+        "Hit rate": lambda row: share(row.acceptance.hit_rate),
+        "Other cores": lambda row: number(row.other_cores),
+        "Outputs": lambda row: Verdict("failed") if row.failed else row.outputs,
+        "Run": lambda row: row.run + (" (this report)" if row.folder in current else ""),
+    }
+    for window, rows in windows.items():
+        rows.sort(key=lambda row: (row.failed, row.prompts, -(row.speedup.value or 0)))
+        yield Heading(window.target, level=3)
+        yield Paragraph(
+            f"Prompt set {window.prompts[:8]} · up to {window.budget} new tokens · "
+            f"{window.policy} · {window.engine} · {window.machine}, "
+            f"{several(window.threads, 'thread')}",
+            "note",
+        )
+        folded = "" if len(rows) <= _OPEN_ROWS else several(len(rows), "row")
+        yield Table.of(rows, columns, folded)

@@ -1,0 +1,133 @@
+"""What was run, on what, at what cost, and what it does not show."""
+
+from collections.abc import Iterator
+
+from draftgate.evidence.records import Manifest
+from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
+from draftgate.report.sources import Sources, target_name
+from draftgate.report.text import count, measured, memory, number, several
+
+_LIMITS = (
+    "The intervals describe these prompts on this machine, engine and precision. They do not "
+    "carry over to other hardware, nor to a loaded server: speed-ups were timed one request at a "
+    "time.",
+    "Exactness is against the target's own outputs. Nothing here measures how good those are.",
+    "Timings vary from run to run, so a repeat will not give the same digits. Peak memory is that "
+    "of the whole process, which holds a second copy of the model as the reference.",
+)
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    manifests = [evidence.manifest for evidence in sources.jobs.values()]
+    yield Heading("Provenance and limits")
+    yield Table.facts(_study(sources) | _set_up(sources) | _timing(sources) | _code(manifests))
+    yield Table.of(
+        manifests,
+        {
+            "Job": lambda job: job.job,
+            "Verdict": lambda job: Verdict(job.verdict),
+            "Key / attempt": lambda job: f"{job.key}/{job.attempt}",
+            "Source digest": lambda job: job.source_digest[:12],
+            "Finished (UTC)": lambda job: job.finished[:16].replace("T", " "),
+            "Seconds": lambda job: measured(job.seconds),
+            "Resumed": lambda job: count(job.resumed),
+            "Peak memory": lambda job: memory(job.peak_memory_bytes),
+            "Other cores": lambda job: number(job.contention["other_cores"]),
+        },
+        "Jobs",
+    )
+    yield Table.of(
+        sources.stages.items(),
+        {
+            "Stage": lambda stage: stage[0],
+            "State": lambda stage: Verdict(stage[1].state),
+            "Reason": lambda stage: sources.reason(stage[1].reason),
+        },
+        "Stages",
+    )
+    hashes = {
+        f"{name}: {file}": sha256
+        for job in manifests
+        for name, files in job.input_hashes.items()
+        for file, sha256 in files.items()
+    }
+    ordered = sources.summary("workload").get("ordered_prompts_sha256")
+    yield Table.facts({"ordered prompts": ordered, **hashes}, "Input hashes (SHA-256)")
+    yield Heading("Limits", level=3)
+    yield from (Paragraph(limit, "note") for limit in _LIMITS)
+
+
+def _study(sources: Sources) -> dict[str, str | None]:
+    study, workload = sources.study, sources.manifest("workload")
+    facts = {
+        "Study": f"{study.id}, experiment {study.experiment}" + (", smoke test" * study.smoke),
+        "Overrides": " ".join(sources.overrides) or "none",
+        "Policy": sources.policy,
+        "Data rights": workload.data_rights if workload else None,
+    }
+    if "go_no_go" in sources.jobs:
+        limits = sources.setting("go_no_go", "decision").items()
+        facts["Thresholds"] = ", ".join(f"{name} {value}" for name, value in limits)
+    return facts
+
+
+def _set_up(sources: Sources) -> dict[str, str | None]:
+    gate = sources.manifest("verifier_gate")
+    if not gate or not gate.engine:
+        return {}
+    hardware = "{processor}, {cores} cores, {memory_gib} GiB, {system}".format(**gate.machine)
+    libraries = gate.ingredients.libraries.items()
+    return {
+        "Target": target_name(gate),
+        "Engine": "{engine}, {dtype} on {device}; kernels: {kernels}".format(**gate.engine),
+        "Commit method": gate.engine["commit"],
+        "Machine": ", ".join([hardware, *gate.machine["gpus"], several(gate.threads, "thread")]),
+        "Libraries": ", ".join(f"{name} {version}" for name, version in libraries),
+    }
+
+
+def _timing(sources: Sources) -> dict[str, str | None]:
+    facts: dict[str, str | None] = {}
+    if timed := sources.manifest("baseline_timing"):
+        timing, decoding = (sources.setting(timed.job, name) for name in ("timing", "decoding"))
+        facts = {
+            "Samples": f"{several(sources.summary('workload')['prompts']['test'], 'test prompt')}"
+            f" of up to {decoding['max_new_tokens']} new tokens; "
+            f"{several(timing['repeats'], 'repeat')} ({timing['generate_repeats']} of generate), "
+            f"paired and counterbalanced, after a cold call and "
+            f"{several(timing['warmups'], 'warm-up')}",
+            "Intervals": f"{sources.bootstrap.confidence:.0%}, "
+            f"{sources.bootstrap.resamples:,} resamples of documents",
+            "Output check": f"{sources.reason(timed.reason)} ({timed.summary['requests']} calls)",
+            "Contention while timing": _contention(timed),
+            "Peak memory while timing": memory(timed.peak_memory_bytes),
+        }
+    if cost := sources.summary("target_streams"):
+        facts["Cost of the n-gram text"] = (
+            f"{cost['train_tokens']:,} tokens from the target, in "
+            f"{measured(cost['train_seconds'], ' s')}"
+        ) + (
+            f"; {cost['logged_tokens']:,} logged tokens, read in "
+            f"{measured(cost['logged_seconds'], ' s')}"
+        ) * bool(cost["logged_tokens"])
+    return facts
+
+
+def _contention(job: Manifest) -> str:
+    text = (
+        "other processes kept {other_cores:.2f} cores busy, the hypervisor took "
+        "{stolen_cores:.2f}; load average before: {load_average_before:.2f}"
+    ).format(**job.contention)
+    if loads := job.contention["gpu_load_before"]:
+        text += f"; GPU load before: {', '.join(f'{load:.0%}' for load in loads)}"
+    return text
+
+
+def _code(manifests: list[Manifest]) -> dict[str, str | None]:
+    commits = dict.fromkeys(
+        job.commit[:12] + " with uncommitted changes" * bool(job.dirty)
+        if job.commit
+        else "not run from a checkout; see each job's source digest"
+        for job in manifests
+    )
+    return {"Source commit": ", ".join(commits)}

@@ -1,0 +1,120 @@
+"""Speed-up by stratum, beside what was predicted, and apart from the engine's own gain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from draftgate.report import plots
+from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table
+from draftgate.report.sources import POOLED, Sources, arm_name
+from draftgate.report.text import count, interval, measured, number, speedup, times
+
+_MOST_ARMS = 60  # In one plot.
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    if not (arms := sources.arms()):
+        return
+    summary, calm = sources.summary("lookup_baseline"), sources.arms("no_loops")
+    finalists = [arm for arm in arms if arm.finalist]
+    pooled = next(arm for arm in finalists if arm.stratum == POOLED)
+    gain = interval(summary["engine_gain_low"], summary["engine_gain_high"])
+    yield Heading("Speed-up")
+    yield Figures(
+        [
+            Figure(
+                "Speculation, all strata",
+                times(pooled.speedup),
+                f"whole requests, {interval(pooled.low, pooled.high)}",
+            ),
+            Figure(
+                "Speculation, decode only",
+                times(pooled.decode_speedup),
+                f"after the first token, {interval(pooled.decode_low, pooled.decode_high)}",
+            ),
+            Figure(
+                "Verifier overhead",
+                number(summary["verifier_overhead"], "+.1%"),
+                "decode time with empty drafts",
+            ),
+            Figure(
+                "Engine over generate", times(summary["engine_gain"]), f"no speculation, {gain}"
+            ),
+        ]
+    )
+    decided = "go_no_go" in sources.jobs
+    bar = sources.setting("go_no_go", "decision")["min_speedup"] if decided else None
+    drawn = [*finalists[:-1][: plots.MOST_STRATA], pooled]
+    yield Plot(
+        "lookup_baseline",
+        "speedup",
+        _forest(drawn, calm, bar),
+        f"Each stratum's chosen arm against ordinary decoding on the same engine, with "
+        f"{summary['confidence']:.0%} intervals from a paired bootstrap over documents."
+        + plots.left_out(len(finalists) - 1),
+    )
+    if any(arm.low is None for arm in finalists):
+        yield Paragraph("A point without a line has too few documents for an interval.", "note")
+    drafting = [arm for arm in arms if arm.cap or arm.finalist]
+    if len(finalists) < len(drafting) <= _MOST_ARMS:
+        caption = "The test split chose none of these: the best of many would flatter."
+        svg = _forest(drafting, calm, bar)
+        yield Plot("lookup_baseline", "arms", svg, caption, "Every drafting arm, plotted")
+    columns = {
+        "Stratum": lambda arm: arm.stratum,
+        "Arm": lambda arm: arm_name(arm) + (" (chosen)" if arm.finalist and arm.cap else ""),
+        "Documents": lambda arm: count(arm.documents),
+        "Tokens/s": lambda arm: measured(arm.tokens_per_s),
+        "Whole request": lambda arm: speedup(arm.speedup, arm.low, arm.high),
+        "Predicted": lambda arm: times(arm.predicted_speedup),
+        "Decode tokens/s": lambda arm: measured(arm.decode_tokens_per_s),
+        "Decode only": lambda arm: speedup(arm.decode_speedup, arm.decode_low, arm.decode_high),
+        "Predicted decode": lambda arm: times(arm.predicted_decode_speedup),
+    }
+    yield Table.of(arms, columns, "Every timed arm")
+    if any(stratum.looping_prompts for stratum in sources.rows("lookup_baseline", "strata")):
+        unpredicted = {name: cell for name, cell in columns.items() if "Predicted" not in name}
+        yield Table.of(calm, unpredicted, "Every timed arm, without the outputs that loop")
+        if gone := {arm.stratum for arm in arms} - {arm.stratum for arm in calm}:
+            names = ", ".join(sorted(gone))
+            yield Paragraph(
+                f"Every output loops, which inflates acceptance, in: {names}.", "warning"
+            )
+    else:
+        yield Paragraph("No output loops, so the figures without loops are the same.", "note")
+
+
+def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> bytes:
+    without_loops = {(arm.stratum, arm.arm): arm for arm in calm}
+    names = [f"{plots.label(arm.stratum)}  ·  {arm_name(arm)}" for arm in arms]
+
+    def draw(figure: Any) -> None:
+        panels = figure.subplots(1, 2, sharex=True, sharey=True)
+        for axes, kind, title in zip(
+            panels, ("", "decode_"), ("Whole requests", "Decode only"), strict=True
+        ):
+            axes.set_title(title)
+            axes.xaxis.set_major_formatter(lambda value, _: times(value))
+            axes.locator_params(axis="x", nbins=5)
+            axes.axvline(1, color=plots.MUTED, linewidth=1)
+            plots.name_rows(axes, names)
+            for row, arm in enumerate(arms):
+                _point(axes, row, arm, kind, plots.BLUE, "measured")
+                other = without_loops.get((arm.stratum, arm.arm))
+                if other and other.prompts != arm.prompts:
+                    _point(axes, row + 0.26, other, kind, plots.GREY, "without loops")
+                if (predicted := getattr(arm, f"predicted_{kind}speedup")) is not None:
+                    axes.plot(predicted, row, "D", color=plots.AMBER, mfc="none", label="predicted")
+        if bar:
+            panels[0].axvline(bar, color=plots.GREEN, ls="--", lw=1, label=f"serve at {times(bar)}")
+        plots.legend(figure)
+
+    row_in = 0.42 if any("\n" in name for name in names) else 0.32
+    return plots.svg(1.1 + row_in * len(arms), draw)
+
+
+def _point(axes: Any, row: float, arm: Any, kind: str, colour: str, name: str) -> None:
+    value, low, high = (getattr(arm, kind + column) for column in ("speedup", "low", "high"))
+    if low is not None:
+        axes.plot([low, high], [row, row], color=colour, linewidth=1.8)
+    if value is not None:
+        axes.plot(value, row, "o", color=colour, markersize=5.5, label=name)

@@ -1,0 +1,73 @@
+"""The sweep on the tune split, and how much a perfect drafter could add to it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from draftgate.report import plots
+from draftgate.report.blocks import Block, Heading, Paragraph, Plot, Table
+from draftgate.report.sources import POOLED, Sources
+from draftgate.report.text import count, number, share, times
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    if not (predictions := sources.rows("draft_sweep", "predictions")):
+        return
+    ceilings = sources.rows("draft_sweep", "ceilings")
+    pooled = [row for row in predictions if row.stratum == POOLED]
+    ceiling = sources.summary("draft_sweep")["ceiling_speedup"]
+    yield Heading("Tune sweep and ceiling")
+    yield Paragraph(
+        "These are predictions, from the cost table and the tune split, frozen before the test "
+        "split was timed. The ceiling is a drafter that is always right and takes no time."
+    )
+    yield Plot(
+        "draft_sweep",
+        "sweep",
+        plots.svg(3.2, lambda figure: _draw(figure, pooled, ceiling)),
+        "Predicted speed-up of whole requests, over all strata.",
+    )
+    yield Table.of(
+        ceilings,
+        {
+            "Stratum": lambda row: row.stratum,
+            "Best free arm": lambda row: row.best_free_arm,
+            "Predicted": lambda row: times(row.best_free_speedup),
+            "Ceiling": lambda row: times(row.ceiling_speedup),
+            "Ceiling, decode only": lambda row: times(row.ceiling_decode_speedup),
+            "At cap": lambda row: count(row.cap),
+            "Headroom": lambda row: times(row.headroom),
+        },
+        "Ceiling by stratum",
+    )
+    yield Table.of(
+        predictions,
+        {
+            "Stratum": lambda row: row.stratum,
+            "Rank": lambda row: count(row.rank),
+            "Arm": lambda row: row.arm,
+            "Method": lambda row: row.method,
+            "Predicted": lambda row: times(row.predicted_speedup),
+            "Predicted decode": lambda row: times(row.predicted_decode_speedup),
+            "Tokens per pass": lambda row: number(row.tokens_per_pass),
+            "Hit rate": lambda row: share(row.hit_rate),
+            "Empty drafts": lambda row: share(row.empty_share),
+        },
+        "Every swept arm",
+    )
+
+
+def _draw(figure: Any, rows: list[Any], ceiling: float) -> None:
+    axes = figure.subplots()
+    for index, drafter in enumerate(dict.fromkeys(row.drafter for row in rows)):
+        own = sorted((row.cap, row.predicted_speedup) for row in rows if row.drafter == drafter)
+        axes.plot(*zip(*own, strict=True), marker="osD^vP"[index % 6], ms=5, label=drafter)
+    axes.axhline(ceiling, color=plots.INK, ls=":", lw=1, label=f"ceiling, {times(ceiling)}")
+    axes.axhline(1, color=plots.MUTED, lw=1)
+    caps = sorted({row.cap for row in rows})
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(caps, map(str, caps))
+    axes.minorticks_off()
+    axes.set_xlabel("draft cap")
+    axes.yaxis.set_major_formatter(lambda value, _: times(value))
+    axes.grid(axis="y")
+    figure.legend(loc="outside right upper")

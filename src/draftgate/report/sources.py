@@ -1,0 +1,96 @@
+"""The evidence that a report shows. Any job may be absent, and any may have failed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from draftgate.evidence.records import Manifest
+from draftgate.evidence.view import Evidence, Finished
+from draftgate.measure.bootstrap import Bootstrap
+from draftgate.report.redact import redact_path
+from draftgate.settings.statistics import StatisticsSettings
+from draftgate.settings.study import StudySettings
+
+POOLED = "(all strata)"
+
+
+@dataclass(frozen=True, slots=True)
+class StageState:
+    state: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    study: StudySettings
+    policy: str
+    overrides: Sequence[str]  # How the config departs from its experiment.
+    stages: Mapping[str, StageState]
+    jobs: Mapping[str, Finished]  # Those that are current, whatever their verdict.
+    retained: Sequence[Finished]  # Every intact timed run of the results folder.
+    bootstrap: Bootstrap
+    include_private: bool
+
+    @classmethod
+    def of(cls, report: Evidence, *, include_private: bool) -> "Sources":
+        """From the ingredients of a report job."""
+        statistics = report.settings("statistics", StatisticsSettings)
+        root: Path = report.folder.parents[2]
+        return cls(
+            study=report.settings("study", StudySettings),
+            policy=report.settings("policy", str),
+            overrides=report.settings("overrides", list[str]),
+            stages=report.settings("stages", dict[str, StageState]),
+            jobs={name: report.upstream(name) for name in report.upstream_names},
+            retained=[Finished(root / name) for name in report.settings("retained", dict)],
+            bootstrap=Bootstrap(
+                statistics.confidence, statistics.resamples, report.settings("seed", int)
+            ),
+            include_private=include_private,
+        )
+
+    def manifest(self, job: str) -> Manifest | None:
+        return self.jobs[job].manifest if job in self.jobs else None
+
+    def summary(self, job: str) -> dict[str, Any]:
+        return self.jobs[job].manifest.summary if job in self.jobs else {}
+
+    def setting(self, job: str, name: str) -> Any:
+        """One part of a job's slice of the config, as JSON."""
+        return self.jobs[job].ingredients.settings[name]
+
+    def rows(self, job: str, table: str) -> list[Any]:
+        """With columns as attributes. Empty if it is absent, or private and not asked for."""
+        manifest, file = self.manifest(job), f"{table}.parquet"
+        output = manifest.outputs.get(file) if manifest else None
+        if output is None or (output.private and not self.include_private):
+            return []
+        found = pq.read_table(self.jobs[job].folder / file).to_pylist()
+        return [SimpleNamespace(**row) for row in found]
+
+    def arms(self, subset: str = "all") -> list[Any]:
+        return [arm for arm in self.rows("lookup_baseline", "arms") if arm.subset == subset]
+
+    @property
+    def near_ties(self) -> int:
+        return sum(self.summary(job).get("near_ties", 0) for job in self.jobs)
+
+    def reason(self, text: str) -> str:
+        """One job's clean result must not read as the whole study's."""
+        return "no mismatch in this job" if self.near_ties and "identical" in text else text
+
+
+def target_name(manifest: Manifest) -> str:
+    target = manifest.inputs["target"]
+    if target.revision:
+        return f"{target.location} at {target.revision[:8]}"
+    return redact_path(target.location) if "/" in target.location else target.location
+
+
+def arm_name(arm: Any) -> str:
+    """Pooled over the strata, the finalist is a different arm in each."""
+    return "each stratum's choice" if arm.arm == "finalist" else str(arm.arm)

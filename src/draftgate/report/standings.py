@@ -1,0 +1,103 @@
+"""The leaderboard's rows, from the raw requests and rounds of one timed run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from draftgate.evidence.view import Finished
+from draftgate.measure.acceptance import Acceptance, acceptance
+from draftgate.measure.bootstrap import Bootstrap, Ratio
+from draftgate.measure.comparison import Runs, whole_ratio
+from draftgate.report.sources import target_name
+from draftgate.report.text import clipped, several
+from draftgate.settings.decoding import DecodingSettings
+
+# Other jobs may have tables of the same names.
+_REQUEST_COLUMNS = {
+    *("request", "prompt_id", "stratum", "document", "arm", "drafter", "cap"),
+    *("condition", "repeat", "total_ms", "other_cores", "identity"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """What two runs must share before their rows may stand in one table."""
+
+    target: str
+    prompts: str
+    budget: int
+    policy: str
+    engine: str
+    machine: str
+    threads: int
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    window: Window
+    folder: Path
+    run: str
+    failed: bool
+    prompts: str  # The strata that the arm ran on.
+    drafter: str
+    cap: int
+    tau: float | None
+    speedup: Ratio
+    acceptance: Acceptance
+    other_cores: float
+    outputs: str
+
+
+def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
+    requests, manifest = run.frame("requests"), run.manifest
+    if not set(requests) >= _REQUEST_COLUMNS:
+        return
+    rounds, window = run.frame("rounds"), _window(run)
+    # Prefill gives the first token, and the rounds all the others.
+    committed = requests["request"].map(rounds.groupby("request")["committed"].sum()).fillna(0)
+    runs = Runs(requests.assign(output_tokens=1 + committed), rounds)
+    runs = runs.where(requests["condition"] == "measured")
+    ordinary, drafters = runs.of_arm("ordinary"), run.ingredients.settings.get("drafters", {})
+    name = f"{clipped(manifest.study_id, 20)} {manifest.key[:6]}/{manifest.attempt}"
+    smoke = manifest.config["study"]["smoke"] and "smoke" not in name
+    drafting = runs.requests[runs.requests["cap"] > 0]
+    for (arm, drafter, cap), own in drafting.groupby(["arm", "drafter", "cap"]):
+        strata = sorted(own["stratum"].unique())
+        everywhere = len(strata) == runs.requests["stratum"].nunique()
+        timed = runs.of_arm(arm)
+        yield Standing(
+            window=window,
+            folder=run.folder,
+            run=name + ", smoke" * smoke,
+            failed=manifest.verdict == "failed",
+            prompts="(all strata)" if everywhere else ", ".join(strata),
+            drafter=drafter,
+            cap=int(cap),
+            tau=drafters.get(drafter, {}).get("tau"),
+            speedup=whole_ratio(timed, ordinary, bootstrap),
+            acceptance=acceptance(timed.once().rounds),
+            other_cores=float((own["other_cores"] * own["total_ms"]).sum() / own["total_ms"].sum()),
+            outputs=_outputs(own["identity"]),
+        )
+
+
+def _window(run: Finished) -> Window:
+    manifest, decoding = run.manifest, run.settings("decoding", DecodingSettings)
+    target = manifest.inputs["target"]
+    return Window(
+        target=target_name(manifest) + ("" if target.revision else f" ({target.digest[:8]})"),
+        prompts=run.upstream("workload").manifest.summary["ordered_prompts_sha256"],
+        budget=decoding.max_new_tokens,
+        policy=decoding.policy,
+        engine="{engine}, {dtype} on {device}".format(**manifest.engine or {}),
+        machine=manifest.machine["label"],
+        threads=manifest.threads,
+    )
+
+
+def _outputs(identity: pd.Series) -> str:
+    if ties := int((identity == "near_tie").sum()):
+        return several(ties, "near tie")
+    return "sampled" if (identity == "sampled").any() else "equal"
