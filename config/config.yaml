@@ -1,6 +1,10 @@
-# Every setting. These values are the smoke test's; an experiment is a change to them.
+# Every setting, with those in the folders beside this file.
+# These values are the smoke test's; an experiment is a change to them.
 defaults:
   - _self_
+  - stochastic: smoke
+  - serving: smoke
+  - prefix_cache: smoke
   - experiment: smoke
 
 study:

@@ -1,6 +1,11 @@
 # @package _global_
 # The prespecified study. Its sizes and thresholds were fixed before any result: a change to them
 # is another study, and needs another id.
+defaults:
+  - override /stochastic: full
+  - override /serving: full
+  - override /prefix_cache: full
+
 study:
   id: DG-001
   experiment: full

@@ -1,5 +1,10 @@
 # @package _global_
 # A random two-layer model, offline, for tests. It enters every stage whatever the timings say.
+defaults:
+  - override /stochastic: tiny
+  - override /serving: tiny
+  - override /prefix_cache: tiny
+
 study:
   id: tiny
   experiment: tiny

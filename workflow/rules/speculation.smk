@@ -1,4 +1,4 @@
-# From prompts to the decision. What each job reads is declared in pipeline/jobs.py.
+# From prompts to the decision. What each job reads is declared in pipeline/catalog.
 
 
 rule workload:

@@ -14,8 +14,11 @@ from draftgate.settings.baseline import (
 )
 from draftgate.settings.decision import DecisionSettings
 from draftgate.settings.decoding import DecodingSettings
+from draftgate.settings.prefix_cache import PrefixCacheSettings
 from draftgate.settings.report import ReportSettings
+from draftgate.settings.serving import ServingSettings
 from draftgate.settings.statistics import StatisticsSettings
+from draftgate.settings.stochastic import StochasticSettings
 from draftgate.settings.study import StudySettings
 from draftgate.settings.target import TargetSettings
 from draftgate.settings.verifier import VerifierSettings
@@ -40,6 +43,9 @@ class Config(Section):
     timing: TimingSettings
     statistics: StatisticsSettings
     decision: DecisionSettings
+    stochastic: StochasticSettings
+    serving: ServingSettings
+    prefix_cache: PrefixCacheSettings
     report: ReportSettings
 
     @property

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from draftgate.errors import ConfigError, InputError
 
@@ -21,13 +22,22 @@ def local_folder(model: str | Path, revision: str | None = None, *, weights: boo
         return folder
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class Delayed(tqdm):  # No bar for files that are in the cache already.
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 1.5})
 
     refuse_missing_folder(model)
     patterns = [*TEXT_PATTERNS, *(WEIGHT_PATTERNS if weights else ())]
     try:
         return Path(
             snapshot_download(
-                str(model), revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
+                str(model),
+                revision=revision,
+                allow_patterns=patterns,
+                ignore_patterns="*/*",
+                tqdm_class=Delayed,
             )
         )
     except Exception as error:  # The hub client raises its own errors and its HTTP library's.

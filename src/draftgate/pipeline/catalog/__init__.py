@@ -1,0 +1,1 @@
+"""What each job reads, and so what makes it run again. One module a topic."""

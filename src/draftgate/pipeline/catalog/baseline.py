@@ -1,0 +1,64 @@
+"""The workload, the verifier gate (SD-0) and the lookup baseline (SD-1)."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from draftgate.pipeline.catalog.common import gates_of, on_target, target_input
+from draftgate.pipeline.definition import JobDefinition
+from draftgate.pipeline.inputs import local_input
+from draftgate.pipeline.project import PROJECT
+from draftgate.settings.root import Config
+
+
+def workload(config: Config) -> JobDefinition:
+    path = config.workload.path
+    source = (
+        {"prompts": local_input("file", path)}
+        if path
+        else {"shipped": local_input("folder", PROJECT / "data")}
+    )
+    return JobDefinition(
+        name="workload",
+        settings={
+            "seed": config.seed,
+            "workload": config.workload.model_dump(exclude={"path"}),
+            "format": "".join(Path(path).suffixes[-2:]) if path else None,  # It picks the reader.
+        },
+        inputs={"target": target_input(config, "tokenizer"), **source},
+        libraries=("transformers", "tokenizers", "jinja2"),
+    )
+
+
+def verifier_gate(config: Config) -> JobDefinition:
+    settings = {"verifier": config.verifier}
+    return on_target(config, name="verifier_gate", settings=settings, reads=["workload"])
+
+
+def lookup_baseline(config: Config) -> Iterator[JobDefinition]:
+    timed = partial(on_target, config, stage="lookup_baseline", timed=True)
+    decoding, logs = {"decoding": config.decoding, "seed": config.seed}, config.responses
+    gates, swept = gates_of(config), ["workload", "cost_table", "target_streams"]
+    yield timed(
+        name="cost_table",
+        settings={"costs": config.costs, "seed": config.seed},
+        reads=["verifier_gate"],
+    )
+    yield timed(
+        name="target_streams",
+        settings=decoding | {"field": logs.field},
+        inputs={"responses": local_input("file", logs.path)} if logs.path else {},
+        reads=[*gates, "workload"],
+    )
+    yield timed(name="draft_sweep", free_drafters=True, settings=decoding, reads=[*gates, *swept])
+    yield timed(
+        name="baseline_timing",
+        free_drafters=True,
+        settings=decoding | {"timing": config.timing},
+        reads=[*gates, *swept, "draft_sweep"],
+    )
+    yield JobDefinition(
+        name="lookup_baseline",
+        settings={"statistics": config.statistics, "seed": config.seed},
+        reads=[*swept, "draft_sweep", "baseline_timing"],
+    )

@@ -1,0 +1,5 @@
+from draftgate.settings.base import Section
+
+
+class StochasticSettings(Section):
+    pass
