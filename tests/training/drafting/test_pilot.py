@@ -137,7 +137,7 @@ def test_the_codec_counts_tokens_outside_its_vocabulary_as_misses(pilot):
     assert found.accuracy == found.reconstructed / found.tokens
     assert coverage(drafter, pilot.tune).coverage == pytest.approx(found.coverage, abs=0.03)
     levels = latent_accuracy(drafter, pilot.tune, pilot.parts)
-    assert [row.codes // levels[0].codes for row in levels] == [1, 2, 4]
+    assert [row.codes // levels[0].codes for row in levels] == [1, 4]
 
 
 def test_text_quality_tells_a_loop_from_the_targets_own_text(pilot):

@@ -14,9 +14,12 @@ from draftgate.drafters.learned.base import Calibration, LearnedDrafter, likelie
 from draftgate.drafters.learned.vocabulary import OTHER, slot_table, to_slots
 from draftgate.drafters.source import Candidates, Path, pass_hooks
 from draftgate.errors import ConfigError
+from draftgate.ncm.codec import Codec
 from draftgate.ncm.config import CodecConfig, GeneratorConfig
 from draftgate.ncm.generator import Generator, Prefix
+from draftgate.ncm.linear import Linear
 from draftgate.ncm.model import NextConceptModel
+from draftgate.ncm.quantizer import Codebook
 
 _CODEC_HEADS = 2
 
@@ -27,7 +30,7 @@ class NcmConfig:
     vocab_size: int
     block_size: int
     level_budget: int  # Generator forwards a round. Their lengths rise evenly from 1 to the block.
-    codebook_size: int
+    codebook_size: int  # Of each coarse level. The finest has an entry for each token.
     codec_width: int
     history: int  # Tokens in the prefix.
     width: int
@@ -44,7 +47,7 @@ class NcmConfig:
         levels = (*(1 + (block - 1) * level // gaps for level in range(gaps)), block)
         sizes = self.codebook_size, self.codec_width, _CODEC_HEADS
         return (
-            CodecConfig(self.vocab_size, levels, *sizes, encoder_layers=0, decoder_layers=1),
+            CodecConfig(self.vocab_size, levels, *sizes, 0, 0, learned_resampling=gaps > 0),
             GeneratorConfig(self.history, self.vocab_size, self.width, self.heads, self.layers),
         )
 
@@ -54,12 +57,25 @@ class History(Prefix):
     features: Tensor | None = None  # [batch, width], the state from which the last token came
 
 
+class _FixedCodebook(Codebook):
+    def follow(self, vectors: Tensor) -> None:
+        """Moving averages would drop the entries of rare tokens."""
+
+
+def text_codec(config: NcmConfig) -> Codec:
+    """Coarse levels learn their codebooks. The finest picks among the tokens' own embeddings."""
+    codec = Codec(config.parts()[0])
+    codec.quantizer.levels[-1].codebook = _FixedCodebook(config.vocab_size, config.codec_width)
+    return codec
+
+
 class _HistoryGenerator(Generator):
     """Every level's rows also get the newest token, and the target's state if it is configured."""
 
     def __init__(self, config: NcmConfig) -> None:
         codec, generator = config.parts()
         super().__init__(generator, codec)
+        self.heads[-1] = Linear(config.width, config.vocab_size)
         self.state = nn.Linear(config.feature_width, config.width) if config.feature_width else None
 
     def _embed_level(self, prefix: Any, level: int, context: Tensor | None) -> Tensor:
@@ -75,8 +91,9 @@ class TextNcm(NextConceptModel):
     def __init__(self, config: NcmConfig) -> None:
         super().__init__(*config.parts(), seed=int(torch.randint(2**31, ())))
         self.config = config
-        self.generator = _HistoryGenerator(config)
+        self.codec, self.generator = text_codec(config), _HistoryGenerator(config)
         self.register_buffer("tokens", torch.arange(config.vocab_size) - 1)
+        self.eval()
 
 
 class NcmDrafter(LearnedDrafter):

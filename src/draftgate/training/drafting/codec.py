@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from draftgate.drafters.learned.ncm import NcmConfig
+from draftgate.drafters.learned.ncm import NcmConfig, text_codec
 from draftgate.drafters.learned.vocabulary import OTHER, reduced, slot_table
 from draftgate.errors import ConfigError, InputError
 from draftgate.ncm.codec import Codec
@@ -25,6 +27,7 @@ _FORMAT, _VERSION = "draftgate-drafter-codec", 1
 _BLOCKS_A_STREAM = 8
 _RANDOM_SHARE = 0.15  # Of tokens, drawn evenly instead, or rare ones would never be learned.
 _BLOCKS_AT_ONCE = 256
+_FIRST_MARGIN = 16.0  # The logit that a token's own embedding gives it, before training.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,16 +35,16 @@ class NcmRecipe(Recipe):
     """`teacher_forced` histories are the target's own. `on_policy` ones hold an NCM's drafts."""
 
     codec_steps: int
-    codec_streams: int = 16
-    codec_learning_rate: float = 1e-2
+    codec_streams: int = 8
+    codec_learning_rate: float = 2e-3
     codec_time_limit_s: float
     block_size: int = 4
-    level_budget: int = 3
+    level_budget: int = 2
     histories: str = "teacher_forced"
     target_features: bool = False
-    vocab_size: int = 8192
-    codebook_size: int = 1024
-    codec_width: int = 32
+    vocab_size: int = 16384
+    codebook_size: int = 16
+    codec_width: int = 64
     history: int = 8
     width: int = 96
     heads: int = 2
@@ -101,10 +104,7 @@ def train_codec(
     corpus = Corpus(shards, recipe.shards)
     tokens, config = reduced(corpus.counts, recipe.vocab_size), recipe.config(*parts.output.shape)
     with seeded(seed):
-        codec = Codec(config.parts()[0])
-        codec.embedding.weight[1:] = parts.compact_embedding(tokens[1:], recipe.codec_width)
-        codec.head.weight.copy_(codec.embedding.weight * recipe.codec_width**-0.5)
-        codec.head.bias.zero_()
+        codec = _new_codec(config, tokens, parts)
     table = slot_table(tokens, config.target_vocab_size)
     task, schedule = _Task(codec, table, corpus, tune, recipe, seed), recipe.codec_schedule()
     run = train(
@@ -118,6 +118,23 @@ def train_codec(
     path, tensors = folder / "codec.safetensors", codec.state_dict() | {"tokens": tokens}
     write_tensors(path, _FORMAT, _VERSION, {"config": repr(codec.config)}, tensors)
     return TrainedCodec(path, run, reconstruction(codec, table, tune))
+
+
+def _new_codec(config: NcmConfig, tokens: Tensor, parts: FrozenParts) -> Codec:
+    """Its encoder is fixed: the target's embeddings, with noise that keeps synonyms apart."""
+    codec, width = text_codec(config), config.codec_width
+    rows = codec.embedding.weight
+    rows[1:] += F.layer_norm(parts.compact_embedding(tokens[1:], width), [width])
+    rows.copy_(F.layer_norm(rows, [width]))
+    codec.embedding.requires_grad_(False)
+    codec.encoder.requires_grad_(False)
+    level: Any
+    for level in codec.quantizer.levels:
+        level.smoothing.weight.copy_(F.pad(torch.eye(width), (width, width)))
+    level.codebook.entries.copy_(rows)
+    codec.head.weight.copy_(rows * _FIRST_MARGIN / width)
+    codec.head.bias.zero_()
+    return codec
 
 
 def restore_codec(path: Path, codec: Codec) -> Tensor:

@@ -33,7 +33,7 @@ from draftgate.training.drafting.shards import Stream
 _DEPTHS = 3  # Each trains on the half of the last one's nodes that a draft would likeliest reach.
 _DEPTH_WEIGHT = 0.5
 _LABEL_TEMPERATURE = 0.6  # Greedy acceptance cares for the top of the target's law.
-_STATE_WEIGHT = 4.0
+_STATE_WEIGHT = 12.0
 _STATE_NOISE = 0.2
 _PROMPT_WEIGHT = 0.5
 _PADDING = 64  # Few distinct shapes keep the matrix kernels' cache warm.
@@ -46,7 +46,7 @@ class HeadRecipe(Recipe):
     vocab_size: int = 4096
     heads: int = 4
     head_size: int = 32
-    hidden: int = 1024
+    hidden: int = 512
 
 
 def train_head(

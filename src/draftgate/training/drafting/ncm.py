@@ -4,8 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from draftgate.drafters.learned.ncm import History, NcmDrafter, TextNcm
@@ -16,7 +18,8 @@ from draftgate.training.drafting.corpus import Corpus, Examples
 from draftgate.training.drafting.fit import Learner, TrainedDrafter, fit, seeded
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import TARGET, Stream
-from draftgate.training.ncm import generator_loss
+
+_CODE_NOISE = 0.5  # The share of coarse codes replaced, so that a level learns to mend them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +54,14 @@ def train_ncm(
         model.tokens.copy_(restore_codec(codec, model.codec))
         embedding = parts.compact_embedding(model.tokens[1:], recipe.width)
         model.generator.prefix_embedding.weight[1:] = embedding
+        finest: Any = model.generator.heads[-1]
+        finest.weight[1:] = 0.02 * embedding
+        finest.bias[1:] = (corpus.counts[model.tokens[1:]] + 0.5).log()
+    blocks = -(-recipe.positions // recipe.block_size)  # Each predicts that many positions.
 
     def loss(step: int) -> Tensor:
-        examples = corpus.examples(seed, step, recipe.streams, recipe.positions)
-        return generator_loss(model, *_cases(model, examples, parts))
+        examples = corpus.examples(seed, step, recipe.streams, blocks)
+        return _generator_loss(model, *_cases(model, examples, parts))
 
     learner = Learner(
         model.generator, loss, lambda: NcmDrafter(model, "chain"), tune, parts, recipe
@@ -87,6 +94,18 @@ def latent_accuracy(
         )
         for level, (length, hits) in enumerate(zip(lengths, right, strict=True))
     ]
+
+
+def _generator_loss(model: TextNcm, history: History, block: Tensor) -> Tensor:
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        codes = model.codec.encode(block)
+    size = model.config.codebook_size
+    noisy = [c.where(torch.rand(c.shape) > _CODE_NOISE, torch.randint_like(c, size)) for c in codes]
+    losses = [
+        F.cross_entropy(logits.flatten(0, 1), clean.flatten(), reduction="none")
+        for logits, clean in zip(model.teacher_force(history, noisy), codes, strict=True)
+    ]
+    return torch.cat(losses).mean()
 
 
 def _cases(model: TextNcm, examples: Examples, parts: FrozenParts) -> tuple[History, Tensor]:

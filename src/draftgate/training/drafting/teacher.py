@@ -12,7 +12,6 @@ from torch import Tensor
 from draftgate.decoding.draft import as_draft, drafter_name
 from draftgate.decoding.loop import Batch
 from draftgate.drafters.learned.binding import Binding
-from draftgate.drafters.topk import top_k
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Block, FeatureKind, Target
 from draftgate.training.drafting.offline import start
@@ -82,7 +81,9 @@ def record(
     while running or len(requests) < len(prompts):
         if len(running) < batch and len(requests) < len(prompts):
             requests.append(running.add(prompts[len(requests)], max_new_tokens=max_new_tokens))
-        running.step()
+        if not running.step():  # A fault is raised now, not after all the other prompts.
+            for request in (request for request in requests if request.stop_reason):
+                request.result()
     outputs = [request.result().tokens for request in requests]
     return [tape.stream(tokens) for tape, tokens in zip(recorder.tapes, outputs, strict=True)]
 
@@ -99,9 +100,9 @@ class _Tape:
 
     def note(self, features: Tensor, logits: Tensor) -> None:
         """`logits` is [1, vocab]. Where it is the drafter's turn, they are made to agree."""
-        values, ids = top_k(logits, _TOP_K)
+        values, ids = logits.topk(min(_TOP_K, logits.shape[1]))
         self.features.append(features.cpu())
-        self.tops.append((torch.from_numpy(ids), torch.from_numpy(values)))
+        self.tops.append((ids.cpu(), values.cpu()))
         turn = len(self.by_drafter) % _ROLLOUT_EVERY == _ROLLOUT_EVERY - _ROLLOUT_TOKENS
         if turn and self.proposer is not None:
             draft = as_draft(self.proposer.propose(self.history, _ROLLOUT_TOKENS))
