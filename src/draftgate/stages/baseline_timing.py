@@ -7,7 +7,7 @@ from draftgate.stages.job import Job
 from draftgate.stages.parts.arms import Arm, free_arms
 from draftgate.stages.parts.engine import open_certified
 from draftgate.stages.parts.finalists import Ranking
-from draftgate.stages.parts.timed_arms import ArmTimer, identity_findings
+from draftgate.stages.parts.timed_arms import ArmTimer, Turns, identity_findings
 
 
 def measure(job: Job) -> None:
@@ -21,7 +21,8 @@ def measure(job: Job) -> None:
         chosen = [arm for arm in arms if arm.id in finalists or arm.name in settings.every_cap]
         return [no_proposal, *chosen]
 
-    ArmTimer(job, target, arms_for).run()
+    turns = Turns(settings.warmups, settings.repeats, settings.generate_repeats)
+    ArmTimer(job, target, arms_for, turns).run()
 
 
 def derive(evidence: Evidence) -> Findings:

@@ -5,28 +5,13 @@ They are frozen here, before the test split is timed.
 
 from dataclasses import dataclass
 
-from draftgate.decoding.trace import Round
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.acceptance import Acceptance, acceptance
-from draftgate.measure.prediction import Prediction
-from draftgate.settings.decoding import DecodingSettings
-from draftgate.stages.job import Job, Rows
+from draftgate.stages.job import Job
 from draftgate.stages.parts.arms import free_arms
 from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.prompts import POOLED, Encoded, prompts_of
-from draftgate.stages.parts.sweep import Trial, trial_rounds
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    stratum: str
-    arm: str
-    drafter: str
-    cap: int
-    method: str
-    rank: int  # Within its stratum, from 1, by predicted speed-up.
+from draftgate.stages.parts.sweep import PREDICTIONS, predictions, sweep, tune_streams
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,55 +25,32 @@ class Ceiling:
     headroom: float  # The ceiling over the better of that arm and ordinary decoding.
 
 
-ROUNDS = Table("rounds", (Trial, Round))
-PREDICTIONS = Table("predictions", (Candidate, Acceptance, Prediction))
 CEILINGS = Table("ceilings", Ceiling)
 
 
 def measure(job: Job) -> None:
     target = open_certified(job)
-    arms, decoding = free_arms(job, target), job.settings("decoding", DecodingSettings)
-    streams = job.upstream("target_streams").frame("streams").set_index("prompt_id")["tokens"]
-
-    def sweep(prompt: Encoded) -> Rows:
-        stream, seed = streams[prompt.prompt_id].tolist(), prompt.seed(job.settings("seed", int))
-        trials = (trial_rounds(target, arm, prompt, stream, decoding, seed) for arm in arms)
-        return {ROUNDS: [row for rows in trials for row in rows]}
-
-    job.in_shards([ROUNDS], prompts_of(job, "tune"), sweep)
+    sweep(job, target, free_arms(job, target), may_replay=True)
 
 
 def derive(evidence: Evidence) -> Findings:
-    model, rounds = cost_model(evidence), evidence.frame("rounds")
-    if rounds.empty:
+    if not (rows := predictions(evidence)):
         return Findings("failed", "every tune output ends at its first token: nothing to draft")
-    streams = evidence.upstream("target_streams").frame("stream_costs")
-    tune = streams[streams["split"] == "tune"]
-    predictions, ceilings = [], []
-    for stratum in [*rounds["stratum"].unique(), POOLED]:
-        own = rounds if stratum == POOLED else rounds[rounds["stratum"] == stratum]
-        prompts = tune if stratum == POOLED else tune[tune["stratum"] == stratum]
-        lengths = prompts["prompt_tokens"].tolist()
-        tried = [
-            (names, acceptance(group), model.predict(group, lengths))
-            for names, group in own.groupby(["arm", "drafter", "cap", "method"], sort=False)
-        ]
-        tried.sort(key=lambda one: -one[2].predicted_speedup)
-        predictions += [
-            (Candidate(stratum, arm, drafter, int(cap), method, rank), *figures)
-            for rank, ((arm, drafter, cap, method), *figures) in enumerate(tried, 1)
-        ]
-        cap, perfect = model.ceiling(lengths, prompts["output_tokens"].tolist())
-        top, best = perfect.predicted_speedup, tried[0][2].predicted_speedup
+    model, ceilings = cost_model(evidence), []
+    for best, _, figures in (row for row in rows if row[0].rank == 1):
+        streams = tune_streams(evidence, best.stratum)
+        lengths = streams["prompt_tokens"].tolist(), streams["output_tokens"].tolist()
+        cap, perfect = model.ceiling(*lengths)
+        top, free = perfect.predicted_speedup, figures.predicted_speedup
         ceilings.append(
             Ceiling(
-                *(stratum, cap, top, perfect.predicted_decode_speedup),
-                *(tried[0][0][0], best, top / max(best, 1.0)),
+                *(best.stratum, cap, top, perfect.predicted_decode_speedup),
+                *(best.arm, free, top / max(free, 1.0)),
             )
         )
     pooled = ceilings[-1]
     reason = (
-        f"{rounds['arm'].nunique()} arms on {len(tune)} tune prompts; the best overall is "
+        f"{len(rows) // len(ceilings)} arms on {len(streams)} tune prompts; the best overall is "
         f"{pooled.best_free_arm}, predicted {pooled.best_free_speedup:.2f}x"
     )
     summary = {
@@ -97,4 +59,4 @@ def derive(evidence: Evidence) -> Findings:
         "ceiling_speedup": pooled.ceiling_speedup,
         "headroom": pooled.headroom,
     }
-    return Findings("passed", reason, summary, {PREDICTIONS: predictions, CEILINGS: ceilings})
+    return Findings("passed", reason, summary, {PREDICTIONS: rows, CEILINGS: ceilings})

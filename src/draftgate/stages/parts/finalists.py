@@ -7,8 +7,8 @@ from draftgate.stages.parts.prompts import POOLED
 
 
 class Ranking:
-    def __init__(self, evidence: Evidence) -> None:
-        self._predictions = evidence.upstream("draft_sweep").frame("predictions")
+    def __init__(self, evidence: Evidence, sweep: str = "draft_sweep") -> None:
+        self._predictions = evidence.upstream(sweep).frame("predictions")
 
     def of(self, stratum: str) -> pd.DataFrame:
         """Its arms, best first. A stratum without tune prompts takes the pooled ranking."""

@@ -1,15 +1,24 @@
-"""The rounds that an arm takes on one prompt, by replay where the drafter allows it."""
+"""Try arms on the tune split, and predict their speed-ups from the cost table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import pandas as pd
+
 from draftgate.decoding.draft import proposal_law
 from draftgate.decoding.trace import Round
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence
+from draftgate.measure.acceptance import Acceptance, acceptance
+from draftgate.measure.prediction import Prediction
 from draftgate.measure.replay import replay, replayable
 from draftgate.measure.timing import time_request
 from draftgate.settings.decoding import DecodingSettings
+from draftgate.stages.job import Job, Rows
 from draftgate.stages.parts.arms import Arm
-from draftgate.stages.parts.prompts import Encoded
+from draftgate.stages.parts.costs import cost_model
+from draftgate.stages.parts.prompts import POOLED, Encoded, prompts_of
 from draftgate.targets.protocol import Target
 
 
@@ -23,11 +32,62 @@ class Trial:
     method: Literal["replay", "live"]  # In a replay only `propose_ms` is a real time.
 
 
-def trial_rounds(
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    stratum: str
+    arm: str
+    drafter: str
+    cap: int
+    method: str
+    rank: int  # Within its stratum, from 1, by predicted speed-up.
+
+
+ROUNDS = Table("rounds", (Trial, Round))
+PREDICTIONS = Table("predictions", (Candidate, Acceptance, Prediction))
+
+
+def sweep(job: Job, target: Target, arms: Sequence[Arm], *, may_replay: bool) -> None:
+    decoding = job.settings("decoding", DecodingSettings)
+    streams = job.upstream("target_streams").frame("streams").set_index("prompt_id")["tokens"]
+
+    def try_all(prompt: Encoded) -> Rows:
+        stream = streams[prompt.prompt_id].tolist() if may_replay else None
+        seed = prompt.seed(job.settings("seed", int))
+        trials = (_trial_rounds(target, arm, prompt, stream, decoding, seed) for arm in arms)
+        return {ROUNDS: [row for rows in trials for row in rows]}
+
+    job.in_shards([ROUNDS], prompts_of(job, "tune"), try_all)
+
+
+def tune_streams(evidence: Evidence, stratum: str) -> pd.DataFrame:
+    streams = evidence.upstream("target_streams").frame("stream_costs")
+    own = (streams["stratum"] == stratum) | (stratum == POOLED)
+    return streams[own & (streams["split"] == "tune")]
+
+
+def predictions(evidence: Evidence) -> list[tuple[Candidate, Acceptance, Prediction]]:
+    """Each stratum's arms, the best first; then the same for all strata pooled."""
+    model, rounds, rows = cost_model(evidence), evidence.frame("rounds"), []
+    for stratum in [*rounds["stratum"].unique(), POOLED]:
+        own = rounds if stratum == POOLED else rounds[rounds["stratum"] == stratum]
+        lengths = tune_streams(evidence, stratum)["prompt_tokens"].tolist()
+        tried = [
+            (names, acceptance(group), model.predict(group, lengths))
+            for names, group in own.groupby(["arm", "drafter", "cap", "method"], sort=False)
+        ]
+        tried.sort(key=lambda one: -one[2].predicted_speedup)
+        rows += [
+            (Candidate(stratum, arm, drafter, int(cap), method, rank), counted, predicted)
+            for rank, ((arm, drafter, cap, method), counted, predicted) in enumerate(tried, 1)
+        ]
+    return rows
+
+
+def _trial_rounds(
     target: Target,
     arm: Arm,
     prompt: Encoded,
-    stream: list[int],
+    stream: list[int] | None,
     decoding: DecodingSettings,
     seed: int,
 ) -> list[tuple[Trial, Round]]:
@@ -36,7 +96,7 @@ def trial_rounds(
     matches = not decoding.temperature or proposal_law(arm.drafter) == "point_mass"
     drafting = {"drafter": arm.drafter, "max_draft": arm.cap}
     names = prompt.prompt_id, prompt.stratum, arm.id, arm.name, arm.cap
-    if matches and not decoding.lenience and replayable(arm.drafter):
+    if stream and matches and not decoding.lenience and replayable(arm.drafter):
         trial, budget = Trial(*names, "replay"), decoding.max_new_tokens
         result = replay(target, prompt.tokens, stream, max_new_tokens=budget, **drafting)
     else:

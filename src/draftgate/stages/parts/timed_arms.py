@@ -1,8 +1,9 @@
 """Time arms on the test split: paired, counterbalanced, and checked against `generate`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -14,7 +15,6 @@ from draftgate.measure.contention import watch_contention
 from draftgate.measure.identity import Mismatch, compare
 from draftgate.measure.memory import restart_peak, stretch_peak_bytes
 from draftgate.measure.timing import counterbalanced, time_generate, time_request
-from draftgate.settings.baseline import TimingSettings
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.stages.job import Job
 from draftgate.stages.parts.arms import Arm
@@ -44,7 +44,7 @@ class RequestRow:
     stop_reason: str
     prefill_ms: float
     total_ms: float
-    peak_memory_bytes: int  # Of the process, which holds the reference model too.
+    peak_memory_bytes: int  # Of the process, with the reference model if that is timed.
     other_cores: float
     identity: Literal["identical", "near_tie", "mismatch", "sampled"]
     loops: bool
@@ -81,17 +81,39 @@ class _Call:
     peak_memory_bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class Turns:
+    warmups: int
+    repeats: int
+    generate_repeats: int = 0
+
+
 class ArmTimer:
-    def __init__(self, job: Job, target: Target, arms_for: Callable[[str], Sequence[Arm]]) -> None:
-        """`arms_for(stratum)` gives the arms to time beside `generate` and ordinary decoding."""
-        self._job, self._target, self._reference = job, target, open_reference(job)
+    def __init__(
+        self,
+        job: Job,
+        target: Target,
+        arms_for: Callable[[str], Sequence[Arm]],
+        turns: Turns,
+        expected: Mapping[str, list[int]] | None = None,
+    ) -> None:
+        """`arms_for(stratum)` gives the arms to time beside ordinary decoding.
+
+        Outputs are checked against `generate`: timed here, or else its `expected` earlier tokens.
+        """
+        self._job, self._target, self._timing = job, target, turns
+        self._expected = dict(expected or {})
         self._decoding = job.settings("decoding", DecodingSettings)
-        self._timing = job.settings("timing", TimingSettings)
         self._seed = job.settings("seed", int)
         self._prompts = prompts_of(job, "test")
         strata = {prompt.stratum for prompt in self._prompts}
-        self._arms = {name: [GENERATE, ORDINARY, *arms_for(name)] for name in sorted(strata)}
+        controls = [GENERATE, ORDINARY] if turns.generate_repeats else [ORDINARY]
+        self._arms = {name: [*controls, *arms_for(name)] for name in sorted(strata)}
         self._warm = False
+
+    @cached_property
+    def _reference(self) -> Any:
+        return open_reference(self._job)
 
     def run(self) -> None:
         self._job.in_shards(TABLES, range(len(self._prompts)), self._shard)
@@ -109,7 +131,7 @@ class ArmTimer:
         turns = []
         for repeat in range(repeats):
             order = counterbalanced(self._arms[prompt.stratum], before * repeats + repeat)
-            if repeat >= self._timing.generate_repeats:
+            if repeat >= self._timing.generate_repeats > 0:
                 order.remove(GENERATE)
             turns.append(("measured", repeat, order))
         self._run_turns(index, prompt, turns, rows)
@@ -129,7 +151,8 @@ class ArmTimer:
                     restart_peak()
                     result = self._call(arm, prompt, prompt.seed(self._seed, repeat))
                     calls.append(_Call(arm, condition, repeat, place, result, stretch_peak_bytes()))
-        expected = next(call.result.tokens for call in calls if call.arm is GENERATE)
+        generated = (call.result.tokens for call in calls if call.arm is GENERATE)
+        expected = next(generated, None) or self._expected[prompt.prompt_id]
         for call in calls:
             name = f"{shard}/{call.condition}/{call.repeat}/{call.arm.id}"
             key = Of(name, prompt.prompt_id, call.arm.id, call.condition)
@@ -173,6 +196,8 @@ class ArmTimer:
         return time_generate(self._reference, target.tokenizer, prompt.tokens, budget, **sampling)
 
     def _compare(self, prompt: Encoded, expected: list[int], result: Result) -> Mismatch | None:
+        if result.tokens == expected:
+            return None
         model, budget = (self._reference, self._target.tokenizer), self._decoding.max_new_tokens
         return compare(*model, prompt.tokens, expected, result.tokens, budget)
 
