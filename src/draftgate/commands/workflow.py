@@ -6,7 +6,7 @@ import json
 import sys
 from typing import Any
 
-from draftgate.errors import ConfigError
+from draftgate.errors import ConfigError, DraftgateError
 
 
 def register(commands: Any) -> None:
@@ -29,6 +29,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from draftgate.evidence.notes import one_line
     from draftgate.pipeline.launch import launch
     from draftgate.pipeline.plan import Plan
 
@@ -37,14 +38,12 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"give one target, and settings as KEY=VALUE; found {' '.join(targets)}")
     if arguments.cores is not None and arguments.cores < 1:
         raise ConfigError("--cores must be at least 1")
-    return launch(
-        Plan([word for word in arguments.words if word not in targets]),
-        targets[0] if targets else "all",
-        cores=arguments.cores,
-        force=arguments.force,
-        dry_run=arguments.dry_run,
-        profile=arguments.profile,
-    )
+    plan = Plan([word for word in arguments.words if word not in targets])
+    options = {name: getattr(arguments, name) for name in ("cores", "force", "dry_run", "profile")}
+    try:
+        return launch(plan, targets[0] if targets else "all", **options)
+    except OSError as error:
+        raise DraftgateError(one_line(error)) from error
 
 
 def status(arguments: argparse.Namespace) -> int:

@@ -37,9 +37,7 @@ class Sources:
         """
         names = list(names)
         for name in names:
-            modules = _with_parents(name)[:-1] or [name]
-            if not any(map(self._locate, modules)):
-                raise ConfigError(f"no Python module was found for {name}; is it on PYTHONPATH?")
+            self._refuse_unknown(name)
         packages = {"draftgate", *(name.partition(".")[0] for name in names)}
         seen = {module for name in names for module in _with_parents(_home(name))}
         queue, hashes = list(seen), dict[str, str]()
@@ -52,6 +50,17 @@ class Sources:
                 queue += imported - seen
                 seen |= imported
         return dict(sorted(hashes.items()))
+
+    def _refuse_unknown(self, name: str) -> None:
+        found = [(one, path) for one in _with_parents(name) if (path := self._locate(one))]
+        if not found:
+            raise ConfigError(f"no Python module was found for {name}; is it on PYTHONPATH?")
+        module, path = found[-1]
+        member = name.removeprefix(module).removeprefix(".").partition(".")[0]
+        if member and not re.search(
+            rf"\b{member}\b|import \*|__getattr__".encode(), path.read_bytes()
+        ):
+            raise ConfigError(f"{name} was not found: {module} has no {member}")
 
     def _find(self, module: str) -> Path | None:
         parent, _, name = module.rpartition(".")

@@ -66,8 +66,9 @@ def launch(
             publish(plan)
         except (DraftgateError, OSError) as error:
             faults.append(one_line(error))
-    for fault in faults:
-        _say(fault)
+        finally:
+            for fault in faults:
+                _say(fault)
     return 1 if faults else 0
 
 

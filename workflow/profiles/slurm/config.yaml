@@ -7,6 +7,7 @@ latency-wait: 60
 slurm-init-seconds-before-status-checks: 10
 
 # To adapt it, copy this folder and pass the copy's path.
+# slurm-status-command: squeue  # Where Slurm keeps no accounts, and so sacct knows no job.
 # default-resources:
 #   slurm_account: my_account
 #   slurm_partition: my_partition

@@ -1,0 +1,76 @@
+import shutil
+
+import pytest
+from support.workflow import CHECKOUT, Project, finished, fresh, project  # noqa: F401
+
+_JOBS = """
+STAGES = ("rows", "go_no_go")
+
+def definitions(config):
+    yield JobDefinition(name="gate.a", stage="rows", settings={"verifier": config.verifier})
+    yield JobDefinition(name="rows", gates=["gate.a"], timed=True)
+    yield JobDefinition(name="go_no_go", reads=["rows"])
+"""
+_SNAKEFILE = """
+include: "workflow/rules/common.smk"
+include: "workflow/rules/report.smk"
+
+rule all:
+    default_target: True
+    input: markers.of("go_no_go"), markers.report("all")
+
+rule gate:
+    input: needs("gate.{part}")
+    output: markers.pattern("gate")
+    shell: JOB
+
+rule rows:
+    input: needs("rows")
+    output: markers.of("rows")
+    threads: alone
+    shell: JOB
+
+rule go_no_go:
+    input: needs("go_no_go")
+    output: markers.of("go_no_go")
+    shell: JOB
+"""
+_REPORT = """
+from draftgate.evidence.view import Findings
+
+def derive(evidence):
+    return Findings("passed", "shown", evidence.ingredients.settings["stages"])
+"""
+
+
+@pytest.fixture(scope="session")
+def toy_code(tmp_path_factory):
+    """The real framework around the jobs of `support.toy`, with views that cost nothing."""
+    root = tmp_path_factory.mktemp("toy")
+    toy = Project.create(root / "project", root / "cache")
+    package = toy.code / "src" / "draftgate"
+    for rule in ("gate", "rows", "go_no_go"):
+        shutil.copy(CHECKOUT / "tests" / "support" / "toy.py", package / "stages" / f"{rule}.py")
+    (toy.code / "Snakefile").write_text(_SNAKEFILE)
+    (package / "stages" / "report.py").write_text(_REPORT)
+    (package / "report" / "tracking.py").write_text("def refresh_index(*_, **__): pass")
+    toy.append("pipeline/jobs.py", _JOBS)
+    toy.append("pipeline/terminal.py", "def closing_text(plan, page): return f'Report: {page}'")
+    return toy
+
+
+@pytest.fixture(scope="session")
+def toy_finished(toy_code, tmp_path_factory):
+    toy = toy_code.clone(tmp_path_factory.mktemp("toy") / "project")
+    toy.draftgate("run")
+    return toy
+
+
+@pytest.fixture
+def new_toy(toy_code, tmp_path):
+    return toy_code.clone(tmp_path / "toy")
+
+
+@pytest.fixture
+def toy(toy_finished, tmp_path):
+    return toy_finished.clone(tmp_path / "toy")
