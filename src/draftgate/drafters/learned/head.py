@@ -105,7 +105,9 @@ class _Cache:
             for old in (self._states, self._keys_values, self._row_slots)
         )
         recency = self._head.layer.recency.detach().numpy()[:, None]
-        self._by_distance = self._match[:, :1] - recency * np.log(np.arange(rows, 0, -1, "float32"))
+        self._by_distance = self._match[:, :1] - recency * np.log(
+            np.arange(rows, 0, -1, dtype=np.float32)
+        )
 
     @torch.inference_mode()
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
