@@ -1,1 +1,5 @@
-{}
+defaults:
+  - smoke
+
+prompts: 9
+draws: 20000

@@ -1,1 +1,5 @@
-{}
+defaults:
+  - smoke
+
+prompts: 1
+draws: 100

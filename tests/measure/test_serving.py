@@ -10,7 +10,8 @@ from draftgate.drafters.function import FunctionDrafter
 from draftgate.errors import ConfigError, InputError
 from draftgate.gates.stochastic.tables import TableTarget
 from draftgate.measure.arrivals import Job, Mix, closed_loop, poisson, read_timestamps, timestamps
-from draftgate.measure.serving import serve, token_gaps_ms
+from draftgate.measure.served import token_gaps_ms
+from draftgate.measure.serving import serve
 
 MIX = Mix({"a": [1], "b": [1, 2], "c": [2]}, [4, 9], cancel_share=0.25)
 ORACLE = Options(drafter=FunctionDrafter(lambda history, limit: [0] * limit), max_draft=2)

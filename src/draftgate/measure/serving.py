@@ -7,18 +7,18 @@ time that a request spends unnoticed behind a busy server is part of it.
 import random
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Literal, Protocol
+from typing import Protocol
 
 from draftgate.decoding.loop import Batch
 from draftgate.decoding.options import Options
 from draftgate.decoding.request import Request
+from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError, DraftgateError
 from draftgate.measure.arrivals import Job, check_count
+from draftgate.measure.served import Burst, Served, Status
 from draftgate.targets.protocol import Target
-
-Status = Literal["completed", "cancelled", "failed", "dropped"]
 
 
 class Clock(Protocol):
@@ -35,42 +35,16 @@ class WallClock:
         time.sleep(duration_ms / 1e3)
 
 
-@dataclass(slots=True)
-class Served:
-    """One request. What it never reached is None."""
-
-    request: int  # Its place in the schedule.
-    prompt_id: str
-    prompt_tokens: int
-    max_new_tokens: int
-    arrival_ms: float
-    approximate: bool  # Lenient acceptance.
-    status: Status = "dropped"
-    queue_ms: float | None = None  # From arrival until it was admitted and its prefill began.
-    prefill_ms: float | None = None
-    first_token_ms: float | None = None  # From arrival.
-    completion_ms: float | None = None  # From arrival until it ended, in whatever way.
-    tokens: int = 0  # Delivered. What a burst holds beyond a cancellation does not count.
-    drafted: int | None = None
-    accepted: int | None = None
-    reason: str = "the queue was full"  # The stop reason, or the error.
-
-
-@dataclass(frozen=True, slots=True)
-class Burst:
-    """Tokens that reached one client at the same moment."""
-
-    request: int
-    at_ms: float
-    tokens: int
-
-
 @dataclass(frozen=True, slots=True)
 class Replay:
     requests: list[Served]  # In the order of the schedule.
     bursts: list[Burst]  # In the order of time.
     wall_ms: float
     busy_ms: float  # The part of it spent in prefills and rounds.
+    results: dict[int, Result]  # By request, for those that were completed or cancelled.
+
+    def delivered(self, request: int) -> list[int]:
+        return self.results[request].tokens[: self.requests[request].tokens]
 
 
 def serve(
@@ -99,17 +73,6 @@ def serve(
     return _Server(target, schedule, options, max_batch, max_queue, clock or WallClock()).run()
 
 
-def token_gaps_ms(bursts: Iterable[Burst]) -> list[float]:
-    """The wait for each token after a request's first. Inside a burst it is 0."""
-    gaps, last_ms = list[float](), dict[int, float]()
-    for burst in bursts:
-        if burst.request in last_ms:
-            gaps.append(burst.at_ms - last_ms[burst.request])
-        gaps += [0.0] * (burst.tokens - 1)
-        last_ms[burst.request] = burst.at_ms
-    return gaps
-
-
 class _Server:
     def __init__(
         self,
@@ -129,6 +92,7 @@ class _Server:
         self._running: dict[Request, Served] = {}
         self._rows: dict[int, Served] = {}
         self._bursts: list[Burst] = []
+        self._results: dict[int, Result] = {}
         self._clock, self._began_ms, self._busy_ms = clock, clock.now_ms(), 0.0
 
     def run(self) -> Replay:
@@ -143,7 +107,7 @@ class _Server:
             if self._running:
                 self._step()
         rows = [self._rows[index] for index in range(len(self._jobs))]
-        return Replay(rows, self._bursts, self._now_ms(), self._busy_ms)
+        return Replay(rows, self._bursts, self._now_ms(), self._busy_ms, self._results)
 
     def _notice(self, now_ms: float) -> None:
         while self._timed and self._timed[0][0] <= now_ms:
@@ -192,7 +156,7 @@ class _Server:
 
     def _retire(self, request: Request, row: Served, now_ms: float) -> None:
         try:
-            result = request.result()
+            result = self._results[row.request] = request.result()
         except Exception as error:
             self._end(row, "failed", f"{type(error).__name__}: {error}", now_ms)
             return
