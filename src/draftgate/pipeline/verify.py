@@ -14,50 +14,88 @@ from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import MANIFEST, Manifest
 from draftgate.evidence.source import source_hashes
-from draftgate.evidence.store import Store, damage
 from draftgate.evidence.view import Finished
+from draftgate.report.attempts import BUNDLE, Attempt, Bundle, Inspector
+from draftgate.report.bundle import unpacked
 
 
 @dataclass(slots=True)
 class Audit:
     attempts: int = 0
-    rederived: int = 0  # The others were summarised by other code, and have their hashes checked.
+    rederived: int = 0
     faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What could not be checked, and why.
 
 
-def verify(root: Path) -> Audit:
-    store, audit, broken = Store(root), Audit(), set[Path]()
-    whole: dict[Path, Manifest] = {}
-    for folder in store.finished():
-        audit.attempts += 1
-        try:
-            manifest = Manifest.read(folder)
-            faults = [*damage(folder, manifest, file_hash), *_broken_links(store, manifest)]
-        except EvidenceError as error:
-            faults = [str(error)]
-        audit.faults += [f"{folder}: {fault}" for fault in faults]
-        if faults:
-            broken.add(folder)
-        else:
-            whole[folder] = manifest
-    if not audit.attempts:
-        raise EvidenceError(f"there is no evidence in {root}")
+class _NotDerivedError(Exception):
+    """No fault of the attempt's own: its hashes hold, but its summary cannot be checked here."""
 
-    for folder, manifest in whole.items():
-        read = {store.folder(job, one.key, one.attempt) for job, one in manifest.upstream.items()}
-        if not read & broken and _same_code(manifest):
-            audit.rederived += 1
-            audit.faults += [f"{folder}: {fault}" for fault in _rederive(Finished(folder))]
+
+def verify(results: Path) -> Audit:
+    """Of a results folder, or of a bundle as a folder or an archive."""
+    with unpacked(results) as root:
+        inspector, audit = Inspector(root), Audit()
+        if not (attempts := inspector.finished()):
+            raise EvidenceError(f"there is no evidence in {results}")
+        audit.attempts = len(attempts)
+        if bundle := inspector.bundle:
+            audit.faults += [f"{results}: {fault}" for fault in _undeclared(root, bundle, attempts)]
+        if withheld := sum(len(attempt.withheld) for attempt in attempts):
+            audit.notes.append(f"{withheld} private files are declared withheld, and not checked")
+        for attempt in attempts:
+            place = results / attempt.name
+            faults = attempt.faults + inspector.broken_links(attempt)
+            if not faults:
+                try:
+                    faults = _rederive(inspector, attempt)
+                    audit.rederived += 1
+                except _NotDerivedError as why:
+                    audit.notes.append(f"{place}: its summary was not derived again: {why}")
+            audit.faults += [f"{place}: {fault}" for fault in faults]
     return audit
 
 
-def _broken_links(store: Store, manifest: Manifest) -> Iterator[str]:
-    if manifest.ingredients.key != manifest.key:
-        yield "its key does not follow from its ingredients"
-    for job, read in (manifest.upstream | manifest.gates).items():
-        path = store.folder(job, read.key, read.attempt) / MANIFEST
-        if not path.is_file() or file_hash(path) != read.sha256:
-            yield f"the evidence of {job} that it relied on is gone or changed"
+def _undeclared(root: Path, bundle: Bundle, attempts: list[Attempt]) -> Iterator[str]:
+    for name, sha256 in bundle.files.items():
+        if not (root / name).is_file() or file_hash(root / name) != sha256:
+            yield f"{name} is gone or changed since the export"
+    for attempt in attempts:
+        if f"{attempt.name}/{MANIFEST}" not in bundle.files:
+            yield f"{attempt.name} is not listed in {BUNDLE}"
+
+
+def _rederive(inspector: Inspector, attempt: Attempt) -> list[str]:
+    evidence = Finished(attempt.folder)
+    manifest = evidence.manifest
+    if not manifest.module.startswith("draftgate.stages."):
+        return [f"{manifest.module} is not a stage"]
+    if doubt := inspector.doubt(attempt):
+        raise _NotDerivedError(doubt)
+    if not _same_code(manifest):
+        raise _NotDerivedError("other code wrote it")
+    try:
+        findings = importlib.import_module(manifest.module).derive(evidence)
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) and (file := _withheld(inspector, error)):
+            raise _NotDerivedError(f"it needs {file}, which is withheld") from error
+        return [f"its summary cannot be derived from its tables: {error}"]
+    faults = []
+    found = [findings.verdict, findings.reason, to_jsonable_python(findings.summary)]
+    if not _equal(found, [manifest.verdict, manifest.reason, manifest.summary]):
+        faults.append("its verdict or summary does not follow from its tables")
+    for table, rows in findings.tables.items():
+        if table.file not in attempt.withheld:
+            path = evidence.folder / table.file
+            kept = pq.read_table(path).to_pylist() if path.is_file() else None
+            if not _equal(table.arrow(rows).to_pylist(), kept):
+                faults.append(f"{table.file} does not follow from the raw tables")
+    return faults
+
+
+def _withheld(inspector: Inspector, error: FileNotFoundError) -> str | None:
+    """The missing file, if it is a private one that the bundle declares."""
+    names = (f"{one.name}/{file}" for one in inspector.finished() for file in one.withheld)
+    return next((name for name in names if name in str(error)), None)
 
 
 def _same_code(manifest: Manifest) -> bool:
@@ -65,25 +103,6 @@ def _same_code(manifest: Manifest) -> bool:
         return source_hashes([manifest.module]).items() <= manifest.ingredients.source.items()
     except ConfigError:
         return False
-
-
-def _rederive(evidence: Finished) -> Iterator[str]:
-    manifest = evidence.manifest
-    if not manifest.module.startswith("draftgate.stages."):
-        yield f"{manifest.module} is not a stage"
-        return
-    try:
-        findings = importlib.import_module(manifest.module).derive(evidence)
-    except Exception as error:
-        yield f"its summary cannot be derived from its tables: {error}"
-        return
-    found = [findings.verdict, findings.reason, to_jsonable_python(findings.summary)]
-    if not _equal(found, [manifest.verdict, manifest.reason, manifest.summary]):
-        yield "its verdict or summary does not follow from its tables"
-    for table, rows in findings.tables.items():
-        kept = pq.read_table(evidence.folder / table.file).to_pylist()
-        if not _equal(table.arrow(rows).to_pylist(), kept):
-            yield f"{table.file} does not follow from the raw tables"
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -1,6 +1,6 @@
 """Any attempt of a results folder or a bundle, newest or not, and whether it is intact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import FORMAT_VERSION, MANIFEST, Manifest, Record
-from draftgate.evidence.store import damage
+from draftgate.evidence.records import FORMAT_VERSION, MANIFEST, Manifest, Record, Upstream
+from draftgate.evidence.starts import read_starts
+from draftgate.evidence.store import Store, damage
 
 BUNDLE = "bundle.json"
 
@@ -57,6 +58,11 @@ def attempt_folders(root: Path) -> list[Path]:
     return sorted(path for path in found if path.name.isdigit() and path.is_dir())
 
 
+def has_finished(folder: Path) -> bool:
+    """Also if its evidence.json has been deleted since."""
+    return (folder / MANIFEST).exists() or any(one and one.finished for one in read_starts(folder))
+
+
 class Inspector:
     """A view of one moment: each attempt is hashed once."""
 
@@ -65,32 +71,51 @@ class Inspector:
         self._hash_of = hash_of
         self._declared = set(self.bundle.withheld if self.bundle else ())
         self._attempts: dict[Path, Attempt] = {}
+        self._doubts: dict[Path, str | None] = {}
 
     def inspect(self, folder: Path) -> Attempt:
         if folder not in self._attempts:
             self._attempts[folder] = self._inspect(folder)
         return self._attempts[folder]
 
-    def relied_on(self, manifest: Manifest) -> dict[str, Attempt]:
-        links = (manifest.upstream | manifest.gates).items()
-        return {job: self.inspect(self.root / job / to.key / str(to.attempt)) for job, to in links}
+    def finished(self) -> list[Attempt]:
+        folders = {*filter(has_finished, attempt_folders(self.root)), *Store(self.root).finished()}
+        return [self.inspect(folder) for folder in sorted(folders)]
 
     def broken_links(self, attempt: Attempt) -> list[str]:
-        if not (manifest := attempt.manifest):
-            return []
-        links = manifest.upstream | manifest.gates
         return [
             f"the evidence of {job} that it relied on is gone or changed"
-            for job, found in self.relied_on(manifest).items()
-            if found.sha256 != links[job].sha256
+            for job, link, found in self._links(attempt)
+            if found.sha256 != link.sha256
         ]
 
+    def doubt(self, attempt: Attempt) -> str | None:
+        """Why the attempt cannot be relied on, if something upstream of it is not intact."""
+        if attempt.folder not in self._doubts:
+            causes = self.broken_links(attempt) or [
+                f"the evidence of {job} that it relied on is damaged"
+                if found.faults
+                else self.doubt(found)
+                for job, _, found in self._links(attempt)
+            ]
+            self._doubts[attempt.folder] = next(filter(None, causes), None)
+        return self._doubts[attempt.folder]
+
+    def _links(self, attempt: Attempt) -> Iterator[tuple[str, Upstream, Attempt]]:
+        if manifest := attempt.manifest:
+            for job, link in (manifest.upstream | manifest.gates).items():
+                yield job, link, self.inspect(self.root / job / link.key / str(link.attempt))
+
     def _inspect(self, folder: Path) -> Attempt:
-        sha256 = file_hash(folder / MANIFEST) if (folder / MANIFEST).is_file() else ""
+        if not (folder / MANIFEST).is_file():
+            return Attempt(folder, None, "", [f"{MANIFEST} was deleted"], [])
+        sha256 = file_hash(folder / MANIFEST)
         try:
             manifest = Manifest.read(folder)
         except EvidenceError as error:
             return Attempt(folder, None, sha256, [str(error)], [])
+        if any(Path(file).is_absolute() or ".." in Path(file).parts for file in manifest.outputs):
+            return Attempt(folder, manifest, sha256, ["it names a file outside its folder"], [])
         withheld = [
             file
             for file, output in manifest.outputs.items()

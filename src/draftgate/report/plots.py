@@ -1,13 +1,14 @@
 """One look for every plot, as SVG whose bytes depend on the data alone."""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from draftgate.report.text import clipped, one_line
 
@@ -30,7 +31,9 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.prop_cycle": mpl.cycler(color=[BLUE, AMBER, GREEN, PURPLE, MUTED]),
+    "axes.prop_cycle": mpl.cycler(color=[BLUE, AMBER, GREEN, PURPLE, MUTED, "#c2527a", "#2aa1b3"]),
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.hspace": 0.05,
     "grid.color": FAINT,
     "xtick.color": GREY,
     "ytick.color": GREY,
@@ -53,11 +56,14 @@ def svg(height_in: float, draw: Callable[[Figure], None]) -> bytes:
     return file.getvalue().replace(b"'DejaVu Sans', sans-serif", b"Helvetica, Arial, sans-serif")
 
 
-def label(text: str, width: int = 34) -> str:
-    """A user's name for something, in two lines at most."""
-    line = clipped(one_line(text), 2 * width)
-    lines = textwrap.wrap(line, width)
-    return "\n".join(lines if len(lines) <= 2 else [line[:width], line[width:]])
+def label(text: str, width_in: float = 2.9) -> str:
+    """A user's name for something, on one line that fits."""
+    line, font = one_line(text), FontProperties(size=9)
+    for length in range(min(len(line), 80), 8, -2):
+        shown = clipped(line, length)
+        if text_to_path.get_text_width_height_descent(shown, font, False)[0] <= 72 * width_in:
+            return shown
+    return clipped(line, 8)
 
 
 def name_rows(axes: Any, names: list[str]) -> None:

@@ -23,6 +23,7 @@ from draftgate.report.index.database import ENVIRONMENT, Database, uri
 from draftgate.report.tracking import refresh_index
 
 _HOST = "127.0.0.1"
+_SWITCHED_OFF = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
 _START_S, _STOP_S = 180, 5
 
 
@@ -34,7 +35,8 @@ def serve(root: Path, port: int, *, include_private: bool) -> int:
     refresh_index(root, include_private=include_private)
     database = Database(root)
     newest = list(database.runs().values())[-1]
-    url = f"http://{_HOST}:{port}/#/experiments/{newest.experiment_id}/runs"
+    page = f"experiments/{newest.experiment_id}/runs?workflowType=machine_learning"
+    url = f"http://{_HOST}:{port}/#/{page}"
     print("Starting MLflow ...", file=sys.stderr, flush=True)
     with (
         tempfile.TemporaryFile("w+") as log,
@@ -76,7 +78,7 @@ def _running(database: Database, port: int, log: IO[str]) -> Iterator[subprocess
     ]
     # The user's own MLFLOW_ settings are for another server, and could open this one up.
     inherited = {name: value for name, value in os.environ.items() if "MLFLOW_" not in name}
-    environment = inherited | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = inherited | ENVIRONMENT | dict.fromkeys(_SWITCHED_OFF, "false")
     server = subprocess.Popen(
         command,
         cwd=database.folder,

@@ -4,11 +4,18 @@ import contextlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Literal
 
 from draftgate.evidence.hashing import digest, remembered_hash
 from draftgate.evidence.records import MANIFEST, Manifest
-from draftgate.report.attempts import Attempt, Inspector, attempt_folders, attempt_name
+from draftgate.evidence.starts import read_starts
+from draftgate.report.attempts import (
+    Attempt,
+    Inspector,
+    attempt_folders,
+    attempt_name,
+    has_finished,
+)
 
 State = Literal["passed", "failed", "skipped", "stale", "damaged", "crashed", "unfinished", "gone"]
 
@@ -41,7 +48,7 @@ class Entry:
 def read_entries(root: Path, *, include_private: bool) -> dict[str, Entry]:
     inspector, entries = Inspector(root, remembered_hash), {}
     for folder in attempt_folders(root):
-        if (folder / MANIFEST).exists():
+        if has_finished(folder):
             entry = _finished(inspector, inspector.inspect(folder), include_private)
         else:
             entry = _unfinished(folder)
@@ -63,43 +70,26 @@ def _finished(inspector: Inspector, attempt: Attempt, include_private: bool) -> 
         if place and name not in attempt.withheld and (include_private or not output.private):
             flat = name.removeprefix(f"{place}/").replace("/", ".")
             files[f"{place}/{flat}"] = File(attempt.folder / name, output.sha256)
-    if manifest.verdict != "failed" and (doubt := _doubt(inspector, attempt)):
+    if manifest.verdict != "failed" and (doubt := inspector.doubt(attempt)):
         return Entry(attempt.name, "stale", doubt, *origin, manifest, files)
     return Entry(attempt.name, manifest.verdict, manifest.reason, *origin, manifest, files)
 
 
-def _doubt(inspector: Inspector, attempt: Attempt) -> str | None:
-    """Why an attempt that is intact cannot be relied on: something upstream is not."""
-    if broken := inspector.broken_links(attempt):
-        return broken[0]
-    for job, source in inspector.relied_on(attempt.manifest).items() if attempt.manifest else ():
-        if source.faults:
-            return f"the evidence of {job} that it relied on is damaged"
-        if doubt := _doubt(inspector, source):
-            return doubt
-    return None
-
-
 def _unfinished(folder: Path) -> Entry:
-    start = _json(max(folder.glob("starts/*.json"), default=folder / "starts"))
-    origin = _planned(folder), start.get("at")
-    if error := start.get("error"):
-        return Entry(attempt_name(folder), "crashed", error, *origin)
+    start = [None, *read_starts(folder)][-1]
+    origin = _planned(folder), start.at if start else None
+    if start and start.error:
+        return Entry(attempt_name(folder), "crashed", start.error, *origin)
     return Entry(attempt_name(folder), "unfinished", "is running or was interrupted", *origin)
 
 
 def _planned(folder: Path) -> str | None:
     """The experiment in the spec that the job was started from."""
     job, key, _ = folder.parts[-3:]
-    spec = _json(folder.parents[2] / ".jobs" / f"{job}.{key}.done.json")
-    return spec.get("config", {}).get("study", {}).get("experiment")
-
-
-def _json(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError):
-        if isinstance(content := json.loads(path.read_bytes()), dict):
-            return content
-    return {}
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        spec = json.loads((folder.parents[2] / ".jobs" / f"{job}.{key}.done.json").read_bytes())
+        return str(spec["config"]["study"]["experiment"])
+    return None
 
 
 def _share_plots(entries: dict[str, Entry]) -> None:

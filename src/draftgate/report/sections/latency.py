@@ -26,7 +26,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     yield Table.of(sorted(pooled, key=lambda arm: arm.finalist), columns)
     yield Paragraph(
         "All strata, warm, one request at a time; ms, as p50 / p95. Tokens/s is all tokens over "
-        "all time. Tokens of one round arrive together, so their gap is 0.",
+        "all time. The tokens of one round arrive together, with no gap between them.",
         "note",
     )
     yield Table.of(

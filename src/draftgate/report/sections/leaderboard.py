@@ -22,7 +22,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
     yield Paragraph(
         "Every intact timed run in the results folder, derived again from its raw rounds. Rows "
         "are never pooled, and compare only within one table and on the same prompts. The order "
-        "is that of the test split, so the top row is not a recommendation.",
+        "is that of the test split, so the top row is not a recommendation. A star marks the "
+        "run that this report shows.",
         "note",
     )
     columns = {
@@ -35,7 +36,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "Hit rate": lambda row: share(row.acceptance.hit_rate),
         "Other cores": lambda row: number(row.other_cores),
         "Outputs": lambda row: Verdict("failed") if row.failed else row.outputs,
-        "Run": lambda row: row.run + (" (this report)" if row.folder in current else ""),
+        "Run": lambda row: row.run + (" *" if row.folder in current else ""),
     }
     for window, rows in windows.items():
         rows.sort(key=lambda row: (row.failed, row.prompts, -(row.speedup.value or 0)))

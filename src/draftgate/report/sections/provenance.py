@@ -118,6 +118,8 @@ def _contention(job: Manifest) -> str:
         "other processes kept {other_cores:.2f} cores busy, the hypervisor took "
         "{stolen_cores:.2f}; load average before: {load_average_before:.2f}"
     ).format(**job.contention)
+    if (earlier := job.contention.get("earlier_other_cores")) is not None:
+        text += f"; before the job was resumed, others kept {earlier:.2f} cores busy"
     if loads := job.contention["gpu_load_before"]:
         text += f"; GPU load before: {', '.join(f'{load:.0%}' for load in loads)}"
     return text

@@ -85,10 +85,10 @@ def blocks(sources: Sources) -> Iterator[Block]:
 
 def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> bytes:
     without_loops = {(arm.stratum, arm.arm): arm for arm in calm}
-    names = [f"{plots.label(arm.stratum)}  ·  {arm_name(arm)}" for arm in arms]
 
     def draw(figure: Any) -> None:
         panels = figure.subplots(1, 2, sharex=True, sharey=True)
+        names = [plots.label(arm.stratum) for arm in arms]
         for axes, kind, title in zip(
             panels, ("", "decode_"), ("Whole requests", "Decode only"), strict=True
         ):
@@ -104,12 +104,15 @@ def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> bytes:
                     _point(axes, row + 0.26, other, kind, plots.GREY, "without loops")
                 if (predicted := getattr(arm, f"predicted_{kind}speedup")) is not None:
                     axes.plot(predicted, row, "D", color=plots.AMBER, mfc="none", label="predicted")
+        right = panels[1].secondary_yaxis("right")
+        right.set_yticks(range(len(arms)), [plots.label(arm_name(arm), 1.5) for arm in arms])
+        right.tick_params(length=0, labelcolor=plots.MUTED)
+        right.spines["right"].set_visible(False)
         if bar:
             panels[0].axvline(bar, color=plots.GREEN, ls="--", lw=1, label=f"serve at {times(bar)}")
         plots.legend(figure)
 
-    row_in = 0.42 if any("\n" in name for name in names) else 0.32
-    return plots.svg(1.1 + row_in * len(arms), draw)
+    return plots.svg(1.1 + 0.3 * len(arms), draw)
 
 
 def _point(axes: Any, row: float, arm: Any, kind: str, colour: str, name: str) -> None:

@@ -17,7 +17,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
         return
     points = [one for one in sources.rows("lookup_baseline", "survival") if one.subset == "all"]
     finalists = [arm for arm in arms if arm.finalist and arm.stratum != POOLED]
-    yield Heading("Acceptance and break-even")
+    yield Heading("Draft survival")
     yield Paragraph(
         "Survival at depth d is the share of rounds with a draft that accepted at least d tokens. "
         "Its area is the mean accepted length, and drafting pays where that exceeds break-even: "
@@ -70,15 +70,15 @@ def _curves(arms: list[Any], points: list[Any]) -> bytes:
     def draw(figure: Any) -> None:
         for place, arm in enumerate(arms, 1):
             own = [one for one in points if (one.stratum, one.arm) == (arm.stratum, arm.arm)]
-            _panel(figure.add_subplot(down, across, place), arm, own, width=112 // across)
+            _panel(figure.add_subplot(down, across, place), arm, own, width_in=9.2 / across - 0.3)
         if points:
             plots.legend(figure)
 
     return plots.svg(0.6 + 2.2 * down, draw)
 
 
-def _panel(axes: Any, arm: Any, curve: list[Any], width: int) -> None:
-    axes.set_title(f"{plots.label(arm.stratum, width)}\n{arm.arm}", fontsize=9)
+def _panel(axes: Any, arm: Any, curve: list[Any], width_in: float) -> None:
+    axes.set_title(f"{plots.label(arm.stratum, width_in)}\n{arm.arm}", fontsize=9)
     axes.set_ylim(0, 1.04)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -1,0 +1,178 @@
+"""A bundle to publish: all retained evidence without local paths, and the report made from it."""
+
+import contextlib
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from draftgate.errors import ConfigError, EvidenceError, InputError
+from draftgate.evidence.hashing import file_hash, write_text
+from draftgate.evidence.records import MANIFEST, Manifest, Upstream
+from draftgate.evidence.store import Store
+from draftgate.evidence.view import Evidence
+from draftgate.report.attempts import BUNDLE, Bundle, Inspector, attempt_folders, attempt_name
+from draftgate.report.redact import redact, redact_override
+from draftgate.report.sources import Sources
+
+_TARS = (".tar.gz", ".tgz")
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    bundle: Bundle
+    with_paths: list[str]  # Attempts whose key or summary holds a path, which therefore stays.
+
+
+def export(
+    root: Path, destination: Path, *, include_private: bool, experiment: str | None = None
+) -> Exported:
+    """The report is the latest one's, or that of `experiment`, rendered again."""
+    if destination.resolve().is_relative_to(root.resolve()):
+        raise ConfigError(f"{destination} is inside the results folder; choose a place outside it")
+    archive = destination.name.endswith((*_TARS, ".zip"))
+    if destination.exists() and (archive or not destination.is_dir() or any(destination.iterdir())):
+        raise ConfigError(f"{destination} exists already; remove it, or choose another name")
+    inspector = Inspector(root)
+    manifests, report = _intact(inspector), _report(root, experiment)
+    destination = destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
+        made = Path(scratch, "draftgate-bundle")
+        exported = _fill(made, inspector, manifests, report, include_private)
+        (_pack(made, destination.name) if archive else made).replace(destination)
+    return exported
+
+
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """The folder of a bundle that may be an archive."""
+    if not path.is_file():
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if path.suffix == ".zip":
+                with zipfile.ZipFile(path) as zipped:
+                    zipped.extractall(scratch)
+            else:
+                with tarfile.open(path) as tar:
+                    tar.extractall(scratch, filter="data")
+        except Exception as error:  # Each decompressor has errors of its own.
+            raise InputError(f"{path} is not a whole .tar.gz or .zip archive") from error
+        if not (found := next(Path(scratch).glob(f"*/{BUNDLE}"), None)):
+            raise InputError(f"{path} has no {BUNDLE}, so `draftgate export` did not write it")
+        yield found.parent
+
+
+def _intact(inspector: Inspector) -> dict[str, Manifest]:
+    """Exporting seals each record again, which must never make a damaged one look whole."""
+    manifests = {}
+    for attempt in inspector.finished():
+        if not attempt.name.startswith("report/"):
+            faults = attempt.faults + inspector.broken_links(attempt)
+            if faults or not attempt.manifest:
+                raise EvidenceError(
+                    f"{attempt.folder}: {faults[0]}. Restore that attempt, or move it out of the "
+                    "results folder; `draftgate verify` lists every fault"
+                )
+            manifests[attempt.name] = attempt.manifest
+    if not manifests:
+        raise EvidenceError(f"there is no evidence in {inspector.root}")
+    return manifests
+
+
+def _report(root: Path, experiment: str | None) -> Manifest:
+    store, reports = Store(root), []
+    for folder in store.finished("report") if experiment else [root / "report" / "latest"]:
+        with contextlib.suppress(EvidenceError):
+            reports.append(Manifest.read(folder))
+    for report in sorted(reports, key=lambda one: one.finished, reverse=True):
+        standing = store.standing("report", report.key)
+        runs = report.ingredients.settings["retained"]
+        whole = standing.current and all((root / run).is_dir() for run in runs)
+        if whole and standing.manifest and experiment in (None, report.experiment):
+            return standing.manifest
+    raise EvidenceError(
+        f"{root} has no current report to export; make one with `draftgate run report` and the "
+        "settings of the run"
+    )
+
+
+def _fill(
+    folder: Path,
+    inspector: Inspector,
+    manifests: dict[str, Manifest],
+    report: Manifest,
+    include_private: bool,
+) -> Exported:
+    from draftgate.report.pages import write_report  # `unpacked` needs no matplotlib.
+
+    root, withheld = inspector.root, []
+    for name, manifest in manifests.items():
+        _write_manifest(folder, name, manifests)
+        for file, output in manifest.outputs.items():
+            if output.private and not include_private:
+                withheld.append(f"{name}/{file}")
+            else:
+                (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(root / name / file, folder / name / file)
+    # The retained report may hold private text, so it is never copied.
+    place = Store(folder).folder("report", report.key, report.attempt)
+    shown = Evidence(place, report.ingredients, report.upstream)
+    pages = write_report(Sources.of(shown, include_private=include_private), folder)
+    hashed = [folder / name / MANIFEST for name in manifests] + [page.path for page in pages]
+    bundle = Bundle(
+        include_private=include_private,
+        files={path.relative_to(folder).as_posix(): file_hash(path) for path in hashed},
+        originals={name: inspector.inspect(root / name).sha256 for name in manifests},
+        withheld=withheld,
+        unfinished=[attempt_name(f) for f in attempt_folders(root) if not (f / MANIFEST).exists()],
+    )
+    write_text(folder / BUNDLE, bundle.model_dump_json(indent=1) + "\n")
+    fixed = {name: [m.ingredients.settings, m.summary, m.reason] for name, m in manifests.items()}
+    return Exported(bundle, [name for name, parts in fixed.items() if redact(parts) != parts])
+
+
+def _write_manifest(folder: Path, name: str, manifests: dict[str, Manifest]) -> str:
+    """Without its paths a record has another hash, so each link to it is made again."""
+
+    def relinked(links: dict[str, Upstream]) -> dict[str, Upstream]:
+        return {
+            job: to.model_copy(
+                update={
+                    "sha256": _write_manifest(folder, f"{job}/{to.key}/{to.attempt}", manifests)
+                }
+            )
+            for job, to in links.items()
+        }
+
+    if not (folder / name / MANIFEST).exists():
+        manifest = manifests[name]
+        public = {
+            "config": redact(manifest.config),
+            "engine": redact(manifest.engine),
+            "overrides": [redact_override(override) for override in manifest.overrides],
+            "inputs": {
+                key: source.model_copy(update={"location": redact(source.location)})
+                for key, source in manifest.inputs.items()
+            },
+            "upstream": relinked(manifest.upstream),
+            "gates": relinked(manifest.gates),
+        }
+        manifest.model_copy(update=public).write(folder / name)
+    return file_hash(folder / name / MANIFEST)
+
+
+def _pack(folder: Path, name: str) -> Path:
+    def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+    if not name.endswith(_TARS):
+        return Path(shutil.make_archive(str(folder), "zip", folder.parent, folder.name))
+    with tarfile.open(folder.with_suffix(".tar.gz"), "w:gz") as tar:
+        tar.add(folder, folder.name, filter=anonymous)
+    return folder.with_suffix(".tar.gz")

@@ -1,0 +1,185 @@
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from draftgate.evidence.view import Finished
+from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.status import report_spec
+from draftgate.report import plots, sources
+from draftgate.report.blocks import Heading, Paragraph, Table
+from draftgate.report.markdown import to_markdown
+from draftgate.report.pages import build, write_report
+from draftgate.report.sections import leaderboard, title
+from draftgate.report.sources import Sources, StageState
+from draftgate.report.standings import standings
+from draftgate.report.text import interval, times
+from draftgate.stages.parts.prompts import POOLED
+
+
+@pytest.fixture
+def shown(results):
+    """Call it after changing the results."""
+    return lambda **changes: replace(
+        Sources.of(Finished(results.folder("report")), include_private=False), **changes
+    )
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr(plots, "svg", lambda *_: b"")
+
+
+def edit(results, job, table, change):
+    frame = Finished(results.folder(job)).frame(table)
+    change(frame).to_parquet(results.folder(job) / f"{table}.parquet")
+
+
+def test_the_pooled_stratum_has_the_name_that_the_stages_give_it():
+    assert sources.POOLED == POOLED
+
+
+def test_a_run_ends_with_a_self_contained_page_that_leads_with_the_decision(results):
+    folder = results.root / "report" / "latest"
+    page, markdown = ((folder / name).read_text() for name in ("report.html", "report.md"))
+    assert re.findall("<h2.*?>(.*?)<", page)[:2] == ["Decision", "Speed-up"]
+    assert page.index("SMOKE TEST") < page.index("<h2")
+    assert "<script" not in page
+    assert {link[:1] for link in re.findall('href="(.*?)"', page)} == {"#"}
+    assert {link[:5] for link in re.findall('src="(.*?)"', page)} == {"data:"}
+    for row in results.manifest("go_no_go").summary["serving"]:
+        cells = [row["stratum"], f"**{row['verdict']}**", row["drafter"], str(row["cap"])]
+        cells += [times(row["speedup"]), interval(row["low"], row["high"])]
+        assert " | ".join(cells) in markdown
+    linked = re.findall(r"!\[.*?\]\((.*?)\)", markdown)
+    assert {*linked, "report.html", "report.md"} == results.manifest("report").outputs.keys()
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_any_first_part_of_the_jobs_gives_a_report_without_a_decision(shown):
+    whole = shown(retained=[])
+    names = [name for name in whole.jobs if name != "go_no_go"]
+    for count in range(len(names) + 1):
+        text = to_markdown(build(replace(whole, jobs={n: whole.jobs[n] for n in names[:count]})))
+        assert "There is no decision" in text
+        assert ("## Speed-up" in text) == ("lookup_baseline" in names[:count])
+
+
+def test_failed_checks_come_first_and_are_not_folded(results, shown):
+    def fail(checks):
+        checks.loc[5, ["status", "detail"]] = "failed", "a stale row"
+        return checks
+
+    edit(results, "verifier_gate", "checks", fail)
+    results.reseal("verifier_gate", verdict="failed", reason="1 check failed")
+    jobs = {name: shown().jobs[name] for name in ("workload", "verifier_gate")}
+    stages = {"verifier_gate": StageState("failed", "1 check failed")}
+    blocks = build(shown(jobs=jobs, stages=stages, retained=[]))
+    at = blocks.index(Heading("Failed"))
+    assert at < blocks.index(Heading("Decision"))
+    assert blocks[at + 1] == Paragraph("verifier_gate failed: 1 check failed", "alarm")
+    assert [row[-1] for row in blocks[at + 2].rows] == ["a stale row"]
+    assert not blocks[at + 2].folded
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("job", ["verifier_gate", "baseline_timing"])
+def test_a_near_tie_anywhere_takes_the_word_identical_off_the_page(results, shown, job):
+    assert "identical" in to_markdown(build(shown(retained=[])))
+    results.reseal(job, summary=results.manifest(job).summary | {"near_ties": 2})
+    text = to_markdown(build(shown()))
+    assert "2 near ties" in text
+    assert "identical" not in text
+
+
+def test_lenience_and_departures_from_a_study_are_flagged_at_the_top(shown):
+    study = shown().study.model_copy(update={"smoke": False})
+    policy = "APPROXIMATE sampling (lenience 0.1)"
+    blocks = title.blocks(shown(study=study, policy=policy, overrides=["timing.repeats=1"]))
+    first, second = (block.text for block in blocks if getattr(block, "tone", "") == "warning")
+    assert first.endswith("prespecified study: timing.repeats=1")
+    assert second.startswith("APPROXIMATE")
+
+
+def test_odd_names_missing_intervals_and_loops_are_drawn(results, shown, tmp_path):
+    names = {"copy": "$\\frac{$ <i>", "edit": "../" + "long " * 40}
+
+    def change(frame):
+        if "low" in frame:
+            frame = frame.assign(low=None, high=None, decode_low=None, decode_high=None)
+        if "looping_prompts" in frame:
+            frame = frame.assign(looping_prompts=1)
+        if "subset" in frame:
+            frame = frame[(frame["subset"] == "all") | (frame["stratum"] != "continue")]
+        return frame.assign(stratum=frame["stratum"].replace(names))
+
+    for table in ("arms", "survival", "strata"):
+        edit(results, "lookup_baseline", table, change)
+    written = write_report(shown(retained=[]), tmp_path / "out")
+    assert all(re.fullmatch(r"[a-z_.]+", file.path.name) for file in written)
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "$\\frac{$ &lt;i&gt;" in page
+    assert "too few documents for an interval" in page
+    assert "Every output loops, which inflates acceptance, in: continue" in page
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("asked", [False, True])
+def test_prompts_and_outputs_appear_only_when_asked_for(results, shown, tmp_path, asked):
+    messages = Finished(results.folder("workload")).frame("prompt_text")["messages"][0]
+    words = re.search(r"([a-z]+ ){5}", json.loads(messages)[0]["content"])[0]
+    tokens = Finished(results.folder("baseline_timing")).frame("outputs")["tokens"][0]
+    written = write_report(shown(include_private=asked, retained=[]), tmp_path)
+    for page in written[:2]:
+        assert page.private == asked
+        assert (words in page.path.read_text()) == asked
+        assert (", ".join(map(str, tokens)) in page.path.read_text()) == asked
+
+
+def test_the_leaderboard_agrees_with_the_baseline_and_follows_the_raw_rounds(results, shown):
+    report = shown()
+    run = report.jobs["baseline_timing"]
+
+    def row():
+        rows = standings(run, report.bootstrap)
+        return next(one for one in rows if (one.drafter, one.cap) == ("lookup", 4))
+
+    arm = next(arm for arm in report.arms() if (arm.stratum, arm.arm) == (POOLED, "lookup@4"))
+    before = row()
+    assert (before.speedup.value, before.speedup.low) == pytest.approx((arm.speedup, arm.low))
+    assert before.acceptance.tokens_per_pass == arm.tokens_per_pass
+
+    def more(rounds):
+        return rounds.assign(committed=rounds["committed"] + (rounds["arm"] == "lookup@4"))
+
+    edit(results, "baseline_timing", "rounds", more)
+    assert row().speedup.value > 1.2 * before.speedup.value
+
+
+def test_runs_share_a_table_only_within_a_window_and_never_a_row(results, shown):
+    first = shown().jobs["baseline_timing"]
+    again, elsewhere = (shutil.copytree(first.folder, first.folder.with_name(n)) for n in "23")
+    first.manifest.model_copy(update={"machine": {"label": "other"}}).write(elsewhere)
+    blocks = leaderboard.blocks(shown(retained=[Finished(elsewhere), Finished(again), first]))
+    here, there = (block for block in blocks if isinstance(block, Table))
+    assert len(here.rows) == 2 * len(there.rows)
+
+
+def test_the_key_follows_the_intact_retained_runs_and_not_the_folder(results, tmp_path):
+    def ingredients(results):
+        # Under another seed the run is not current, so only the leaderboard holds it.
+        plan = Plan(["experiment=tiny", "seed=7", f"results_dir={results.root}"])
+        return report_spec(plan, plan.store()).ingredients
+
+    before = ingredients(results)
+    assert "baseline_timing" not in before.upstream
+    assert [name.split("/")[0] for name in before.settings["retained"]].count(
+        "baseline_timing"
+    ) == 1
+    assert before.settings["overrides"] == ["seed=7"]
+    results = results.moved(tmp_path / "moved")
+    assert ingredients(results).key == before.key
+    results.spoil("baseline_timing", "rounds.parquet")
+    assert ingredients(results).key != before.key

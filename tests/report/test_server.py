@@ -1,0 +1,52 @@
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from draftgate.errors import ConfigError, EvidenceError
+from draftgate.report.index.database import Database
+from draftgate.report.server import serve
+
+
+def test_a_folder_without_results_is_refused_and_not_made(tmp_path):
+    with pytest.raises(EvidenceError, match="no results"):
+        serve(tmp_path / "results", 5000, include_private=False)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_busy_port_is_refused_by_its_number(results):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        with pytest.raises(ConfigError, match=f"port {port} is not free"):
+            serve(results.root, port, include_private=False)
+
+
+def test_ui_serves_the_report_on_loopback_and_sigterm_leaves_no_child(results):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "draftgate.cli", "ui", f"--port={port}"]
+    environment = os.environ | {"BROWSER": "true"}
+    with subprocess.Popen(
+        command, cwd=results.root.parent, env=environment, stdout=subprocess.PIPE, text=True
+    ) as ui:
+        try:
+            line = ui.stdout.readline()
+            *_, report = Database(results.root).runs().values()
+            assert f"http://127.0.0.1:{port}/#/experiments/{report.experiment_id}/runs" in line
+            connection = http.client.HTTPConnection("127.0.0.1", port)
+            connection.request("GET", f"/get-artifact?path=pages/report.html&run_uuid={report.id}")
+            page = connection.getresponse().read()
+            connection.close()
+            assert page == (results.folder("report") / "report.html").read_bytes()
+            children = psutil.Process(ui.pid).children(recursive=True)
+            sockets = [one for child in children for one in child.net_connections()]
+            assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+        finally:
+            ui.send_signal(signal.SIGTERM)
+    assert ui.returncode == 0
+    assert all(not child.is_running() or child.status() == "zombie" for child in children)
