@@ -1,1 +1,5 @@
-{}
+# 4x4 Sudoku, trained for longer.
+defaults: [smoke, _self_]
+
+recipe:
+  generator: {steps: 5000, evaluate_every: 500}

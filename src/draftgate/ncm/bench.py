@@ -62,14 +62,16 @@ def measure_costs(
     """Time and weigh greedy requests for `puzzles` [count, cells], from the smallest batch up.
 
     A batch is skipped if the last measured peak, scaled up to it, passes `memory_limit_bytes`:
-    a host that runs out of memory kills the process instead of raising.
+    a host that runs out of memory kills the process instead of raising. Until a peak has been
+    measured, the cache's payload stands in for it.
     """
     if min(len(puzzles), repetitions, min(batch_sizes, default=0)) < 1 or warmups < 0:
         raise ConfigError("The bench needs a board, a repetition and batch sizes of 1 or more.")
     timings: list[TimingRow] = []
     memory: list[MemoryRow] = []
     skipped: list[SkippedRow] = []
-    bytes_per_board = 0.0
+    config, number_bytes = model.generator.config, model.generator.queries.element_size()
+    bytes_per_board: float = 2 * config.layers * puzzles.shape[1] * config.width * number_bytes
     for batch in sorted(set(batch_sizes)):
         if (needed := round(batch * bytes_per_board)) > memory_limit_bytes:
             reason = f"needs about {needed:,} bytes, and the limit is {memory_limit_bytes:,}"

@@ -1,7 +1,6 @@
 """PC-2, quality: every path's greedy answer to the same boards, failures included."""
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,10 +62,7 @@ def evaluate_paired(
         raise InputError(
             f"The checkpoint solves boards of {size**2} cells, not {puzzles.shape[1]}."
         )
-    answers = {}
-    for path in ("cached", *uncached_paths):
-        print(f"prefix cache: {len(boards)} {difficulty} boards, {path}", file=sys.stderr)
-        answers[path] = _answer(model, puzzles, batch, path)
+    answers = {path: _answer(model, puzzles, batch, path) for path in ("cached", *uncached_paths)}
     cached_codes, cached_tokens = answers["cached"]
     rows = []
     for path, (codes, tokens) in answers.items():

@@ -1,0 +1,176 @@
+"""The prefix cache of the next-concept model: its gate, its cost and its answers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from draftgate.report import plots
+from draftgate.report.blocks import Block, Figure, Figures, Heading, Number, Paragraph, Plot, Table
+from draftgate.report.sources import Sources
+from draftgate.report.text import TIMES, count, interval, measured, number, several, share, times
+
+_BENCH, _TIMING, _TRAINING = "prefix_cache_bench", "prefix_cache_timing", "prefix_cache_training"
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    if not sources.jobs.keys() & {"prefix_cache_gate", _BENCH}:
+        return
+    yield Heading("Prefix cache")
+    if _BENCH in sources.jobs:
+        yield from _headline(sources)
+        yield from _costs(sources)
+        yield from _answers(sources)
+        yield from _set_up(sources)
+    yield from _gate(sources)
+
+
+def _headline(sources: Sources) -> Iterator[Block]:
+    summary, model = sources.summary(_BENCH), sources.summary(_TIMING)
+    advice = summary["recommendation"]
+    yield Paragraph(f"{advice['reason']}.", verdict=advice["verdict"])
+    if figures := [
+        Figure(f"Batch {row.batch}", times(row.speedup), _against(row))
+        for row in sources.rows(_BENCH, "speedups")
+    ]:
+        yield Figures(figures)
+    yield Paragraph(
+        f"A next-concept model solves {model['size']}{TIMES}{model['size']} Sudoku in "
+        f"{len(model['levels'])} levels. The cache cuts the positions that it computes from "
+        f"{count(model['uncached_positions'])} to {count(model['cached_positions'])} a board. "
+        f"Speed-ups compare total times, with {summary['confidence']:.0%} intervals over "
+        "repetitions, against the faster uncached path: split repeats the cached path's "
+        "operations at every level, and joint is one plain forward a level.",
+        "note",
+    )
+
+
+def _against(row: Any) -> str:
+    return f"{interval(row.low, row.high)}, against {row.against}"
+
+
+def _costs(sources: Sources) -> Iterator[Block]:
+    yield Heading("Time and memory", level=3)
+    yield Table.of(
+        sources.rows(_BENCH, "costs"),
+        {
+            "Batch": lambda row: count(row.batch),
+            "Path": lambda row: row.path,
+            "First call (ms)": lambda row: measured(row.first_call_ms),
+            "p50 (ms)": lambda row: measured(row.p50_ms),
+            "p95 (ms)": lambda row: measured(row.p95_ms),
+            "Total (s)": lambda row: measured(row.total_ms / 1e3),
+            "Boards/s": lambda row: measured(row.boards_per_s),
+            "Cache (MB)": lambda row: number(row.payload_bytes / 1e6 or None),
+            "Peak (MB)": lambda row: number(row.peak_bytes / 1e6),
+        },
+    )
+    for row in sources.rows(_TIMING, "skipped"):
+        yield Paragraph(f"Batch {row.batch:,} was skipped: it {row.reason}.", "warning")
+    timing = sources.setting(_TIMING, "timing")
+    yield Paragraph(
+        f"{several(timing['repetitions'], 'interleaved repetition')} after a first call and "
+        f"{several(timing['warmups'], 'warm-up')}, each from puzzles to tokens in host memory, "
+        "with a new cache. Only the first row's first call found the process cold. The peak is "
+        "the most that one request held in tensors, without the weights.",
+        "note",
+    )
+
+
+def _answers(sources: Sources) -> Iterator[Block]:
+    yield Heading("Answers", level=3)
+    yield Table.of(
+        sources.rows(_BENCH, "quality"),
+        {
+            "Difficulty": lambda row: row.difficulty,
+            "Path": lambda row: row.path,
+            "Boards": lambda row: count(row.boards),
+            "Solved": lambda row: share(row.solved),
+            "Cell accuracy": lambda row: share(row.cell_accuracy),
+            "Clues kept": lambda row: share(row.clue_retention),
+            "Codes as cached": lambda row: _compared(row, row.same_codes),
+            "Tokens as cached": lambda row: _compared(row, row.same_tokens),
+        },
+    )
+    if sources.summary(_TIMING)["size"] == 4:
+        yield Paragraph(
+            f"4{TIMES}4 Sudoku has only 288 solutions, and training sees them all. A high solve "
+            "rate shows that the paths are compared on a model that works. It does not show "
+            "reasoning.",
+            "warning",
+        )
+    held_out = (
+        "No test puzzle was trained on, though its relabellings and permutations may have been."
+        if _TRAINING in sources.jobs
+        else "The checkpoint is yours: whether it was trained on these puzzles is not known, and "
+        "a repeat of this run needs that file."
+    )
+    yield Paragraph(
+        "The boards are our own, from draftgate's seeded generator, so these rates cannot be "
+        f"compared with published ones. Cell accuracy counts the given cells too. {held_out}",
+        "note",
+    )
+
+
+def _compared(row: Any, same: int) -> Number:
+    return count(None if row.path == "cached" else same)
+
+
+def _set_up(sources: Sources) -> Iterator[Block]:
+    timed, trained = sources.jobs[_TIMING].manifest, sources.summary(_TRAINING)
+    quality, costs = sources.summary("prefix_cache_quality"), sources.rows(_BENCH, "costs")
+    facts = {
+        "Generator": f"{timed.summary['generator_parameters']:,} parameters",
+        "Weights": number(costs[0].weight_bytes / 1e6, unit=" MB") if costs else None,
+        "Training": (
+            f"{trained['codec_steps']:,} codec and {trained['generator_steps']:,} generator steps "
+            f"in {measured(trained['training_s'], ' s')}; kept step {trained['kept_step']:,}"
+        )
+        if trained
+        else None,
+        "Backend": "{dtype} on {device}".format(**timed.engine or {})
+        + f", torch {timed.ingredients.libraries['torch']}, {several(timed.threads, 'thread')}",
+        "Machine": timed.machine["label"],
+        "Other cores busy while timing": number(sources.summary(_BENCH)["other_cores"]),
+        "GPU load before": ", ".join(map(share, timed.contention["gpu_load_before"])),
+        "Data rights": timed.data_rights,
+        "Checkpoint (SHA-256)": timed.summary["checkpoint_sha256"],
+        "Ordered test boards (SHA-256)": quality["ordered_boards_sha256"],
+    }
+    yield Table.facts(facts, "The model and the set-up")
+    if curve := [row for row in sources.rows(_TRAINING, "curve") if row.part == "generator"]:
+        drawn = plots.svg(2.8, lambda figure: _draw(figure, curve))
+        caption = "The generator at each evaluation, on validation boards."
+        yield Plot(_TRAINING, "curve", drawn, caption, "The training curve")
+
+
+def _draw(figure: Any, curve: list[Any]) -> None:
+    loss, quality = figure.subplots(1, 2)
+    for metric in dict.fromkeys(row.metric for row in curve):
+        points = [(row.step, row.value) for row in curve if row.metric == metric]
+        if metric == "train_loss":
+            loss.plot(*zip(*points, strict=True), "o-", color=plots.INK)
+        elif metric != "learning_rate":
+            quality.plot(*zip(*points, strict=True), "o-", label=metric.replace("_", " "))
+    loss.set_title("Training loss")
+    quality.set_title("Validation")
+    quality.set_ylim(0, 1.03)
+    quality.yaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+    for axes in (loss, quality):
+        axes.set_xlabel("step")
+        axes.grid(axis="y")
+    plots.legend(figure)
+
+
+def _gate(sources: Sources) -> Iterator[Block]:
+    if not (manifest := sources.manifest("prefix_cache_gate")):
+        return
+    checks = sources.rows("prefix_cache_gate", "checks")
+    columns = {
+        "Check": lambda row: row.check,
+        "Case": lambda row: row.case,
+        "Detail": lambda row: row.detail,
+    }
+    yield Heading("Gate", level=3)
+    yield Paragraph(f"{manifest.reason}.", verdict=manifest.verdict)
+    yield Paragraph("The gate runs small seeded models on the CPU.", "note")
+    yield Table.of([row for row in checks if not row.passed], columns)
+    yield Table.of([row for row in checks if row.passed], columns, "The checks that pass")

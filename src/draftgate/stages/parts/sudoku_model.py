@@ -1,0 +1,41 @@
+"""The device and the checkpoint of a job of the prefix cache's bench."""
+
+from pathlib import Path
+
+import torch
+
+from draftgate.errors import ConfigError
+from draftgate.ncm.checkpoint import load_model
+from draftgate.ncm.model import NextConceptModel
+from draftgate.stages.job import Job
+
+CHECKPOINT = "model.safetensors"
+
+
+def open_device(job: Job, dtype: str) -> torch.device:
+    """Also records the device, the precision and the data rights."""
+    device = torch.device(job.settings("device", str))
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if device.type != "cpu" and (
+        found is None
+        or found.type != device.type
+        or (device.index or 0) >= torch.accelerator.device_count()
+    ):
+        raise ConfigError(f"prefix_cache.device: {device} is not available on this machine")
+    job.engine = {"engine": "ncm", "device": str(device), "dtype": dtype}
+    job.data_rights = "boards from draftgate's own seeded generator; " + (
+        "the checkpoint is the user's, and its terms and training data are not known"
+        if job.has_input("ncm")
+        else "no outside data"
+    )
+    return device
+
+
+def checkpoint_path(job: Job) -> Path:
+    if job.has_input("ncm"):
+        return Path(job.input("ncm"))
+    return job.upstream("prefix_cache_training").folder / CHECKPOINT
+
+
+def open_model(job: Job) -> NextConceptModel:
+    return load_model(checkpoint_path(job), open_device(job, "float32"))
