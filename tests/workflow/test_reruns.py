@@ -38,7 +38,9 @@ def test_an_edit_reruns_its_stage_and_those_after_and_going_back_reruns_nothing(
     assert "code draftgate.stages.lookup_baseline" in status["lookup_baseline"]["reason"]
 
     module.write_text(original.replace('"""', '"""Reworded. ', 1) + "\n# A remark.\n")
-    assert NO_WORK in project.snakemake("protocol", "--dry-run").stdout
+    again = project.snakemake("protocol", "--dry-run")
+    assert NO_WORK in again.stdout
+    assert "Traceback" not in again.stderr
 
 
 def test_every_module_that_a_job_loaded_is_in_its_digest(finished):

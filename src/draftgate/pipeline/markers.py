@@ -4,6 +4,7 @@ Snakemake deletes declared outputs before a run and after a failure, and trusts 
 is shown only markers, which are set right from the evidence each time the Snakefile is read.
 """
 
+import atexit
 import contextlib
 import os
 from collections.abc import Collection
@@ -54,6 +55,7 @@ class Markers:
             except BlockingIOError:
                 return False
             self._held = held
+            atexit.register(held.close)
             self.reconcile()
         return True
 
