@@ -93,3 +93,9 @@ def test_a_checkpoint_for_another_task_is_refused():
     assert board_size(MODEL) == 4
     with pytest.raises(InputError, match="no Sudoku checkpoint"):
         board_size(NextConceptModel(CODEC, replace(GENERATOR, prefix_vocab_size=None)))
+
+
+def test_even_the_smallest_batch_is_skipped_if_its_cache_alone_would_not_fit():
+    costs = measure_costs(MODEL, BOARDS.puzzles, (100,), 0, 1, memory_limit_bytes=10**5)
+    assert [row.batch for row in costs.skipped] == [100]
+    assert not costs.timings
