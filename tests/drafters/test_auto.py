@@ -41,7 +41,7 @@ def first_candidates(drafter, history):
 
 
 def test_one_tree_holds_lookup_recycling_and_ngrams():
-    proposer, logits = Auto([[2, 30]] * 2).start([1]), torch.zeros(1, 50)
+    proposer, logits = Auto([[2, 30]] * 2, floor=0).start([1]), torch.zeros(1, 50)
     logits[0, 20] = 9
     proposer.propose([2], 8)
     proposer.observe(Block.chain([2]), logits, [0])
@@ -81,6 +81,21 @@ def test_merging_an_assistant_saves_passes(target, prompt):
     )
     assert merged.tokens == free.tokens
     assert len(merged.rounds) < len(free.rounds)
+
+
+@pytest.mark.parametrize(
+    ("candidates", "options", "rows"),
+    [({5: 0.95}, {}, 8), ({5: 0.6}, {}, 5), ({5: 0.05}, {}, 4), ({5: 0.05}, {"floor": 0}, 8)],
+)
+def test_rows_past_the_fourth_go_only_to_paths_above_the_floor(candidates, options, rows):
+    draft = Auto(learned=Fixed(candidates), **options).start([1]).propose([1, 2], 8)
+    assert len(draft.tokens) == rows
+
+
+@pytest.mark.parametrize("floor", [-0.1, 2, "0.1", True])
+def test_a_floor_must_be_a_probability(floor):
+    with pytest.raises(DraftgateError, match="floor"):
+        Auto(floor=floor)
 
 
 def test_a_drafter_without_candidates_cannot_be_merged():

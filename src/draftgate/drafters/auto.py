@@ -9,6 +9,9 @@ from draftgate.drafters.source import Candidates, Path, Source, from_odds, pass_
 from draftgate.drafters.suffix import SuffixLookup
 from draftgate.errors import ConfigError
 
+# A less likely path does not repay its row. Chosen for decoding speed over three cost curves of
+# SmolLM2-135M on two CPU cores, in which nine rows cost from 1.2 to 1.6 times one.
+_FLOOR = 0.07
 _LEAST_DOUBT = 1e-3  # No source is taken as surer than this, so that the others are still heard.
 
 
@@ -22,8 +25,12 @@ class Auto(ShapedDrafter):
         responses: Iterable[Sequence[int]] | None = None,
         shape: str = "tree",
         learned: ShapedDrafter | None = None,
+        floor: float = _FLOOR,
     ) -> None:
         super().__init__(shape)
+        if isinstance(floor, bool) or not isinstance(floor, int | float) or not 0 <= floor <= 1:
+            raise ConfigError(f"floor must be a number from 0 to 1, not {floor!r}")
+        self.floor = floor
         self._parts: list[ShapedDrafter] = [SuffixLookup(), TokenRecycling()]
         if responses is not None:
             self._parts.append(NgramDrafter(responses))

@@ -5,7 +5,8 @@ In every shape a token whose confidence is below tau is drafted, and nothing is 
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from draftgate.decoding.draft import Draft
@@ -13,6 +14,7 @@ from draftgate.drafters.source import Candidates, Path, Source, pass_hooks
 from draftgate.errors import ConfigError
 
 _LEAVES = 2  # Leaf fill offers the second and third candidates of each step.
+_CHEAP_ROWS = 4  # So few draft rows add next to nothing to a pass, so no floor applies to them.
 
 
 class _Node(NamedTuple):
@@ -52,7 +54,7 @@ def _leaf_fill(source: Source, limit: int, tau: float) -> list[_Node]:
     return sorted(spine + sorted(passed)[: limit - len(spine)])
 
 
-def _tree(source: Source, limit: int, tau: float) -> list[_Node]:
+def _tree(source: Source, limit: int, tau: float, floor: float = 0.0) -> list[_Node]:
     """The `limit` likeliest paths. The source's wave changes the calls, and never the tree."""
     chosen, frontier, node = list[_Node](), list[_Node](), _ROOT
     expanded: dict[Path, Candidates] = {}
@@ -71,20 +73,25 @@ def _tree(source: Source, limit: int, tau: float) -> list[_Node]:
                 expanded.update(zip(paths, source.expand(paths), strict=True))
             for child in _children(node, expanded[node.path], room):
                 heapq.heappush(frontier, child)
-        if not frontier:
+        if not frontier or (len(chosen) >= _CHEAP_ROWS and -frontier[0].rank < floor):
             break
         node = heapq.heappop(frontier)
         chosen.append(node)
     return chosen
 
 
-_SHAPES = {"chain": _chain, "leaf_fill": _leaf_fill, "tree": _tree}
+_SHAPES: dict[str, Callable[[Source, int, float], list[_Node]]] = {
+    "chain": _chain,
+    "leaf_fill": _leaf_fill,
+    "tree": _tree,
+}
 
 
 class ShapedDrafter(ABC):
     """A drafter that is a source and a shape. `Auto` can merge it with others."""
 
     name: str
+    floor = 0.0  # A tree leaves out the paths that are less likely than this.
 
     def __init__(self, shape: str) -> None:
         if not isinstance(shape, str) or shape not in _SHAPES:
@@ -96,12 +103,14 @@ class ShapedDrafter(ABC):
         """A new request's source. Leave costly work to its first `advance`."""
 
     def start(self, prompt: Sequence[int]) -> "ShapedProposer":
-        return ShapedProposer(self.source(prompt), self.shape, f"{self.name}/{self.shape}")
+        origin = f"{self.name}/{self.shape}"
+        return ShapedProposer(self.source(prompt), self.shape, origin, self.floor)
 
 
 class ShapedProposer:
-    def __init__(self, source: Source, shape: str, origin: str) -> None:
-        self._source, self._grow, self._origin = source, _SHAPES[shape], origin
+    def __init__(self, source: Source, shape: str, origin: str, floor: float = 0.0) -> None:
+        self._source, self._origin = source, origin
+        self._grow = partial(_tree, floor=floor) if shape == "tree" else _SHAPES[shape]
         pass_hooks(self, [source])
 
     def propose(self, history: Sequence[int], limit: int, tau: float = 0.0) -> Draft:
