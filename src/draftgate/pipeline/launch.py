@@ -127,7 +127,7 @@ def _supervise(command: list[str], *, grace_s: float, **streams: Any) -> int:
 
     before = signal.signal(signal.SIGTERM, on_term)
     try:
-        return int(snakemake.wait())
+        return int(snakemake.wait() or 0)
     except KeyboardInterrupt:
         send(psutil.wait_procs(family(), grace_s)[1], signal.SIGKILL)
         _say("interrupted; run again to resume")
