@@ -55,6 +55,7 @@ def test_each_merges_with_the_free_drafters_and_drafts_when_sampling(pilot, kind
 
 
 def test_the_head_drafts_with_the_states_that_it_was_trained_on(pilot, monkeypatch):
+    monkeypatch.setenv("CC", "/nonexistent")  # The C kernel is compared with this path elsewhere.
     drafter, stream = load(pilot, "head"), pilot.tune[0]
     tokens = torch.cat([stream.tokens[:9], stream.tokens[:9]])  # Repeats, so that rows match.
     stream = replace(stream, tokens=tokens, scaled=stream.scaled[:17], scales=stream.scales[:17])

@@ -15,9 +15,10 @@ from draftgate.drafters.learned.head_model import (
     Products,
     standardised,
 )
+from draftgate.drafters.learned.head_native import NativeCache, NativeHead
 from draftgate.drafters.learned.product import frozen_product
-from draftgate.drafters.source import Candidates, Path
-from draftgate.errors import ConfigError
+from draftgate.drafters.source import Candidates, Path, Source
+from draftgate.errors import ConfigError, UnsupportedError
 
 _SPARE_ROWS = 128
 
@@ -30,17 +31,30 @@ class HeadDrafter(LearnedDrafter):
         self, model: FeatureHead, shape: str = "tree", calibrations: Sequence[Calibration] = ()
     ) -> None:
         super().__init__(model, shape, calibrations)
-        layer = model.layer
         self.features = model.config.features
+        self.tokens: list[int] = model.tokens.tolist()
+        self.slots = {token: slot for slot, token in enumerate(self.tokens)}
+        self._weights: NativeHead | _TorchHead
+        try:
+            self._weights = NativeHead(model)
+        except UnsupportedError:
+            self._weights = _TorchHead(model)
+
+    def raw_source(self, prompt: Sequence[int]) -> Source:
+        if isinstance(self._weights, NativeHead):
+            return NativeCache(self._weights, self.tokens, self.slots)
+        return _Cache(self._weights, self.tokens, self.slots)
+
+
+class _TorchHead:
+    """For a machine that cannot build the C kernel."""
+
+    def __init__(self, model: FeatureHead) -> None:
+        self.model, layer = model, model.layer
         linears = (layer.enter, layer.attended, layer.expand, layer.contract)
         self.products = Products(*(frozen_product(one.weight, one.bias) for one in linears))
         self.key_value = frozen_product(layer.key_value.weight, layer.key_value.bias)
         self.logits = frozen_product(*model.readout(model.tokens))
-        self.tokens: list[int] = model.tokens.tolist()
-        self.slots = {token: slot for slot, token in enumerate(self.tokens)}
-
-    def raw_source(self, prompt: Sequence[int]) -> "_Cache":
-        return _Cache(self)
 
 
 class _Cache:
@@ -48,15 +62,15 @@ class _Cache:
 
     wave = 6
 
-    def __init__(self, drafter: HeadDrafter) -> None:
-        self._drafter, self._head = drafter, drafter.model
+    def __init__(self, weights: _TorchHead, tokens: Sequence[int], slots: dict[int, int]) -> None:
+        self._weights, self._head = weights, weights.model
         config = self._head.config
         self._unread: list[Tensor] = []
         self._length = 1  # Rows, and tokens of the history that they cover.
         self._states = torch.zeros(1, config.width)
         self._keys_values = torch.zeros(1, 2, config.heads, config.head_size)
         self._row_slots = torch.zeros(1, dtype=torch.long)  # The logit of each row's next token.
-        self._tokens, self._slots = list(drafter.tokens), dict(drafter.slots)
+        self._tokens, self._slots = list(tokens), dict(slots)
         self._added_weight, self._added_bias = torch.zeros(0, config.width), torch.zeros(0)
         self._rows_after: dict[Path, list[int]] = {}  # By the tokens that a row's state ends in.
         self._match = self._head.layer.match.detach().numpy()
@@ -86,7 +100,7 @@ class _Cache:
         states = standardised(torch.cat(self._unread), self._head.read_moments)
         inputs = torch.cat([states, self._head.embed(torch.tensor(fresh))], 1)
         self._states[start:end] = states
-        self._keys_values[start:end].flatten(1).copy_(self._drafter.key_value(inputs))
+        self._keys_values[start:end].flatten(1).copy_(self._weights.key_value(inputs))
         if added := [token for token in dict.fromkeys(fresh) if token not in self._slots]:
             self._slots.update((token, slot) for slot, token in enumerate(added, len(self._tokens)))
             self._tokens += added
@@ -111,16 +125,16 @@ class _Cache:
 
     @torch.inference_mode()
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
-        drafter, root = self._drafter, self._states[self._length - 1]
+        weights, root = self._weights, self._states[self._length - 1]
         tails = [(self._tail + path)[-MATCHED:] for path in paths]
         states = torch.stack([self._fed[path[:-1]] if path else root for path in paths])
         inputs = torch.cat([states, self._head.embed(torch.tensor([t[-1] for t in tails]))], 1)
         states, votes = self._head.layer.step(
-            drafter.products, inputs, self._memory, self._attention_bias(tails)
+            weights.products, inputs, self._memory, self._attention_bias(tails)
         )
         self._fed.update(zip(paths, states.unbind(), strict=True))
         added = F.linear(states, self._added_weight, self._added_bias)
-        logits = torch.cat([drafter.logits(states), added], 1)
+        logits = torch.cat([weights.logits(states), added], 1)
         logits.index_add_(1, self._row_slots[1 : self._length], votes[:, 1:])
         return likeliest(logits, self._tokens)
 

@@ -19,46 +19,49 @@ _HEADER = Path(__file__).with_name("tile.h")
 _FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 
 
-def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+def fields(kind: type, names: str) -> list[tuple[str, type]]:
     return [(name, kind) for name in names.split()]
 
 
 class Matrix(ctypes.Structure):
-    _fields_ = _fields(c_void_p, "panels bias") + _fields(c_int64, "count depth bf16")
+    _fields_ = fields(c_void_p, "panels bias") + fields(c_int64, "count depth bf16")
 
 
 class Layer(ctypes.Structure):
-    _fields_ = _fields(Matrix, "qkv out gate_up down") + _fields(
+    _fields_ = fields(Matrix, "qkv out gate_up down") + fields(
         c_void_p, "attention_norm mlp_norm q_norm k_norm"
     )
 
 
 class Model(ctypes.Structure):
     _fields_ = (
-        _fields(ctypes.POINTER(Layer), "layers")
-        + _fields(Matrix, "embedding head")
-        + _fields(c_void_p, "final_norm")
-        + _fields(c_int64, "layer_count width heads kv_heads head_dim")
-        + _fields(c_double, "norm_eps")
+        fields(ctypes.POINTER(Layer), "layers")
+        + fields(Matrix, "embedding head")
+        + fields(c_void_p, "final_norm")
+        + fields(c_int64, "layer_count width heads kv_heads head_dim")
+        + fields(c_double, "norm_eps")
     )
 
 
 class Request(ctypes.Structure):
-    _fields_ = _fields(c_void_p, "cache") + _fields(c_int64, "capacity length first_row rows")
+    _fields_ = fields(c_void_p, "cache") + fields(c_int64, "capacity length first_row rows")
 
 
 class Pass(ctypes.Structure):
     _fields_ = (
-        _fields(ctypes.POINTER(Request), "requests")
-        + _fields(ctypes.POINTER(c_int64), "tokens parents depths")
-        + _fields(c_void_p, "rotary workspace logits hidden")
-        + _fields(c_int64, "request_count rows first_logit_row longest threads")
+        fields(ctypes.POINTER(Request), "requests")
+        + fields(ctypes.POINTER(c_int64), "tokens parents depths")
+        + fields(c_void_p, "rotary workspace logits hidden")
+        + fields(c_int64, "request_count rows first_logit_row longest threads")
     )
 
 
 @functools.cache
-def library(compiler: str) -> ctypes.CDLL:
-    """The kernel as `compiler`, a command with any flags of its own, builds it."""
+def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
+    """The kernel as `compiler`, a command with any flags of its own, builds it.
+
+    Another `source` includes forward.c, and adds functions of its own.
+    """
     try:
         program, *own_flags = shlex.split(compiler)
     except ValueError as error:
@@ -67,14 +70,16 @@ def library(compiler: str) -> ctypes.CDLL:
     command = [program, *_FLAGS, native, "-fopenmp", *own_flags]
     # The predefined macros name the compiler's version and every feature of this processor.
     macros = sorted(_run([*command, "-dM", "-E", "-x", "c", os.devnull]).splitlines())
-    recipe = repr((command, macros, _SOURCE.read_text(), _HEADER.read_text()))
-    name = f"forward-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
+    recipe = repr((command, macros, *(path.read_text() for path in (source, _SOURCE, _HEADER))))
+    name = f"{source.stem}-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "draftgate"
         if not (folder / name).exists():
             folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                _run([*command, str(_SOURCE), "-o", f"{scratch}/{name}", "-lm"])
+                _run(
+                    [*command, f"-I{_SOURCE.parent}", str(source), "-o", f"{scratch}/{name}", "-lm"]
+                )
                 Path(scratch, name).replace(folder / name)
         loaded = ctypes.CDLL(str(folder / name))
     except OSError as error:
