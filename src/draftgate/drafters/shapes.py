@@ -63,12 +63,14 @@ def _tree(source: Source, limit: int, tau: float, floor: float = 0.0) -> list[_N
             if node.path not in expanded:
                 paths = [node.path]
                 if source.wave > 1:
-                    # Only these can still be chosen with a row left over for a child.
+                    # Only these can still earn a row, with one left over for a child.
                     rivals = heapq.nsmallest(room - 1, frontier)
                     paths += [
                         rival.path
                         for rival in rivals
-                        if rival.confidence >= tau and rival.path not in expanded
+                        if -rival.rank >= floor
+                        and rival.confidence >= tau
+                        and rival.path not in expanded
                     ][: source.wave - 1]
                 expanded.update(zip(paths, source.expand(paths), strict=True))
             for child in _children(node, expanded[node.path], room):
