@@ -9,7 +9,7 @@ run: $(READY)
 	@$(BIN)/draftgate run $(ARGS)
 
 test: lint
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

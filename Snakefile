@@ -5,6 +5,7 @@ include: "workflow/rules/common.smk"
 include: "workflow/rules/speculation.smk"
 include: "workflow/rules/sampling.smk"
 include: "workflow/rules/prefix_cache.smk"
+include: "workflow/rules/pilot.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -5,6 +5,7 @@ defaults:
   - stochastic: smoke
   - serving: smoke
   - prefix_cache: smoke
+  - pilot: smoke
   - experiment: smoke
 
 study:
@@ -71,6 +72,7 @@ drafters:
   auto_ngram:  # The same with n-grams, choosing its width each round.
     _target_: draftgate.drafters.auto.Auto
     adaptive: true
+    floor: 0
     caps: [16]
   assistant:
     _target_: draftgate.drafters.assistant.Assistant

@@ -2,6 +2,7 @@
 # The prespecified study. Its sizes and thresholds were fixed before any result: a change to them
 # is another study, and needs another id.
 defaults:
+  - override /pilot: full
   - override /stochastic: full
   - override /serving: full
   - override /prefix_cache: full

@@ -1,6 +1,7 @@
 # @package _global_
 # A random two-layer model, offline, for tests. It enters every stage whatever the timings say.
 defaults:
+  - override /pilot: tiny
   - override /stochastic: tiny
   - override /serving: tiny
   - override /prefix_cache: tiny

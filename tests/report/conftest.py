@@ -32,5 +32,5 @@ class Results:
 
 
 @pytest.fixture
-def results(finished, tmp_path):  # noqa: F811
+def results(finished, tmp_path):
     return Results(shutil.copytree(finished.results, tmp_path / "results", symlinks=True))

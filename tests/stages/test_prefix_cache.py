@@ -163,7 +163,7 @@ def test_quality_pools_cells_and_clues_over_boards():
     assert (row.boards, row.same_codes, row.same_tokens) == (2, 1, 2)
 
 
-def test_the_workflow_keeps_every_timing_and_board_and_reports_the_limits(finished):  # noqa: F811
+def test_the_workflow_keeps_every_timing_and_board_and_reports_the_limits(finished):
     bench = Finished(finished.attempts("prefix_cache_bench")[-1])
     timed, answered = (bench.upstream(f"prefix_cache_{job}") for job in ("timing", "quality"))
     assert len(timed.frame("timings")) == 2 * 3 * (1 + 1 + 8)

@@ -1,7 +1,8 @@
-"""A shipped drafter by its name."""
+"""A shipped drafter by its name, or a trained one by its file."""
 
 import importlib
 import inspect
+import os
 from typing import Any
 
 from draftgate.errors import ConfigError
@@ -17,8 +18,12 @@ _CLASSES = {
 }
 
 
-def load_drafter(name: str, target: Any, **options: Any) -> Any:
-    """Build the drafter called `name` for `target`. The options are its constructor's."""
+def load_drafter(name: str | os.PathLike[str], target: Any, **options: Any) -> Any:
+    """Build the drafter called `name`, or load a trained one's file. Options go to its class."""
+    if isinstance(name, os.PathLike) or str(name).endswith(".safetensors") or "/" in str(name):
+        from draftgate.drafters.learned.file import load_learned
+
+        return load_learned(name, target, **options)
     if not isinstance(name, str) or name not in _CLASSES:
         raise ConfigError(f"there is no drafter {name!r}; choose from {', '.join(_CLASSES)}")
     drafter_class = getattr(importlib.import_module(f"draftgate.drafters.{name}"), _CLASSES[name])

@@ -116,6 +116,11 @@ class Manifest(Record):
     upstream: dict[str, Upstream]  # The attempts that it read.
     gates: dict[str, Upstream]
 
+    @property
+    def ruled_out(self) -> bool:
+        """Skipped before it measured anything."""
+        return self.verdict == "skipped" and not self.outputs
+
     def write(self, folder: Path) -> None:
         content = self.model_dump(mode="json")
         sealed = {**content, "seal": digest(content)}

@@ -1,13 +1,13 @@
 """The results folder, `<job>/<key>/<attempt>/`, and how far each job's evidence can be trusted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import MANIFEST, Manifest, Upstream
+from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
 from draftgate.evidence.starts import read_starts
 
 State = Literal["passed", "failed", "skipped", "stale", "missing"]
@@ -54,7 +54,11 @@ def damage(folder: Path, manifest: Manifest, hash_of: Callable[[Path], str]) -> 
 class Store:
     """A view of one moment: standings are remembered, so make a new one after a job has run."""
 
-    def __init__(self, root: Path, hash_of: Callable[[Path], str] = file_hash) -> None:
+    def __init__(
+        self, root: Path, hash_of: Callable[[Path], str] = file_hash, planned: Iterable[Spec] = ()
+    ) -> None:
+        """A `planned` job that was ruled out under other gates than its spec's is stale."""
+        self._gates = {(spec.name, spec.key): spec.gates for spec in planned}
         self.root = root
         self._hash_of = hash_of
         self._standings: dict[tuple[str, str], Standing] = {}
@@ -89,6 +93,9 @@ class Store:
             return Standing("failed", str(error), folder, damaged=True)
         if faults := damage(folder, manifest, self._hash_of):
             return Standing("failed", faults[0], folder, manifest, damaged=True)
+        gates = {name: gate.key for name, gate in manifest.gates.items()}
+        if manifest.ruled_out and self._gates.get((job, key), gates) != gates:
+            return Standing("stale", "what ruled it out has changed", folder, manifest)
         for name, read in manifest.upstream.items():
             now = self.standing(name, read.key)
             if not now.current:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from draftgate.pipeline.catalog import baseline, prefix_cache, sampling, serving
+from draftgate.pipeline.catalog import baseline, pilot, prefix_cache, sampling, serving
 from draftgate.pipeline.catalog.common import results_folder
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.settings.root import Config
@@ -15,6 +15,7 @@ STAGES = (
     *sampling.STAGES,
     "lookup_baseline",
     *prefix_cache.STAGES,
+    "drafter_pilot",
     "go_no_go",
     *serving.STAGES,
 )
@@ -27,9 +28,10 @@ def definitions(config: Config) -> Iterator[JobDefinition]:
     yield from sampling.jobs(config)
     yield from baseline.lookup_baseline(config)
     yield from prefix_cache.jobs(config)
+    yield from pilot.jobs(config)
     yield JobDefinition(
         name="go_no_go",
         settings={"decision": config.decision, "study": config.study},
-        reads=["lookup_baseline"],
+        reads=["lookup_baseline", "drafter_pilot"],
     )
     yield from serving.jobs(config)

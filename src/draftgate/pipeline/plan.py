@@ -77,7 +77,7 @@ class Plan:
 
     def store(self) -> Store:
         """Quick, for planning. Jobs and `draftgate verify` read every byte instead."""
-        return Store(self.root, remembered_hash)
+        return Store(self.root, remembered_hash, self.specs.values())
 
     def spec(self, job: JobDefinition) -> Spec:
         config, module = self.config, f"draftgate.stages.{job.rule}"

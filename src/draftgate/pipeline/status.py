@@ -88,6 +88,9 @@ def job_status(spec: Spec, store: Store) -> Status:
         more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
         return Status("stale", f"changed: {', '.join(changes[:3])}{more}", str(path.absolute()))
     path = (standing.folder or store.root) / MANIFEST
+    for gate, key in spec.gates.items():
+        if standing.usable and store.standing(gate, key).state == "failed":
+            return Status("stale", f"its gate {gate} has failed since", str(path.absolute()))
     return Status(standing.state, standing.reason, str(path.absolute()) if path.exists() else None)
 
 

@@ -54,6 +54,7 @@ def _decision(summary: Mapping[str, Any]) -> list[str]:
             if row["verdict"] != "on"
         ),
         f"Train a drafter? {training['verdict']}: {training['reason']}.",
+        f"Next: {training['next_step']}.",
     ]
     return [
         summary["title"],

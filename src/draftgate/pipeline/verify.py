@@ -69,6 +69,8 @@ def _rederive(inspector: Inspector, attempt: Attempt) -> list[str]:
     manifest = evidence.manifest
     if not manifest.module.startswith("draftgate.stages."):
         return [f"{manifest.module} is not a stage"]
+    if manifest.ruled_out:
+        return []
     if doubt := inspector.doubt(attempt):
         raise _NotDerivedError(doubt)
     if not _same_code(manifest):

@@ -14,6 +14,7 @@ from draftgate.settings.baseline import (
 )
 from draftgate.settings.decision import DecisionSettings
 from draftgate.settings.decoding import DecodingSettings
+from draftgate.settings.pilot import PilotSettings
 from draftgate.settings.prefix_cache import PrefixCacheSettings
 from draftgate.settings.report import ReportSettings
 from draftgate.settings.serving import ServingSettings
@@ -24,7 +25,7 @@ from draftgate.settings.target import TargetSettings
 from draftgate.settings.verifier import VerifierSettings
 from draftgate.settings.workload import WorkloadSettings
 
-_CONTROL_ARMS = {"generate", "ordinary", "no_proposal", "finalist"}
+_CONTROL_ARMS = {"generate", "ordinary", "no_proposal", "finalist", "best_free", "teacher_ngrams"}
 
 
 class Config(Section):
@@ -46,6 +47,7 @@ class Config(Section):
     stochastic: StochasticSettings
     serving: ServingSettings
     prefix_cache: PrefixCacheSettings
+    pilot: PilotSettings
     report: ReportSettings
 
     @property
@@ -61,13 +63,16 @@ class Config(Section):
     def _sections_agree(self) -> Self:
         if not self.active_drafters:
             raise ValueError("drafters: at least one must be switched on")
-        if taken := _CONTROL_ARMS & self.drafters.keys():
-            raise ValueError(f"drafters.{min(taken)}: that name belongs to a control arm")
-        for name, entry in self.active_drafters.items():
-            if max(entry.caps) > self.verifier.max_draft:
+        for name in self.drafters:
+            if name in _CONTROL_ARMS or name.startswith("pilot_"):
+                raise ValueError(f"drafters.{name}: that name belongs to a control or a pilot arm")
+        caps = {f"drafters.{name}": entry.caps for name, entry in self.active_drafters.items()}
+        caps |= {f"pilot.{arm.name}": arm.settings.caps for arm in self.pilot.arms()}
+        for name, own in caps.items():
+            if max(own) > self.verifier.max_draft:
                 raise ValueError(
-                    f"drafters.{name}.caps: {max(entry.caps)} is above verifier.max_draft, the "
-                    "widest draft that the gate certifies"
+                    f"{name}.caps: {max(own)} is above verifier.max_draft, the widest draft that "
+                    "the gate certifies"
                 )
         if unknown := set(self.timing.every_cap) - self.drafters.keys():
             raise ValueError(f"timing.every_cap: there is no drafter {min(unknown)}")

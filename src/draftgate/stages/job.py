@@ -16,7 +16,7 @@ from draftgate.evidence.hashing import digest, file_hash, write_text
 from draftgate.evidence.inputs import input_hashes
 from draftgate.evidence.records import Output, Spec, Upstream
 from draftgate.evidence.tables import Table, write_table
-from draftgate.evidence.view import Evidence
+from draftgate.evidence.view import Evidence, Finished
 from draftgate.measure.contention import watch_contention
 from draftgate.targets.sources import TINY, local_folder
 
@@ -36,10 +36,20 @@ def say(job: str, message: str) -> None:
     print(f"[{job}] {message}", file=sys.stderr, flush=True)
 
 
+class Skip(BaseException):
+    """Rules a job out, with the reason. No error, so no handler of errors may swallow it."""
+
+
 class Job(Evidence):
-    def __init__(self, folder: Path, spec: Spec, upstream: Mapping[str, Upstream]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        spec: Spec,
+        upstream: Mapping[str, Upstream],
+        gates: Mapping[str, Upstream] | None = None,
+    ) -> None:
         super().__init__(folder, spec.ingredients, upstream)
-        self._inputs = spec.inputs
+        self._inputs, self._gates = spec.inputs, {**upstream, **(gates or {})}
         self.outputs: dict[str, Output] = {}
         self.input_hashes: dict[str, dict[str, str]] = {}
         self.engine: dict[str, Any] | None = None
@@ -48,6 +58,11 @@ class Job(Evidence):
 
     def say(self, message: str) -> None:
         say(self.ingredients.job, message)
+
+    def gate(self, job: str) -> Finished:
+        """A job that this one is gated on, or reads. It may allow or limit work, not shape it."""
+        passed = self._gates[job]
+        return Finished(self.folder.parents[2] / job / passed.key / str(passed.attempt))
 
     def has_input(self, name: str) -> bool:
         return name in self._inputs

@@ -31,10 +31,11 @@ from draftgate.evidence.provenance import commit_and_dirty
 from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
 from draftgate.evidence.starts import Start, read_starts
 from draftgate.evidence.store import Store
+from draftgate.evidence.view import Findings
 from draftgate.measure.contention import Contention, watch_contention
 from draftgate.measure.machine import this_machine
 from draftgate.measure.memory import process_peak_bytes
-from draftgate.stages.job import Job, ShardRecord, say
+from draftgate.stages.job import Job, ShardRecord, Skip, say
 
 _RUNNER = "draftgate.stages.runner"
 
@@ -43,7 +44,7 @@ def run(spec: Spec, root: Path) -> str | None:
     """Bring the job's evidence up to date. Gives the reason if its verdict is `failed`."""
     twin = "waits for the same job in another process"
     with locked(root / spec.name / spec.key / ".lock", lambda: say(spec.name, twin)):
-        store = Store(root)
+        store = Store(root, planned=[spec])
         own, newest = store.standing(spec.name, spec.key), store.newest(spec.name, spec.key)
         forced = spec.supersedes is not None and newest <= spec.supersedes
         if own.damaged and not forced:
@@ -107,14 +108,9 @@ def _execute(
     commit, dirty = commit_and_dirty()
     # Read when torch is imported, which the stage does. Snakemake sets them to its own count.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
-    stage, job = importlib.import_module(spec.module), Job(folder, spec, upstream)
-    check_source(spec, _RUNNER)  # Again: the wait for the machine may have been long.
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(spec.threads)
+    job = Job(folder, spec, upstream, gates)
     with watch_contention() as contention:
-        if hasattr(stage, "measure"):
-            stage.measure(job)
-        findings = stage.derive(job)
+        findings = _find(spec, job)
     for table, rows in findings.tables.items():
         job.write(table, rows, derived=True)
 
@@ -154,6 +150,24 @@ def _execute(
         upstream=upstream,
         gates=gates,
     )
+
+
+def _find(spec: Spec, job: Job) -> Findings:
+    for gate in (job.gate(name).manifest for name in spec.gates):
+        if gate.verdict == "skipped":
+            return Findings("skipped", gate.reason)
+    stage = importlib.import_module(spec.module)
+    check_source(spec, _RUNNER)  # Again: the wait for the machine may have been long.
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(spec.threads)
+    try:
+        if hasattr(stage, "measure"):
+            stage.measure(job)
+    except Skip as skip:
+        job.outputs.clear()
+        return Findings("skipped", str(skip))
+    findings: Findings = stage.derive(job)
+    return findings
 
 
 def _now() -> str:

@@ -76,7 +76,8 @@ def run_gate(
 
     prompt_id, ground = next(iter(grounds.items()))
     for number, build in enumerate(_SHORT_FIXTURES, 1):
-        progress(f"fixture {number} of {len(_SHORT_FIXTURES)}: {build.__name__}")
+        if number % 5 == 1:
+            progress(f"fixture {number} of {len(_SHORT_FIXTURES)}: {build.__name__}")
         trial = Trial(target, reference, record, build.__name__, prompt_id)
         with _failing(trial, "set-up"):
             for short in build(ground):

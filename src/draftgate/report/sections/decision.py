@@ -42,6 +42,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     training = summary["training"]
     yield Heading("Should I train a drafter?", level=3)
     yield Paragraph(_sentence(training["reason"]), verdict=training["verdict"])
+    yield Paragraph(f"Next: {training['next_step']}.", "note")
     yield Heading("Is it correct?", level=3)
     yield _exactness(sources, summary["claim"])
 

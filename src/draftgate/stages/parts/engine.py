@@ -27,12 +27,12 @@ def open_reference(job: Job) -> Any:
 
 
 def certified_modes(job: Job) -> list[str]:
-    return list(job.upstream("verifier_gate").manifest.summary["modes"])
+    return list(job.gate("verifier_gate").manifest.summary["modes"])
 
 
 def open_certified(job: Job) -> Target:
     target = open_target(job)
-    certified = job.upstream("verifier_gate").manifest.engine or {}
+    certified = job.gate("verifier_gate").manifest.engine or {}
     mend = "run `draftgate run verifier_gate --force` with the same settings"
     for name, value in asdict(target.info).items():
         if certified.get(name) != value:

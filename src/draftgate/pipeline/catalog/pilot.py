@@ -1,0 +1,135 @@
+"""The drafter pilot (SD-2).
+
+Teacher data and training are gated on the plan and do not read it, so a change to the baseline or
+to another arm trains nothing again.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from draftgate.pipeline.catalog.common import gates_of, on_target
+from draftgate.pipeline.definition import JobDefinition
+from draftgate.pipeline.inputs import local_input
+from draftgate.pipeline.project import PROJECT
+from draftgate.settings.pilot import PilotArm
+from draftgate.settings.pilot_arms import DRAFTING
+from draftgate.settings.root import Config
+
+_STAGE, _TUNE = "drafter_pilot", "teacher_shard.tune"
+
+
+def jobs(config: Config) -> Iterator[JobDefinition]:
+    pilot, arms = config.pilot, config.pilot.arms()
+    yield JobDefinition(
+        name="pilot_plan",
+        stage=_STAGE,
+        settings={
+            "pilot": pilot.model_dump(exclude={"teacher": {"path"}}),
+            "min_headroom": config.decision.min_headroom,
+        },
+        reads=["draft_sweep"],
+        gates=["lookup_baseline", "prefix_cache_gate"],
+    )
+    shards = [f"teacher_shard.{index}" for index in range(pilot.teacher.shards)]
+    yield _costly(config, _TUNE, {"tokens": config.decoding.max_new_tokens}, ["workload"])
+    yield from (_shard(config, name, index) for index, name in enumerate(shards))
+    trained = [job for arm in arms for job in _training(config, arm, shards)]
+    yield from trained
+
+    drafters = [job.name for job in trained if job.rule == "train_drafter"]
+    entries = {arm.name: _entry(arm) for arm in arms}
+    candidates = {"arms": entries, "merged": pilot.merged, "shards": shards}
+    sampled = {"decoding": config.decoding, "seed": config.seed, **candidates}
+    checkpoints = sorted({entry["trained_by"] for entry in entries.values()})
+    reads = [*gates_of(config), "workload", "cost_table", "target_streams", *shards, *checkpoints]
+    measuring: dict[str, Any] = {"stage": _STAGE, "gates": ["pilot_plan"]}
+    yield on_target(
+        config, name="pilot_sweep", settings=sampled, reads=reads, timed=True, **measuring
+    )
+    timing = config.timing.model_dump(include={"warmups"}) | {"repeats": pilot.repeats}
+    yield on_target(
+        config,
+        name="pilot_timing",
+        free_drafters=True,
+        settings=sampled | {"turns": timing},
+        reads=[*reads, "draft_sweep", "baseline_timing", "pilot_sweep"],
+        timed=True,
+        **measuring,
+    )
+    yield on_target(
+        config,
+        name="pilot_quality",
+        settings=candidates | {"tokens": config.decoding.max_new_tokens},
+        reads=["verifier_gate", "workload", *shards, *drafters],
+        **measuring,
+    )
+    yield JobDefinition(
+        name=_STAGE,
+        settings={"statistics": config.statistics, "seed": config.seed, **candidates},
+        reads=[
+            *("pilot_plan", _TUNE, *shards, *(job.name for job in trained)),
+            *("draft_sweep", "pilot_sweep", "pilot_timing", "pilot_quality"),
+        ],
+    )
+
+
+def _entry(arm: PilotArm) -> dict[str, Any]:
+    owner = arm.kind if arm.factor in DRAFTING else arm.name
+    drafting = arm.settings.model_dump(include=set(DRAFTING))
+    return {
+        "kind": arm.kind,
+        "factor": arm.factor,
+        "trained_by": f"train_drafter.{owner}",
+        **drafting,
+    }
+
+
+def _costly(
+    config: Config, name: str, settings: dict[str, Any], reads: list[str], **more: Any
+) -> JobDefinition:
+    """It runs alone, because its time is a cost that the decision counts."""
+    return on_target(
+        config,
+        name=name,
+        stage=_STAGE,
+        settings={"seed": config.seed, **settings},
+        reads=reads,
+        gates=["pilot_plan", "verifier_gate"],
+        timed=True,
+        **more,
+    )
+
+
+def _shard(config: Config, name: str, index: int, rollout: str | None = None) -> JobDefinition:
+    teacher = config.pilot.teacher
+    inputs = {"tasks": local_input("folder", PROJECT / "data" / "teacher")}
+    if teacher.path:
+        inputs["material"] = local_input("file", teacher.path)
+    if not config.workload.path:
+        inputs["shipped"] = local_input("folder", PROJECT / "data")
+    settings = {"teacher": teacher.model_dump(exclude={"shards", "path"}), "index": index}
+    return _costly(config, name, settings, ["workload", *filter(None, [rollout])], inputs=inputs)
+
+
+def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobDefinition]:
+    if arm.factor in DRAFTING:
+        return
+    pilot, needs = config.pilot, [_TUNE]
+    recipe = pilot.budget.model_dump() | arm.settings.model_dump(exclude=set(DRAFTING))
+    if arm.kind == "ncm":
+        shares_codec = arm.factor in ("histories", "target_features")
+        needs.append(f"train_codec.{arm.kind if shares_codec else arm.name}")
+        if not shares_codec:
+            settings = {"recipe": recipe, "min_reconstruction": pilot.plan.min_reconstruction}
+            yield _costly(config, needs[-1], settings | {"shards": shards}, [_TUNE, *shards])
+    if arm.factor == "histories":
+        shards = [f"teacher_shard.{arm.name}-{index}" for index in range(len(shards))]
+        yield from (_shard(config, name, i, "train_drafter.ncm") for i, name in enumerate(shards))
+
+    # Less data gets fewer steps in proportion, as a smaller pilot would.
+    counts = [-(-len(shards) // part) for part in (4, 2)] if arm.name in pilot.curves else []
+    for count in [*counts, len(shards)]:
+        name = f"train_drafter.{arm.name}" + (f"-on-{count}" if count < len(shards) else "")
+        steps = max(1, recipe["steps"] * count // len(shards))
+        settings = {"kind": arm.kind, "recipe": recipe | {"steps": steps}, "shards": shards[:count]}
+        yield _costly(config, name, settings, [*needs, *shards[:count]])

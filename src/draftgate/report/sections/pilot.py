@@ -1,0 +1,194 @@
+"""The drafter pilot: its gain, its learning curve, what each drafter learnt, and what it cost."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from draftgate.report import plots
+from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table, Verdict
+from draftgate.report.sources import POOLED, Sources
+from draftgate.report.text import count, interval, number, share, times
+
+
+def blocks(sources: Sources) -> Iterator[Block]:
+    if (manifest := sources.manifest("drafter_pilot")) is None:
+        return
+    yield Heading("Drafter pilot")
+    if manifest.verdict == "skipped":
+        yield Paragraph(f"The pilot did not run: {manifest.reason}.", verdict="skipped")
+    else:
+        yield from _speed(sources)
+        yield from _learning(sources)
+        yield from _quality(sources)
+    yield from _plan(sources, manifest.summary)
+
+
+def _speed(sources: Sources) -> Iterator[Block]:
+    gains, arms = (sources.rows("drafter_pilot", table) for table in ("gains", "arms"))
+    pooled = [row for row in gains if (row.stratum, row.subset) == (POOLED, "all")]
+    bar = sources.summary("drafter_pilot")["plan"]["min_gain"]
+    if figures := sources.summary("go_no_go").get("training", {}).get("figures"):
+        repay = figures["tokens_to_repay"]
+        yield Figures(
+            [
+                Figure("Gain over the best free drafter", times(figures["gain"]), figures["arm"]),
+                Figure("Tokens per pass", number(figures["tokens_per_pass"]), "on the test split"),
+                Figure("To break even", number(figures["to_break_even"]), "tokens per pass"),
+                Figure(
+                    f"To reach {times(bar)}", number(figures["to_be_useful"]), "tokens per pass"
+                ),
+                Figure("Repaid after", f"{repay:,.0f}" if repay else "never", "tokens served"),
+            ]
+        )
+    yield Plot(
+        "drafter_pilot",
+        "gain",
+        plots.svg(1.0 + 0.3 * len(pooled), lambda figure: _draw_gains(figure, pooled, bar)),
+        "Whole requests, discarded drafts and codec work included, against each stratum's best "
+        "free drafter in the same run. The dotted line is the least useful gain.",
+    )
+    columns = {
+        "Arm": lambda row: row.arm,
+        "Speed-up": lambda row: times(row.speedup),
+        "Interval": lambda row: interval(row.low, row.high),
+        "Predicted": lambda row: times(row.predicted_speedup),
+        "Decode only": lambda row: times(row.decode_speedup),
+        "Tokens per pass": lambda row: number(row.tokens_per_pass),
+        "Hit rate": lambda row: share(row.hit_rate),
+        "Accepted": lambda row: number(row.accepted_length),
+        "Break-even": lambda row: number(row.break_even_accepted),
+    }
+    where = {
+        "Stratum": lambda row: row.stratum,
+        "Outputs": lambda row: row.subset.replace("_", " "),
+    }
+    yield Paragraph("Against ordinary decoding, over all strata:")
+    yield Table.of([row for row in arms if (row.stratum, row.subset) == (POOLED, "all")], columns)
+    yield Table.of(arms, where | columns, "By stratum, with and without outputs that loop")
+    against_free = {
+        "Arm": lambda row: row.arm,
+        "Gain": lambda row: times(row.gain),
+        "Interval": lambda row: interval(row.low, row.high),
+        "Decode only": lambda row: times(row.decode_gain),
+    }
+    yield Table.of(gains, where | against_free, "Gain over the best free drafter, by stratum")
+
+
+def _learning(sources: Sources) -> Iterator[Block]:
+    if points := sources.rows("drafter_pilot", "learning"):
+        yield Plot(
+            "drafter_pilot",
+            "learning",
+            plots.svg(2.6, lambda figure: _draw_learning(figure, points)),
+            "Measured on the test split. Each size has training steps in proportion to its data.",
+        )
+
+
+def _quality(sources: Sources) -> Iterator[Block]:
+    def table(name: str, title: str, **columns: Any) -> Table:
+        named = {key.replace("_", " "): cell for key, cell in columns.items()}
+        return Table.of(
+            sources.rows("pilot_quality", name), {"Arm": lambda row: row.arm, **named}, title
+        )
+
+    yield Heading("What each drafter learnt", level=3)
+    yield Paragraph(
+        "Drafts of up to four tokens on the test split's greedy outputs. Live and offline count "
+        "the tokens accepted at the same positions, and must agree.",
+        "note",
+    )
+    yield table(
+        "acceptance",
+        "",
+        First_draft=lambda row: share(row.first_draft),
+        Accepted=lambda row: number(row.accepted_length),
+        Positions=lambda row: count(row.positions),
+        Live=lambda row: count(row.live_accepted if row.live_rounds else None),
+        Offline=lambda row: count(row.offline_accepted if row.live_rounds else None),
+    )
+    yield table(
+        "depths",
+        "Acceptance by depth",
+        Depth=lambda row: count(row.depth),
+        Survival=lambda row: f"{share(row.survival)} ({row.survived}/{row.drafting_passes})",
+        Conditional=lambda row: (
+            f"too few chains ({row.survived}/{row.reached})"
+            if row.too_few
+            else f"{share(row.conditional)} ({row.survived}/{row.reached})"
+        ),
+    )
+    yield table(
+        "text_quality",
+        "Standalone text; a text that loops has a low perplexity",
+        Perplexity_under_the_target=lambda row: number(row.perplexity),
+        Repetition=lambda row: share(row.repetition),
+        Tokens=lambda row: count(row.tokens),
+    )
+    yield table(
+        "coverage",
+        "Vocabulary coverage",
+        Vocabulary=lambda row: count(row.vocab_size),
+        Coverage=lambda row: share(row.coverage),
+    )
+    yield table(
+        "latent_accuracy",
+        "Latent accuracy, given the true levels below",
+        Level=lambda row: count(row.level),
+        Accuracy=lambda row: share(row.accuracy),
+        Codes=lambda row: count(row.codes),
+    )
+
+
+def _plan(sources: Sources, summary: dict[str, Any]) -> Iterator[Block]:
+    plan, spent = summary["plan"], sources.rows("drafter_pilot", "spent")
+    if not all(row.under_this_plan for row in spent):
+        yield Paragraph("Some data or training is kept from an earlier plan.", "warning")
+    arms = (
+        f"{row.arm} ({row.factor}={row.value})" if row.factor else row.arm
+        for row in sources.rows("pilot_plan", "arms")
+    )
+    facts = {
+        "Hypothesis": plan["hypothesis"],
+        "Arms": ", ".join(arms),
+        "Least useful gain": times(plan["min_gain"]),
+        "Time": f"{summary['seconds'] / 60:.1f} of {plan['max_minutes']:g} minutes",
+        "Spend": f"{summary['spend']:.3f} of {plan['max_spend']:g}",
+        "Price an hour": f"{plan['price_per_hour']:g}",
+        "Teacher data rights": getattr(sources.manifest("teacher_shard.0"), "data_rights", None),
+    }
+    yield Table.facts(facts, "The frozen plan")
+    columns = {
+        "Job": lambda row: row.job,
+        "State": lambda row: Verdict(row.verdict),
+        "Seconds": lambda row: count(round(row.seconds)),
+        "Result": lambda row: row.reason,
+    }
+    yield Table.of(spent, columns, "Teacher data, codec reconstruction and training")
+
+
+def _draw_gains(figure: Any, rows: list[Any], bar: float) -> None:
+    axes, rows = figure.subplots(), sorted(rows, key=lambda row: row.gain)
+    for place, row in enumerate(rows):
+        axes.plot([row.low or row.gain, row.high or row.gain], [place, place], color="C0")
+        axes.plot(row.gain, place, "o", color="C0")
+    axes.set_yticks(range(len(rows)), [row.arm for row in rows])
+    axes.set_ylim(-0.6, len(rows) - 0.4)
+    axes.axvline(1, color=plots.MUTED, lw=1)
+    axes.axvline(bar, color=plots.INK, ls=":", lw=1)
+    axes.xaxis.set_major_formatter(lambda value, _: times(value))
+    axes.set_xlabel("gain over the best free drafter")
+    axes.grid(axis="x")
+
+
+def _draw_learning(figure: Any, rows: list[Any]) -> None:
+    axes = figure.subplots()
+    for base in dict.fromkeys(row.base for row in rows):
+        own = sorted((row.teacher_tokens, row.first_draft) for row in rows if row.base == base)
+        axes.plot(*zip(*own, strict=True), marker="o", label=base)
+    sizes = sorted({row.teacher_tokens for row in rows})
+    axes.set_xscale("log")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+    axes.set(xlabel="teacher tokens", ylabel="first-draft acceptance")
+    axes.grid(axis="y")
+    figure.legend(loc="outside right upper")

@@ -1,0 +1,41 @@
+"""The learned drafters' settings."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from draftgate.settings.base import Count, Positive, Section, Share
+
+Kind = Literal["head", "assistant", "ncm"]
+DRAFTING = frozenset({"caps", "tau", "shape"})  # These need no training of their own.
+
+
+class BudgetSettings(Section):
+    """Every arm's, so that all see the same number of tokens."""
+
+    steps: Count
+    streams: Count
+    positions: Count
+    evaluations: Count
+    tune_positions: Count
+    precision: Literal["float32", "bfloat16"]
+
+
+class ArmSettings(Section):
+    learning_rate: Positive
+    vocab_size: Annotated[int, Field(ge=2)]
+    caps: Annotated[list[Count], Field(min_length=1)]
+    tau: Share
+    shape: Literal["chain", "leaf_fill", "tree"]
+
+
+class HeadSettings(ArmSettings):
+    features: Literal["post_norm", "pre_norm"]
+
+
+class NcmSettings(ArmSettings):
+    codec_steps: Count
+    block_size: Count
+    level_budget: Count
+    histories: Literal["teacher_forced", "on_policy"]
+    target_features: bool

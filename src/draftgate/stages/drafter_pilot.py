@@ -1,0 +1,126 @@
+"""SD-2: each candidate's gain over the best free drafter, and what it cost. Nothing is timed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.measure.acceptance import Acceptance, acceptance
+from draftgate.measure.comparison import Runs, Speed, speed
+from draftgate.measure.payback import Candidate, CurvePoint
+from draftgate.stages.parts.contest import PREFIX, Contest
+from draftgate.stages.parts.prompts import POOLED
+from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
+
+BEST_FREE = "best_free"
+
+
+@dataclass(frozen=True, slots=True)
+class Timed:
+    arm: str
+    predicted_speedup: float | None
+    predicted_decode_speedup: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    job: str
+    verdict: str
+    reason: str
+    seconds: float
+    spend: float
+    under_this_plan: bool  # False: it ran under an earlier plan, and was not run again.
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    base: str
+
+
+ARMS = Table("arms", (Slice, Timed, Speed, Acceptance))  # Against ordinary decoding.
+GAINS = Table("gains", (Slice, Candidate))  # Against the best free drafter.
+LEARNING = Table("learning", (Base, CurvePoint))
+SPENT = Table("spent", Spent)
+
+
+def derive(evidence: Evidence) -> Findings:
+    plan, timing = evidence.upstream("pilot_plan").manifest, evidence.upstream("pilot_timing")
+    spent = list(_spent(evidence))
+    summary: dict[str, Any] = {
+        "plan": plan.summary,
+        "entered": plan.verdict == "passed",
+        "stopped": any("stopped by the limit" in one.reason for one in spent),
+        "seconds": sum(one.seconds for one in spent),
+        "spend": sum(one.spend for one in spent),
+    }
+    if timing.manifest.verdict == "skipped":
+        return Findings("skipped", timing.manifest.reason, summary, {SPENT: spent})
+
+    contest, bootstrap, arms, gains = Contest(evidence), bootstrap_of(evidence), [], []
+    for part, runs in slices(measured_runs(timing)):
+        sides = _sides(runs, contest)
+        ranked = contest.ranked(part.stratum).set_index("arm")
+        for arm, own in sides.items():
+            known = arm in ranked.index and part.subset == "all"
+            columns = ["predicted_speedup", "predicted_decode_speedup"]
+            timed = Timed(arm, *(ranked.loc[arm, columns] if known else (None, None)))
+            counted = acceptance(own.once().rounds)
+            arms.append((part, timed, speed(own, sides["ordinary"], bootstrap), counted))
+            if arm in contest.candidates():
+                entry = _entry(evidence, arm)
+                cost_s = _cost_s(evidence, entry["trained_by"])
+                found = Candidate.of(arm, entry["kind"], cost_s, own, sides[BEST_FREE], bootstrap)
+                gains.append((part, found))
+
+    chosen = contest.candidates()[0]
+    best = next(one for part, one in gains if part == Slice(POOLED, "all") and one.arm == chosen)
+    summary |= {"candidate": chosen, "gain": best.gain, "claim": timing.manifest.summary["claim"]}
+    reason = f"{chosen}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
+    tables = {ARMS: arms, GAINS: gains, LEARNING: list(_learning(evidence)), SPENT: spent}
+    return Findings("passed", reason, summary, tables)
+
+
+def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
+    """The arms that ran on every prompt of the slice, and each stratum's best free one as one."""
+    requests = runs.requests
+    prompts = requests.groupby("arm")["prompt_id"].nunique()
+    sides = {arm: runs.of_arm(arm) for arm in prompts.index[prompts == prompts.max()]}
+    free = {stratum: contest.best_free(stratum) for stratum in requests["stratum"].unique()}
+    return sides | {BEST_FREE: runs.where(requests["arm"] == requests["stratum"].map(free))}
+
+
+def _entry(evidence: Evidence, arm: str) -> dict[str, Any]:
+    name = arm.partition("@")[0].removeprefix(PREFIX).removesuffix("_merged")
+    return evidence.settings("arms", dict[str, dict[str, Any]])[name]
+
+
+def _cost_s(evidence: Evidence, job: str) -> float:
+    """Of a training job and of all the teacher data and training beneath it."""
+    queue, seconds = [job], {}
+    while queue:
+        if (name := queue.pop()) not in seconds and "." in name:
+            manifest = evidence.upstream(name).manifest
+            seconds[name] = max(manifest.seconds, manifest.summary.get("seconds", 0))
+            queue += manifest.upstream
+    return float(sum(seconds.values()))
+
+
+def _spent(evidence: Evidence) -> Iterator[Spent]:
+    plan = evidence.upstream("pilot_plan").manifest
+    for name in (name for name in evidence.upstream_names if "." in name):
+        one = evidence.upstream(name).manifest
+        seconds = max(one.seconds, one.summary.get("seconds", 0))  # The latter spans resumes.
+        spend = seconds / 3600 * plan.summary["price_per_hour"]
+        yield Spent(
+            name, one.verdict, one.reason, seconds, spend, one.gates["pilot_plan"].key == plan.key
+        )
+
+
+def _learning(evidence: Evidence) -> Iterator[tuple[Base, CurvePoint]]:
+    found = evidence.upstream("pilot_quality").frame("acceptance").set_index("arm")
+    for base in dict.fromkeys(arm.partition("-on-")[0] for arm in found.index if "-on-" in arm):
+        for arm in (arm for arm in found.index if arm.partition("-on-")[0] == base):
+            tokens = evidence.upstream(f"train_drafter.{arm}").manifest.summary["teacher_tokens"]
+            figures = found.loc[arm, ["first_draft", "accepted_length"]]
+            yield Base(base), CurvePoint(tokens, *map(float, figures))

@@ -1,0 +1,35 @@
+"""Who is timed against whom in the pilot. All of it is chosen on the tune split."""
+
+import pandas as pd
+
+from draftgate.evidence.view import Evidence
+from draftgate.stages.parts.finalists import Ranking
+from draftgate.stages.parts.prompts import POOLED
+
+TEACHER_NGRAMS = "teacher_ngrams"
+PREFIX = "pilot_"  # Keeps a trained arm apart from a free drafter of the same name.
+
+
+class Contest:
+    def __init__(self, evidence: Evidence) -> None:
+        self._free, self._pilot = Ranking(evidence), Ranking(evidence, "pilot_sweep")
+
+    def ranked(self, stratum: str) -> pd.DataFrame:
+        both = pd.concat([self._free.of(stratum), self._pilot.of(stratum)])
+        return both.sort_values("predicted_speedup", ascending=False, kind="stable")
+
+    def candidates(self) -> list[str]:
+        """Each trained drafter at its best cap, the best first."""
+        arms = self._pilot.of(POOLED).drop_duplicates("drafter")
+        return list(arms.loc[arms["drafter"] != TEACHER_NGRAMS, "arm"])
+
+    def best_free(self, stratum: str) -> str:
+        """What this stratum would be served with, if nothing were trained."""
+        arms = self.ranked(stratum)
+        best = arms[~arms["drafter"].str.startswith(PREFIX)].iloc[0]
+        return str(best["arm"]) if best["predicted_speedup"] > 1 else "ordinary"
+
+    def conventional(self) -> list[str]:
+        """Prompt lookup and a pretrained assistant, where they are configured."""
+        arms = self._free.of(POOLED).drop_duplicates("drafter")
+        return list(arms.loc[arms["drafter"].isin(["lookup", "assistant"]), "arm"])

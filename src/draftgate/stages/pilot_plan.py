@@ -1,0 +1,41 @@
+"""SD-2: is there room for a drafter? If so, freeze the pilot's plan before anything is trained."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.measure.decision import pilot_entry
+from draftgate.settings.pilot import PilotSettings
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedArm:
+    arm: str
+    base: str
+    factor: str | None
+    value: str | None
+    steps: int
+    evaluations: int
+
+
+ARMS = Table("arms", PlannedArm)
+
+
+def derive(evidence: Evidence) -> Findings:
+    given = evidence.settings("pilot", dict[str, Any])
+    pilot = PilotSettings.model_validate(given | {"teacher": given["teacher"] | {"path": None}})
+    headroom = evidence.upstream("draft_sweep").manifest.summary["headroom"]
+    entry, plan = pilot_entry(headroom, evidence.settings("min_headroom", float)), pilot.plan
+    arms = [
+        PlannedArm(
+            *(arm.name, arm.kind, arm.factor),
+            str(getattr(arm.settings, arm.factor)) if arm.factor else None,
+            *(pilot.budget.steps, pilot.budget.evaluations),
+        )
+        for arm in pilot.arms()
+    ]
+    limit_s = min(60 * plan.max_minutes, 3600 * plan.max_spend / plan.price_per_hour)
+    summary = plan.model_dump() | {"headroom": headroom, "limit_s": limit_s}
+    verdict = "passed" if entry.verdict == "room" else "skipped"
+    return Findings(verdict, entry.reason, summary, {ARMS: arms})  # type: ignore[arg-type]

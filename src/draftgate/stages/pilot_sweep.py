@@ -1,0 +1,22 @@
+"""SD-2: each candidate on the tune split, and its predicted speed-up, frozen before the test."""
+
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.stages.job import Job
+from draftgate.stages.parts.candidates import pilot_arms, trained_entries
+from draftgate.stages.parts.engine import open_certified
+from draftgate.stages.parts.prompts import POOLED
+from draftgate.stages.parts.sweep import PREDICTIONS, predictions, sweep
+
+
+def measure(job: Job) -> None:
+    trained_entries(job)
+    target = open_certified(job)
+    # Live: in a replay a drafter's weights stay in the processor's cache, and it looks faster.
+    sweep(job, target, pilot_arms(job, target), may_replay=False)
+
+
+def derive(evidence: Evidence) -> Findings:
+    rows = predictions(evidence)
+    best, _, figures = next(row for row in rows if row[0].stratum == POOLED)
+    reason = f"the best on the tune split is {best.arm}, predicted {figures.predicted_speedup:.2f}x"
+    return Findings("passed", reason, {"best_arm": best.arm}, {PREDICTIONS: rows})

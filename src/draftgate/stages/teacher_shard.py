@@ -1,0 +1,86 @@
+"""SD-2: one shard of teacher data, or the tune split's streams, from the frozen target."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from draftgate.drafters.learned.file import load_learned
+from draftgate.errors import InputError
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.teacher import ShardSettings
+from draftgate.stages.job import Job
+from draftgate.stages.parts.engine import certified_modes, open_certified
+from draftgate.stages.parts.limits import within_limits
+from draftgate.stages.parts.prompts import prompts_of
+from draftgate.training.drafting import prompts as teaching
+from draftgate.training.drafting.teacher import ShardCost, teach_shard
+from draftgate.workloads.encode import encode
+from draftgate.workloads.read import read_prompts
+from draftgate.workloads.records import Prompt
+
+COST = Table("cost", ShardCost)
+_BATCH = 24
+
+
+def measure(job: Job) -> None:
+    with within_limits(job):
+        target, rollout = open_certified(job), None
+        if "teacher" in job.ingredients.settings:
+            settings = job.settings("teacher", ShardSettings)
+            budget = settings.max_new_tokens
+            prompts = [encode(target.tokenizer, one.messages) for one in _prompts(job, settings)]
+        else:
+            budget = job.settings("tokens", int)
+            prompts = [prompt.tokens for prompt in prompts_of(job, "tune")]
+        if (limit := target.info.context_limit) and max(map(len, prompts)) >= limit:
+            raise InputError(f"a teacher prompt is longer than the context of {limit} tokens")
+        if "train_drafter.ncm" in job.upstream_names:
+            folder = job.upstream("train_drafter.ncm").folder
+            rollout = load_learned(folder / "drafter.safetensors", target)
+        path, batch = (
+            job.folder / "shard.safetensors",
+            _BATCH if "batch" in certified_modes(job) else 1,
+        )
+        cost = teach_shard(
+            target, prompts, path, max_new_tokens=budget, batch=batch, rollout=rollout
+        )
+    job.keep(path, private=True)
+    job.write(COST, [cost])
+
+
+def _prompts(job: Job, settings: ShardSettings) -> list[Prompt]:
+    first, seed = job.settings("index", int) * settings.prompts_per_shard, job.settings("seed", int)
+    indices, tasks = range(first, first + settings.prompts_per_shard), Path(job.input("tasks"))
+    frozen = job.upstream("workload").frame("prompt_text")
+    splits: dict[bool, list[Prompt]] = {True: [], False: []}
+    for row in frozen.itertuples():
+        prompt = Prompt(row.prompt_id, row.stratum, json.loads(row.messages), row.document)
+        splits[row.split == "train"].append(prompt)
+
+    if not job.has_input("material"):
+        documents = {one.document: one.messages[-1]["content"] for one in splits[True]}
+        if job.has_input("shipped"):  # These have their text apart from any instruction.
+            texts = teaching.read_documents(Path(job.input("shipped")) / "documents.jsonl")
+            documents = {name: texts[name] for name in documents}
+        prompts = teaching.teacher_prompts(tasks, documents, indices, seed=seed)
+        own = job.upstream("workload").manifest.data_rights
+        terms = f"train documents: {own}; tasks: model-written, CC0-1.0; Python's text: PSF-2.0"
+    else:
+        path, terms = Path(job.input("material")), "not stated; set pilot.teacher.rights"
+        if settings.holds == "documents":
+            prompts = teaching.document_prompts(
+                tasks, teaching.read_documents(path), indices, seed=seed
+            )
+        else:
+            prompts = teaching.listed_prompts(read_prompts(path), indices, seed=seed)
+    job.data_rights = f"{settings.rights or terms}; outputs: under the target's own licence"
+    teaching.refuse_held_out(prompts, splits[False])
+    return prompts
+
+
+def derive(evidence: Evidence) -> Findings:
+    (cost,) = evidence.rows("cost", ShardCost)
+    rate = cost.output_tokens / cost.seconds
+    reason = f"{cost.output_tokens} tokens from {cost.prompts} prompts, at {rate:.0f} a second"
+    return Findings("passed", reason, asdict(cost))

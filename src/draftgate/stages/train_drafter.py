@@ -1,0 +1,62 @@
+"""SD-2: train one arm, and keep the checkpoint with the best acceptance on the tune split."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.stages.job import Job
+from draftgate.stages.parts.limits import within_limits
+from draftgate.stages.parts.training import CURVE, drop_optimiser_state, training_arguments
+from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
+from draftgate.training.drafting.codec import NcmRecipe
+from draftgate.training.drafting.head import HeadRecipe, train_head
+from draftgate.training.drafting.ncm import train_ncm
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    kept_step: int
+    teacher_tokens: int
+    tokens_seen: int
+    history_models: list[str]
+    seconds: float
+
+
+TRAINING = Table("training", Training)
+
+
+def measure(job: Job) -> None:
+    with within_limits(job) as left_s:
+        values = job.settings("recipe", dict[str, Any]) | {"time_limit_s": left_s}
+        match job.settings("kind", str):
+            case "head":
+                done = train_head(HeadRecipe(**values), *training_arguments(job))
+            case "assistant":
+                done = train_assistant(AssistantRecipe(**values), *training_arguments(job))
+            case _:
+                codec = next(name for name in job.upstream_names if name.startswith("train_codec"))
+                file = job.upstream(codec).folder / "codec.safetensors"
+                recipe = NcmRecipe(**values, codec_time_limit_s=left_s)
+                done = train_ncm(recipe, *(*training_arguments(job), file))
+    job.keep(done.path, private=True)
+    job.write(CURVE, done.run.curve)
+    sizes = done.teacher_tokens, done.tokens_seen
+    job.write(
+        TRAINING, [Training(done.run.kept_step, *sizes, [*done.history_models], done.seconds)]
+    )
+    drop_optimiser_state(job)
+
+
+def derive(evidence: Evidence) -> Findings:
+    (training,), curve = evidence.rows("training", Training), evidence.frame("curve")
+    kept = curve[curve["step"] == training.kept_step].set_index("metric")["value"]
+    summary = {
+        "kept_step": training.kept_step,
+        "teacher_tokens": training.teacher_tokens,
+        "history_models": training.history_models,
+        "seconds": training.seconds,
+        "tune_first_draft": float(kept["first_draft"]),
+    }
+    reason = f"{kept['first_draft']:.1%} of first drafts accepted on the tune split"
+    return Findings("passed", f"{reason}, at step {training.kept_step}", summary)

@@ -1,0 +1,99 @@
+import json
+
+import pandas as pd
+import pytest
+from support.workflow import finished, fresh, project  # noqa: F401
+
+from draftgate.workloads.responses import read_responses
+
+
+def table(run, job, name):
+    return pd.read_parquet(run.attempts(job)[-1] / f"{name}.parquet")
+
+
+def test_every_arm_is_timed_on_every_test_prompt_with_cold_calls_apart(finished):
+    requests, prompts = (
+        table(finished, "baseline_timing", "requests"),
+        table(finished, "workload", "prompts"),
+    )
+    measured = requests[requests["condition"] == "measured"]
+    counts = measured.groupby("arm").size()
+    arms = ["ordinary", "no_proposal", "lookup@2", "lookup@4", "lookup@8", "lookup@16"]
+    assert (counts["generate"], set(counts[arms])) == (24, {48})
+    split = prompts.set_index("prompt_id")["split"]
+    assert set(split[measured["prompt_id"]]) == {"test"}
+    assert set(split[requests.query("condition != 'measured'")["prompt_id"]]) == {"tune"}
+    assert set(requests.query("condition == 'cold'")["arm"]) == set(requests["arm"])
+
+
+def test_rounds_outputs_and_requests_tell_the_same_story(finished):
+    requests, rounds, outputs = (
+        table(finished, "baseline_timing", name) for name in ("requests", "rounds", "outputs")
+    )
+    tokens = requests.set_index("request")["output_tokens"]
+    after_prefill = rounds.groupby("request")["committed"].sum().reindex(tokens.index, fill_value=0)
+    assert (after_prefill + 1).tolist() == tokens.tolist() == outputs["tokens"].map(len).tolist()
+    assert (outputs["tokens"].map(tuple).groupby(outputs["prompt_id"]).nunique() == 1).all()
+
+
+def test_the_finalist_is_the_tune_split_s_choice_and_its_speed_up_is_pooled(finished):
+    arms = table(finished, "lookup_baseline", "arms")
+    (row,) = arms.query("stratum == 'copy' and subset == 'all' and finalist").itertuples()
+    (chosen,) = (
+        table(finished, "draft_sweep", "predictions")
+        .query("stratum == 'copy' and rank == 1")
+        .itertuples()
+    )
+    assert (row.arm, row.predicted_speedup) == (chosen.arm, chosen.predicted_speedup)
+    requests = table(finished, "baseline_timing", "requests")
+    spent = (
+        requests.query("stratum == 'copy' and condition == 'measured'")
+        .groupby("arm")["total_ms"]
+        .sum()
+    )
+    assert row.speedup == pytest.approx(spent["ordinary"] / spent[row.arm])
+    assert row.low <= row.speedup <= row.high
+
+
+def test_a_timed_output_that_differs_from_generate_fails_the_stage(project):
+    project.append(
+        "stages/baseline_timing.py",
+        "from draftgate.decoding import request\nrequest.argmax = lambda logits: int(logits.argmin())",
+    )
+    done = project.snakemake(
+        "lookup_baseline", "--no-hooks", settings=["timing.repeats=1"], check=False
+    )
+    assert done.returncode
+    evidence = project.evidence("baseline_timing")
+    assert evidence["verdict"] == "failed"
+    assert (
+        len(table(project, "baseline_timing", "mismatches"))
+        == evidence["summary"]["mismatches"]
+        > 0
+    )
+
+
+def test_kernels_that_the_gate_did_not_certify_are_not_timed(project, monkeypatch):
+    monkeypatch.setenv("CC", "/nonexistent")
+    done = project.snakemake("cost_table", "--no-hooks", settings=["costs.repeats=1"], check=False)
+    assert done.returncode
+    assert "verifier_gate certified kernels='native" in done.stderr
+
+
+def test_an_over_long_prompt_is_refused_by_name_or_skipped_and_counted(fresh):
+    lines = [
+        {"question_id": n, "category": "qa", "turns": [f"What is {n} and {n}?"]} for n in range(8)
+    ]
+    lines.append({"question_id": "long", "category": "essay", "turns": ["word " * 100]})
+    (fresh.work / "mine.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    settings = ["workload.path=mine.jsonl", "workload.max_prompt_tokens=99"]
+    refused = fresh.snakemake("workload", "--no-hooks", settings=settings, check=False)
+    assert "prompt long has" in refused.stderr
+    fresh.snakemake("workload", "--no-hooks", settings=[*settings, "workload.overlong=skip"])
+    assert fresh.evidence("workload")["summary"]["skipped_overlong"] == 1
+
+
+def test_logged_answers_to_held_out_prompts_are_left_out(tmp_path):
+    (path := tmp_path / "log.csv").write_text("prompt,response\nWhy?,Because.\nHow?,Somehow.\n")
+    held_out = [json.dumps([{"role": "user", "content": "why?"}])]
+    assert read_responses(path, "response", held_out) == (["Somehow."], 1)

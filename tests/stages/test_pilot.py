@@ -1,0 +1,131 @@
+import json
+
+import pandas as pd
+import pytest
+from support.workflow import finished, project  # noqa: F401
+
+import draftgate
+from draftgate.errors import ConfigError
+from draftgate.pipeline.plan import Plan
+
+COSTLY = ("teacher_shard", "train_codec", "train_drafter")
+
+
+def costly_keys(*overrides):
+    specs = Plan(["experiment=tiny", *overrides]).specs
+    return {name: spec.key for name, spec in specs.items() if name.startswith(COSTLY)}
+
+
+def table(run, job, name):
+    return pd.read_parquet(run.attempts(job)[-1] / f"{name}.parquet")
+
+
+@pytest.mark.parametrize(
+    ("variant", "message"),
+    [
+        ("head_x={base:head,tau:0.6,shape:tree}", "differs in tau and shape"),
+        ("head_x={base:head,tau:0.0}", "differs in none"),
+        ("head_x={base:head,block_size:2}", "variants.head_x.block_size"),
+        ("head_x={base:eagle,tau:0.6}", "base must be one of"),
+    ],
+)
+def test_a_variant_must_change_exactly_one_setting_of_its_base(variant, message):
+    with pytest.raises(ConfigError, match=message):
+        costly_keys(f"+pilot.variants.{variant}")
+
+
+def test_adding_arms_trains_no_other_again():
+    before = costly_keys()
+    after = costly_keys(
+        "+pilot.variants.ncm_on_policy={base:ncm,histories:on_policy}",
+        "+pilot.variants.ncm_short={base:ncm,block_size:2}",
+        "+pilot.variants.head_leaves={base:head,shape:leaf_fill}",
+    )
+    assert before.items() <= after.items()
+    assert after.keys() - before.keys() == {
+        *(f"teacher_shard.ncm_on_policy-{index}" for index in range(3)),
+        *("train_drafter.ncm_on_policy", "train_codec.ncm_short", "train_drafter.ncm_short"),
+    }
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "+drafters.more._target_=draftgate.PromptLookup",
+        "pilot.plan.max_minutes=99",
+        "verifier.prompts=2",
+        "statistics.resamples=300",
+    ],
+)
+def test_a_change_to_a_gate_or_the_baseline_trains_nothing_again(change):
+    assert costly_keys(change) == costly_keys()
+
+
+def test_more_teacher_shards_keep_the_earlier_ones():
+    before, after = costly_keys(), costly_keys("pilot.teacher.shards=5")
+    assert all(after[name] == key for name, key in before.items() if name.startswith("teacher"))
+    assert after["train_drafter.head"] != before["train_drafter.head"]
+
+
+def test_the_plan_is_frozen_before_any_teacher_data_or_training(finished):
+    plan = finished.evidence("pilot_plan")
+    for job in costly_keys():
+        evidence = finished.evidence(job)
+        assert evidence["gates"]["pilot_plan"]["key"] == plan["key"]
+        assert evidence["started"] >= plan["finished"]
+        assert "CC0" in evidence["data_rights"] or job.endswith("tune")
+
+
+@pytest.mark.parametrize("arm", ["head", "assistant", "ncm"])
+def test_a_trained_drafter_loads_by_its_path_and_changes_no_token(finished, arm):
+    target = draftgate.load_target("builtin:tiny")
+    path = finished.attempts(f"train_drafter.{arm}")[-1] / "drafter.safetensors"
+    result = draftgate.generate(
+        target, [0, 70, 80], 20, drafter=draftgate.load_drafter(path, target)
+    )
+    assert result.tokens == draftgate.generate(target, [0, 70, 80], 20).tokens
+    assert sum(one.drafted for one in result.rounds) > 0
+
+
+def test_live_and_offline_acceptance_agree_on_the_same_positions(finished):
+    paired = table(finished, "pilot_quality", "live_against_offline")
+    assert set(paired["arm"]) == {"head", "assistant", "ncm", "head_tau"}
+    assert paired[["accepted", "drafted"]].to_numpy().tolist() == (
+        paired[["live_accepted", "live_drafted"]].to_numpy().tolist()
+    )
+
+
+def test_every_candidate_is_timed_beside_the_controls_in_one_run(finished):
+    requests = table(finished, "pilot_timing", "requests").query("condition == 'measured'")
+    everywhere = requests.groupby("drafter")["prompt_id"].nunique() == 24
+    assert set(everywhere.index[everywhere]) >= {
+        *("ordinary", "lookup", "pilot_head", "pilot_assistant", "pilot_ncm"),
+        *("pilot_head_tau", "pilot_head_merged"),
+    }
+    assert len(table(finished, "drafter_pilot", "learning")) == 3
+
+
+def test_without_room_the_pilot_is_skipped_and_the_decision_is_no_go(project):
+    project.snakemake("go_no_go", "--no-hooks", settings=["decision.min_headroom=100"])
+    status = project.status("decision.min_headroom=100")["drafter_pilot"]
+    assert status["state"] == "skipped"
+    assert "below the 100x" in status["reason"]
+    assert project.evidence("go_no_go")["summary"]["training"]["verdict"] == "no-go"
+
+
+def test_a_limit_stops_a_job_and_raising_it_lets_the_job_run(project):
+    def shard(*settings):
+        settings = ["pilot.teacher.prompts_per_shard=7", *settings]
+        code = (
+            "import sys; from draftgate.pipeline.markers import Markers\n"
+            "from draftgate.pipeline.plan import Plan\n"
+            "print(Markers(Plan(sys.argv[1:])).of('teacher_shard.0'))"
+        )
+        marker = project.python("-c", code, "experiment=tiny", *settings).stdout.strip()
+        project.snakemake(marker, "--no-hooks", settings=settings)
+        return json.loads((project.attempts("teacher_shard.0")[-1] / "evidence.json").read_text())
+
+    stopped, finished_ = shard("pilot.plan.max_spend=1e-9"), shard()
+    assert (stopped["verdict"], finished_["verdict"]) == ("skipped", "passed")
+    assert "max_spend" in stopped["reason"]
+    assert stopped["key"] == finished_["key"]
