@@ -13,7 +13,7 @@ from draftgate.cli import main
 TINY = ["bench", "--model", "builtin:tiny", "--tokens", "12", "--contexts", "40"]
 
 
-def test_bench_runs_every_method_without_the_workflow_packages():
+def test_bench_runs_every_method_without_the_workflow_packages(tmp_path):
     barred = [
         "snakemake",
         "hydra",
@@ -29,9 +29,11 @@ def test_bench_runs_every_method_without_the_workflow_packages():
         "from draftgate.cli import main; sys.exit(main(sys.argv[1:]))"
     )
     extra = ["--per-category", "1", "--assistant", "builtin:tiny", "--ngram-prompts", "3", "--json"]
-    done = subprocess.run([sys.executable, "-c", code, *TINY, *extra], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *TINY, *extra, tmp_path / "raw.json"], capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()
-    runs = json.loads(done.stdout)["runs"]
+    runs = json.loads((tmp_path / "raw.json").read_text())["runs"]
     assert {run["identity"] for run in runs} == {"identical"}
     assert {run["method"] for run in runs} == {
         *("generate", "generate, prompt lookup", "generate, assisted", "ordinary", "no proposal"),

@@ -33,7 +33,7 @@ def register(commands: Any) -> None:
     add("--assistant", help="a smaller model, for our assistant and for assisted generation")
     add("--ngram-prompts", type=_count, default=0, help="other prompts to build n-grams from")
     add("--seed", type=int, default=0, help="picks the prompts")
-    add("--json", action="store_true", help="print the raw figures")
+    add("--json", type=Path, metavar="FILE", help="also write the raw figures there")
     parser.set_defaults(action=bench)
 
 
@@ -53,6 +53,8 @@ def bench(arguments: argparse.Namespace) -> int:
     settings = Settings(*(getattr(arguments, field.name) for field in dataclasses.fields(Settings)))
     with machine_lock(lambda: say("waits for other draftgate work on this machine"), alone=True):
         benchmark = run_benchmark(settings, prompts, say)
-    print(json.dumps(dataclasses.asdict(benchmark)) if arguments.json else render(benchmark))
+    print(render(benchmark))
+    if arguments.json:
+        arguments.json.write_text(json.dumps(dataclasses.asdict(benchmark)))
     ours = [run for run in benchmark.runs if not run.method.startswith("generate")]
     return int(any(run.identity == "mismatch" for run in ours))
