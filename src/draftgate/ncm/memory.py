@@ -1,6 +1,7 @@
 """The peak of tensor memory in one call, whatever the process did before."""
 
 import json
+import os
 import tempfile
 from collections.abc import Callable
 from itertools import accumulate
@@ -20,6 +21,7 @@ def peak_bytes(call: Callable[[], object], device: torch.device) -> int:
         before = torch.accelerator.memory_allocated(device)
         call()
         return torch.accelerator.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler logs each start and stop.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         call()
     # Only the trace keeps single allocations: the profiler's own events sum them by operator.
