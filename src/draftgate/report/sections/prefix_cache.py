@@ -33,7 +33,7 @@ def _headline(sources: Sources) -> Iterator[Block]:
     ]:
         yield Figures(figures)
     yield Paragraph(
-        f"A next-concept model solves {model['size']}{TIMES}{model['size']} Sudoku in "
+        f"A next-concept model answers {model['size']}{TIMES}{model['size']} Sudoku in "
         f"{len(model['levels'])} levels. The cache cuts the positions that it computes from "
         f"{count(model['uncached_positions'])} to {count(model['cached_positions'])} a board. "
         f"Speed-ups compare total times, with {summary['confidence']:.0%} intervals over "
@@ -84,8 +84,8 @@ def _answers(sources: Sources) -> Iterator[Block]:
             "Path": lambda row: row.path,
             "Boards": lambda row: count(row.boards),
             "Solved": lambda row: share(row.solved),
-            "Cell accuracy": lambda row: share(row.cell_accuracy),
-            "Clues kept": lambda row: share(row.clue_retention),
+            "Cell accuracy": lambda row: number(row.cell_accuracy, ".2%"),
+            "Clues kept": lambda row: number(row.clue_retention, ".2%"),
             "Codes as cached": lambda row: _compared(row, row.same_codes),
             "Tokens as cached": lambda row: _compared(row, row.same_tokens),
         },
