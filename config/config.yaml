@@ -49,7 +49,7 @@ verifier:
   allow_near_ties: false
 
 costs:
-  contexts: [256, 768]
+  contexts: [256, 512]
   batches: [4]
   repeats: 7
 

@@ -32,13 +32,14 @@ costs:
 drafters:
   recycling:
     caps: [4, 8]
-  recycling_chain:  # These two differ from `recycling` in shape alone, at equal rows.
+  recycling_chain:  # These two are `recycling` in other shapes, at equal rows.
     _target_: draftgate.drafters.recycling.TokenRecycling
     shape: chain
     caps: [8]
   recycling_leaf_fill:
     _target_: draftgate.drafters.recycling.TokenRecycling
     shape: leaf_fill
+    tau: 0.3  # Ends the chain early, which leaves rows for the leaves.
     caps: [8]
   auto:
     caps: [4, 8, 16]
@@ -48,7 +49,7 @@ timing:
   generate_repeats: 3
   warmups: 2
   finalists: null
-  every_cap: [lookup]
+  every_cap: [lookup, recycling]
 
 statistics:
   confidence: 0.95

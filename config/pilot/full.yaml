@@ -20,4 +20,3 @@ ncm:
   codec_steps: 200
 
 curves: [head, assistant, ncm]
-repeats: 3

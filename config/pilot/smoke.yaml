@@ -29,8 +29,8 @@ head:
   learning_rate: 2.0e-3
   vocab_size: 4096
   features: post_norm
-  caps: [3]
-  tau: 0.0
+  caps: [4]
+  tau: 0.6  # Leaf fill has rows to fill only where the gate ends a chain early.
   shape: chain
 
 assistant:

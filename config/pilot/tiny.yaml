@@ -20,4 +20,4 @@ ncm:
   codec_steps: 10
 
 variants:
-  head_tau: {base: head, tau: 0.6}
+  head_tau: {base: head, tau: 0.0}

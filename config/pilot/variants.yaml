@@ -8,5 +8,5 @@ variants:
   ncm_on_policy: {base: ncm, histories: on_policy}
   ncm_features: {base: ncm, target_features: true}
   head_pre_norm: {base: head, features: pre_norm}
-  head_tau: {base: head, tau: 0.6}
+  head_tau: {base: head, tau: 0.0}
   head_leaf_fill: {base: head, shape: leaf_fill}

@@ -19,3 +19,7 @@ class UnsupportedError(DraftgateError):
 
 class EvidenceError(DraftgateError):
     """Evidence is missing, failed, stale or changed since it was written."""
+
+
+class TimeLimitError(DraftgateError):
+    """Training reached its hard time limit."""

@@ -49,6 +49,12 @@ def test_the_tables_name_each_category_and_what_was_not_run(capsys, monkeypatch)
     assert "llama.cpp was not run: llama-bench is not on PATH" in text
 
 
+def test_a_mismatch_is_shown_with_its_margin_and_fails_the_command(capsys, monkeypatch):
+    monkeypatch.setattr("draftgate.decoding.request.argmax", lambda logits: int(logits.argmin()))
+    assert main([*TINY, "--per-category", "1", "--drafters", "lookup"]) == 1
+    assert "lookup, prompt 1: Mismatch(position=0, expected_token=" in capsys.readouterr().out
+
+
 def test_figures_are_pooled_and_decode_only_leaves_out_the_first_token():
     def run(method, passes, total_ms):
         return Run(0, "c", method, 11, passes, 100.0, total_ms, False, "identical")

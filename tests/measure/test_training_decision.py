@@ -6,14 +6,16 @@ from draftgate.measure.payback import Candidate, CurvePoint
 from draftgate.measure.training_decision import Thresholds, training_decision
 
 THRESHOLDS = Thresholds(min_gain=1.1, steep_rise=0.02, max_contention=0.25, price_per_hour=1.0)
-FLAT = [CurvePoint(100, 0.40, 0.6), CurvePoint(200, 0.45, 0.7), CurvePoint(400, 0.46, 0.72)]
+FLAT = [CurvePoint(100, 0.44, 0.68), CurvePoint(200, 0.45, 0.7), CurvePoint(400, 0.46, 0.72)]
 STEEP = [*FLAT[:2], CurvePoint(400, 0.50, 0.8)]
 EVEN = Candidate("head@4", "head", 1.0, 0.95, 1.05, 1.0, 2.0, 0.0, 100.0, 600.0, 0.0)
 
 
-def decide(curve=FLAT, *, smoke=False, stopped=False, **figures):
+def decide(curve=FLAT, *, smoke=False, stopped=False, without_loops=1.2, **figures):
     candidate = replace(EVEN, **figures)
-    return training_decision(candidate, curve, THRESHOLDS, smoke=smoke, stopped=stopped)
+    return training_decision(
+        candidate, curve, THRESHOLDS, without_loops=without_loops, smoke=smoke, stopped=stopped
+    )
 
 
 WINS = {"gain": 1.2, "low": 1.1, "high": 1.3}
@@ -24,6 +26,8 @@ WINS = {"gain": 1.2, "low": 1.1, "high": 1.3}
     [
         (WINS, "go", "within 60 minutes (a spend of 1.00)"),
         (WINS | {"smoke": True}, "inconclusive", "never says go"),
+        (WINS | {"without_loops": 1.02}, "inconclusive", "loop"),
+        ({"curve": [CurvePoint(100, 0.3, 0.4), *FLAT[1:]]}, "inconclusive", "+8.0 points"),
         (WINS | {"low": 1.099}, "inconclusive", "spans"),
         (WINS | {"low": None, "high": None}, "inconclusive", "too small"),
         (WINS | {"other_cores": 0.3}, "inconclusive", "quiet machine"),

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from support.workflow import finished, fresh, project  # noqa: F401
 
+from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import read_responses
 
 
@@ -93,7 +94,32 @@ def test_an_over_long_prompt_is_refused_by_name_or_skipped_and_counted(fresh):
     assert fresh.evidence("workload")["summary"]["skipped_overlong"] == 1
 
 
-def test_logged_answers_to_held_out_prompts_are_left_out(tmp_path):
-    (path := tmp_path / "log.csv").write_text("prompt,response\nWhy?,Because.\nHow?,Somehow.\n")
-    held_out = [json.dumps([{"role": "user", "content": "why?"}])]
-    assert read_responses(path, "response", held_out) == (["Somehow."], 1)
+def test_a_user_s_drafter_joins_by_config_and_one_that_remembers_is_refused(project):
+    (project.work / "mine.py").write_text(
+        "class Memory:\n"
+        "    seen = {}\n"
+        "    def propose(self, history, limit):\n"
+        "        self.seen[tuple(history[:-1])] = history[-1]\n"
+        "        return [self.seen[tuple(history)]] if tuple(history) in self.seen else []\n"
+    )
+    settings = ["+drafters.mine._target_=mine.Memory", "+drafters.mine.caps=[1]"]
+    settings += ["timing.every_cap=[mine]"]
+    assert project.snakemake(
+        "lookup_baseline", "--no-hooks", settings=settings, check=False
+    ).returncode
+    assert "mine@1" in set(table(project, "draft_sweep", "predictions")["arm"])
+    assert "mine@1 drafted differently" in project.evidence("baseline_timing")["reason"]
+
+
+@pytest.mark.parametrize(
+    ("column", "fields", "expected"),
+    [
+        ("prompt", {}, (["Somehow."], 1)),
+        ("asked", {"prompt": "asked"}, (["Somehow."], 1)),
+        ("asked", {}, (["Because.", "Somehow."], None)),
+    ],
+)
+def test_logged_answers_to_held_out_prompts_are_left_out(tmp_path, column, fields, expected):
+    (path := tmp_path / "log.csv").write_text(f"{column},response\nWhy?,Because.\nHow?,Somehow.\n")
+    held_out = [Prompt("1", None, [{"role": "user", "content": "why?"}], "d")]
+    assert read_responses(path, "response", held_out, fields) == expected

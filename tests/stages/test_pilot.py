@@ -8,7 +8,7 @@ import draftgate
 from draftgate.errors import ConfigError
 from draftgate.pipeline.plan import Plan
 
-COSTLY = ("teacher_shard", "train_codec", "train_drafter")
+COSTLY = ("teacher_shard", "rollout_shard", "train_codec", "train_drafter")
 
 
 def costly_keys(*overrides):
@@ -23,8 +23,8 @@ def table(run, job, name):
 @pytest.mark.parametrize(
     ("variant", "message"),
     [
-        ("head_x={base:head,tau:0.6,shape:tree}", "differs in tau and shape"),
-        ("head_x={base:head,tau:0.0}", "differs in none"),
+        ("head_x={base:head,tau:0.1,shape:tree}", "differs in tau and shape"),
+        ("head_x={base:head,tau:0.6}", "differs in none"),
         ("head_x={base:head,block_size:2}", "variants.head_x.block_size"),
         ("head_x={base:eagle,tau:0.6}", "base must be one of"),
     ],
@@ -43,7 +43,7 @@ def test_adding_arms_trains_no_other_again():
     )
     assert before.items() <= after.items()
     assert after.keys() - before.keys() == {
-        *(f"teacher_shard.ncm_on_policy-{index}" for index in range(3)),
+        *(f"rollout_shard.ncm_on_policy-{index}" for index in range(3)),
         *("train_drafter.ncm_on_policy", "train_codec.ncm_short", "train_drafter.ncm_short"),
     }
 

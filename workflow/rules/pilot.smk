@@ -22,6 +22,17 @@ rule teacher_shard:
         JOB
 
 
+rule rollout_shard:
+    """The same, on histories that hold the base NCM's drafts."""
+    input:
+        needs("rollout_shard.{part}"),
+    output:
+        markers.pattern("rollout_shard"),
+    threads: alone
+    shell:
+        JOB
+
+
 rule train_codec:
     """The NCM's codec, and its held-out reconstruction."""
     input:

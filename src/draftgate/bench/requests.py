@@ -7,7 +7,7 @@ from typing import Any
 
 from draftgate.decoding.trace import Result
 from draftgate.drafters.function import FunctionDrafter
-from draftgate.measure.identity import compare
+from draftgate.measure.identity import Mismatch, compare
 from draftgate.measure.timing import counterbalanced, time_generate, time_request
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import loops
@@ -33,6 +33,7 @@ class Run:
     total_ms: float
     loops: bool  # The output of `generate` does.
     identity: str  # identical, near_tie or mismatch
+    mismatch: Mismatch | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +86,9 @@ def run_case(
         identity = "identical" if not mismatch else "near_tie" if mismatch.near_tie else "mismatch"
         counts = len(result.tokens), len(result.rounds)
         times = result.prefill_ms, result.total_ms
-        runs.append(Run(index, case.category, name, *counts, *times, loops(expected), identity))
+        runs.append(
+            Run(index, case.category, name, *counts, *times, loops(expected), identity, mismatch)
+        )
     return runs
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from draftgate.bench.requests import Case, Run, methods, run_case
+from draftgate.bench.requests import GENERATE, Case, Run, methods, run_case
 from draftgate.bench.steps import Steps, measure_steps
 from draftgate.decoding.loop import Batch
 from draftgate.drafters.load import load_drafter
@@ -51,6 +51,7 @@ class Benchmark:
     threads: int
     steps: Steps
     runs: list[Run]
+    not_run: dict[str, str]  # Methods, with the reason.
     overlong: int
     ngram_tokens: int
     peak_memory_bytes: int
@@ -81,15 +82,29 @@ def run_benchmark(
     say("timing single passes")
     steps = measure_steps(target, reference, settings.contexts)
     build = functools.partial(methods, target, reference, drafters, assistant)
-    for method in build(_WARM_UP_TOKENS, settings.max_draft).values():
-        method(cases[0].tokens[:32])
-    everyone, runs = build(settings.tokens, settings.max_draft), []
+    everyone, runs, not_run = build(settings.tokens, settings.max_draft), [], {}
+    for name, method in build(_WARM_UP_TOKENS, settings.max_draft).items():
+        try:
+            method(cases[0].tokens[:32])
+        except (ValueError, RuntimeError) as error:  # Its assisted modes refuse some models.
+            if not name.startswith(f"{GENERATE},"):
+                raise
+            not_run[name] = str(error).strip().partition("\n")[0]
+            del everyone[name]
     for index, case in enumerate(cases):
         say(f"prompt {index + 1} of {len(cases)}")
         runs += run_case(index, case, everyone, reference, target.tokenizer, settings.tokens)
     threads, ngram_tokens = torch.get_num_threads(), sum(map(len, responses))
     return Benchmark(
-        settings, target.info, threads, steps, runs, overlong, ngram_tokens, process_peak_bytes()
+        settings,
+        target.info,
+        threads,
+        steps,
+        runs,
+        not_run,
+        overlong,
+        ngram_tokens,
+        process_peak_bytes(),
     )
 
 

@@ -22,6 +22,7 @@ _REPEATS = 15
 class PassTimes:
     context: int
     verify_ms: dict[int, float]  # Medians, by rows.
+    mean_step_ms: float
     added_memory_bytes: int  # Peak above the idle process: the cache and the workspace.
 
 
@@ -38,14 +39,17 @@ def measure_steps(target: Target, reference: Any, contexts: Sequence[int]) -> St
     """The floor and llama.cpp are to be compared with one row at the first context."""
     room = (target.info.context_limit or max(contexts) + max(WIDTHS)) - max(WIDTHS)
     lengths = list(dict.fromkeys(min(context, room) for context in contexts))
+    # Memory bandwidth drifts, so the floor is the lower of one before and one after.
     floor_ms = read_ms(target.info.weight_bytes, target.info.device)
-    passes = [_passes(target, length) for length in lengths]
+    passes = [_passes(target, lengths[0])]
+    floor_ms = min(floor_ms, read_ms(target.info.weight_bytes, target.info.device))
     other_ms, skipped, tokens = None, None, 64
     try:  # Its steps are centred on the same context as ours.
         depth = max(lengths[0] - tokens // 2, 0)
         other_ms = llama_cpp.step_ms(reference, depth, tokens, torch.get_num_threads())
     except UnsupportedError as reason:
         skipped = str(reason)
+    passes += [_passes(target, length) for length in lengths[1:]]
     return Steps(passes, target.info.weight_bytes, floor_ms, other_ms, skipped)
 
 
@@ -57,4 +61,5 @@ def _passes(target: Target, context: int) -> PassTimes:
         rows: statistics.median(s.verify_ms + s.state_ms for s in samples if s.rows == rows)
         for rows in WIDTHS
     }
-    return PassTimes(context, medians, stretch_peak_bytes() - idle)
+    mean_ms = statistics.mean(s.verify_ms + s.state_ms for s in samples if s.rows == 1)
+    return PassTimes(context, medians, mean_ms, stretch_peak_bytes() - idle)

@@ -17,6 +17,10 @@ def render(benchmark: Benchmark) -> str:
         f"Peak memory, with the reference model beside ours: "
         f"{benchmark.peak_memory_bytes / 1e9:.2f} GB.",
     ]
+    parts += [f"{name} was not run: {reason}" for name, reason in benchmark.not_run.items()]
+    parts += [
+        f"{r.method}, prompt {r.case + 1}: {r.mismatch}" for r in benchmark.runs if r.mismatch
+    ]
     if benchmark.ngram_tokens:
         parts.append(f"The n-grams come from {benchmark.ngram_tokens:,} tokens of other outputs.")
     if benchmark.overlong:
@@ -38,10 +42,10 @@ def _steps(steps: Steps) -> Iterator[str]:
             for one in steps.passes
         ],
     )
-    step_ms = steps.passes[0].verify_ms[1]
+    step_ms, mean_ms = steps.passes[0].verify_ms[1], steps.passes[0].mean_step_ms
     other = (
-        f"llama.cpp F32 takes {steps.llama_cpp_ms:.2f} ms a step: we are "
-        f"{_times(steps.llama_cpp_ms / step_ms)} as fast."
+        f"A mean step takes {steps.llama_cpp_ms:.2f} ms in llama.cpp F32 and {mean_ms:.2f} ms "
+        f"here, {_times(steps.llama_cpp_ms / mean_ms)} as fast. Both leave out the decoding loop."
         if steps.llama_cpp_ms
         else f"llama.cpp was not run: {steps.llama_cpp_skipped}."
     )
@@ -58,6 +62,9 @@ def _requests(benchmark: Benchmark) -> Iterator[str]:
     count = pool(runs, ORDINARY).prompts
     yield f"{count} whole requests of up to {benchmark.settings.tokens} tokens:"
     yield _table([*header, "tokens"], [[name, *_cells(pool(runs, name))] for name in names])
+    if (plain := [run for run in runs if not run.loops]) and len(plain) < len(runs):
+        yield f"The {pool(plain, ORDINARY).prompts} whose outputs do not loop:"
+        yield _table([*header, "tokens"], [[name, *_cells(pool(plain, name))] for name in names])
 
     drafting = [
         n for n in names if not n.startswith(GENERATE) and n not in (ORDINARY, "no proposal")
@@ -66,14 +73,17 @@ def _requests(benchmark: Benchmark) -> Iterator[str]:
         " ".join(category.split()): [run for run in runs if run.category == category]
         for category in dict.fromkeys(run.category for run in runs)
     }
-    slices["all, without outputs that loop"] = [run for run in runs if not run.loops]
     rows = [
-        [label, str(pool(own, ORDINARY).prompts), *(_decoding(pool(own, n)) for n in drafting)]
+        [
+            label,
+            str(pool(own, ORDINARY).prompts),
+            str(sum(run.loops for run in own) // len(names)),
+            *(_decoding(pool(own, n)) for n in drafting),
+        ]
         for label, own in slices.items()
-        if own
     ]
     yield "Decode-only gain over ordinary decoding (tokens per pass):"
-    yield _table(["category", "prompts", *drafting], rows)
+    yield _table(["category", "prompts", "loop", *drafting], rows)
 
 
 def _cells(pooled: Pooled) -> list[str]:

@@ -14,13 +14,14 @@ class Decision:
 def serving_decision(
     speedup: Ratio,
     *,
-    without_loops: float | None,
+    without_loops: Ratio,
+    looping_share: float,
     documents: int,
     other_cores: float,
     min_speedup: float,
     max_contention: float,
 ) -> Decision:
-    """On, off or inconclusive. `without_loops` is None if every output loops."""
+    """On, off or inconclusive."""
     bar = f"{min_speedup:g}x"
     if speedup.low is None or speedup.high is None:
         reason = f"{documents} test documents are too few; an interval needs {MIN_DOCUMENTS}"
@@ -30,10 +31,10 @@ def serving_decision(
         return Decision("off", f"the whole interval is below {bar}")
     elif speedup.low < min_speedup:
         reason = f"the interval spans {bar}; more test documents would narrow it"
-    elif without_loops is None:
-        reason = "every output loops, which inflates acceptance"
-    elif without_loops < min_speedup:
-        reason = f"without the outputs that loop the speed-up is {without_loops:.2f}x, below {bar}"
+    elif without_loops.value is None or looping_share > 0.5:
+        reason = "most outputs loop, which inflates acceptance"
+    elif (without_loops.low or without_loops.value) < min_speedup:
+        reason = f"without the outputs that loop, {without_loops.value:.2f}x does not clear {bar}"
     else:
         return Decision("on", f"the whole interval is at or above {bar}")
     return Decision("inconclusive", reason)

@@ -33,10 +33,14 @@ def training_decision(
     curve: Sequence[CurvePoint],
     thresholds: Thresholds,
     *,
+    without_loops: float | None,
     smoke: bool,
     stopped: bool,
 ) -> TrainingDecision:
-    """`curve` is the candidate's learning curve. `stopped`: a limit cut some arm short."""
+    """`curve` is the candidate's learning curve. `stopped`: a limit cut some arm short.
+
+    `without_loops` is its gain on the outputs that do not loop; None if all of them do.
+    """
     bar, low, high = thresholds.min_gain, candidate.low, candidate.high
     if low is None or high is None:
         step = f"time at least {MIN_DOCUMENTS} test documents"
@@ -45,6 +49,9 @@ def training_decision(
         reason = f"other processes kept {candidate.other_cores:.2f} cores busy during the timing"
         return TrainingDecision("inconclusive", reason, "time it again on a quiet machine")
     gain = f"{candidate.arm} is {candidate.gain:.2f}x [{low:.2f}, {high:.2f}] the best free drafter"
+    if low >= bar and (without_loops or 0) < bar:
+        reason = f"{gain}, but without the outputs that loop it is not above {bar:g}x"
+        return TrainingDecision("inconclusive", reason, "use prompts whose outputs do not loop")
     if low >= bar and smoke:
         reason = f"{gain}, above {bar:g}x, but a smoke test never says go"
         return TrainingDecision("inconclusive", reason, "run experiment=full")
@@ -70,10 +77,16 @@ def _short_of_the_bar(
     if len(curve) < 3:
         step = f"add {candidate.base} to pilot.curves, to see whether more data would help"
         return TrainingDecision("inconclusive", f"{short}, with no learning curve", step)
-    *_, before, last = sorted(curve, key=lambda point: point.teacher_tokens)
-    doublings = math.log2(last.teacher_tokens / before.teacher_tokens)
-    rise = (last.first_draft - before.first_draft) / doublings
-    lengthening = (last.accepted_length - before.accepted_length) / doublings
+    # Two points are noisy, so a no-go needs the curve to be flat from each of the earlier ones.
+    *earlier, last = sorted(curve, key=lambda point: point.teacher_tokens)
+    rise, lengthening = max(
+        (
+            (last.first_draft - point.first_draft) / doublings,
+            (last.accepted_length - point.accepted_length) / doublings,
+        )
+        for point in earlier
+        for doublings in [math.log2(last.teacher_tokens / point.teacher_tokens)]
+    )
     change = (
         f"it would need {needed:.2f} tokens a pass in place of {candidate.tokens_per_pass:.2f}, or "
         "cheaper rounds: a new hypothesis, not a longer run"

@@ -10,6 +10,8 @@ from tabulate import tabulate
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import Status, stage_statuses
 
+_NO_DEPARTURE = ("experiment=", "results_dir=", "machine=", "report.")
+
 
 def _plain(text: str) -> str:
     """Users' text must not steer the terminal."""
@@ -28,6 +30,11 @@ def closing_text(plan: Plan, page: Path) -> str:
     parts = []
     if decision.usable and decision.manifest:
         parts = _decision(decision.manifest.summary)
+        changes = [word for word in plan.overrides if not word.startswith(_NO_DEPARTURE)]
+        if changes and not plan.config.study.smoke:
+            parts.insert(
+                1, _plain(f"This departs from the prespecified study: {' '.join(changes)}")
+            )
         statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
     if statuses:
         parts.append(status_table(statuses))
@@ -37,7 +44,7 @@ def closing_text(plan: Plan, page: Path) -> str:
 def _decision(summary: Mapping[str, Any]) -> list[str]:
     def speedup(row: Mapping[str, Any]) -> str:
         interval = "" if row["low"] is None else f" [{row['low']:.2f}, {row['high']:.2f}]"
-        return f"{row['speedup']:.2f}x{interval}"
+        return "" if row["speedup"] is None else f"{row['speedup']:.2f}x{interval}"
 
     serving, training = summary["serving"], summary["training"]
     rows = [

@@ -32,10 +32,10 @@ def measure(job: Job) -> None:
     contexts = sorted({min(context, room) for context in settings.contexts})
     batches = sorted(set(settings.batches)) if "batch" in certified_modes(job) else []
     # Cost is not monotonic in width, so one request is timed at every width. Batches are timed
-    # at the shortest context and at drafts of 0, 1, 2, 4, 8 and so on.
+    # at the two shortest contexts, and at drafts of 0, 1, 2, 4, 8 and so on.
     some = [1, *(2**power + 1 for power in range(7) if 2**power < widest)]
     cells = [(1, context, list(range(1, widest + 1))) for context in contexts]
-    cells += [(batch, contexts[0], some) for batch in batches]
+    cells += [(batch, context, some) for batch in batches for context in contexts[:2]]
 
     def time_cell(cell: tuple[int, int, list[int]]) -> Rows:
         batch, context, widths = cell

@@ -3,7 +3,7 @@
 They are frozen here, before the test split is timed.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
@@ -53,7 +53,13 @@ def derive(evidence: Evidence) -> Findings:
         f"{len(rows) // len(ceilings)} arms on {len(streams)} tune prompts; the best overall is "
         f"{pooled.best_free_arm}, predicted {pooled.best_free_speedup:.2f}x"
     )
+    rounds, best_arms = (
+        evidence.frame("rounds"),
+        {one.stratum: one.best_free_arm for one in ceilings},
+    )
+    finalists = rounds[rounds["arm"] == rounds["stratum"].map(best_arms)]
     summary = {
+        "finalists": asdict(model.predict(finalists, lengths[0])),
         "best_free_arm": pooled.best_free_arm,
         "best_free_speedup": pooled.best_free_speedup,
         "ceiling_speedup": pooled.ceiling_speedup,

@@ -82,11 +82,16 @@ def derive(evidence: Evidence) -> Findings:
 
 
 def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
-    """The arms that ran on every prompt of the slice, and each stratum's best free one as one."""
+    """The arms that ran on every prompt of the slice, and each stratum's best free one as one.
+
+    The best is the fastest as measured, so chance can only work against a candidate.
+    """
     requests = runs.requests
     prompts = requests.groupby("arm")["prompt_id"].nunique()
     sides = {arm: runs.of_arm(arm) for arm in prompts.index[prompts == prompts.max()]}
-    free = {stratum: contest.best_free(stratum) for stratum in requests["stratum"].unique()}
+    totals = requests.groupby(["stratum", "arm"])[["output_tokens", "total_ms"]].sum()
+    rates = totals["output_tokens"] / totals["total_ms"]
+    free = {name: rates[name][contest.free(name)].idxmax() for name in requests["stratum"].unique()}
     return sides | {BEST_FREE: runs.where(requests["arm"] == requests["stratum"].map(free))}
 
 

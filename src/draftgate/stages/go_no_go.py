@@ -22,6 +22,7 @@ class _Arm:
     drafter: str
     cap: int
     documents: int
+    prompts: int
     speedup: float
     low: float | None
     high: float | None
@@ -35,7 +36,7 @@ class ServingRow:
     reason: str
     drafter: str
     cap: int
-    speedup: float
+    speedup: float | None
     low: float | None
     high: float | None
     speedup_without_loops: float | None
@@ -50,11 +51,16 @@ def derive(evidence: Evidence) -> Findings:
     settings = evidence.settings("decision", DecisionSettings)
     baseline = evidence.upstream("lookup_baseline")
     finalists = [arm for arm in baseline.rows("arms", _Arm) if arm.finalist]
-    without_loops = {arm.stratum: arm.speedup for arm in finalists if arm.subset == "no_loops"}
+    without_loops = {arm.stratum: arm for arm in finalists if arm.subset == "no_loops"}
     serving = [
         _serving(arm, without_loops.get(arm.stratum), settings)
         for arm in finalists
         if arm.subset == "all" and arm.stratum != POOLED
+    ]
+    strata = set(baseline.upstream("workload").frame("prompts")["stratum"])
+    serving += [
+        ServingRow(name, "inconclusive", "it has no test prompts", "", 0, None, None, None, None, 0)
+        for name in sorted(strata - {row.stratum for row in serving})
     ]
     training, figures = _training(evidence, settings, smoke=study.smoke)
 
@@ -91,15 +97,19 @@ def _training(
         ), None
 
     gains, learning, plan = pilot.frame("gains"), pilot.frame("learning"), found["plan"]
-    chosen = (gains["stratum"] == POOLED) & (gains["subset"] == "all")
-    chosen &= gains["arm"] == found["candidate"]
-    best = pilot.rows("gains", Candidate)[int(chosen.argmax())]
+    by_subset = {
+        row.subset: candidate
+        for row, candidate in zip(gains.itertuples(), pilot.rows("gains", Candidate), strict=True)
+        if (row.stratum, row.arm) == (POOLED, found["candidate"])
+    }
+    best = by_subset["all"]
     points = zip(pilot.rows("learning", CurvePoint), learning["base"], strict=True)
     limits = plan["min_gain"], plan["steep_rise"], settings.max_contention, plan["price_per_hour"]
     decision = training_decision(
         best,
         [point for point, base in points if base == best.base],
         Thresholds(*limits),
+        without_loops=by_subset["no_loops"].gain if "no_loops" in by_subset else None,
         smoke=smoke,
         stopped=found["stopped"],
     )
@@ -116,10 +126,12 @@ def _training(
     }
 
 
-def _serving(arm: _Arm, without_loops: float | None, settings: DecisionSettings) -> ServingRow:
+def _serving(arm: _Arm, plain: _Arm | None, settings: DecisionSettings) -> ServingRow:
+    without_loops = Ratio(plain.speedup, plain.low, plain.high) if plain else Ratio(None)
     decision = serving_decision(
         Ratio(arm.speedup, arm.low, arm.high),
         without_loops=without_loops,
+        looping_share=1 - (plain.prompts if plain else 0) / arm.prompts,
         documents=arm.documents,
         other_cores=arm.other_cores,
         min_speedup=settings.min_speedup,
@@ -127,5 +139,5 @@ def _serving(arm: _Arm, without_loops: float | None, settings: DecisionSettings)
     )
     return ServingRow(
         *(arm.stratum, decision.verdict, decision.reason, arm.drafter, arm.cap),
-        *(arm.speedup, arm.low, arm.high, without_loops, arm.documents),
+        *(arm.speedup, arm.low, arm.high, without_loops.value, arm.documents),
     )

@@ -52,6 +52,10 @@ def derive(evidence: Evidence) -> Findings:
             strata.append(_stratum(part.stratum, own))
         for name, arm in _arms(part.stratum, own, ranking):
             counted, predicted = arm.once().rounds, _predicted(part, name, ranking)
+            if name.arm == "finalist" and part.subset == "all":
+                predicted = Predicted(
+                    **evidence.upstream("draft_sweep").manifest.summary["finalists"]
+                )
             arms.append(
                 (part, name, speed(arm, ordinary, bootstrap), acceptance(counted), predicted)
             )
@@ -59,7 +63,8 @@ def derive(evidence: Evidence) -> Findings:
 
     ordinary, generate = runs.of_arm("ordinary"), runs.of_arm("generate")
     engine = whole_ratio(ordinary, generate, bootstrap)
-    silent = decode_ratio(ordinary, runs.of_arm("no_proposal"), bootstrap).value
+    overhead = decode_ratio(ordinary, runs.of_arm("no_proposal"), bootstrap)
+    silent = overhead.value
     best = next(row[2] for row in arms if row[0] == Slice(POOLED, "all") and row[1].finalist)
     if silent is None:
         return Findings("failed", "every test output ends at its first token: nothing was verified")
@@ -71,6 +76,8 @@ def derive(evidence: Evidence) -> Findings:
         "decode_speedup": best.decode_speedup,
         "break_even_accepted": best.break_even_accepted,
         "verifier_overhead": silent - 1,
+        "verifier_overhead_low": None if overhead.low is None else overhead.low - 1,
+        "verifier_overhead_high": None if overhead.high is None else overhead.high - 1,
         "engine_gain": engine.value,
         "engine_gain_low": engine.low,
         "engine_gain_high": engine.high,
@@ -80,6 +87,8 @@ def derive(evidence: Evidence) -> Findings:
         f"the finalists give {best.speedup:.2f}x ordinary decoding, which is {engine.value:.2f}x "
         f"generate; verifier overhead {silent - 1:+.1%}"
     )
+    if overhead.low and overhead.high:
+        reason += f" [{overhead.low - 1:+.1%}, {overhead.high - 1:+.1%}]"
     return Findings("passed", reason, summary, {ARMS: arms, SURVIVAL: curves, STRATA: strata})
 
 

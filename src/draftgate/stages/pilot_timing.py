@@ -15,7 +15,7 @@ def measure(job: Job) -> None:
     arms = [*free_arms(job, target), *pilot_arms(job, target)]
 
     def arms_for(stratum: str) -> list[Arm]:
-        chosen = {contest.best_free(stratum), *contest.conventional(), *contest.candidates()}
+        chosen = {*contest.free(stratum), *contest.conventional(), *contest.candidates()}
         return [arm for arm in arms if arm.id in chosen]
 
     # The baseline has run `generate` on these prompts already.

@@ -11,7 +11,7 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.stages.job import Job, Rows
 from draftgate.stages.parts.engine import certified_modes, open_certified
-from draftgate.stages.parts.prompts import Encoded, prompts_of
+from draftgate.stages.parts.prompts import Encoded, prompts_of, texts_of
 from draftgate.targets.protocol import Target
 from draftgate.workloads.responses import read_responses
 from draftgate.workloads.text import loops
@@ -43,7 +43,7 @@ class Response:
 @dataclass(frozen=True, slots=True)
 class LogCost:
     responses: int
-    left_out: int  # Answers to tune or test prompts.
+    left_out: int | None  # Answers about tune or test documents. None: no prompts to check.
     tokens: int
     seconds: float
 
@@ -92,12 +92,12 @@ def measure(job: Job) -> None:
 
 
 def _read_logs(job: Job, target: Target) -> None:
-    began, responses, left_out = time.perf_counter(), [], 0
+    began, responses = time.perf_counter(), []
+    left_out: int | None = 0
     if job.has_input("responses"):
-        prompts = job.upstream("workload").frame("prompt_text")
-        held_out = prompts.loc[prompts["split"] != "train", "messages"]
+        fields = job.upstream("workload").ingredients.settings["workload"]["fields"]
         path, field = Path(job.input("responses")), job.settings("field", str)
-        texts, left_out = read_responses(path, field, held_out)
+        texts, left_out = read_responses(path, field, texts_of(job, "tune", "test"), fields)
         responses = [target.tokenizer.encode(text, add_special_tokens=False) for text in texts]
     tokens, seconds = sum(map(len, responses)), time.perf_counter() - began
     job.write(RESPONSES, map(Response, responses))
@@ -115,6 +115,8 @@ def derive(evidence: Evidence) -> Findings:
         "logged_left_out": logs.left_out,
     }
     reason = f"{len(costs)} outputs; n-grams from {summary['train_tokens']} train tokens"
-    if logs.responses or logs.left_out:
+    if logs.left_out is None:
+        reason += f" and {logs.tokens} logged ones, NOT CHECKED against the held-out prompts"
+    elif logs.responses or logs.left_out:
         reason += f" and {logs.tokens} logged ones ({logs.left_out} held-out responses left out)"
     return Findings("passed", reason, summary)

@@ -1,31 +1,44 @@
 """SD-2: one shard of teacher data, or the tune split's streams, from the frozen target."""
 
-import json
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from draftgate.drafters.learned.file import load_learned
 from draftgate.errors import InputError
+from draftgate.evidence.hashing import digest
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.teacher import ShardSettings
 from draftgate.stages.job import Job
 from draftgate.stages.parts.engine import certified_modes, open_certified
 from draftgate.stages.parts.limits import within_limits
-from draftgate.stages.parts.prompts import prompts_of
+from draftgate.stages.parts.prompts import prompts_of, texts_of
+from draftgate.targets.protocol import Target
 from draftgate.training.drafting import prompts as teaching
 from draftgate.training.drafting.teacher import ShardCost, teach_shard
 from draftgate.workloads.encode import encode
 from draftgate.workloads.read import read_prompts
 from draftgate.workloads.records import Prompt
 
-COST = Table("cost", ShardCost)
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    prompts_sha256: str
+
+
+COST = Table("cost", (ShardCost, Asked))
 _BATCH = 24
 
 
 def measure(job: Job) -> None:
+    teach(job, lambda target: None)
+
+
+def teach(job: Job, rollout_for: Callable[[Target], Any]) -> None:
     with within_limits(job):
-        target, rollout = open_certified(job), None
+        target = open_certified(job)
+        rollout = rollout_for(target)
         if "teacher" in job.ingredients.settings:
             settings = job.settings("teacher", ShardSettings)
             budget = settings.max_new_tokens
@@ -35,9 +48,6 @@ def measure(job: Job) -> None:
             prompts = [prompt.tokens for prompt in prompts_of(job, "tune")]
         if (limit := target.info.context_limit) and max(map(len, prompts)) >= limit:
             raise InputError(f"a teacher prompt is longer than the context of {limit} tokens")
-        if "train_drafter.ncm" in job.upstream_names:
-            folder = job.upstream("train_drafter.ncm").folder
-            rollout = load_learned(folder / "drafter.safetensors", target)
         path, batch = (
             job.folder / "shard.safetensors",
             _BATCH if "batch" in certified_modes(job) else 1,
@@ -46,20 +56,14 @@ def measure(job: Job) -> None:
             target, prompts, path, max_new_tokens=budget, batch=batch, rollout=rollout
         )
     job.keep(path, private=True)
-    job.write(COST, [cost])
+    job.write(COST, [(cost, Asked(digest(prompts)))])
 
 
 def _prompts(job: Job, settings: ShardSettings) -> list[Prompt]:
     first, seed = job.settings("index", int) * settings.prompts_per_shard, job.settings("seed", int)
     indices, tasks = range(first, first + settings.prompts_per_shard), Path(job.input("tasks"))
-    frozen = job.upstream("workload").frame("prompt_text")
-    splits: dict[bool, list[Prompt]] = {True: [], False: []}
-    for row in frozen.itertuples():
-        prompt = Prompt(row.prompt_id, row.stratum, json.loads(row.messages), row.document)
-        splits[row.split == "train"].append(prompt)
-
     if not job.has_input("material"):
-        documents = {one.document: one.messages[-1]["content"] for one in splits[True]}
+        documents = {one.document: one.messages[-1]["content"] for one in texts_of(job, "train")}
         if job.has_input("shipped"):  # These have their text apart from any instruction.
             texts = teaching.read_documents(Path(job.input("shipped")) / "documents.jsonl")
             documents = {name: texts[name] for name in documents}
@@ -75,7 +79,7 @@ def _prompts(job: Job, settings: ShardSettings) -> list[Prompt]:
         else:
             prompts = teaching.listed_prompts(read_prompts(path), indices, seed=seed)
     job.data_rights = f"{settings.rights or terms}; outputs: under the target's own licence"
-    teaching.refuse_held_out(prompts, splits[False])
+    teaching.refuse_held_out(prompts, texts_of(job, "tune", "test"))
     return prompts
 
 

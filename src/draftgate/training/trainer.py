@@ -14,7 +14,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from draftgate.errors import ConfigError, DraftgateError
+from draftgate.errors import ConfigError, DraftgateError, TimeLimitError
 from draftgate.training.schedule import Schedule
 from draftgate.training.state import CurvePoint, RunState
 
@@ -24,6 +24,10 @@ _PROGRESS_EVERY_S = 15.0
 
 class TrainingAbortedError(DraftgateError):
     """The run stopped short of its steps, so it has no result."""
+
+
+class _OverTimeError(TrainingAbortedError, TimeLimitError):
+    pass
 
 
 class Task(Protocol):
@@ -80,7 +84,7 @@ def train(
         while state.step < schedule.steps:
             if state.elapsed_s > schedule.time_limit_s:
                 state.save(state_path)
-                raise TrainingAbortedError(
+                raise _OverTimeError(
                     f"Training {label} passed its limit of {schedule.time_limit_s:g} s at step "
                     f"{state.step} of {schedule.steps}. Raise time_limit_s, or lower steps."
                 )

@@ -1,28 +1,41 @@
 """A user's response logs, as text for the n-gram drafters."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from draftgate.errors import InputError
+from draftgate.workloads.duplicates import duplicate_pairs
 from draftgate.workloads.read import read_prompts
-from draftgate.workloads.records import normalised_text
+from draftgate.workloads.records import Prompt
 
 
-def read_responses(path: Path, field: str, held_out: Iterable[str]) -> tuple[list[str], int]:
+def read_responses(
+    path: Path, field: str, held_out: Sequence[Prompt], fields: Mapping[str, str]
+) -> tuple[list[str], int | None]:
     """The responses in column `field`, and how many were left out.
 
-    `held_out` are the messages, as JSON, of the tune and test prompts. A drafter that had seen
-    their answers would look better than it is, so rows that hold one of them are left out.
+    A drafter that had seen answers about the `held_out` prompts would look better than it is, so
+    rows whose prompt shares a document or most of a text with one are left out. The count is None
+    if the log's prompts cannot be read, by the workload's `fields` or the usual names.
     """
     try:
         responses = read_prompts(path, fields={"prompt": field})
     except InputError as error:
         raise InputError(f"responses.path, with responses.field={field}: {error}") from error
-    try:
-        asked = {row.id: normalised_text(row.messages) for row in read_prompts(path)}
-    except InputError:  # A log of responses alone.
-        asked = {}
-    barred = {normalised_text(json.loads(messages)) for messages in held_out}
-    kept = [row.messages[-1]["content"] for row in responses if asked.get(row.id) not in barred]
-    return kept, len(responses) - len(kept)
+    texts = [row.messages[-1]["content"] for row in responses]
+    for names in (fields, {}):
+        try:
+            barred = _repeats(read_prompts(path, fields=names), held_out)
+        except InputError:
+            continue
+        kept = [text for text, bar in zip(texts, barred, strict=True) if not bar]
+        return kept, len(texts) - len(kept)
+    return texts, None
+
+
+def _repeats(asked: Sequence[Prompt], held_out: Sequence[Prompt]) -> list[bool]:
+    text_of, pairs = duplicate_pairs([*held_out, *asked])
+    texts, documents = set(text_of[: len(held_out)].tolist()), {one.document for one in held_out}
+    texts |= {text for pair in pairs.tolist() if texts & set(pair) for text in pair}
+    own = zip(asked, text_of[len(held_out) :].tolist(), strict=True)
+    return [text in texts or prompt.document in documents for prompt, text in own]

@@ -18,7 +18,7 @@ from draftgate.training.drafting.calibrate import fit_calibration
 from draftgate.training.drafting.corpus import Corpus, Examples
 from draftgate.training.drafting.fit import Learner, fit
 from draftgate.training.drafting.ncm import latent_accuracy, train_ncm
-from draftgate.training.drafting.offline import by_depth, live_positions, offline_rounds
+from draftgate.training.drafting.offline import live_positions, offline_rounds
 from draftgate.training.drafting.quality import coverage, text_quality
 from draftgate.training.drafting.teacher import teach_shard
 
@@ -41,7 +41,7 @@ def test_live_and_offline_rounds_are_equal_on_the_same_positions(pilot, kind, sh
     rounds = [round_ for result in live for round_ in result.rounds]
     counts = [[(r.drafted, r.depth, r.accepted) for r in side] for side in (rounds, offline)]
     assert counts[0] == counts[1]
-    assert by_depth(offline, 5)[0].drafting_passes > 0
+    assert any(round_.drafted for round_ in offline)
 
 
 @pytest.mark.parametrize("kind", KINDS)

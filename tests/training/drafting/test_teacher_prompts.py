@@ -7,12 +7,13 @@ from draftgate.errors import ConfigError, InputError
 from draftgate.training.drafting.prompts import (
     document_prompts,
     listed_prompts,
-    prompts_digest,
     read_documents,
     refuse_held_out,
     teacher_prompts,
 )
 from draftgate.workloads.records import Prompt
+from draftgate.workloads.shipped import shipped_prompts
+from draftgate.workloads.split import split_prompts
 
 TASKS = Path(__file__).parents[3] / "data" / "teacher"
 DOCUMENTS = {name: " ".join(f"{name}{n}" for n in range(200)) for name in ("ash", "elm")}
@@ -26,7 +27,7 @@ def test_any_range_of_prompts_is_a_slice_of_one_seeded_list():
     whole = teacher_prompts(TASKS, DOCUMENTS, range(60), seed=1)
     assert teacher_prompts(TASKS, DOCUMENTS, range(20, 30), seed=1) == whole[20:30]
     other = teacher_prompts(TASKS, DOCUMENTS, range(60), seed=2)
-    assert prompts_digest(other) != prompts_digest(whole)
+    assert [p.messages for p in other] != [p.messages for p in whole]
     assert {"ash", "python"} <= {p.document.partition("/")[0] for p in whole}
 
 
@@ -51,3 +52,15 @@ def test_held_out_text_is_refused_however_often_it_is_quoted():
         refuse_held_out([prompt("mine", "Say  HELLO")], [prompt("held", "say hello")])
     with pytest.raises(InputError, match="held-out"):
         refuse_held_out(quoting, [prompt("copy of ash", "Other words.")])
+
+
+def test_the_full_study_s_prompts_repeat_no_held_out_document():
+    data = Path(__file__).parents[3] / "data"
+    splits = split_prompts(shipped_prompts(data), seed=0, train=16, tune=16, test=32)
+    texts = read_documents(data / "documents.jsonl")
+    train = {prompt.document: texts[prompt.document] for prompt in splits["train"]}
+    prompts = teacher_prompts(data / "teacher", train, range(2800), seed=0)
+    held_out = splits["tune"] + splits["test"]
+    refuse_held_out(prompts, held_out)
+    with pytest.raises(InputError, match="repeats the held-out"):
+        refuse_held_out(held_out[:1], held_out)

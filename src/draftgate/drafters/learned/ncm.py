@@ -70,19 +70,27 @@ def text_codec(config: NcmConfig) -> Codec:
 
 
 class _HistoryGenerator(Generator):
-    """Every level's rows also get the newest token, and the target's state if it is configured."""
+    """Every level's rows also get the newest token, and the target's state if it is configured.
+
+    Each row reads them through a map of its own. A coarse code spreads evenly over its block, so
+    rows that read alike would all predict the same token.
+    """
 
     def __init__(self, config: NcmConfig) -> None:
         codec, generator = config.parts()
         super().__init__(generator, codec)
         self.heads[-1] = Linear(config.width, config.vocab_size)
         self.state = nn.Linear(config.feature_width, config.width) if config.feature_width else None
+        self.by_row = nn.ModuleList(
+            nn.Linear(config.width, length * config.width) for length in codec.levels
+        )
 
     def _embed_level(self, prefix: Any, level: int, context: Tensor | None) -> Tensor:
         newest = self.prefix_embedding(prefix.tokens[:, -1])
         if self.state is not None:
             newest = newest + self.state(F.layer_norm(prefix.features, prefix.features.shape[1:]))
-        return super()._embed_level(prefix, level, context) + newest[:, None]
+        rows: Tensor = self.by_row[level](newest).unflatten(1, (self.lengths[level], -1))
+        return super()._embed_level(prefix, level, context) + rows
 
 
 class TextNcm(NextConceptModel):

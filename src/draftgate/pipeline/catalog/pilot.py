@@ -123,7 +123,7 @@ def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobD
             settings = {"recipe": recipe, "min_reconstruction": pilot.plan.min_reconstruction}
             yield _costly(config, needs[-1], settings | {"shards": shards}, [_TUNE, *shards])
     if arm.factor == "histories":
-        shards = [f"teacher_shard.{arm.name}-{index}" for index in range(len(shards))]
+        shards = [f"rollout_shard.{arm.name}-{index}" for index in range(len(shards))]
         yield from (_shard(config, name, i, "train_drafter.ncm") for i, name in enumerate(shards))
 
     # Less data gets fewer steps in proportion, as a smaller pilot would.

@@ -33,7 +33,12 @@ def free_arms(job: Job, target: Target) -> list[Arm]:
     arms = []
     for name, entry in job.settings("drafters", dict[str, DrafterSettings]).items():
         drafter = _build(job, name, entry, {"target": target, "responses": responses}, costs)
-        arms += [Arm(name, cap, drafter) for cap in sorted(set(entry.caps))]
+        if drafter is None:
+            job.say(f"leaves out {name}: there are no train outputs or logs for its n-grams")
+        else:
+            arms += [Arm(name, cap, drafter) for cap in sorted(set(entry.caps))]
+    if not arms:
+        raise ConfigError("every drafter needs n-grams; add train prompts, or set responses.path")
     return arms
 
 
@@ -59,6 +64,8 @@ def _build(
             {"_target_": entry.target, **arguments}, _partial_=True, _convert_="all"
         )
         given = {key: offered[key] for key in offered if key in wanted and key not in arguments}
+        if "responses" in given and all(len(ids) < 2 for ids in given["responses"]):
+            return None
         drafter = factory(**given)
         return with_policy(drafter, tau=entry.tau, costs=costs.table if entry.adaptive else None)
     except (ImportError, InstantiationException, TypeError, ConfigError) as error:

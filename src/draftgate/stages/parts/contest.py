@@ -23,11 +23,11 @@ class Contest:
         arms = self._pilot.of(POOLED).drop_duplicates("drafter")
         return list(arms.loc[arms["drafter"] != TEACHER_NGRAMS, "arm"])
 
-    def best_free(self, stratum: str) -> str:
-        """What this stratum would be served with, if nothing were trained."""
-        arms = self.ranked(stratum)
-        best = arms[~arms["drafter"].str.startswith(PREFIX)].iloc[0]
-        return str(best["arm"]) if best["predicted_speedup"] > 1 else "ordinary"
+    def free(self, stratum: str) -> list[str]:
+        """What this stratum could be served with, if nothing were trained."""
+        arms = self._pilot.of(POOLED)
+        control = arms.loc[arms["drafter"] == TEACHER_NGRAMS, "arm"]
+        return ["ordinary", self._free.best(stratum), *control]
 
     def conventional(self) -> list[str]:
         """Prompt lookup and a pretrained assistant, where they are configured."""

@@ -4,12 +4,12 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from draftgate.errors import EvidenceError
+from draftgate.errors import EvidenceError, TimeLimitError
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
 from draftgate.stages.job import Job, Skip
 
-_COSTLY = ("teacher_shard.*", "train_codec.*", "train_drafter.*")
+_COSTLY = ("teacher_shard.*", "rollout_shard.*", "train_codec.*", "train_drafter.*")
 
 
 def skip_with_upstream(job: Job) -> None:
@@ -37,6 +37,8 @@ def within_limits(job: Job) -> Iterator[float]:
     signal.setitimer(signal.ITIMER_REAL, min(own_s, whole_s))
     try:
         yield min(own_s, whole_s)
+    except TimeLimitError:  # The trainer also counts the time before a resume.
+        raise stop from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)

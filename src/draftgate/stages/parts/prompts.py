@@ -1,9 +1,11 @@
 """The frozen prompts, as later stages read them."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 
 from draftgate.evidence.view import Evidence
+from draftgate.workloads.records import Prompt
 
 POOLED = "(all strata)"
 
@@ -24,6 +26,15 @@ class Encoded:
 def prompts_of(evidence: Evidence, *splits: str) -> list[Encoded]:
     prompts = evidence.upstream("workload").rows("prompt_text", Encoded)
     return [prompt for prompt in prompts if prompt.split in splits]
+
+
+def texts_of(evidence: Evidence, *splits: str) -> list[Prompt]:
+    rows = evidence.upstream("workload").frame("prompt_text").itertuples()
+    return [
+        Prompt(row.prompt_id, row.stratum, json.loads(row.messages), row.document)
+        for row in rows
+        if row.split in splits
+    ]
 
 
 def one_of_each_stratum_first(prompts: list[Encoded]) -> list[Encoded]:

@@ -203,11 +203,19 @@ class ArmTimer:
 
 
 def identity_findings(evidence: Evidence) -> Findings:
-    """Failed if any timed output differs from `generate` by more than a near tie."""
+    """Failed if any timed output differs from `generate` by more than a near tie, or if a
+    drafter remembers its requests.
+    """
     requests = evidence.frame("requests")
     counts, total = Counter(requests["identity"]), len(requests)
     decoding = evidence.settings("decoding", DecodingSettings)
-    if counts["mismatch"]:
+    unsteady = None if decoding.temperature else _unsteady_arm(evidence)
+    if unsteady and not counts["mismatch"]:
+        claim = (
+            f"{unsteady} drafted differently when a prompt was repeated, so its timings are void; "
+            "a drafter must not learn across requests or draw unseeded numbers"
+        )
+    elif counts["mismatch"]:
         first = requests[requests["identity"] == "mismatch"].iloc[0]
         claim = (
             f"{counts['mismatch']} of {total} outputs differ from generate, first {first['arm']} "
@@ -228,4 +236,13 @@ def identity_findings(evidence: Evidence) -> Findings:
         "near_ties": counts["near_tie"],
         "mismatches": counts["mismatch"],
     }
-    return Findings("failed" if counts["mismatch"] else "passed", claim, summary)
+    return Findings("failed" if counts["mismatch"] or unsteady else "passed", claim, summary)
+
+
+def _unsteady_arm(evidence: Evidence) -> str | None:
+    traces: dict[tuple[str, str], bytes] = {}
+    for (arm, prompt, _), own in evidence.frame("rounds").groupby(["arm", "prompt_id", "request"]):
+        trace = own[["drafted", "accepted"]].to_numpy().tobytes()
+        if traces.setdefault((arm, prompt), trace) != trace:
+            return str(arm)
+    return None

@@ -20,6 +20,7 @@ from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import TARGET, Stream
 
 _CODE_NOISE = 0.5  # The share of coarse codes replaced, so that a level learns to mend them.
+_FADE = 0.5  # Of a row's loss against the row before, without which its tokens are not accepted.
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,10 +103,11 @@ def _generator_loss(model: TextNcm, history: History, block: Tensor) -> Tensor:
     size = model.config.codebook_size
     noisy = [c.where(torch.rand(c.shape) > _CODE_NOISE, torch.randint_like(c, size)) for c in codes]
     losses = [
-        F.cross_entropy(logits.flatten(0, 1), clean.flatten(), reduction="none")
+        F.cross_entropy(logits.flatten(0, 1), clean.flatten(), reduction="none").view_as(clean)
         for logits, clean in zip(model.teacher_force(history, noisy), codes, strict=True)
     ]
-    return torch.cat(losses).mean()
+    weights = torch.cat([_FADE ** torch.arange(level.shape[1]) for level in codes])
+    return (torch.cat(losses, 1).mean(0) * weights).sum() / weights.sum()
 
 
 def _cases(model: TextNcm, examples: Examples, parts: FrozenParts) -> tuple[History, Tensor]:

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftgate.decoding.draft import as_draft, clip, drafter_name
-from draftgate.decoding.trace import Result, Round
+from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream
-
-_ENOUGH_CHAINS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,17 +21,6 @@ class OfflineRound:
     drafted: int
     depth: int
     accepted: int
-
-
-@dataclass(frozen=True, slots=True)
-class DepthAcceptance:
-    depth: int
-    survived: int  # Rounds that accepted at least `depth` tokens.
-    drafting_passes: int
-    reached: int  # Rounds that drafted this deep and accepted all that came before.
-    survival: float | None
-    conditional: float | None
-    too_few: bool  # Fewer than 30 rounds reached it.
 
 
 def offline_rounds(
@@ -106,17 +93,3 @@ def spread_positions(streams: Sequence[Stream], most: int) -> list[range]:
     """About `most` positions in all, evenly spaced."""
     stride = max(1, sum(len(stream.outputs) - 1 for stream in streams) // most)
     return [range(1 + n % stride, len(s.outputs), stride) for n, s in enumerate(streams)]
-
-
-def by_depth(rounds: Sequence[OfflineRound | Round], deepest: int) -> list[DepthAcceptance]:
-    drafting, rows = [round_ for round_ in rounds if round_.drafted], []
-    for depth in range(1, deepest + 1):
-        survived = sum(r.accepted >= depth for r in drafting)
-        reached = sum(r.accepted >= depth - 1 and r.depth >= depth for r in drafting)
-        survival = survived / len(drafting) if drafting else None
-        conditional = survived / reached if reached else None
-        counts = survived, len(drafting), reached
-        rows.append(
-            DepthAcceptance(depth, *counts, survival, conditional, reached < _ENOUGH_CHAINS)
-        )
-    return rows

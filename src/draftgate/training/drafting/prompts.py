@@ -60,10 +60,6 @@ def read_documents(path: Path) -> dict[str, str]:
     return {p.id: p.messages[-1]["content"] for p in read_prompts(path, fields={"prompt": "text"})}
 
 
-def prompts_digest(prompts: Sequence[Prompt]) -> str:
-    return hashlib.sha256(json.dumps([p.messages for p in prompts]).encode()).hexdigest()
-
-
 def refuse_held_out(prompts: Sequence[Prompt], held_out: Sequence[Prompt]) -> None:
     """Raise InputError if a prompt shares a document, its text or most of it with `held_out`."""
     documents, count = {prompt.document: prompt for prompt in held_out}, len(held_out)
