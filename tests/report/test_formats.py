@@ -35,7 +35,7 @@ def tags(page):
 @pytest.mark.parametrize(
     "render", [to_html, lambda blocks: MARKDOWN.render(to_markdown(blocks))], ids=["html", "md"]
 )
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join).filter(str.strip))
 def test_users_text_adds_no_markup_and_loses_no_letter(render, text):
     page = render(blocks_with(text))

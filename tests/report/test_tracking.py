@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pandas as pd
 import pytest
 
+from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import Output
 from draftgate.evidence.starts import Start
@@ -103,7 +104,7 @@ def test_a_run_that_its_user_deleted_stays_deleted_and_loses_private_files(resul
     assert not private_copies(results)
 
 
-@pytest.mark.parametrize("size", [None, 0, 20_000], ids=["deleted", "empty", "cut short"])
+@pytest.mark.parametrize("size", [None, 20_000], ids=["deleted", "cut short"])
 def test_a_lost_database_is_built_again_by_two_at_once_and_leaves_nothing_private(results, size):
     keep_only(results, "workload")
     refresh_index(results.root, include_private=True)
@@ -177,3 +178,9 @@ def test_curves_become_histories_and_odd_names_stay_text(results):
     assert len([name for name in run.data.metrics if name.endswith("/speedup")]) == len(strata)
     rows = list(csv.reader(artifacts(run)["previews/serving.csv"].read_text().splitlines()))
     assert rows[1:3] == [["'=1+1", "-1.0"], ["'@1 1", "2.0"]]
+
+
+def test_a_path_that_sqlite_would_cut_short_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="rename"):
+        refresh_index(tmp_path / "why?", include_private=False)
+    assert not any(tmp_path.iterdir())

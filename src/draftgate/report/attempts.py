@@ -92,7 +92,7 @@ class Inspector:
     def doubt(self, attempt: Attempt) -> str | None:
         """Why the attempt cannot be relied on, if something upstream of it is not intact."""
         if attempt.folder not in self._doubts:
-            causes = self.broken_links(attempt) or [
+            causes: list[str | None] = [*self.broken_links(attempt)] or [
                 f"the evidence of {job} that it relied on is damaged"
                 if found.faults
                 else self.doubt(found)

@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.rcsetup import cycler
 from matplotlib.textpath import text_to_path
 
 from draftgate.report.text import clipped, one_line
@@ -31,7 +32,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.prop_cycle": mpl.cycler(color=[BLUE, AMBER, GREEN, PURPLE, MUTED, "#c2527a", "#2aa1b3"]),
+    "axes.prop_cycle": cycler(color=[BLUE, AMBER, GREEN, PURPLE, MUTED, "#c2527a", "#2aa1b3"]),
     "figure.constrained_layout.wspace": 0.05,
     "figure.constrained_layout.hspace": 0.05,
     "grid.color": FAINT,
@@ -58,7 +59,7 @@ def svg(height_in: float, draw: Callable[[Figure], None]) -> bytes:
 
 def label(text: str, width_in: float = 2.9) -> str:
     """A user's name for something, on one line that fits."""
-    line, font = one_line(text), FontProperties(size=9)
+    line, font = one_line(text).strip(), FontProperties(size=9)
     for length in range(min(len(line), 80), 8, -2):
         shown = clipped(line, length)
         if text_to_path.get_text_width_height_descent(shown, font, False)[0] <= 72 * width_in:
@@ -77,11 +78,11 @@ def name_rows(axes: Any, names: list[str]) -> None:
 
 def legend(figure: Figure) -> None:
     """One for the whole figure, under it."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(entries))
+    figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=len(entries))
 
 
 def left_out(strata: int) -> str:

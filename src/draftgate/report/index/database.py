@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from draftgate.errors import EvidenceError
+from draftgate.errors import ConfigError, EvidenceError
 
 ATTEMPT_TAG = "draftgate.attempt"
 FINGERPRINT_TAG = "draftgate.fingerprint"  # Set last: a run without it is not whole.
@@ -43,6 +43,8 @@ class Run:
 class Database:
     def __init__(self, root: Path) -> None:
         self.folder = root.resolve() / "mlflow"
+        if "?" in str(self.folder):  # Its URI would end there, and name a file outside.
+            raise ConfigError(f"MLflow cannot use a path with a ?; rename {root.resolve()}")
         self.path = self.folder / "mlflow.db"
         self.artifacts = self.folder / "artifacts"
 

@@ -61,8 +61,8 @@ def _draw(figure: Any, pairs: list[tuple[Any, Any]]) -> None:
         lefts = [sum(widths[:index]) for _, _, widths in bars]
         own = [widths[index] for _, _, widths in bars]
         axes.barh(places, own, 0.32, lefts, color=colour, label=part)
-    for row, name, widths in bars:
-        axes.text(sum(widths) + 0.01, row, name, va="center", color=plots.MUTED, fontsize=8)
+    for place, name, widths in bars:
+        axes.text(sum(widths) + 0.01, place, name, va="center", color=plots.MUTED, fontsize=8)
     plots.name_rows(axes, [plots.label(arm.stratum) for arm, _ in pairs])
     axes.set_xlim(0, 1.16 * max(sum(widths) for _, _, widths in bars))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
