@@ -59,7 +59,8 @@ def test_the_finalist_is_the_tune_split_s_choice_and_its_speed_up_is_pooled(fini
 def test_a_timed_output_that_differs_from_generate_fails_the_stage(project):
     project.append(
         "stages/baseline_timing.py",
-        "from draftgate.decoding import request\nrequest.argmax = lambda logits: int(logits.argmin())",
+        "from draftgate.decoding import request\n"
+        "request.argmax = lambda logits: int(logits.argmin())",
     )
     done = project.snakemake(
         "lookup_baseline", "--no-hooks", settings=["timing.repeats=1"], check=False

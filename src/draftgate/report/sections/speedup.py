@@ -34,7 +34,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
             Figure(
                 "Verifier overhead",
                 number(summary["verifier_overhead"], "+.1%"),
-                "decode time with empty drafts",
+                _overhead_note(summary),
             ),
             Figure(
                 "Engine over generate", times(summary["engine_gain"]), f"no speculation, {gain}"
@@ -121,3 +121,8 @@ def _point(axes: Any, row: float, arm: Any, kind: str, colour: str, name: str) -
         axes.plot([low, high], [row, row], color=colour, linewidth=1.8)
     if value is not None:
         axes.plot(value, row, "o", color=colour, markersize=5.5, label=name)
+
+
+def _overhead_note(summary: dict[str, Any]) -> str:
+    low, high = summary["verifier_overhead_low"], summary["verifier_overhead_high"]
+    return "decode time with empty drafts" + ("" if low is None else f", {low:+.1%} to {high:+.1%}")
