@@ -10,7 +10,7 @@ from draftgate.report.blocks import Block, Heading
 from draftgate.report.text import one_line
 
 _COLOURS = {
-    **dict.fromkeys(["on", "go", "passed"], "good"),
+    **dict.fromkeys(["on", "go", "passed", "enable"], "good"),
     **dict.fromkeys(["inconclusive", "stale", "near tie"], "unsure"),
     "failed": "bad",
 }
