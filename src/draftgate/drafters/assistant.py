@@ -3,14 +3,18 @@
 import copy
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from draftgate.decoding.draft import Draft
 from draftgate.decoding.options import Options
 from draftgate.decoding.processors import logits_processors, process
-from draftgate.drafters.shapes import ShapedDrafter
+from draftgate.decoding.sampling import DraftSampler
+from draftgate.decoding.streams import Law
+from draftgate.drafters.shapes import ShapedDrafter, ShapedProposer
 from draftgate.drafters.source import Candidates, Path
 from draftgate.drafters.topk import top_k
 from draftgate.errors import ConfigError, UnsupportedError
@@ -46,9 +50,15 @@ class Assistant(ShapedDrafter):
             raise ConfigError("the assistant is already loaded, so it takes no revision")
         _check_same_tokens(target, model)
         self._target, self._model = target, model
+        self.proposal_law = "sequential" if shape == "chain" else "point_mass"
 
     def source(self, prompt: Sequence[int]) -> "_Forwards":
         return _Forwards(self._target, self._model, prompt)
+
+    def start(self, prompt: Sequence[int], sampler: DraftSampler | None = None) -> ShapedProposer:
+        if sampler is None:
+            return super().start(prompt)
+        return _SampledChain(_Draws(self._target, self._model, prompt, sampler))
 
 
 def _check_same_tokens(target: Target, model: Target) -> None:
@@ -142,3 +152,28 @@ class _Forwards:
             {token: chance for token, chance in zip(*row, strict=True) if chance > 0}
             for row in zip(ids.tolist(), chances.tolist(), strict=True)
         ]
+
+
+class _Draws(_Forwards):
+    """One candidate for each path: a draw from q, under the request's own sampling settings."""
+
+    def __init__(
+        self, target: Target, model: Target, prompt: Sequence[int], sampler: DraftSampler
+    ) -> None:
+        super().__init__(target, model, prompt)
+        self._sampler, self.laws = sampler, list[Law]()
+
+    def _candidates(self, paths: Sequence[Path], logits: torch.Tensor) -> list[Candidates]:
+        token, q = self._sampler.sample(logits[0], paths[0])  # A chain expands one path at a time.
+        self.laws.append(q)
+        return [{token: float(q[token])}]
+
+
+class _SampledChain(ShapedProposer):
+    def __init__(self, draws: _Draws) -> None:
+        super().__init__(draws, "chain", f"{Assistant.name}/sampled")
+        self._draws = draws
+
+    def propose(self, history: Sequence[int], limit: int, tau: float = 0.0) -> Draft:
+        self._draws.laws = []
+        return replace(super().propose(history, limit, tau), q=self._draws.laws)
