@@ -49,12 +49,17 @@ def closed_loop(mix: Mix, count: int, clients: int, seed: int) -> list[Job]:
 
 
 def poisson(mix: Mix, count: int, rate_per_s: float, seed: int) -> list[Job]:
-    """The first arrives at 0. Another rate stretches the same pattern."""
+    """The first arrives at 0. Another rate stretches the same pattern.
+
+    The process is conditioned on its mean rate, which a short schedule would otherwise miss widely.
+    """
     check_count("count", count, 1)
     if not 0 < rate_per_s < math.inf:
         raise ConfigError(f"the arrival rate must be above 0, not {rate_per_s!r}")
     draws = random.Random(f"{seed} arrivals")
-    gaps_ms = [1e3 * draws.expovariate(rate_per_s) for _ in range(count - 1)]
+    gaps = [draws.expovariate(1) for _ in range(count - 1)]
+    span_ms, total = 1e3 * len(gaps) / rate_per_s, sum(gaps)
+    gaps_ms = [span_ms * gap / total for gap in gaps]
     return _jobs(mix, list(itertools.accumulate(gaps_ms, initial=0.0)), seed)
 
 

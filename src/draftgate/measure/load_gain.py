@@ -77,29 +77,33 @@ class Limit:
     """For one kind of arrivals. The levels are None where there is no such load."""
 
     pays_up_to: float | None  # It is on here and at every lighter load.
-    stops_paying_at: float | None  # The lightest load at which it is not on.
-    loses_at: float | None  # The lightest at which it is off.
+    stops_paying_at: float | None  # The lightest at which it is off, or its gain is 1 or less.
     finding: str
 
 
 def limit(curve: Sequence[tuple[Load, Gain]]) -> Limit:
     """`curve` runs from the lightest load to the heaviest."""
-    at = next((at for at, (_, gain) in enumerate(curve) if gain.verdict != "on"), len(curve))
+    at = next((at for at, (_, one) in enumerate(curve) if one.verdict != "on"), len(curve))
     if at == len(curve):
         heaviest, tried = curve[-1][0], "every load tried, up to " * (len(curve) > 1)
-        return Limit(heaviest.level, None, None, f"speculation pays at {tried}{heaviest.name}")
-    last, (stop, gain) = curve[at - 1][0] if at else None, curve[at]
-    loses = next((load for load, one in curve if one.verdict == "off"), None)
-    later = [load.name for load, one in curve[at:] if one.verdict == "on"]
-    if last:
-        finding = f"speculation pays up to {last.name} and stops paying at {stop.name}"
-    elif later or len(curve) == 1:
-        finding = f"speculation is not shown to pay at {stop.name}"
+        return Limit(heaviest.level, None, f"speculation pays at {tried}{heaviest.name}")
+    paying = [load.name for load, one in curve if one.verdict == "on"]
+    if not paying:
+        lead = "speculation is never shown to pay"
+    elif len(paying) == at:
+        lead = f"speculation is shown to pay up to {paying[-1]}"
     else:
-        finding = f"speculation is never shown to pay, not even at {stop.name}"
-    finding += f", where {'it loses' if loses == stop else gain.reason}"
-    if later:
-        finding += f"; it does pay at {', '.join(later)}"
-    if loses and loses != stop:
-        finding += f"; it loses at {loses.name}"
-    return Limit(last.level if last else None, stop.level, loses.level if loses else None, finding)
+        lead = f"speculation is shown to pay at {', '.join(paying)}"
+    stops = [(load, one) for load, one in curve if _gains_nothing(one)]
+    load, one = (stops or curve[at:])[0]
+    state = "is inconclusive" if not stops else "stops paying" if at else "gains nothing"
+    figure = "" if one.gain is None else f"{one.gain:.2f}x; "
+    return Limit(
+        pays_up_to=curve[at - 1][0].level if at else None,
+        stops_paying_at=load.level if stops else None,
+        finding=f"{lead}, and {state} at {load.name} ({figure}{one.reason})",
+    )
+
+
+def _gains_nothing(one: Gain) -> bool:
+    return one.verdict == "off" or (one.gain is not None and one.gain <= 1)

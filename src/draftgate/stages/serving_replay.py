@@ -96,8 +96,9 @@ def measure(job: Job) -> None:
 class _Pairs:
     def __init__(self, job: Job, settings: TrafficSettings) -> None:
         self._job, self._target = job, open_certified(job)
-        limits: dict[str, Any] = settings.model_dump(include={"max_batch", "max_queue"})
-        self._serve = functools.partial(serve, self._target, **limits)
+        self._serve = functools.partial(
+            serve, self._target, max_batch=settings.max_batch, max_queue=settings.max_queue
+        )
         name = settings.arm or Ranking(job).best(POOLED)
         arm = next(arm for arm in free_arms(job, self._target) if arm.id == name)
         off = Options(**job.settings("decoding", DecodingSettings).model_dump())
