@@ -56,9 +56,9 @@ def test_the_interval_of_three_repeats_covers_the_truth_about_as_often_as_it_say
     [
         ("on on on", (4, None), "at every load tried, up to 4 clients"),
         ("on on off", (2, 4), "pay up to 2 clients, and stops paying at 4 clients (0.80x; why)"),
-        ("on above below", (1, 4), "pay up to 1 client, and stops paying at 4 clients"),
+        ("on above below", (1, 4), "and by the point estimate alone stops paying at 4 clients"),
         ("on above above", (1, None), "pay up to 1 client, and is inconclusive at 2 clients"),
-        ("below off off", (None, 1), "never shown to pay, and gains nothing at 1 client"),
+        ("below off off", (None, 1), "by the point estimate alone gains nothing at 1 client"),
         ("above on on", (None, None), "at 2 clients, 4 clients, and is inconclusive at 1 client"),
     ],
 )

@@ -77,7 +77,7 @@ class Limit:
     """For one kind of arrivals. The levels are None where there is no such load."""
 
     pays_up_to: float | None  # It is on here and at every lighter load.
-    stops_paying_at: float | None  # The lightest at which it is off, or its gain is 1 or less.
+    stops_paying_at: float | None  # The lightest past the last `on` that is off, or gains nothing.
     finding: str
 
 
@@ -94,9 +94,12 @@ def limit(curve: Sequence[tuple[Load, Gain]]) -> Limit:
         lead = f"speculation is shown to pay up to {paying[-1]}"
     else:
         lead = f"speculation is shown to pay at {', '.join(paying)}"
-    stops = [(load, one) for load, one in curve if _gains_nothing(one)]
+    last_on = max((at for at, (_, one) in enumerate(curve) if one.verdict == "on"), default=0)
+    stops = [(load, one) for load, one in curve[last_on:] if _gains_nothing(one)]
     load, one = (stops or curve[at:])[0]
     state = "is inconclusive" if not stops else "stops paying" if at else "gains nothing"
+    if stops and one.verdict != "off":
+        state = f"by the point estimate alone {state}"
     figure = "" if one.gain is None else f"{one.gain:.2f}x; "
     return Limit(
         pays_up_to=curve[at - 1][0].level if at else None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # The protocol's least for a timing.
+PROTOCOL_BOARDS = 3 * 2000  # Over the three difficulties.
 MIN_WARMUPS, MIN_REPETITIONS = 3, 30
 
 
@@ -49,5 +50,7 @@ def recommend(seen: Observed, min_speedup: float, max_contention: float) -> Reco
         )
         if others := sorted(seen.lows.keys() - set(faster)):
             reason += f"; not at batch {', '.join(map(str, others))}"
+        if seen.boards < PROTOCOL_BOARDS:
+            reason += f"; a full evaluation has {PROTOCOL_BOARDS:,} boards"
         return Recommendation("enable", reason, tuple(faster))
     return Recommendation("keep experimental", reason)

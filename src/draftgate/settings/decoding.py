@@ -31,5 +31,9 @@ class DecodingSettings(Section):
         if not self.temperature:
             return "greedy"
         named = self.model_dump(exclude={"max_new_tokens"}).items()
-        values = ", ".join(f"{name} {value:g}" for name, value in named if value)
+        values = ", ".join(
+            f"{name} {value:g}"
+            for name, value in named
+            if value or (name == "top_k" and value == 0)
+        )
         return f"{'APPROXIMATE sampling' if self.lenience else 'sampled'} ({values})"

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.decoding import DecodingSettings
 from draftgate.stages.job import Job
 from draftgate.stages.parts.arms import free_arms
 from draftgate.stages.parts.costs import cost_model
@@ -59,6 +60,7 @@ def derive(evidence: Evidence) -> Findings:
     )
     finalists = rounds[rounds["arm"] == rounds["stratum"].map(best_arms)]
     summary = {
+        "policy": evidence.settings("decoding", DecodingSettings).policy,
         "finalists": asdict(model.predict(finalists, lengths[0])),
         "best_free_arm": pooled.best_free_arm,
         "best_free_speedup": pooled.best_free_speedup,

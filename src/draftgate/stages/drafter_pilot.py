@@ -75,8 +75,10 @@ def derive(evidence: Evidence) -> Findings:
 
     chosen = contest.candidates()[0]
     best = next(one for part, one in gains if part == Slice(POOLED, "all") and one.arm == chosen)
-    summary |= {"candidate": chosen, "gain": best.gain, "claim": timing.manifest.summary["claim"]}
+    summary |= {"candidate": chosen, "gain": best.gain}
+    summary |= {name: timing.manifest.summary[name] for name in ("claim", "policy")}
     reason = f"{chosen}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
+    reason = f"{summary['policy']}: {reason}"
     tables = {ARMS: arms, GAINS: gains, LEARNING: list(_learning(evidence)), SPENT: spent}
     return Findings("passed", reason, summary, tables)
 

@@ -78,7 +78,8 @@ def derive(evidence: Evidence) -> Findings:
     verdicts = [row.verdict for row in serving]
     counts = ", ".join(f"{verdicts.count(one)} {one}" for one in dict.fromkeys(verdicts))
     reason = (
-        f"{'smoke test; ' if study.smoke else ''}strata: {counts}; training: {training.verdict}"
+        f"{'smoke test; ' if study.smoke else ''}{measured['policy']}; "
+        f"strata: {counts}; training: {training.verdict}"
     )
     return Findings("passed", reason, summary, {SERVING: serving})
 

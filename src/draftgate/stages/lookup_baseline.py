@@ -84,6 +84,7 @@ def derive(evidence: Evidence) -> Findings:
         "peak_memory_bytes": timing.manifest.peak_memory_bytes,
     }
     reason = (
+        f"{summary['policy']}: "
         f"the finalists give {best.speedup:.2f}x ordinary decoding, which is {engine.value:.2f}x "
         f"generate; verifier overhead {silent - 1:+.1%}"
     )

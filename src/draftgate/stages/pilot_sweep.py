@@ -1,6 +1,7 @@
 """SD-2: each candidate on the tune split, and its predicted speed-up, frozen before the test."""
 
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.decoding import DecodingSettings
 from draftgate.stages.job import Job
 from draftgate.stages.parts.candidates import pilot_arms, trained_entries
 from draftgate.stages.parts.engine import open_certified
@@ -19,4 +20,5 @@ def derive(evidence: Evidence) -> Findings:
     rows = predictions(evidence)
     best, _, figures = next(row for row in rows if row[0].stratum == POOLED)
     reason = f"the best on the tune split is {best.arm}, predicted {figures.predicted_speedup:.2f}x"
-    return Findings("passed", reason, {"best_arm": best.arm}, {PREDICTIONS: rows})
+    policy = evidence.settings("decoding", DecodingSettings).policy
+    return Findings("passed", reason, {"best_arm": best.arm, "policy": policy}, {PREDICTIONS: rows})

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from draftgate.decoding.options import Options
 from draftgate.decoding.trace import Round
-from draftgate.errors import EvidenceError
+from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure import arrivals
@@ -100,7 +100,9 @@ class _Pairs:
             serve, self._target, max_batch=settings.max_batch, max_queue=settings.max_queue
         )
         name = settings.arm or Ranking(job).best(POOLED)
-        arm = next(arm for arm in free_arms(job, self._target) if arm.id == name)
+        arm = next((arm for arm in free_arms(job, self._target) if arm.id == name), None)
+        if arm is None:
+            raise ConfigError(f"serving.arm={name} needs n-grams, and there is no text for them")
         off = Options(**job.settings("decoding", DecodingSettings).model_dump())
         # Without drafts there is nothing to be lenient with, so that side is always exact.
         self._options = {

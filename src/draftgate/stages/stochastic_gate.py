@@ -61,6 +61,7 @@ def derive(evidence: Evidence) -> Findings:
         "detectable_error": outcome.detectable_error,
         "power": POWER,
         "max_logit_error": max(row.logit_error for row in record.state),
+        "max_state_total_variation": max(row.total_variation for row in record.state),
         "approximate": {
             "lenience": declared.lenience,
             "mean_total_variation": fmean(distances),
@@ -69,8 +70,10 @@ def derive(evidence: Evidence) -> Findings:
     }
     reason = (
         f"{policy} keeps the target's law: every enumerated case is exact, and {outcome.tests} "
-        f"tests that detect an error of {outcome.detectable_error:.2g} found none. Lenience "
-        f"{declared.lenience:g} is APPROXIMATE, by up to {max(distances):.2g} in total variation"
+        f"tests that detect an error of {outcome.detectable_error:.2g} found none; rounding "
+        f"moves a token's law by at most {figures['max_state_total_variation']:.1g}. Lenience "
+        f"{declared.lenience:g} is APPROXIMATE, by up to {max(distances):.2g} in total variation "
+        "for each token, at the positions tested"
     )
     return Findings("passed", reason, summary | figures)
 

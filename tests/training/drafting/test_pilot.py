@@ -1,14 +1,18 @@
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
 
 from draftgate.decoding.loop import generate
+from draftgate.decoding.options import Options
 from draftgate.drafters.auto import Auto
 from draftgate.drafters.function import FunctionDrafter
 from draftgate.drafters.learned.file import load_learned
 from draftgate.drafters.policies import with_policy
 from draftgate.errors import ConfigError, InputError, UnsupportedError
+from draftgate.gates.stochastic.case import Case
+from draftgate.gates.stochastic.exact import every_path
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.load import load_target
 from draftgate.targets.tiny import tiny_model, tiny_tokenizer
@@ -52,6 +56,22 @@ def test_each_merges_with_the_free_drafters_and_drafts_when_sampling(pilot, kind
     sampled = generate(pilot.target, prompt, 8, drafter=drafter, temperature=1.0, seed=0)
     assert sampled.rounds[0].drafted > 0
     assert sampled.rounds[0].origin.endswith("sampled") == (kind == "ncm")
+
+
+def test_over_every_branch_the_sampled_ncm_keeps_the_target_s_law(pilot, monkeypatch):
+    monkeypatch.setattr("draftgate.drafters.learned.ncm._Sampled.seeds", 2)
+    sampling = {"temperature": 1.0, "top_k": 2, "max_new_tokens": 3, "eos_token_id": []}
+
+    def law(drafter):
+        case = Case("", pilot.target, pilot.prompts[48], Options(drafter=drafter, **sampling))
+        found, drafted = Counter(), 0
+        for chance, result in every_path(case):
+            found[tuple(result.tokens)] += chance
+            drafted += result.rounds[0].drafted
+        assert bool(drafted) == (drafter is not None)
+        return found
+
+    assert law(load(pilot, "ncm")) == pytest.approx(law(None), abs=1e-5)
 
 
 def test_the_head_drafts_with_the_states_that_it_was_trained_on(pilot, monkeypatch):

@@ -137,13 +137,15 @@ class _Blocks:
         self._features: Tensor | None = None
         self._by_depth: list[Candidates] = []
 
-    def logits(self, history: Sequence[int]) -> Tensor:
-        """[block size, slots]. The prefix is encoded once, and cached for the later levels."""
+    def logits(self, history: Sequence[int], seed: int | None = None) -> Tensor:
+        """[block size, slots], given greedy codes or codes that are drawn from `seed`."""
         model = self._drafter.model
         slots = to_slots(self._drafter.table, history[-model.config.history :])
         tokens = torch.tensor([[OTHER] * (model.config.history - len(slots)) + slots])
         with torch.inference_mode():
-            return model.generate(History(1, tokens, None, self._features)).token_logits[0]
+            prefix = History(1, tokens, None, self._features)
+            drawn = model.generate(prefix, temperature=float(seed is not None), seed=seed or 0)
+        return drawn.token_logits[0]
 
     def advance(self, history: Sequence[int]) -> None:
         self._by_depth = likeliest(self.logits(history), self._drafter.tokens)
@@ -159,12 +161,17 @@ class _ReadingBlocks(_Blocks):
 
 
 class _Sampled:
+    """Draws the hierarchy once. q is the decoder's law given those codes, not their likelihood."""
+
+    seeds = 4096  # For a round's codes. The output's law is exact for any number.
+
     def __init__(self, blocks: _Blocks, model: TextNcm, sampler: DraftSampler) -> None:
         self._blocks, self._model, self._sampler = blocks, model, sampler
         pass_hooks(self, [blocks])
 
     def propose(self, history: Sequence[int], limit: int) -> Draft:
-        reduced = self._blocks.logits(history)[:limit]
+        seed = self._sampler.stream.pick(torch.ones(self.seeds))
+        reduced = self._blocks.logits(history, seed)[:limit]
         logits = torch.full((len(reduced), self._model.config.target_vocab_size), -torch.inf)
         logits[:, self._model.tokens[1:]] = reduced[:, 1:]
         tokens, laws = list[int](), []
@@ -172,4 +179,5 @@ class _Sampled:
             token, q = self._sampler.sample(row, tokens)
             tokens.append(token)
             laws.append(q)
-        return Draft(tokens, q=laws, origin="ncm/sampled")
+        chances = [float(q[token]) for token, q in zip(tokens, laws, strict=True)]
+        return Draft(tokens, confidences=chances, q=laws, origin="ncm/sampled")
