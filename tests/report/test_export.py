@@ -7,18 +7,15 @@ import pytest
 from draftgate.commands import export as command
 from draftgate.errors import ConfigError, EvidenceError, InputError
 from draftgate.evidence.hashing import file_hash
+from draftgate.evidence.records import Output
 from draftgate.evidence.view import Finished
 from draftgate.pipeline import verify as audit
 from draftgate.pipeline.verify import verify
+from draftgate.report import bundle as bundling
 from draftgate.report import plots
 from draftgate.report.attempts import Bundle
 from draftgate.report.bundle import unpacked
 from draftgate.stages import workload
-
-
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr(plots, "svg", lambda *_: b"<svg/>")
 
 
 @pytest.fixture
@@ -63,10 +60,26 @@ def test_an_archive_verifies_and_is_private_only_by_its_flag(
     assert (found.faults, found.rederived) == ([], 1)
     with unpacked(archive) as folder:
         assert bool(list(folder.rglob("prompt_text.parquet"))) == private
-        assert ("Prompts and outputs" in (folder / "report.html").read_text()) == private
     archive.write_bytes(archive.read_bytes()[:2000])
     with pytest.raises(InputError, match="not a whole"):
         verify(archive)
+
+
+def test_a_private_report_is_rendered_again_unless_it_is_asked_for(results, tmp_path, monkeypatch):
+    (page := results.folder("report") / "report.html").write_text("a secret")
+    private = Output(sha256=file_hash(page), rows=None, private=True, derived=False)
+    results.reseal("report", outputs={page.name: private})
+    asked = export(results, tmp_path / "asked", "--include-private")
+    assert (asked / page.name).read_text() == "a secret"
+
+    monkeypatch.setattr(bundling, "source_hashes", lambda _: {"draftgate": "edited"})
+    with pytest.raises(EvidenceError, match="other code wrote it"):
+        export(results, tmp_path / "public")
+    monkeypatch.setattr(bundling, "source_hashes", lambda _: {})
+    monkeypatch.setattr(plots, "svg", lambda *_: b"")
+    public = (export(results, tmp_path / "public") / page.name).read_text()
+    assert "Should I serve it?" in public
+    assert "Prompts and outputs" not in public
 
 
 def test_a_bundle_cannot_withhold_a_public_file_or_lose_an_attempt(bundle, only):

@@ -68,6 +68,7 @@ def test_paths_lose_their_folders_and_other_text_stays():
     assert redact(config) == config | {"path": "…/p.csv", "a": ["…/m"]}
     assert redact_override("target.model='/home/ann lee/m'") == "target.model=…/m"
     assert redact_override("workload.path=null") == "workload.path=null"
+    assert redact({"path": "cached"}) == {"path": "cached"}
     assert redact_override("+drafters.a={path:/home/ann/d}") == "+drafters.a={path:…/d}"
     said = redact_text("/home/ann lee/p.csv: see https://a.org/b/c", ["/home/ann lee/p.csv"])
     assert said == "…/p.csv: see https://a.org/b/c"

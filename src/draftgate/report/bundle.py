@@ -1,4 +1,4 @@
-"""A bundle to publish: all retained evidence without local paths, and the report made from it."""
+"""A bundle to publish: all retained evidence without local paths, and its report."""
 
 import contextlib
 import shutil
@@ -12,6 +12,7 @@ from pathlib import Path
 from draftgate.errors import ConfigError, EvidenceError, InputError
 from draftgate.evidence.hashing import file_hash, write_text
 from draftgate.evidence.records import MANIFEST, Manifest, Upstream
+from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Store
 from draftgate.evidence.view import Evidence
 from draftgate.report.attempts import BUNDLE, Bundle, Inspector, attempt_folders, attempt_name
@@ -30,7 +31,7 @@ class Exported:
 def export(
     root: Path, destination: Path, *, include_private: bool, experiment: str | None = None
 ) -> Exported:
-    """The report is the latest one's, or that of `experiment`, rendered again."""
+    """With the latest report, or that of `experiment`."""
     if destination.resolve().is_relative_to(root.resolve()):
         raise ConfigError(f"{destination} is inside the results folder; choose a place outside it")
     archive = destination.name.endswith((*_TARS, ".zip"))
@@ -109,8 +110,6 @@ def _fill(
     report: Manifest,
     include_private: bool,
 ) -> Exported:
-    from draftgate.report.pages import write_report  # `unpacked` needs no matplotlib.
-
     root, withheld = inspector.root, []
     for name, manifest in manifests.items():
         _write_manifest(folder, name, manifests)
@@ -120,11 +119,8 @@ def _fill(
             else:
                 (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(root / name / file, folder / name / file)
-    # The retained report may hold private text, so it is never copied.
-    place = Store(folder).folder("report", report.key, report.attempt)
-    shown = Evidence(place, report.ingredients, report.upstream)
-    pages = write_report(Sources.of(shown, include_private=include_private), folder)
-    hashed = [folder / name / MANIFEST for name in manifests] + [page.path for page in pages]
+    pages = _write_pages(folder, root, report, include_private)
+    hashed = [folder / name / MANIFEST for name in manifests] + pages
     bundle = Bundle(
         include_private=include_private,
         files={path.relative_to(folder).as_posix(): file_hash(path) for path in hashed},
@@ -135,6 +131,25 @@ def _fill(
     write_text(folder / BUNDLE, bundle.model_dump_json(indent=1) + "\n")
     fixed = {name: [m.ingredients.settings, m.summary, m.reason] for name, m in manifests.items()}
     return Exported(bundle, [name for name, parts in fixed.items() if redact(parts) != parts])
+
+
+def _write_pages(folder: Path, root: Path, report: Manifest, include_private: bool) -> list[Path]:
+    """The retained report. One that holds private text is rendered again from the bundle."""
+    place = Path("report", report.key, str(report.attempt))
+    if include_private or not any(output.private for output in report.outputs.values()):
+        for file in report.outputs:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(root / place / file, folder / file)
+        return [folder / file for file in report.outputs]
+    if not source_hashes([report.module]).items() <= report.ingredients.source.items():
+        raise EvidenceError(
+            "the report is private, and other code wrote it; make a public one with `draftgate "
+            "run report` and the settings of the run"
+        )
+    from draftgate.report.pages import write_report  # Only this needs matplotlib.
+
+    shown = Evidence(folder / place, report.ingredients, report.upstream)
+    return [page.path for page in write_report(Sources.of(shown, include_private=False), folder)]
 
 
 def _write_manifest(folder: Path, name: str, manifests: dict[str, Manifest]) -> str:

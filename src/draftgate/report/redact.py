@@ -30,7 +30,7 @@ def redact(value: Any, key: str = "") -> Any:
         return [redact(inner, key) for inner in value]
     if not isinstance(value, str):
         return value
-    is_path = key in _PATH_KEYS or value.startswith(_STARTS)
+    is_path = (key in _PATH_KEYS and "/" in value) or value.startswith(_STARTS)
     return redact_path(value) if is_path else redact_text(value)
 
 

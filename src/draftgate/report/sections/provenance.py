@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from draftgate.evidence.records import Manifest
 from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
+from draftgate.report.redact import redact
 from draftgate.report.sources import Sources, target_name
 from draftgate.report.text import count, measured, memory, number, several
 
@@ -79,7 +80,7 @@ def _set_up(sources: Sources) -> dict[str, str | None]:
     libraries = gate.ingredients.libraries.items()
     return {
         "Target": target_name(gate),
-        "Engine": "{engine}, {dtype} on {device}; kernels: {kernels}".format(**gate.engine),
+        "Engine": "{engine}, {dtype} on {device}; kernels: {kernels}".format(**redact(gate.engine)),
         "Commit method": gate.engine["commit"],
         "Machine": ", ".join([hardware, *gate.machine["gpus"], several(gate.threads, "thread")]),
         "Libraries": ", ".join(f"{name} {version}" for name, version in libraries),
