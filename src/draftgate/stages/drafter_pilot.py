@@ -54,8 +54,9 @@ def derive(evidence: Evidence) -> Findings:
         "seconds": sum(one.seconds for one in spent),
         "spend": sum(one.spend for one in spent),
     }
-    if timing.manifest.verdict == "skipped":
-        return Findings("skipped", timing.manifest.reason, summary, {SPENT: spent})
+    for manifest in (plan, timing.manifest):  # The timing may be kept from an earlier plan.
+        if manifest.verdict == "skipped":
+            return Findings("skipped", manifest.reason, summary, {SPENT: spent})
 
     contest, bootstrap, arms, gains = Contest(evidence), bootstrap_of(evidence), [], []
     for part, runs in slices(measured_runs(timing)):
