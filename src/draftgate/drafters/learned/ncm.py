@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -170,7 +171,7 @@ class _Sampled:
         pass_hooks(self, [blocks])
 
     def propose(self, history: Sequence[int], limit: int) -> Draft:
-        seed = self._sampler.stream.pick(torch.ones(self.seeds))
+        seed = self._sampler.stream.pick(np.ones(self.seeds, np.float32))
         reduced = self._blocks.logits(history, seed)[:limit]
         logits = torch.full((len(reduced), self._model.config.target_vocab_size), -torch.inf)
         logits[:, self._model.tokens[1:]] = reduced[:, 1:]
