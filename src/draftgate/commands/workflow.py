@@ -75,6 +75,8 @@ def verify(arguments: argparse.Namespace) -> int:
         f"{found.attempts} attempts hashed, {found.rederived} of them derived again by the code "
         f"that wrote them; {len(found.faults)} mismatches."
     )
+    for note in found.notes:
+        print(note)
     return 1 if found.faults else 0
 
 

@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import logging
 
 from draftgate.errors import ConfigError, InputError, UnsupportedError
+from draftgate.targets.room import refuse_too_large
 from draftgate.targets.sources import TINY, local_folder
 from draftgate.targets.tiny import tiny_config, tiny_model, tiny_tokenizer
 
@@ -49,6 +50,8 @@ def load_model(
     folder = local_folder(model, revision)
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"{model} has no safetensors weights, and pickled ones are never loaded")
+    if place.type == "cpu":
+        refuse_too_large(model, folder, precision.itemsize)
     if (folder / "generation_config.json").is_file():
         _read(model, GenerationConfig, folder)  # The model's loader would skip a damaged one.
     options = {"dtype": precision, "use_safetensors": True, "output_loading_info": True}

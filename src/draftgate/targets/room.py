@@ -1,0 +1,37 @@
+"""Refuse a model that cannot fit, before the kernel kills the process without a word."""
+
+import contextlib
+import math
+import re
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from draftgate.errors import UnsupportedError
+
+
+def available_bytes() -> float:
+    """Free memory, within a container's limit. Unlimited where Linux does not say."""
+    found = [math.inf]
+    with contextlib.suppress(OSError):
+        if match := re.search(r"MemAvailable:\s+(\d+) kB", Path("/proc/meminfo").read_text()):
+            found.append(1024 * int(match[1]))
+    with contextlib.suppress(OSError, ValueError):
+        found.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(found)
+
+
+def refuse_too_large(model: str | Path, folder: Path, bytes_per_weight: int) -> None:
+    shards = sorted(folder.glob("model*.safetensors"))
+    weights = 0
+    for path in (
+        [folder / "model.safetensors"] if (folder / "model.safetensors").exists() else shards
+    ):
+        # The loader reports a damaged file.
+        with contextlib.suppress(SafetensorError, OSError), safe_open(path, "pt") as file:
+            weights += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+    if (needed := weights * bytes_per_weight) > (available := available_bytes()):
+        raise UnsupportedError(
+            f"{model} needs {needed / 1e9:.3g} GB of memory for one copy of its weights, and "
+            f"{available / 1e9:.3g} GB is available; use a smaller model or dtype"
+        )
