@@ -5,6 +5,7 @@ Snakefile never imports torch.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from draftgate.errors import DraftgateError
     from draftgate.targets.load import load_target
     from draftgate.workloads.read import read_prompts
+
+# Read once, when the hub's client is first imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "Batch": "decoding.loop",

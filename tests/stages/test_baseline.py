@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 from support.workflow import finished, fresh, project  # noqa: F401
 
+from draftgate.cli import main
+from draftgate.stages.workload import _take
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import read_responses
 
@@ -93,6 +95,26 @@ def test_an_over_long_prompt_is_refused_by_name_or_skipped_and_counted(fresh):
     assert "prompt long has" in refused.stderr
     fresh.snakemake("workload", "--no-hooks", settings=[*settings, "workload.overlong=skip"])
     assert fresh.evidence("workload")["summary"]["skipped_overlong"] == 1
+    assert table(fresh, "workload", "prompts")["document"].str.fullmatch(r"document-\d").all()
+
+
+def test_a_skipped_document_makes_room_for_the_next():
+    pool = [Prompt(name, "qa", [], name) for name in ("long", "a", "b", "c")]
+    taken = _take(pool, 2, lambda prompt: None if prompt.id == "long" else [1])
+    assert [(one.id, ids) for one, ids in taken] == [("long", None), ("a", [1]), ("b", [1])]
+
+
+def test_our_own_tables_are_inputs_to_advise(finished, capsys):
+    rounds = finished.attempts("baseline_timing")[-1] / "rounds.parquet"
+    costs = finished.attempts("cost_table")[-1] / "costs.parquet"
+    files = ["--rounds", str(rounds), "--costs", str(costs)]
+    assert main(["advise", *files, "--arm", "lookup@4", "--json"]) == 0
+    arms = table(finished, "lookup_baseline", "arms")
+    (row,) = arms.query(
+        "stratum == '(all strata)' and subset == 'all' and arm == 'lookup@4'"
+    ).itertuples()
+    advice = json.loads(capsys.readouterr().out)
+    assert (advice["hit_rate"], advice["tokens_per_pass"]) == (row.hit_rate, row.tokens_per_pass)
 
 
 def test_a_user_s_drafter_joins_by_config_and_one_that_remembers_is_refused(project):

@@ -62,6 +62,8 @@ def unpacked(path: Path) -> Iterator[Path]:
             else:
                 with tarfile.open(path) as tar:
                     tar.extractall(scratch, filter="data")
+        except TypeError as error:  # There is no safe filter to extract with.
+            raise InputError(f"unpack {path} first, or use Python 3.11.4 or later") from error
         except Exception as error:  # Each decompressor has errors of its own.
             raise InputError(f"{path} is not a whole .tar.gz or .zip archive") from error
         if not (found := next(Path(scratch).glob(f"*/{BUNDLE}"), None)):
@@ -184,7 +186,9 @@ def _write_manifest(folder: Path, name: str, manifests: dict[str, Manifest]) -> 
 
 def _pack(folder: Path, name: str) -> Path:
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        return member
 
     if not name.endswith(_TARS):
         return Path(shutil.make_archive(str(folder), "zip", folder.parent, folder.name))

@@ -62,12 +62,16 @@ def teach(job: Job, rollout_for: Callable[[Target], Any]) -> None:
 def _prompts(job: Job, settings: ShardSettings) -> list[Prompt]:
     first, seed = job.settings("index", int) * settings.prompts_per_shard, job.settings("seed", int)
     indices, tasks = range(first, first + settings.prompts_per_shard), Path(job.input("tasks"))
+    held_out = texts_of(job, "tune", "test")
     if not job.has_input("material"):
         documents = {one.document: one.messages[-1]["content"] for one in texts_of(job, "train")}
         if job.has_input("shipped"):  # These have their text apart from any instruction.
             texts = teaching.read_documents(Path(job.input("shipped")) / "documents.jsonl")
             documents = {name: texts[name] for name in documents}
         prompts = teaching.teacher_prompts(tasks, documents, indices, seed=seed)
+        # A passage of a train prompt may be from a template that held-out prompts share.
+        twins = {prompt.id for prompt, _ in teaching.held_out_twins(prompts, held_out)}
+        prompts = [prompt for prompt in prompts if prompt.id not in twins]
         own = job.upstream("workload").manifest.data_rights
         terms = f"train documents: {own}; tasks: model-written, CC0-1.0; Python's text: PSF-2.0"
     else:
@@ -78,8 +82,8 @@ def _prompts(job: Job, settings: ShardSettings) -> list[Prompt]:
             )
         else:
             prompts = teaching.listed_prompts(read_prompts(path), indices, seed=seed)
+        teaching.refuse_held_out(prompts, held_out)
     job.data_rights = f"{settings.rights or terms}; outputs: under the target's own licence"
-    teaching.refuse_held_out(prompts, texts_of(job, "tune", "test"))
     return prompts
 
 

@@ -1,6 +1,8 @@
 """Freeze the prompts: read, split by document, and encode once."""
 
 import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from draftgate.stages.parts.prompts import POOLED, Encoded
 from draftgate.targets.checkpoint import load_config, load_tokenizer
 from draftgate.workloads.encode import encode
 from draftgate.workloads.read import read_prompts
+from draftgate.workloads.records import Prompt
 from draftgate.workloads.shipped import shipped_prompts
 from draftgate.workloads.split import refuse_overlap, split_prompts
 
@@ -24,7 +27,7 @@ class PromptRow:
     split: str
     stratum: str
     document: str
-    prompt_tokens: int
+    prompt_tokens: int | None
     overlong: bool  # And so left out.
 
 
@@ -36,6 +39,7 @@ class Fingerprint:
 @dataclass(frozen=True, slots=True)
 class Messages:
     messages: str  # JSON
+    source: str  # The id of its document, as the file gave it.
 
 
 PROMPTS = Table("prompts", PromptRow)
@@ -53,36 +57,44 @@ def measure(job: Job) -> None:
         job.data_rights = settings.rights or "model-written, CC0-1.0"
     if any(prompt.stratum == POOLED for prompt in prompts):
         raise InputError(f"the category {POOLED} is reserved for the pooled figures; rename it")
-    splits = split_prompts(
-        prompts,
-        seed=job.settings("seed", int),
-        train=settings.train_documents,
-        tune=settings.tune_documents,
-        test=settings.test_documents,
-    )
-    refuse_overlap(splits, among=prompts)
-
     config = load_config(job.input("target")).get_text_config()
     if (tokenizer := load_tokenizer(job.input("target"))) is None:
         raise InputError("target.model has no tokenizer files, so prompts cannot be encoded")
     # Up to 256 positions of the context are kept for the output.
     context = getattr(config, "max_position_embeddings", None) or 2 * settings.max_prompt_tokens
     longest = min(settings.max_prompt_tokens, max(context // 2, context - 256))
-    rows, texts = [], []
-    for split, members in splits.items():
-        for prompt in members:
-            tokens, names = encode(tokenizer, prompt.messages), (prompt.id, split, prompt.stratum)
-            overlong = len(tokens) > longest
-            if overlong and settings.overlong == "refuse":
-                raise InputError(
-                    f"prompt {prompt.id} has {len(tokens)} tokens, above the {longest} that "
-                    "workload.max_prompt_tokens and the model's context allow; set "
-                    "workload.overlong=skip to leave such prompts out"
-                )
-            rows.append(PromptRow(*names, prompt.document, len(tokens), overlong))
-            if not overlong:
-                messages = Messages(json.dumps(prompt.messages, ensure_ascii=False))
-                texts.append((Encoded(*names, prompt.document, tokens), messages))
+
+    def tokens_of(prompt: Prompt) -> list[int] | None:
+        tokens = encode(tokenizer, prompt.messages)
+        if len(tokens) > longest and settings.overlong == "refuse":
+            raise InputError(
+                f"prompt {prompt.id} has {len(tokens)} tokens, above the {longest} that "
+                "workload.max_prompt_tokens and the model's context allow; set "
+                "workload.overlong=skip to leave such prompts out"
+            )
+        return tokens if len(tokens) <= longest else None
+
+    every = len(prompts)
+    pools = split_prompts(
+        prompts, seed=job.settings("seed", int), train=every, tune=every, test=every
+    )
+    taken = {
+        split: list(_take(pool, getattr(settings, f"{split}_documents"), tokens_of))
+        for split, pool in pools.items()
+    }
+    refuse_overlap({split: [one for one, _ in taken[split]] for split in taken}, among=prompts)
+
+    rows, texts, aliases = [], [], dict[str, str]()
+    for split, members in taken.items():
+        for prompt, tokens in members:
+            # A user's document id may be the text itself, or a hash that confirms a guess at it.
+            alias = aliases.setdefault(prompt.document, f"document-{len(aliases) + 1}")
+            document = alias if job.has_input("prompts") else prompt.document
+            names = prompt.id, split, prompt.stratum, document
+            rows.append(PromptRow(*names, len(tokens) if tokens else None, tokens is None))
+            if tokens is not None:
+                text = Messages(json.dumps(prompt.messages, ensure_ascii=False), prompt.document)
+                texts.append((Encoded(*names, tokens), text))
     for split in ("tune", "test"):
         if all(encoded.split != split for encoded, _ in texts):
             raise InputError(f"every prompt of the {split} split is over {longest} tokens long")
@@ -90,6 +102,19 @@ def measure(job: Job) -> None:
     job.write(PROMPT_TEXT, texts)
     ordered = [(one.prompt_id, one.split, one.tokens) for one, _ in texts]
     job.write(FINGERPRINT, [Fingerprint(digest(ordered))])
+
+
+def _take(
+    pool: list[Prompt], documents: int, tokens_of: Callable[[Prompt], list[int] | None]
+) -> Iterator[tuple[Prompt, list[int] | None]]:
+    """Each stratum's first documents. One that is too long makes room for the next."""
+    fitting: dict[str, set[str]] = defaultdict(set)
+    for prompt in pool:
+        own = fitting[prompt.stratum]
+        if prompt.document in own or len(own) < documents:
+            if (tokens := tokens_of(prompt)) is not None:
+                own.add(prompt.document)
+            yield prompt, tokens
 
 
 def derive(evidence: Evidence) -> Findings:

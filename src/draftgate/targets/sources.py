@@ -9,6 +9,12 @@ from draftgate.errors import ConfigError, InputError
 TINY = "builtin:tiny"
 WEIGHT_PATTERNS = ("*.safetensors",)
 TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
+_HUB_CAUSES = {
+    "GatedRepoError": "it is gated; accept its terms on the hub, and log in with `hf auth login`",
+    "RepositoryNotFoundError": "there is no such model, or it is private",
+    "RevisionNotFoundError": "it has no such revision",
+    "LocalEntryNotFoundError": "it is not in the cache, and the hub cannot be reached",
+}
 
 
 def local_folder(model: str | Path, revision: str | None = None, *, weights: bool = True) -> Path:
@@ -20,7 +26,6 @@ def local_folder(model: str | Path, revision: str | None = None, *, weights: boo
     folder = Path(model).expanduser()
     if folder.is_dir():
         return folder
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm
 
@@ -52,7 +57,9 @@ def refuse_missing_folder(model: str | Path) -> None:
 
 
 def unreachable(model: str | Path, error: Exception) -> InputError:
-    cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    causes = (_HUB_CAUSES.get(kind.__name__) for kind in type(error).__mro__)
+    first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    cause = next(filter(None, causes), first_line)
     return InputError(f"{model} is not a folder, and the model hub did not serve it: {cause}")
 
 

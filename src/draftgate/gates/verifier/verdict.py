@@ -29,6 +29,7 @@ FIXTURES: dict[str, Mode] = {
     "ragged_batch": "batch",
     "changing_batch": "batch",
 }
+_ALLOW = "Use float32, or set verifier.allow_near_ties=true"
 _OPTIONAL = {"stop_string"}  # It needs a tokenizer, and an output that decodes to text.
 
 
@@ -50,7 +51,7 @@ def verdict(checks: Iterable[Check], allow_near_ties: bool) -> Verdict:
     ties = [row for row in rows if row.status == "near_tie"]
     if ties and not allow_near_ties:
         reason = f"{len(ties)} of {len(rows)} checks met a near tie, which is not allowed"
-        return Verdict(False, f"{reason}; {_first(ties)}")
+        return Verdict(False, f"{reason}; {_first(ties)}. {_ALLOW}")
 
     ran = [row for row in rows if row.status != "not_applicable"]
     shown = {row.fixture for row in ran} | _OPTIONAL

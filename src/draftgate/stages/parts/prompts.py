@@ -31,7 +31,7 @@ def prompts_of(evidence: Evidence, *splits: str) -> list[Encoded]:
 def texts_of(evidence: Evidence, *splits: str) -> list[Prompt]:
     rows = evidence.upstream("workload").frame("prompt_text").itertuples()
     return [
-        Prompt(row.prompt_id, row.stratum, json.loads(row.messages), row.document)
+        Prompt(row.prompt_id, row.stratum, json.loads(row.messages), row.source)
         for row in rows
         if row.split in splits
     ]

@@ -8,7 +8,7 @@ import random
 import re
 import sysconfig
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,16 @@ def read_documents(path: Path) -> dict[str, str]:
 
 def refuse_held_out(prompts: Sequence[Prompt], held_out: Sequence[Prompt]) -> None:
     """Raise InputError if a prompt shares a document, its text or most of it with `held_out`."""
+    for prompt, twin in held_out_twins(prompts, held_out):
+        raise InputError(
+            f"teacher prompt {prompt.id!r} repeats the held-out prompt {twin.id!r}, exactly or "
+            "nearly; remove it from the teacher's material"
+        )
+
+
+def held_out_twins(
+    prompts: Sequence[Prompt], held_out: Sequence[Prompt]
+) -> Iterator[tuple[Prompt, Prompt]]:
     documents, count = {prompt.document: prompt for prompt in held_out}, len(held_out)
     for start in range(0, len(prompts), _COMPARED_AT_ONCE):
         group = prompts[start : start + _COMPARED_AT_ONCE]
@@ -73,10 +83,7 @@ def refuse_held_out(prompts: Sequence[Prompt], held_out: Sequence[Prompt]) -> No
         twins = {text: same[other] for text, other in links if other in same} | same
         for prompt, text in zip(group, text_of[count:].tolist(), strict=True):
             if twin := documents.get(prompt.document) or twins.get(text):
-                raise InputError(
-                    f"teacher prompt {prompt.id!r} (from {prompt.document!r}) repeats the held-out "
-                    f"prompt {twin.id!r}, exactly or nearly; remove it from the teacher's material"
-                )
+                yield prompt, twin
 
 
 def _read_tasks(folder: Path) -> Any:
