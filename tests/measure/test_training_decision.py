@@ -37,6 +37,7 @@ WINS = {"gain": 1.2, "low": 1.1, "high": 1.3}
         ({"stopped": True}, "inconclusive", "a limit stopped"),
         ({"curve": []}, "inconclusive", "pilot.curves"),
         ({"curve": STEEP}, "inconclusive", "extrapolation"),
+        ({"curve": [*FLAT[:2], CurvePoint(400, 0.5, 0.6)]}, "inconclusive", "extrapolation"),
         ({"curve": STEEP, "gain": 0.3}, "inconclusive", "would not reach"),
         ({"curve": STEEP, "prefill_share": 0.95}, "no-go", "prefill alone"),
     ],

@@ -103,6 +103,8 @@ def test_every_candidate_is_timed_beside_the_controls_in_one_run(finished):
         *("pilot_head_tau", "pilot_head_merged"),
     }
     assert len(table(finished, "drafter_pilot", "learning")) == 3
+    depths = table(finished, "pilot_quality", "offline").groupby("arm")["depth"].min()
+    assert set(depths.filter(like="-on-")) == {4}  # No point of the curve is cut short by tau.
 
 
 def test_without_room_the_pilot_is_skipped_and_the_decision_is_no_go(project):

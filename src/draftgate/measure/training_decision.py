@@ -92,9 +92,9 @@ def _short_of_the_bar(
         "cheaper rounds: a new hypothesis, not a longer run"
     )
     slope = f"first-draft acceptance moves {100 * rise:+.1f} points a doubling of the data"
-    if rise < thresholds.steep_rise or lengthening <= 0:
+    if rise < thresholds.steep_rise:
         return TrainingDecision("no-go", f"{short}, and {slope}", change)
-    more = max(1.0, (needed - candidate.tokens_per_pass) / lengthening)
+    more = max(1.0, (needed - candidate.tokens_per_pass) / max(lengthening, rise))
     tokens = round(last.teacher_tokens * 2 ** min(more, _MOST_DOUBLINGS))
     step = (
         f"a pilot on about {tokens:,} teacher tokens would settle it, by a log-linear "

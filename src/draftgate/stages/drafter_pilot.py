@@ -127,8 +127,10 @@ def _spent(evidence: Evidence) -> Iterator[Spent]:
 
 def _learning(evidence: Evidence) -> Iterator[tuple[Base, CurvePoint]]:
     found = evidence.upstream("pilot_quality").frame("acceptance").set_index("arm")
-    for base in dict.fromkeys(arm.partition("-on-")[0] for arm in found.index if "-on-" in arm):
-        for arm in (arm for arm in found.index if arm.partition("-on-")[0] == base):
-            tokens = evidence.upstream(f"train_drafter.{arm}").manifest.summary["teacher_tokens"]
-            figures = found.loc[arm, ["first_draft", "accepted_length"]]
-            yield Base(base), CurvePoint(tokens, *map(float, figures))
+    for arm in (arm for arm in found.index if "-on-" in arm):
+        training = evidence.upstream(f"train_drafter.{arm.removesuffix('-on-all')}").manifest
+        figures = map(float, found.loc[arm, ["first_draft", "accepted_length"]])
+        yield (
+            Base(arm.partition("-on-")[0]),
+            CurvePoint(training.summary["teacher_tokens"], *figures),
+        )

@@ -77,11 +77,14 @@ def measure(job: Job) -> None:
     batch = 12 if "batch" in certified_modes(job) else 1
     streams = record(target, prompts, max_new_tokens=budget, batch=batch)
     positions, eos_ids = spread_positions(streams, _POSITIONS), Options().eos_ids(target)
-    smaller = [
-        name.partition(".")[2]
+    # The points of a learning curve are all plain chains, whatever tau their base drafts with.
+    points = {
+        name.partition(".")[2]: name
         for name in job.upstream_names
         if "-on-" in name and job.upstream(name).manifest.verdict == "passed"
-    ]
+    }
+    bases = {name.partition("-on-")[0] for name in points} & entries.keys()
+    points |= {f"{base}-on-all": entries[base].trained_by for base in sorted(bases)}
 
     def offline(name: str, drafter: Any) -> list[tuple[Of, OfflineRound]]:
         rounds = offline_rounds(drafter, streams, parts, max_draft=_DEPTH, positions=positions)
@@ -117,8 +120,8 @@ def measure(job: Job) -> None:
             return {TEXT: text(name, None)}
         if name == "bigram":
             return {OFFLINE: offline(name, Bigram(shard_files(job)))}
-        if name in smaller:
-            return {OFFLINE: offline(name, load_trained(job, f"train_drafter.{name}", target))}
+        if name in points:
+            return {OFFLINE: offline(name, load_trained(job, points[name], target))}
         entry = entries[name]
         drafter, chain = load_entry(job, entry, target), load_trained(job, entry.trained_by, target)
         latents = latent_accuracy(chain, streams, parts) if entry.kind == "ncm" else []
@@ -131,7 +134,7 @@ def measure(job: Job) -> None:
         }
 
     tables = [OFFLINE, PAIRED, TEXT, COVERAGE, LATENTS]
-    job.in_shards(tables, [*entries, *smaller, "bigram", "target"], judge)
+    job.in_shards(tables, [*entries, *points, "bigram", "target"], judge)
 
 
 def derive(evidence: Evidence) -> Findings:

@@ -57,7 +57,9 @@ def pilot_arms(job: Job, target: Target) -> list[Arm]:
     ]
 
     def merged(name: str, learned: Any) -> Arm:
-        drafter = with_policy(Auto(responses, learned=learned, floor=0), costs=costs.table)
+        # The adaptive width prices rows but not drafting, so a learned drafter keeps auto's floor.
+        tree = Auto(responses, learned=learned) if learned else Auto(responses, floor=0)
+        drafter = with_policy(tree, costs=costs.table)
         return Arm(name, costs.widest - 1, drafter)
 
     arms = [merged(TEACHER_NGRAMS, None)]
