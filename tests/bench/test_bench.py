@@ -49,6 +49,19 @@ def test_the_tables_name_each_category_and_what_was_not_run(capsys, monkeypatch)
     assert "llama.cpp was not run: llama-bench is not on PATH" in text
 
 
+def test_a_timed_prompt_never_feeds_the_ngrams_under_another_id(tmp_path, capsys):
+    def file(name, *texts):
+        rows = [{"prompt": text, "document": f"{name}-{text}"} for text in texts]
+        (tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return str(tmp_path / name)
+
+    line = [*TINY, "--prompts", file("timed.jsonl", "Name a river."), "--ngram-prompts", "5"]
+    assert main([*line, "--ngram-file", file("same.jsonl", "name a  river.")]) != 0
+    assert "no prompts are left for the n-grams" in capsys.readouterr().err
+    assert main([*line, "--ngram-file", file("other.jsonl", "Name a hill.")]) == 0
+    assert "auto with n-grams" in capsys.readouterr().out
+
+
 def test_a_mismatch_is_shown_with_its_margin_and_fails_the_command(capsys, monkeypatch):
     monkeypatch.setattr("draftgate.decoding.request.argmax", lambda logits: int(logits.argmin()))
     assert main([*TINY, "--per-category", "1", "--drafters", "lookup"]) == 1

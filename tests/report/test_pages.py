@@ -94,6 +94,18 @@ def test_a_near_tie_anywhere_takes_the_word_identical_off_the_page(results, show
     assert "identical" not in text
 
 
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize(("predicted", "explained"), [(2.1, False), (3.0, True)])
+def test_a_prediction_that_is_far_off_is_split_into_its_causes(
+    results, shown, predicted, explained
+):
+    figures = {"speedup": 2.0, "predicted_speedup": predicted, "repriced_speedup": 2.4}
+    edit(results, "lookup_baseline", "arms", lambda arms: arms.assign(**figures))
+    text = to_markdown(build(shown(retained=[])))
+    assert ("more than 10% off" in text) == explained
+    assert ("copy | +50% | +25% | +20%" in text.replace("\\", "")) == explained
+
+
 def test_lenience_and_departures_from_a_study_are_flagged_at_the_top(shown):
     study = shown().study.model_copy(update={"smoke": False})
     policy = "APPROXIMATE sampling (lenience 0.1)"

@@ -5,6 +5,10 @@ import pytest
 from support.workflow import finished, fresh, project  # noqa: F401
 
 from draftgate.cli import main
+from draftgate.evidence.view import Finished
+from draftgate.measure.prediction import CostModel
+from draftgate.stages.parts.repriced import repriced
+from draftgate.stages.parts.slices import measured_runs
 from draftgate.stages.workload import _take
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import read_responses
@@ -56,6 +60,21 @@ def test_the_finalist_is_the_tune_split_s_choice_and_its_speed_up_is_pooled(fini
     )
     assert row.speedup == pytest.approx(spent["ordinary"] / spent[row.arm])
     assert row.low <= row.speedup <= row.high
+
+
+def test_a_repriced_speed_up_follows_the_cost_table_and_the_test_rounds(finished):
+    passes = table(finished, "cost_table", "passes").query("batch == 1")
+    passes = passes.assign(verify_ms=1.0 + passes["rows"], state_ms=0.0)
+    model = CostModel(passes, table(finished, "cost_table", "prefills"))
+    timing = Finished(finished.attempts("baseline_timing")[-1])
+    runs = measured_runs(timing).of_arm("lookup@4")
+    rounds = runs.once().rounds
+    spent_ms = (2.0 + rounds["drafted"] + rounds["propose_ms"]).sum()
+    assert repriced(model, runs).repriced_decode_speedup == pytest.approx(
+        2.0 * rounds["committed"].sum() / spent_ms
+    )
+    arms = table(finished, "lookup_baseline", "arms")
+    assert arms["repriced_speedup"].notna().tolist() == (arms["drafted"] > 0).tolist()
 
 
 def test_a_timed_output_that_differs_from_generate_fails_the_stage(project):

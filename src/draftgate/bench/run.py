@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from draftgate.targets.checkpoint import load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target, TargetInfo
 from draftgate.workloads.encode import encode
-from draftgate.workloads.records import Prompt
+from draftgate.workloads.records import Prompt, derived_document
 
 _WARM_UP_TOKENS = 8
 _BATCH = 12
@@ -58,8 +59,9 @@ class Benchmark:
 
 
 def run_benchmark(
-    settings: Settings, prompts: list[Prompt], say: Callable[[str], None]
+    settings: Settings, prompts: list[Prompt], others: list[Prompt], say: Callable[[str], None]
 ) -> Benchmark:
+    """Time some of `prompts`. The n-grams come from `others`, less those that are timed."""
     if settings.threads:
         torch.set_num_threads(settings.threads)
     place = {"dtype": settings.dtype, "device": settings.device}
@@ -67,7 +69,7 @@ def run_benchmark(
     if target.tokenizer is None:
         raise InputError(f"{settings.model} has no tokenizer files, so prompts cannot be encoded")
     reference = load_model(settings.model, settings.revision, **place)
-    cases, spare, overlong = _sample(target, prompts, settings)
+    cases, spare, overlong = _sample(target, prompts, others, settings)
 
     drafters = {_label(name): load_drafter(name, target) for name in settings.drafters}
     assistant, responses = None, []
@@ -113,13 +115,12 @@ def _label(drafter: str) -> str:
 
 
 def _sample(
-    target: Target, prompts: list[Prompt], settings: Settings
+    target: Target, prompts: list[Prompt], others: list[Prompt], settings: Settings
 ) -> tuple[list[Case], list[Case], int]:
     """The prompts to time, others for the n-grams, and how many did not fit the context."""
     limit, taken, overlong = target.info.context_limit, collections.Counter[str](), 0
     cases: list[Case] = []
-    rest: list[Prompt] = []
-    documents = set()
+    timed: set[str] = set()
 
     def fitting(prompt: Prompt) -> Any:
         tokens = encode(target.tokenizer, prompt.messages)
@@ -131,20 +132,26 @@ def _sample(
 
     for prompt in random.Random(settings.seed).sample(prompts, len(prompts)):
         if taken[prompt.stratum] >= settings.per_category:
-            rest.append(prompt)
-        elif case := fitting(prompt):
+            continue
+        if case := fitting(prompt):
             cases.append(case)
-            documents.add(prompt.document)
+            timed |= _marks(prompt)
             taken[prompt.stratum] += 1
         else:
             overlong += 1
     if not cases:
         raise InputError(f"no prompt fits the context of {limit} with {settings.tokens} new tokens")
-    others = [prompt for prompt in rest if prompt.document not in documents]
-    spare = list(filter(None, map(fitting, others[: settings.ngram_prompts])))
+    shuffled = random.Random(settings.seed).sample(others, len(others))
+    untimed = (prompt for prompt in shuffled if timed.isdisjoint(_marks(prompt)))
+    spare = list(itertools.islice(filter(None, map(fitting, untimed)), settings.ngram_prompts))
     if settings.ngram_prompts and not spare:
         raise ConfigError("no prompts are left for the n-grams; lower --per-category")
     return sorted(cases, key=lambda case: case.category), spare, overlong
+
+
+def _marks(prompt: Prompt) -> set[str]:
+    """Another file may give the same text another document id."""
+    return {prompt.document, derived_document(prompt.messages)}
 
 
 def _outputs(target: Target, cases: list[Case], budget: int) -> list[list[int]]:

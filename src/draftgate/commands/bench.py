@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from draftgate.errors import ConfigError
+
 
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -32,6 +34,7 @@ def register(commands: Any) -> None:
     add("--drafters", nargs="+", default=["lookup", "auto"], help="names, or trained drafters")
     add("--assistant", help="a smaller model, for our assistant and for assisted generation")
     add("--ngram-prompts", type=_count, default=0, help="other prompts to build n-grams from")
+    add("--ngram-file", type=Path, metavar="FILE", help="take those from here, not --prompts")
     add("--seed", type=int, default=0, help="picks the prompts")
     add("--json", type=Path, metavar="FILE", help="also write the raw figures there")
     parser.set_defaults(action=bench)
@@ -50,9 +53,12 @@ def bench(arguments: argparse.Namespace) -> int:
 
     path = arguments.prompts
     prompts = read_prompts(path) if path else shipped_prompts(PROJECT / "data")
+    if arguments.ngram_file and not arguments.ngram_prompts:
+        raise ConfigError("--ngram-file needs --ngram-prompts, the number to take from it")
+    others = read_prompts(arguments.ngram_file) if arguments.ngram_file else prompts
     settings = Settings(*(getattr(arguments, field.name) for field in dataclasses.fields(Settings)))
     with machine_lock(lambda: say("waits for other draftgate work on this machine"), alone=True):
-        benchmark = run_benchmark(settings, prompts, say)
+        benchmark = run_benchmark(settings, prompts, others, say)
     print(render(benchmark))
     if arguments.json:
         arguments.json.write_text(json.dumps(dataclasses.asdict(benchmark)))

@@ -70,7 +70,7 @@ def _variant(name: str, entry: dict[str, Any], bases: dict[Kind, PilotArm]) -> P
         raise ValueError(f"variants.{name}.base must be one of {', '.join(bases)}")
     if not name.startswith(f"{kind}_") or name.endswith("_merged"):
         raise ValueError(f"variants.{name}: start its name with {kind}_, and don't end in _merged")
-    base = bases[kind]  # type: ignore[index]
+    base = bases[kind]
     before = base.settings.model_dump()
     try:
         settings = type(base.settings).model_validate(before | changes)

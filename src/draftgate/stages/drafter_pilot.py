@@ -10,7 +10,9 @@ from draftgate.measure.acceptance import Acceptance, acceptance
 from draftgate.measure.comparison import Runs, Speed, speed
 from draftgate.measure.payback import Candidate, CurvePoint
 from draftgate.stages.parts.contest import PREFIX, Contest
+from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.prompts import POOLED
+from draftgate.stages.parts.repriced import Repriced, repriced
 from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
 
 BEST_FREE = "best_free"
@@ -38,7 +40,7 @@ class Base:
     base: str
 
 
-ARMS = Table("arms", (Slice, Timed, Speed, Acceptance))  # Against ordinary decoding.
+ARMS = Table("arms", (Slice, Timed, Speed, Acceptance, Repriced))  # Against ordinary decoding.
 GAINS = Table("gains", (Slice, Candidate))  # Against the best free drafter.
 LEARNING = Table("learning", (Base, CurvePoint))
 SPENT = Table("spent", Spent)
@@ -59,6 +61,7 @@ def derive(evidence: Evidence) -> Findings:
             return Findings("skipped", manifest.reason, summary, {SPENT: spent})
 
     contest, bootstrap, arms, gains = Contest(evidence), bootstrap_of(evidence), [], []
+    model = cost_model(evidence)
     for part, runs in slices(measured_runs(timing)):
         sides = _sides(runs, contest)
         ranked = contest.ranked(part.stratum).set_index("arm")
@@ -66,8 +69,8 @@ def derive(evidence: Evidence) -> Findings:
             known = arm in ranked.index and part.subset == "all"
             columns = ["predicted_speedup", "predicted_decode_speedup"]
             timed = Timed(arm, *(ranked.loc[arm, columns] if known else (None, None)))
-            counted = acceptance(own.once().rounds)
-            arms.append((part, timed, speed(own, sides["ordinary"], bootstrap), counted))
+            measured = speed(own, sides["ordinary"], bootstrap), acceptance(own.once().rounds)
+            arms.append((part, timed, *measured, repriced(model, own)))
             if arm in contest.candidates():
                 entry = _entry(evidence, arm)
                 cost_s = _cost_s(evidence, entry["trained_by"])
@@ -80,8 +83,10 @@ def derive(evidence: Evidence) -> Findings:
     summary |= {name: timing.manifest.summary[name] for name in ("claim", "policy")}
     reason = f"{chosen}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
     reason = f"{summary['policy']}: {reason}"
-    tables = {ARMS: arms, GAINS: gains, LEARNING: list(_learning(evidence)), SPENT: spent}
-    return Findings("passed", reason, summary, tables)
+    curves = list(_learning(evidence))
+    return Findings(
+        "passed", reason, summary, {ARMS: arms, GAINS: gains, LEARNING: curves, SPENT: spent}
+    )
 
 
 def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:

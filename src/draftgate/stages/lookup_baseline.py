@@ -7,8 +7,10 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.acceptance import Acceptance, Survival, acceptance, survival
 from draftgate.measure.comparison import Runs, Speed, decode_ratio, speed, whole_ratio
+from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.finalists import Ranking
 from draftgate.stages.parts.prompts import POOLED
+from draftgate.stages.parts.repriced import Repriced, repriced
 from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
 
 
@@ -37,7 +39,7 @@ class StratumRow:
     copied_share: float  # Of output tokens, those in a 4-gram of their prompt.
 
 
-ARMS = Table("arms", (Slice, ArmName, Speed, Acceptance, Predicted))
+ARMS = Table("arms", (Slice, ArmName, Speed, Acceptance, Predicted, Repriced))
 SURVIVAL = Table("survival", (Slice, ArmName, Survival))
 STRATA = Table("strata", StratumRow)
 
@@ -45,7 +47,7 @@ STRATA = Table("strata", StratumRow)
 def derive(evidence: Evidence) -> Findings:
     timing = evidence.upstream("baseline_timing")
     runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), bootstrap_of(evidence)
-    arms, curves, strata = [], [], []
+    model, arms, curves, strata = cost_model(evidence), [], [], []
     for part, own in slices(runs):
         ordinary = own.of_arm("ordinary")
         if part.subset == "all":
@@ -56,9 +58,8 @@ def derive(evidence: Evidence) -> Findings:
                 predicted = Predicted(
                     **evidence.upstream("draft_sweep").manifest.summary["finalists"]
                 )
-            arms.append(
-                (part, name, speed(arm, ordinary, bootstrap), acceptance(counted), predicted)
-            )
+            measured = speed(arm, ordinary, bootstrap), acceptance(counted)
+            arms.append((part, name, *measured, predicted, repriced(model, arm)))
             curves += [(part, name, point) for point in survival(counted)]
 
     ordinary, generate = runs.of_arm("ordinary"), runs.of_arm("generate")

@@ -15,8 +15,8 @@ RECONSTRUCTION = Table("reconstruction", Reconstruction)
 
 def measure(job: Job) -> None:
     with within_limits(job) as left_s:
-        limits = {"time_limit_s": left_s, "codec_time_limit_s": left_s}
-        recipe = NcmRecipe(**job.settings("recipe", dict[str, Any]) | limits)
+        limits: dict[str, Any] = {"time_limit_s": left_s, "codec_time_limit_s": left_s}
+        recipe = NcmRecipe(**job.settings("recipe", dict[str, Any]), **limits)
         trained = train_codec(recipe, *training_arguments(job))
     job.keep(trained.path, private=True)
     job.write(CURVE, trained.run.curve)

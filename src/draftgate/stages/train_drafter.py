@@ -28,17 +28,18 @@ TRAINING = Table("training", Training)
 
 def measure(job: Job) -> None:
     with within_limits(job) as left_s:
-        values = job.settings("recipe", dict[str, Any]) | {"time_limit_s": left_s}
+        values = {**job.settings("recipe", dict[str, Any]), "time_limit_s": left_s}
+        arguments = training_arguments(job)
         match job.settings("kind", str):
             case "head":
-                done = train_head(HeadRecipe(**values), *training_arguments(job))
+                done = train_head(HeadRecipe(**values), *arguments)
             case "assistant":
-                done = train_assistant(AssistantRecipe(**values), *training_arguments(job))
+                done = train_assistant(AssistantRecipe(**values), *arguments)
             case _:
                 codec = next(name for name in job.upstream_names if name.startswith("train_codec"))
                 file = job.upstream(codec).folder / "codec.safetensors"
                 recipe = NcmRecipe(**values, codec_time_limit_s=left_s)
-                done = train_ncm(recipe, *(*training_arguments(job), file))
+                done = train_ncm(recipe, *arguments, file)
     job.keep(done.path, private=True)
     job.write(CURVE, done.run.curve)
     sizes = done.teacher_tokens, done.tokens_seen

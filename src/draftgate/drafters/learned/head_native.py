@@ -74,7 +74,7 @@ class NativeCache:
         config = head.config
         self._cache = _Cache(length=1)
         self._pointers = byref(head.weights), byref(self._cache)
-        self._arrays = {
+        self._arrays: dict[str, np.ndarray] = {
             "states": np.zeros((0, config.width), np.float32),
             "keys_values": np.zeros((0, 2 * config.heads * config.head_size), np.float32),
             "fed": np.zeros((0, config.width), np.float32),

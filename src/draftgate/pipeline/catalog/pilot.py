@@ -68,7 +68,7 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
         settings={"statistics": config.statistics, "seed": config.seed, **candidates},
         reads=[
             *("pilot_plan", _TUNE, *shards, *(job.name for job in trained)),
-            *("draft_sweep", "pilot_sweep", "pilot_timing", "pilot_quality"),
+            *("cost_table", "draft_sweep", "pilot_sweep", "pilot_timing", "pilot_quality"),
         ],
     )
 

@@ -51,6 +51,7 @@ def _speed(sources: Sources) -> Iterator[Block]:
         "Speed-up": lambda row: times(row.speedup),
         "Interval": lambda row: interval(row.low, row.high),
         "Predicted": lambda row: times(row.predicted_speedup),
+        "Repriced": lambda row: times(row.repriced_speedup),
         "Decode only": lambda row: times(row.decode_speedup),
         "Tokens per pass": lambda row: number(row.tokens_per_pass),
         "Hit rate": lambda row: share(row.hit_rate),

@@ -1,6 +1,7 @@
 """Speed-up by stratum, beside what was predicted, and apart from the engine's own gain."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from draftgate.report import plots
@@ -9,6 +10,7 @@ from draftgate.report.sources import POOLED, Sources, arm_name
 from draftgate.report.text import count, interval, measured, number, speedup, times
 
 _MOST_ARMS = 60  # In one plot.
+_MISS = 0.1  # A prediction that is further off than this is explained.
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
@@ -66,10 +68,12 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "Tokens/s": lambda arm: measured(arm.tokens_per_s),
         "Whole request": lambda arm: speedup(arm.speedup, arm.low, arm.high),
         "Predicted": lambda arm: times(arm.predicted_speedup),
+        "Repriced": lambda arm: times(arm.repriced_speedup),
         "Decode tokens/s": lambda arm: measured(arm.decode_tokens_per_s),
         "Decode only": lambda arm: speedup(arm.decode_speedup, arm.decode_low, arm.decode_high),
         "Predicted decode": lambda arm: times(arm.predicted_decode_speedup),
     }
+    yield from _misses(finalists)
     yield Table.of(arms, columns, "Every timed arm")
     if any(stratum.looping_prompts for stratum in sources.rows("lookup_baseline", "strata")):
         unpredicted = {name: cell for name, cell in columns.items() if "Predicted" not in name}
@@ -81,6 +85,27 @@ def blocks(sources: Sources) -> Iterator[Block]:
             )
     else:
         yield Paragraph("No output loops, so the figures without loops are the same.", "note")
+
+
+def _misses(arms: list[Any]) -> Iterator[Block]:
+    known = [arm for arm in arms if arm.predicted_speedup and arm.repriced_speedup]
+    if missed := [arm for arm in known if abs(arm.predicted_speedup / arm.speedup - 1) > _MISS]:
+        yield Paragraph(
+            f"These predictions are more than {_MISS:.0%} off. Pricing the test split's own rounds "
+            "by the cost table splits each error in two.",
+            "note",
+        )
+        parts = {
+            "Error": ("predicted_speedup", "speedup"),
+            "From tune prompts unlike the test's": ("predicted_speedup", "repriced_speedup"),
+            "From the cost table": ("repriced_speedup", "speedup"),
+        }
+        errors = {name: partial(_error, *pair) for name, pair in parts.items()}
+        yield Table.of(missed, {"Stratum": lambda arm: arm.stratum, **errors})
+
+
+def _error(estimate: str, truth: str, arm: Any) -> str:
+    return number(getattr(arm, estimate) / getattr(arm, truth) - 1, "+.0%")
 
 
 def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> bytes:

@@ -1,5 +1,6 @@
 """What the jobs that train have in common."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from draftgate.settings.target import EngineSettings
 from draftgate.stages.job import Job
 from draftgate.targets.checkpoint import load_model
 from draftgate.training.drafting.frozen import FrozenParts
-from draftgate.training.drafting.shards import read_shard
+from draftgate.training.drafting.shards import Stream, read_shard
 from draftgate.training.state import CurvePoint
 
 CURVE = Table("curve", CurvePoint)
@@ -25,7 +26,7 @@ def frozen_parts(job: Job) -> FrozenParts:
     return FrozenParts.of(load_model(job.input("target"), None, dtype))
 
 
-def training_arguments(job: Job) -> tuple[Any, ...]:
+def training_arguments(job: Job) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
     """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
     tune = read_shard(job.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
     first = job.upstream(job.settings("shards", list[str])[0]).manifest
