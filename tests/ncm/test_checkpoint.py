@@ -52,3 +52,9 @@ def test_missing_cut_and_foreign_files_are_refused_by_name(path, spoil):
     spoil(path)
     with pytest.raises(InputError, match=path.name):
         load_model(path)
+
+
+def test_a_tensor_file_is_as_readable_as_the_files_beside_it(tmp_path):
+    write_tensors(tmp_path / "weights", "kind", 1, {}, {"a": torch.zeros(1)})
+    (tmp_path / "table").touch()
+    assert (tmp_path / "weights").stat().st_mode == (tmp_path / "table").stat().st_mode

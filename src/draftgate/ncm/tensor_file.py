@@ -23,7 +23,10 @@ def write_tensors(
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
     text = json.dumps({"format": kind, "version": version, **header})
+    partial.touch()
+    mode = partial.stat().st_mode  # The umask's. Safetensors lets only the owner read.
     save_file(copies, partial, {_HEADER_KEY: text})
+    partial.chmod(mode)
     with partial.open("r+b") as file:
         os.fsync(file.fileno())
     partial.replace(path)
