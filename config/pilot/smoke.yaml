@@ -22,7 +22,7 @@ budget:  # The same for every arm.
   positions: 64
   evaluations: 2
   tune_positions: 500
-  precision: bfloat16
+  precision: auto  # bfloat16 on a processor with instructions for it, else float32.
 
 # The three bases. `caps`, `tau` and `shape` change how a drafter is used, not how it is trained.
 head:

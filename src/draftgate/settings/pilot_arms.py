@@ -18,7 +18,7 @@ class BudgetSettings(Section):
     positions: Count
     evaluations: Count
     tune_positions: Count
-    precision: Literal["float32", "bfloat16"]
+    precision: Literal["auto", "float32", "bfloat16"]
 
 
 class ArmSettings(Section):

@@ -20,7 +20,7 @@ from draftgate.training.drafting import head as head_training
 from draftgate.training.drafting.bigram import Bigram
 from draftgate.training.drafting.calibrate import fit_calibration
 from draftgate.training.drafting.corpus import Corpus, Examples
-from draftgate.training.drafting.fit import Learner, fit
+from draftgate.training.drafting.fit import Learner, Recipe, fit
 from draftgate.training.drafting.ncm import latent_accuracy, train_ncm
 from draftgate.training.drafting.offline import live_positions, offline_rounds
 from draftgate.training.drafting.quality import coverage, text_quality
@@ -182,3 +182,20 @@ def test_calibration_brings_confidence_to_the_observed_rate():
     offered = {1: 0.95, 2: 0.03}
     calibration = fit_calibration([(offered, token) for token in [1] * 6 + [2] + [3] * 3])
     assert calibration.apply(offered) == pytest.approx({1: 0.6, 2: 0.1}, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("asked", "has", "used"),
+    [
+        ("auto", {"avx2": True, "avx512_bf16": False}, "float32"),
+        ("auto", {"avx512_bf16": True}, "bfloat16"),
+        ("auto", {"amx_bf16": True}, "bfloat16"),
+        ("bfloat16", {}, "bfloat16"),
+        ("float32", {"avx512_bf16": True}, "float32"),
+    ],
+)
+def test_bfloat16_is_emulated_only_when_asked_for(monkeypatch, asked, has, used):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: has)
+    counts = dict.fromkeys(["steps", "streams", "positions", "evaluations", "tune_positions"], 1)
+    recipe = Recipe(**counts, learning_rate=1e-3, time_limit_s=1, precision=asked)
+    assert recipe.schedule().precision == used

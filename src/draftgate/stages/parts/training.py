@@ -9,6 +9,7 @@ from draftgate.evidence.view import Evidence
 from draftgate.settings.target import EngineSettings
 from draftgate.stages.job import Job
 from draftgate.targets.checkpoint import load_model
+from draftgate.training.drafting.fit import cpu_precision
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream, read_shard
 from draftgate.training.state import CurvePoint
@@ -31,7 +32,8 @@ def training_arguments(job: Job) -> tuple[list[Path], Sequence[Stream], FrozenPa
     tune = read_shard(job.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
     first = job.upstream(job.settings("shards", list[str])[0]).manifest
     job.data_rights = first.data_rights
-    job.engine = {"device": "cpu", "dtype": job.settings("recipe", dict[str, Any])["precision"]}
+    precision = cpu_precision(job.settings("recipe", dict[str, Any])["precision"])
+    job.engine = {"device": "cpu", "dtype": precision}
     return shard_files(job), tune, frozen_parts(job), job.folder, job.settings("seed", int)
 
 

@@ -23,6 +23,14 @@ from draftgate.training.trainer import TrainingRun, train
 _TUNE_DEPTH = 3
 
 
+def cpu_precision(asked: str) -> str:
+    """`auto` is bfloat16 only where the processor has it: emulated, it is many times slower."""
+    if asked != "auto":
+        return asked
+    has = torch.cpu.get_capabilities()
+    return "bfloat16" if has.get("avx512_bf16") or has.get("amx_bf16") else "float32"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recipe:
     """Arms with equal steps, streams and positions have the same budget in tokens seen."""
@@ -35,7 +43,7 @@ class Recipe:
     evaluations: int
     tune_positions: int  # Of each evaluation, and of the calibration.
     weight_decay: float = 0.1
-    precision: str = "bfloat16"
+    precision: str = "auto"
     shards: int | None = None  # Train on the first so many only.
 
     def __post_init__(self) -> None:
@@ -47,9 +55,8 @@ class Recipe:
     def schedule(self) -> Schedule:
         every = -(-self.steps // self.evaluations)
         rates = self.learning_rate, self.steps // 20
-        return Schedule(
-            self.steps, *rates, every, self.time_limit_s, self.weight_decay, self.precision
-        )
+        precision = cpu_precision(self.precision)
+        return Schedule(self.steps, *rates, every, self.time_limit_s, self.weight_decay, precision)
 
 
 @dataclass(frozen=True, slots=True)
