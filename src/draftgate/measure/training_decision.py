@@ -95,7 +95,8 @@ def _short_of_the_bar(
     if rise < thresholds.steep_rise:
         return TrainingDecision("no-go", f"{short}, and {slope}", change)
     more = max(1.0, (needed - candidate.tokens_per_pass) / max(lengthening, rise))
-    tokens = round(last.teacher_tokens * 2 ** min(more, _MOST_DOUBLINGS))
+    tokens = last.teacher_tokens * 2 ** min(more, _MOST_DOUBLINGS)
+    tokens = round(float(f"{tokens:.2g}"))  # An extrapolation earns no more digits.
     step = (
         f"a pilot on about {tokens:,} teacher tokens would settle it, by a log-linear "
         f"extrapolation to the {needed:.2f} tokens a pass that it needs"

@@ -64,4 +64,6 @@ def _exactness(sources: Sources, claim: str) -> Paragraph:
 
 
 def _sentence(reason: str) -> str:
+    if "@" in reason.partition(" ")[0]:  # It starts with the name of an arm.
+        return f"{reason}."
     return f"{reason[:1].upper()}{reason[1:]}."

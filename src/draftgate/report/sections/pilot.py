@@ -94,7 +94,8 @@ def _quality(sources: Sources) -> Iterator[Block]:
     yield Heading("What each drafter learnt", level=3)
     yield Paragraph(
         "Drafts of up to four tokens on the test split's greedy outputs. Live and offline count "
-        "the tokens accepted at the same positions, and must agree.",
+        "the tokens accepted at the same positions, and must agree. The -on- rows are the points "
+        "of a learning curve, which draft without the tau gate.",
         "note",
     )
     yield table(
