@@ -11,6 +11,7 @@ import draftgate
 from draftgate.evidence.view import Finished
 from draftgate.measure.bootstrap import Bootstrap
 from draftgate.ncm.checkpoint import load_model
+from draftgate.ncm.generator import Prefix
 from draftgate.pipeline.verify import verify
 from draftgate.report.index.database import Database, uri
 from draftgate.report.standings import standings
@@ -28,6 +29,11 @@ def results(tmp_path):
 
 def attempts(results):
     return sorted(path.parent for path in results.glob("*/*/*/evidence.json"))
+
+
+def only(results, job):
+    [folder] = results.glob(f"{job}/*/1")
+    return Finished(folder)
 
 
 def test_format_1_verifies_and_a_changed_byte_is_found(results):
@@ -52,30 +58,47 @@ def test_every_table_of_format_1_opens_with_all_its_rows(results):
     assert all(read == recorded for read, recorded in rows)
 
 
-@pytest.mark.parametrize("job", ["baseline_timing", "pilot_timing"])
-def test_timed_runs_of_format_1_reach_the_leaderboard(results, job):
-    [run] = map(Finished, results.glob(f"{job}/*/1"))
-    requests = run.frame("requests")
-    rows = list(standings(run, Bootstrap(0.95, 50, 0)))
-    assert len(rows) == requests.loc[requests["cap"] > 0, "arm"].nunique() > 0
-    assert all(row.speedup.value > 0 for row in rows)
+def test_a_timed_run_of_format_1_reaches_the_leaderboard_with_its_own_figures(results):
+    found = standings(only(results, "pilot_timing"), Bootstrap(0.95, 50, 0))
+    rows = {row.drafter: row for row in found}
+    arms = only(results, "drafter_pilot").frame("arms").query("stratum == '(all strata)'")
+    recorded = arms.drop_duplicates("arm").set_index("arm")["speedup"]
+    for name, tau in {"pilot_head": 0.6, "pilot_head_tau": 0.0}.items():
+        assert rows[name].speedup.value == pytest.approx(recorded[f"{name}@4"])
+        assert rows[name].tau == tau
 
 
-@pytest.mark.parametrize("arm", ["head", "assistant", "ncm"])
-def test_a_drafter_of_format_1_loads_and_drafts(results, arm):
-    [path] = results.glob(f"train_drafter.{arm}/*/1/drafter.safetensors")
+@pytest.mark.parametrize(
+    ("arm", "tokens", "confidence"),
+    [
+        ("head", [145, 10], 0.09842),
+        ("assistant", [131, 173], 0.01321),
+        ("ncm", [222, 222], 0.02216),
+    ],
+)
+def test_a_drafter_of_format_1_drafts_what_it_did(results, monkeypatch, arm, tokens, confidence):
+    path = only(results, f"train_drafter.{arm}").folder / "drafter.safetensors"
     target = draftgate.load_target("builtin:tiny")
     drafter = draftgate.load_drafter(path, target)
-    drafted = draftgate.generate(target, [5, 6, 7], 12, drafter=drafter)
-    assert drafted.tokens == draftgate.generate(target, [5, 6, 7], 12).tokens
-    assert any(one.drafted for one in drafted.rounds)
+    proposer, drafts = drafter.start([5, 6, 7]), []
+    propose = proposer.propose
+
+    def spy(history, limit):
+        drafts.append(propose(history, limit))
+        return drafts[-1]
+
+    monkeypatch.setattr(proposer, "propose", spy)
+    monkeypatch.setattr(drafter, "start", lambda *_: proposer)
+    draftgate.generate(target, [5, 6, 7], 6, drafter=drafter, max_draft=2)
+    assert list(drafts[0].tokens) == tokens
+    assert drafts[0].confidences[0] == pytest.approx(confidence, rel=1e-3)
 
 
-def test_a_next_concept_model_of_format_1_loads(results):
-    [path] = results.glob("prefix_cache_training/*/1/*.safetensors")
-    weights = load_model(path).state_dict()
-    assert weights
-    assert all(torch.isfinite(tensor).all() for tensor in weights.values())
+def test_a_next_concept_model_of_format_1_gives_the_answers_that_it_gave(results):
+    model = load_model(only(results, "prefix_cache_training").folder / "model.safetensors")
+    boards = only(results, "prefix_cache_quality").frame("boards").query("path == 'cached'")[:4]
+    puzzles, answers = ([row.tolist() for row in boards[name]] for name in ("puzzle", "tokens"))
+    assert model.generate(Prefix(len(puzzles), torch.tensor(puzzles))).tokens.tolist() == answers
 
 
 def test_the_mlflow_store_of_format_1_keeps_its_runs_and_a_users_note(results):

@@ -7,6 +7,7 @@ from support.workflow import finished, project  # noqa: F401
 import draftgate
 from draftgate.errors import ConfigError
 from draftgate.pipeline.plan import Plan
+from draftgate.training.drafting.shards import read_shard
 
 COSTLY = ("teacher_shard", "rollout_shard", "train_codec", "train_drafter")
 
@@ -105,6 +106,26 @@ def test_every_candidate_is_timed_beside_the_controls_in_one_run(finished):
     assert len(table(finished, "drafter_pilot", "learning")) == 3
     depths = table(finished, "pilot_quality", "offline").groupby("arm")["depth"].min()
     assert set(depths.filter(like="-on-")) == {4}  # No point of the curve is cut short by tau.
+
+
+def test_the_full_pilot_plans_every_variant_that_trains():
+    trained = {name for name in costly_keys("pilot=full") if name.startswith("train_drafter.")}
+    variants = ["ncm_block_size", "ncm_level_budget", "ncm_on_policy", "ncm_features"]
+    assert {f"train_drafter.{name}" for name in [*variants, "head_pre_norm"]} < trained
+
+
+def test_an_on_policy_shard_is_written_with_the_base_ncm(project):
+    variant = "+pilot.variants.ncm_on_policy={base:ncm,histories:on_policy}"
+    project.draftgate("run", "rollout_shard.ncm_on_policy-0", variant)
+    shard = project.evidence("rollout_shard.ncm_on_policy-0")
+    base = project.evidence("train_drafter.ncm")
+    assert shard["upstream"]["train_drafter.ncm"]["key"] == base["key"]
+    written, plain = (
+        read_shard(project.attempts(job)[-1] / "shard.safetensors").streams
+        for job in ("rollout_shard.ncm_on_policy-0", "teacher_shard.0")
+    )
+    assert any(one.by_drafter.any() for one in written)
+    assert not any(one.by_drafter.any() for one in plain)
 
 
 def test_without_room_the_pilot_is_skipped_and_the_decision_is_no_go(project):
