@@ -59,7 +59,9 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
     committed = requests["request"].map(rounds.groupby("request")["committed"].sum()).fillna(0)
     runs = Runs(requests.assign(output_tokens=1 + committed), rounds)
     runs = runs.where(requests["condition"] == "measured")
-    ordinary, drafters = runs.of_arm("ordinary"), run.ingredients.settings.get("drafters", {})
+    ordinary, settings = runs.of_arm("ordinary"), run.ingredients.settings
+    trained = {f"pilot_{name}": entry for name, entry in settings.get("arms", {}).items()}
+    drafters = settings.get("drafters", {}) | trained
     name = f"{clipped(manifest.study_id, 20)} {manifest.key[:6]}/{manifest.attempt}"
     smoke = manifest.config["study"]["smoke"] and "smoke" not in name
     drafting = runs.requests[runs.requests["cap"] > 0]

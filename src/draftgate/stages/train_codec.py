@@ -18,6 +18,7 @@ def measure(job: Job) -> None:
         limits: dict[str, Any] = {"time_limit_s": left_s, "codec_time_limit_s": left_s}
         recipe = NcmRecipe(**job.settings("recipe", dict[str, Any]), **limits)
         trained = train_codec(recipe, *training_arguments(job))
+    job.engine = {"device": "cpu", "dtype": recipe.codec_schedule().precision}
     job.keep(trained.path, private=True)
     job.write(CURVE, trained.run.curve)
     job.write(RECONSTRUCTION, [trained.reconstruction])

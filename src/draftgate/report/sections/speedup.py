@@ -92,7 +92,7 @@ def _misses(arms: list[Any]) -> Iterator[Block]:
     if missed := [arm for arm in known if abs(arm.predicted_speedup / arm.speedup - 1) > _MISS]:
         yield Paragraph(
             f"These predictions are more than {_MISS:.0%} off. Pricing the test split's own rounds "
-            "by the cost table splits each error in two.",
+            "by the cost table splits each error into two factors, which multiply.",
             "note",
         )
         parts = {
