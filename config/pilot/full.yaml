@@ -17,6 +17,7 @@ budget:
   tune_positions: 1000
 
 ncm:
+  vocab_size: 32768  # At this much data, half as many cover under 95% of the tune split.
   codec_steps: 200
 
 curves: [head, assistant, ncm]
