@@ -23,7 +23,7 @@ target:
   revision: null  # null: the commit in revisions.yaml, or else main, resolved once.
   engine: auto  # auto, fused or transformers
   device: cpu
-  dtype: float32  # float32, bfloat16 or float16
+  dtype: float32  # float32, bfloat16, float16 or float64
 
 workload:
   path: null  # Your prompt file. null: the prompts in data/.

@@ -96,6 +96,21 @@ def test_a_timed_output_that_differs_from_generate_fails_the_stage(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("fault", "hinted"), [("logits + 0.01", True), ("logits.roll(1, -1)", False)]
+)
+def test_a_gate_that_fails_on_logits_alone_points_to_float64(fresh, fault, hinted):
+    fresh.append(
+        "stages/verifier_gate.py",
+        "from draftgate.targets.fused.engine import FusedTarget as T\n"
+        f"T.verify = lambda *work, verify=T.verify: [{fault} for logits in verify(*work)]",
+    )
+    assert fresh.snakemake("verifier_gate", "--no-hooks", check=False).returncode
+    evidence = fresh.evidence("verifier_gate")
+    assert evidence["verdict"] == "failed"
+    assert ("target.dtype=float64" in evidence["reason"]) == hinted
+
+
 def test_kernels_that_the_gate_did_not_certify_are_not_timed(project, monkeypatch):
     monkeypatch.setenv("CC", "/nonexistent")
     done = project.snakemake("cost_table", "--no-hooks", settings=["costs.repeats=1"], check=False)

@@ -24,7 +24,7 @@ def register(commands: Any) -> None:
     add("--revision")
     add("--engine", default="auto", choices=["auto", "fused", "transformers"])
     add("--device", default="cpu")
-    add("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
+    add("--dtype", default="float32", choices=["float32", "bfloat16", "float16", "float64"])
     add("--threads", type=_count, help="default: torch's own choice")
     add("--prompts", type=Path, help="a prompt file; default: the shipped workload")
     add("--per-category", type=_count, default=2, help="prompts to time (default: 2)")

@@ -8,8 +8,9 @@ import torch
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
 # The widest logit margin that is a near tie. A block and single steps differ by about 5e-5 in
-# float32 and by about 0.4 in bfloat16; float16 has three more bits than that.
-TOLERANCE = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.0625}
+# float32 and by about 0.4 in bfloat16; float16 has three more bits than that. A float64 model's
+# logits are still rounded to float32, as `generate` rounds them.
+TOLERANCE = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.0625, "float64": 1e-4}
 
 # A checkpoint may ask for sampling, for an assisted mode or for another kind of return value.
 _PLAIN = {

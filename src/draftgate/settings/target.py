@@ -12,7 +12,7 @@ Device = Annotated[str, Field(pattern=r"^(cpu|mps|(cuda|xpu)(:\d+)?)$")]
 class EngineSettings(Section):
     engine: Literal["auto", "fused", "transformers"]
     device: Device
-    dtype: Literal["float32", "bfloat16", "float16"]
+    dtype: Literal["float32", "bfloat16", "float16", "float64"]
 
 
 class TargetSettings(EngineSettings):

@@ -5,6 +5,7 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundRow
 from draftgate.gates.verifier.run import run_gate
 from draftgate.gates.verifier.verdict import verdict
+from draftgate.settings.target import EngineSettings
 from draftgate.settings.verifier import VerifierSettings
 from draftgate.stages.job import Job
 from draftgate.stages.parts.engine import open_reference, open_target
@@ -14,6 +15,10 @@ CHECKS = Table("checks", Check)
 ROUNDS = Table("rounds", RoundRow)
 MISMATCHES = Table("mismatches", MismatchRow, private=True)
 OUTPUTS = Table("outputs", OutputRow, private=True)
+_ROUNDING = (
+    ". Only logits failed. Very large ones can fail on float32 rounding alone; such a model "
+    "needs target.dtype=float64"
+)
 
 
 def measure(job: Job) -> None:
@@ -48,4 +53,15 @@ def derive(evidence: Evidence) -> Findings:
         "logit_rows": sum(check.logit_rows for check in checks),
         "max_logit_error": worst if all(error < float("inf") for error in errors) else None,
     }
-    return Findings("passed" if outcome.passed else "failed", outcome.reason, summary)
+    reason = outcome.reason + _ROUNDING * _may_be_rounding(evidence, checks)
+    return Findings("passed" if outcome.passed else "failed", reason, summary)
+
+
+def _may_be_rounding(evidence: Evidence, checks: list[Check]) -> bool:
+    faults = {
+        fault.partition(":")[0]
+        for check in checks
+        if check.status == "failed"
+        for fault in check.detail.split("; ")
+    }
+    return faults == {"logits"} and evidence.settings("engine", EngineSettings).dtype == "float32"

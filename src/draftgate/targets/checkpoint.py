@@ -12,7 +12,7 @@ from draftgate.targets.room import refuse_too_large
 from draftgate.targets.sources import TINY, local_folder
 from draftgate.targets.tiny import tiny_config, tiny_model, tiny_tokenizer
 
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 
 

@@ -77,6 +77,18 @@ def test_a_wrong_logit_is_caught_on_a_rejected_row_that_changes_no_token(plant):
     assert not record.mismatches
 
 
+def test_float64_catches_a_logit_error_too_small_for_float32(plant):
+    def nudge_the_last_of_five(verify, target, work):
+        scores = verify(target, work)
+        for logits in scores:
+            logits[4:5, 0] += 0.0005
+        return scores
+
+    plant(FusedTarget, "verify", nudge_the_last_of_five)
+    record = gate(FusedTarget(llama().double()), llama().double())
+    assert "wrong_first_token" in caught(record, "logits:")
+
+
 def test_a_logit_that_is_not_a_number_is_caught(plant):
     def spoil(verify, target, work):
         scores = verify(target, work)

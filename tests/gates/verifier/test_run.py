@@ -115,6 +115,17 @@ def test_a_sixteen_bit_model_passes_if_near_ties_are_allowed():
     assert decision.passed, decision.reason
 
 
+def test_a_model_whose_logits_are_too_large_for_float32_passes_in_float64():
+    def model():
+        """As in GPT-2, all logits of a row share a large part, which magnifies rounding."""
+        own = tiny("gpt2").double().requires_grad_(False)
+        own.transformer.ln_f.weight.normal_(generator=torch.Generator().manual_seed(0))
+        own.lm_head.weight = torch.nn.Parameter(own.lm_head.weight + 2000, requires_grad=False)
+        return own
+
+    assert modes(gate(TransformersTarget(model()), model())) == EVERY_MODE
+
+
 def test_a_checkpoint_that_asks_for_beams_fails_by_name():
     model = llama()
     model.generation_config.num_beams = 2

@@ -70,8 +70,8 @@ def test_the_narrower_builds_are_right_too(native, monkeypatch, flag, most_bits)
         assert worst_error(target, model, text(150)) < CLOSE
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_sixteen_bit_models_stay_within_their_tolerance(dtype):
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_other_precisions_stay_within_their_tolerance(dtype):
     model = llama("qwen3").to(getattr(torch, dtype))
     target = FusedTarget(model)
     assert target.info.dtype == dtype
