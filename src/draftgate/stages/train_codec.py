@@ -17,8 +17,7 @@ def measure(job: Job) -> None:
     with within_limits(job) as left_s:
         limits: dict[str, Any] = {"time_limit_s": left_s, "codec_time_limit_s": left_s}
         recipe = NcmRecipe(**job.settings("recipe", dict[str, Any]), **limits)
-        trained = train_codec(recipe, *training_arguments(job))
-    job.engine = {"device": "cpu", "dtype": recipe.codec_schedule().precision}
+        trained = train_codec(recipe, *training_arguments(job, recipe.codec_schedule().precision))
     job.keep(trained.path, private=True)
     job.write(CURVE, trained.run.curve)
     job.write(RECONSTRUCTION, [trained.reconstruction])

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence
 from draftgate.settings.target import EngineSettings
 from draftgate.stages.job import Job
 from draftgate.targets.checkpoint import load_model
-from draftgate.training.drafting.fit import cpu_precision
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream, read_shard
 from draftgate.training.state import CurvePoint
@@ -27,12 +25,13 @@ def frozen_parts(job: Job) -> FrozenParts:
     return FrozenParts.of(load_model(job.input("target"), None, dtype))
 
 
-def training_arguments(job: Job) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
+def training_arguments(
+    job: Job, precision: str
+) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
     """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
     tune = read_shard(job.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
     first = job.upstream(job.settings("shards", list[str])[0]).manifest
     job.data_rights = first.data_rights
-    precision = cpu_precision(job.settings("recipe", dict[str, Any])["precision"])
     job.engine = {"device": "cpu", "dtype": precision}
     return shard_files(job), tune, frozen_parts(job), job.folder, job.settings("seed", int)
 
