@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import report_spec
@@ -16,7 +17,6 @@ from draftgate.report.sections import leaderboard, title
 from draftgate.report.sources import Sources, StageState
 from draftgate.report.standings import standings
 from draftgate.report.text import interval, times
-from draftgate.stages.parts.prompts import POOLED
 
 
 @pytest.fixture

@@ -15,8 +15,6 @@ from draftgate.report.redact import redact_path
 from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.study import StudySettings
 
-POOLED = "(all strata)"
-
 
 @dataclass(frozen=True, slots=True)
 class StageState:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.view import Finished
 from draftgate.measure.acceptance import Acceptance, acceptance
 from draftgate.measure.bootstrap import Bootstrap, Ratio
@@ -60,7 +61,7 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
     runs = Runs(requests.assign(output_tokens=1 + committed), rounds)
     runs = runs.where(requests["condition"] == "measured")
     ordinary, settings = runs.of_arm("ordinary"), run.ingredients.settings
-    trained = {f"pilot_{name}": entry for name, entry in settings.get("arms", {}).items()}
+    trained = {PILOT_PREFIX + name: entry for name, entry in settings.get("arms", {}).items()}
     drafters = settings.get("drafters", {}) | trained
     name = f"{clipped(manifest.study_id, 20)} {manifest.key[:6]}/{manifest.attempt}"
     smoke = manifest.config["study"]["smoke"] and "smoke" not in name
@@ -74,7 +75,7 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
             folder=run.folder,
             run=name + ", smoke" * smoke,
             failed=manifest.verdict == "failed",
-            prompts="(all strata)" if everywhere else ", ".join(strata),
+            prompts=POOLED if everywhere else ", ".join(strata),
             drafter=drafter,
             cap=int(cap),
             tau=drafters.get(drafter, {}).get("tau"),

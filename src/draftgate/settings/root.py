@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from draftgate.evidence.names import PILOT_PREFIX
 from draftgate.settings.base import Count, Natural, Section, Text
 from draftgate.settings.baseline import (
     CostSettings,
@@ -64,7 +65,7 @@ class Config(Section):
         if not self.active_drafters:
             raise ValueError("drafters: at least one must be switched on")
         for name in self.drafters:
-            if name in _CONTROL_ARMS or name.startswith("pilot_"):
+            if name in _CONTROL_ARMS or name.startswith(PILOT_PREFIX):
                 raise ValueError(f"drafters.{name}: that name belongs to a control or a pilot arm")
         caps = {f"drafters.{name}": entry.caps for name, entry in self.active_drafters.items()}
         caps |= {f"pilot.{arm.name}": arm.settings.caps for arm in self.pilot.arms()}

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.acceptance import Acceptance, acceptance
 from draftgate.measure.comparison import Runs, Speed, speed
 from draftgate.measure.payback import Candidate, CurvePoint
-from draftgate.stages.parts.contest import PREFIX, Contest
+from draftgate.stages.parts.contest import Contest
 from draftgate.stages.parts.costs import cost_model
-from draftgate.stages.parts.prompts import POOLED
 from draftgate.stages.parts.repriced import Repriced, repriced
 from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
 
@@ -104,7 +104,7 @@ def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
 
 
 def _entry(evidence: Evidence, arm: str) -> dict[str, Any]:
-    name = arm.partition("@")[0].removeprefix(PREFIX).removesuffix("_merged")
+    name = arm.partition("@")[0].removeprefix(PILOT_PREFIX).removesuffix("_merged")
     return evidence.settings("arms", dict[str, dict[str, Any]])[name]
 
 

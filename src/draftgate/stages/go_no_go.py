@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.bootstrap import Ratio
@@ -11,7 +12,6 @@ from draftgate.measure.payback import Candidate, CurvePoint
 from draftgate.measure.training_decision import Thresholds, TrainingDecision, training_decision
 from draftgate.settings.decision import DecisionSettings
 from draftgate.settings.study import StudySettings
-from draftgate.stages.parts.prompts import POOLED
 
 
 @dataclass(frozen=True, slots=True)

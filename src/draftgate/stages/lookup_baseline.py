@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.acceptance import Acceptance, Survival, acceptance, survival
 from draftgate.measure.comparison import Runs, Speed, decode_ratio, speed, whole_ratio
 from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.finalists import Ranking
-from draftgate.stages.parts.prompts import POOLED
 from draftgate.stages.parts.repriced import Repriced, repriced
 from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
 

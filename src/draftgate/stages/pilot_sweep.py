@@ -1,11 +1,11 @@
 """SD-2: each candidate on the tune split, and its predicted speed-up, frozen before the test."""
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.stages.job import Job
 from draftgate.stages.parts.candidates import pilot_arms, trained_entries
 from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.prompts import POOLED
 from draftgate.stages.parts.sweep import PREDICTIONS, predictions, sweep
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from draftgate.decoding.options import Options
 from draftgate.decoding.trace import Round
 from draftgate.errors import ConfigError, EvidenceError
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure import arrivals
@@ -28,7 +29,7 @@ from draftgate.stages.parts.arms import free_arms
 from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.engine import certified_modes, open_certified, open_reference
 from draftgate.stages.parts.finalists import Ranking
-from draftgate.stages.parts.prompts import POOLED, prompts_of
+from draftgate.stages.parts.prompts import prompts_of
 from draftgate.workloads.text import loops
 
 

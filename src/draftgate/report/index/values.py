@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from draftgate.evidence.hashing import digest
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.records import Manifest
 from draftgate.report.index.entries import Entry
 
@@ -93,7 +94,7 @@ def _name(path: Path, separator: str) -> str:
 
 def _word(text: str) -> str:
     """A word that had to be changed gains a hash, so that two of them stay apart."""
-    if text == "(all strata)":
+    if text == POOLED:
         return "all strata"
     word = re.sub(r"[^\w-]+", "_", text)[:60]
     return word if word and word == text else f"{word}-{digest(text)[:6]}"

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from draftgate.evidence.names import POOLED
 from draftgate.report.blocks import Block, Heading, Number, Paragraph, Table
-from draftgate.report.sources import POOLED, Sources, arm_name
+from draftgate.report.sources import Sources, arm_name
 from draftgate.report.text import count, measured, memory
 
 

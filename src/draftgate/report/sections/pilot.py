@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table, Verdict
-from draftgate.report.sources import POOLED, Sources
+from draftgate.report.sources import Sources
 from draftgate.report.text import count, interval, number, share, times
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table
-from draftgate.report.sources import POOLED, Sources, arm_name
+from draftgate.report.sources import Sources, arm_name
 from draftgate.report.text import count, interval, measured, number, speedup, times
 
 _MOST_ARMS = 60  # In one plot.

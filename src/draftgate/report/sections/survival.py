@@ -6,9 +6,10 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Heading, Paragraph, Plot, Table
-from draftgate.report.sources import POOLED, Sources, arm_name
+from draftgate.report.sources import Sources, arm_name
 from draftgate.report.text import count, number, share
 
 

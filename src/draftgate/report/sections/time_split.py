@@ -5,9 +5,10 @@ from typing import Any
 
 from matplotlib.ticker import PercentFormatter
 
+from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Heading, Plot, Table
-from draftgate.report.sources import POOLED, Sources, arm_name
+from draftgate.report.sources import Sources, arm_name
 from draftgate.report.text import measured, share
 
 _PARTS = {

@@ -6,9 +6,10 @@ from typing import Any
 from draftgate.drafters.auto import Auto
 from draftgate.drafters.learned.file import load_learned
 from draftgate.drafters.policies import with_policy
+from draftgate.evidence.names import PILOT_PREFIX
 from draftgate.stages.job import Job, Skip
 from draftgate.stages.parts.arms import Arm, ngram_responses
-from draftgate.stages.parts.contest import PREFIX, TEACHER_NGRAMS
+from draftgate.stages.parts.contest import TEACHER_NGRAMS
 from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.training import shard_files
 from draftgate.targets.protocol import Target
@@ -65,9 +66,9 @@ def pilot_arms(job: Job, target: Target) -> list[Arm]:
     arms = [merged(TEACHER_NGRAMS, None)]
     for name, entry in entries.items():
         drafter = load_entry(job, entry, target)
-        arms += [Arm(PREFIX + name, cap, drafter) for cap in sorted(set(entry.caps))]
+        arms += [Arm(PILOT_PREFIX + name, cap, drafter) for cap in sorted(set(entry.caps))]
         if name in job.settings("merged", list[str]):
             arms.append(
-                merged(f"{PREFIX}{name}_merged", load_trained(job, entry.trained_by, target))
+                merged(f"{PILOT_PREFIX}{name}_merged", load_trained(job, entry.trained_by, target))
             )
     return arms

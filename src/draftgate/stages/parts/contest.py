@@ -2,12 +2,11 @@
 
 import pandas as pd
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence
 from draftgate.stages.parts.finalists import Ranking
-from draftgate.stages.parts.prompts import POOLED
 
 TEACHER_NGRAMS = "teacher_ngrams"
-PREFIX = "pilot_"  # Keeps a trained arm apart from a free drafter of the same name.
 
 
 class Contest:

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence
-from draftgate.stages.parts.prompts import POOLED
 
 
 class Ranking:

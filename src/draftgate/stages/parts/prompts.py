@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from draftgate.evidence.view import Evidence
 from draftgate.workloads.records import Prompt
 
-POOLED = "(all strata)"
-
 
 @dataclass(frozen=True, slots=True)
 class Encoded:

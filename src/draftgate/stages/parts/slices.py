@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence
 from draftgate.measure.bootstrap import Bootstrap
 from draftgate.measure.comparison import Runs
 from draftgate.settings.statistics import StatisticsSettings
-from draftgate.stages.parts.prompts import POOLED
 
 
 @dataclass(frozen=True, slots=True)

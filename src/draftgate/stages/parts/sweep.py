@@ -8,6 +8,7 @@ import pandas as pd
 
 from draftgate.decoding.draft import proposal_law
 from draftgate.decoding.trace import Round
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence
 from draftgate.measure.acceptance import Acceptance, acceptance
@@ -18,7 +19,7 @@ from draftgate.settings.decoding import DecodingSettings
 from draftgate.stages.job import Job, Rows
 from draftgate.stages.parts.arms import Arm
 from draftgate.stages.parts.costs import cost_model
-from draftgate.stages.parts.prompts import POOLED, Encoded, prompts_of
+from draftgate.stages.parts.prompts import Encoded, prompts_of
 from draftgate.targets.protocol import Target
 
 
