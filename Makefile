@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test lint lock
+.PHONY: run test lint figures lock
 
 # Settings and a target may follow, as in: make run ARGS="verifier_gate experiment=tiny"
 run: $(READY)
@@ -16,6 +16,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
+
+# Write the tables of these runs again, as in: make figures RUNS="smoke=results bench=bench.json"
+figures: $(READY)
+	$(BIN)/python -m draftgate.pipeline.figures docs/measurements.md $(RUNS)
 
 $(READY): requirements.lock pyproject.toml
 	@echo "Installing into .venv; the first time takes a few minutes."
