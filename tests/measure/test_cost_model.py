@@ -33,12 +33,6 @@ def test_a_prediction_pays_for_rejected_rows_drafting_and_prefill():
     assert found.predicted_speedup == pytest.approx(140 / 130)
 
 
-def test_the_pace_compares_the_table_with_the_same_passes_as_they_ran():
-    rounds = pd.DataFrame({"drafted": [2, 0], "committed": [3, 1], "committed_length": [54, 55]})
-    live = rounds.assign(verify_ms=[25.0, 19.0], state_ms=1.0)
-    assert model_of({1: 10, 2: 11, 3: 13}).pace(live) == pytest.approx(23 / 46)
-
-
 def test_the_ceiling_takes_the_cap_with_the_cheapest_rows():
     cap, perfect = model_of({1: 10, 2: 10, 3: 10, 4: 80}).ceiling([50], [13])
     assert (cap, perfect.predicted_decode_speedup) == (2, pytest.approx(3))

@@ -9,7 +9,6 @@ from draftgate.evidence.view import Finished
 from draftgate.measure.prediction import CostModel
 from draftgate.stages.parts.repriced import repriced
 from draftgate.stages.parts.slices import measured_runs
-from draftgate.stages.parts.sweep import predictions
 from draftgate.stages.workload import _take
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import read_responses
@@ -76,22 +75,6 @@ def test_a_repriced_speed_up_follows_the_cost_table_and_the_test_rounds(finished
     )
     arms = table(finished, "lookup_baseline", "arms")
     assert arms["repriced_speedup"].notna().tolist() == (arms["drafted"] > 0).tolist()
-
-
-def test_a_slow_spell_in_a_live_trial_does_not_move_its_prediction(finished):
-    class Slowed(Finished):
-        def frame(self, name):
-            rounds = super().frame(name)
-            rounds[["propose_ms", "verify_ms", "state_ms"]] *= 3
-            return rounds
-
-    folder = finished.attempts("draft_sweep")[-1]
-    calm, slow = (
-        {(one.method, one.stratum, one.arm): got.predicted_speedup for one, _, got in rows}
-        for rows in (predictions(Finished(folder)), predictions(Slowed(folder)))
-    )
-    unmoved = {key for key in calm if slow[key] == pytest.approx(calm[key])}
-    assert unmoved == {key for key in calm if key[0] == "live"} != set()
 
 
 def test_a_timed_output_that_differs_from_generate_fails_the_stage(project):

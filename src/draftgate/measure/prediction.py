@@ -31,12 +31,6 @@ class CostModel:
         """Drafts that a pass of `rows` must accept to match ordinary steps, if drafting is free."""
         return self._pass_ms(rows, context, batch) / self._pass_ms(1, context, batch) - 1
 
-    def pace(self, live: pd.DataFrame) -> float:
-        """The table's time for these rounds' passes, over the time that they really took."""
-        contexts = live["committed_length"] - live["committed"] - 1
-        listed_ms = sum(map(self._pass_ms, live["drafted"] + 1, contexts))
-        return float(listed_ms / (live["verify_ms"] + live["state_ms"]).sum())
-
     def predict(self, rounds: pd.DataFrame, prompt_lengths: list[int]) -> Prediction:
         """`rounds` has `drafted`, `committed`, `committed_length` and `propose_ms`."""
         ordinary_ms = speculative_ms = 0.0

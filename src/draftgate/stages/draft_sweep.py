@@ -12,7 +12,7 @@ from draftgate.stages.job import Job
 from draftgate.stages.parts.arms import free_arms
 from draftgate.stages.parts.costs import cost_model
 from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.sweep import PREDICTIONS, paced_rounds, predictions, sweep, tune_streams
+from draftgate.stages.parts.sweep import PREDICTIONS, predictions, sweep, tune_streams
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +54,10 @@ def derive(evidence: Evidence) -> Findings:
         f"{len(rows) // len(ceilings)} arms on {len(streams)} tune prompts; the best overall is "
         f"{pooled.best_free_arm}, predicted {pooled.best_free_speedup:.2f}x"
     )
-    rounds = paced_rounds(evidence, model)
-    best_arms = {one.stratum: one.best_free_arm for one in ceilings}
+    rounds, best_arms = (
+        evidence.frame("rounds"),
+        {one.stratum: one.best_free_arm for one in ceilings},
+    )
     finalists = rounds[rounds["arm"] == rounds["stratum"].map(best_arms)]
     summary = {
         "policy": evidence.settings("decoding", DecodingSettings).policy,

@@ -12,7 +12,7 @@ from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence
 from draftgate.measure.acceptance import Acceptance, acceptance
-from draftgate.measure.prediction import CostModel, Prediction
+from draftgate.measure.prediction import Prediction
 from draftgate.measure.replay import replay, replayable
 from draftgate.measure.timing import time_request
 from draftgate.settings.decoding import DecodingSettings
@@ -66,21 +66,9 @@ def tune_streams(evidence: Evidence, stratum: str) -> pd.DataFrame:
     return streams[own & (streams["split"] == "tune")]
 
 
-def paced_rounds(evidence: Evidence, model: CostModel) -> pd.DataFrame:
-    """The rounds, with each live arm's drafting time as it would be at the cost table's pace.
-
-    A machine's speed drifts between jobs, but far less between a draft and the pass after it.
-    """
-    rounds = evidence.frame("rounds")
-    arms = rounds[rounds["method"] == "live"].groupby("arm")
-    paces = {arm: model.pace(own) for arm, own in arms}
-    return rounds.assign(propose_ms=rounds["propose_ms"] * rounds["arm"].map(paces).fillna(1.0))
-
-
 def predictions(evidence: Evidence) -> list[tuple[Candidate, Acceptance, Prediction]]:
     """Each stratum's arms, the best first; then the same for all strata pooled."""
-    model = cost_model(evidence)
-    rounds, rows = paced_rounds(evidence, model), []
+    model, rounds, rows = cost_model(evidence), evidence.frame("rounds"), []
     for stratum in [*rounds["stratum"].unique(), POOLED]:
         own = rounds if stratum == POOLED else rounds[rounds["stratum"] == stratum]
         lengths = tune_streams(evidence, stratum)["prompt_tokens"].tolist()
