@@ -2,9 +2,12 @@
 
 import contextlib
 import errno
+import re
 from pathlib import Path
 
-from draftgate.errors import DraftgateError
+from draftgate.errors import DraftgateError, InputError
+
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])+\1""")
 
 
 def one_line(error: BaseException) -> str:
@@ -14,6 +17,12 @@ def one_line(error: BaseException) -> str:
         where = f" at {error.filename}" if error.filename else ""
         return f"the disk is full{where}; free some space and run again to resume"
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def public_line(error: BaseException) -> str:
+    """For the report and MLflow. What a refusal quotes from an input may be a prompt's text."""
+    line = one_line(error)
+    return _QUOTED.sub("'…'", line) if isinstance(error, InputError) else line
 
 
 def leave_note(spec_file: Path, text: str | None) -> None:

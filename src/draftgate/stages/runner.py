@@ -26,7 +26,7 @@ from draftgate.evidence.gate import (
 )
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.locks import locked, machine_lock
-from draftgate.evidence.notes import leave_note, one_line
+from draftgate.evidence.notes import leave_note, one_line, public_line
 from draftgate.evidence.provenance import commit_and_dirty
 from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
 from draftgate.evidence.starts import Start, read_starts
@@ -90,7 +90,7 @@ def _recorded_start(folder: Path, upstream: dict[str, Upstream]) -> Iterator[int
         yield earlier
         start.finished = True
     except Exception as error:
-        start.error, start.traceback = one_line(error), traceback.format_exc()
+        start.error, start.traceback = public_line(error), traceback.format_exc()
         raise
     finally:
         with contextlib.suppress(OSError):  # The disk may be full.
