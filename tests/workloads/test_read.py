@@ -153,6 +153,28 @@ def test_plain_text_is_one_prompt_a_line(read):
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("export.txt", "prompt,answer\nWhat?,That\nWho?,She\n"),
+        ("export.tab", "Title\nprompt\tanswer\nWhat?\tThat\nWho?\tShe\n"),
+        ("joined.csv", "prompt\nWhat?\nprompt\nWho?\n"),
+        ("joined.csv", "id,prompt\n1,What?\nID,Prompt\n2,Who?\n"),
+    ],
+)
+def test_a_header_is_never_a_prompt(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    found = [prompt.messages for prompt in read_prompts(tmp_path / name)]
+    assert found == [[user("What?")], [user("Who?")]]
+
+
+def test_a_column_of_any_name_can_hold_a_conversation(tmp_path):
+    chat = json.dumps([user("Hello"), assistant("Hi")])
+    (path := tmp_path / "log.csv").write_text(table(header=("id", "chat"), rows=[("1", chat)]))
+    (prompt,) = read_prompts(path, fields={"prompt": "chat"})
+    assert prompt.messages == [user("Hello")]
+
+
 def test_json_numbers_keep_their_spelling(read):
     prompts = read("p.jsonl", '{"id": 1.10, "category": NaN, "prompt": 1e3}\n{"id":0,"prompt":"a"}')
     assert seen(prompts) == [("1.10", None, [user("1e3")]), ("0", None, [user("a")])]

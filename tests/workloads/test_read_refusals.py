@@ -35,6 +35,8 @@ def refusal(path, content, **fields):
         ('{"prompt": "a", "Prompt": "b"}', "two fields are named"),
         ('{"prompt": "a", "turns": ["b"]}', "both 'turns' and 'prompt'"),
         ('{"prompt": [5, 6]}', "token ids"),
+        ("""{"turns": "['a', 'b']"}""", "as Python prints it"),
+        ("""{"prompt": "[{'role': 'user', 'content': 'a'}]"}""", "as Python prints it"),
         ('{"prompt": ["a", "b"]}', "holds 2 texts"),
         ('{"prompt": {"a": "b"}}', "must be text"),
         ('{"prompt": "a", "category": ["b"]}', "'category' must be text"),

@@ -77,8 +77,7 @@ def _rows(path: Path, fields: Fields) -> Iterator[Row]:
         if header is None:
             raise table_rows.missing_header(path, text, fields)
         return table_rows.delimited_rows(path, text, header)
-    # Under another name, one word such as "prompt" in a line of prose doesn't make a table.
-    if header is not None and (header.known > 1 or (header.line == 1 and header.separator == "\t")):
+    if header is not None and table_rows.heads_a_table(text, header):
         return table_rows.delimited_rows(path, text, header)
     return (
         Row(f"line {number}", {"prompt": line.removesuffix("\n")})

@@ -1,5 +1,6 @@
 """What a record means: its conversation and its labels. A bad one raises ValueError."""
 
+import re
 from typing import Any
 
 from draftgate.workloads import source
@@ -8,6 +9,8 @@ from draftgate.workloads.json_rows import Number, parse_value
 from draftgate.workloads.records import Messages
 
 _LISTS = ("messages", "conversations", "conversation", "turns")
+_CHAT_START = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_PYTHON_START = re.compile(r"\[\s*(\{\s*)?'")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -63,8 +66,15 @@ def conversation(record: Record, fields: Fields) -> Messages:
 
 
 def _messages(value: Any, name: str, chosen: bool) -> Messages:
-    if name in _LISTS and isinstance(value, str) and value.lstrip().startswith("["):
+    if isinstance(value, str) and (
+        (name in _LISTS and value.lstrip().startswith("[")) or _CHAT_START.match(value)
+    ):
         cell = value.strip()  # A table holds a list as JSON text.
+        if _PYTHON_START.match(cell):
+            raise ValueError(
+                f"{name!r} holds a list as Python prints it, not as JSON. "
+                "Save the table as JSON Lines or Parquet."
+            )
         value, end = parse_value(cell, 0)
         if end < len(cell):
             raise ValueError(f"text follows the JSON list in {name!r}.")

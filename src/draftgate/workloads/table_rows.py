@@ -53,6 +53,14 @@ def find_header(text: str, fields: Fields) -> Header | None:
     return best
 
 
+def heads_a_table(text: str, header: Header) -> bool:
+    """One word such as "prompt" in a line of prose doesn't; more names or a row to match do."""
+    if header.known > 1 or (header.line == 1 and header.separator == "\t"):
+        return True
+    row = next((line for line in islice(lines(text), header.line, None) if line.strip()), "")
+    return len(_cells(row, header.separator)) == len(header.names) > 1
+
+
 def missing_header(path: Path, text: str, fields: Fields) -> InputError:
     """Takes the first of the widest lines for the header that the user meant."""
     number, names = max(
@@ -73,6 +81,7 @@ def delimited_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
         twice = next(name for name in named if named.count(name) > 1)
         raise refusal(path, f"line {header.line}", f"two columns are named {twice!r}.")
     width = header.names.index(named[-1]) + 1
+    again = [name.casefold() for name in header.names]
     reader = csv.reader(
         islice(lines(text), header.line, None),
         delimiter=header.separator,
@@ -92,7 +101,7 @@ def delimited_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
         if cells is None:
             return
         stripped = [cell.strip() for cell in cells]
-        if not any(stripped) or (width > 1 and stripped == header.names):
+        if not any(stripped) or [cell.casefold() for cell in stripped] == again:
             continue
         if len(cells) < width or any(stripped[width:]):
             raise refusal(
