@@ -70,6 +70,20 @@ def test_arms_batches_and_warm_ups_are_never_pooled(advise):
     assert advise(rounds, costs, "--arm", "a")["predicted_speedup"] == 1
 
 
+def test_the_control_side_of_a_serving_replay_is_left_out(advise):
+    sides = {"speculation": [False, True, True], "level": [1, 1, 4]}
+    found = advise(pd.DataFrame(sides | {"drafted": [0, 1, 1], "accepted": [0, 1, 1]}))
+    assert found["tokens_per_pass"] == 2
+    assert found["notes"] == ["the rounds of all load levels are pooled"]
+
+
+def test_a_column_that_would_change_the_answer_is_not_passed_over_in_silence(advise):
+    costs = "rows,verify_ms,size,gpu\n1,10,1,a\n2,14,1,a\n1,20,32,a\n2,80,32,a\n"
+    pooled, counted, _ = advise("drafted,accepted,count\n1,0,900\n1,1,1\n", costs)["notes"]
+    assert pooled.endswith("though they differ in size")
+    assert "count is not read" in counted
+
+
 @pytest.mark.parametrize(
     ("rounds", "costs", "message"),
     [

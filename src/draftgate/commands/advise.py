@@ -21,11 +21,11 @@ def register(commands: Any) -> None:
 
 def advise(arguments: argparse.Namespace) -> int:
     from draftgate.measure import advice
-    from draftgate.measure.foreign import read_costs, read_rounds
+    from draftgate.measure.foreign import notes_on_rounds, read_costs, read_rounds
 
     rounds = read_rounds(arguments.rounds)
     context = rounds["committed_length"].mean() if "committed_length" in rounds else None
-    costs, note = read_costs(arguments.costs, context)
+    costs, notes = read_costs(arguments.costs, context)
     arms = {str(arm): own for arm, own in rounds.groupby(rounds["arm"].fillna(""))}
     if arguments.arm is not None:
         if arguments.arm not in arms:
@@ -35,7 +35,7 @@ def advise(arguments: argparse.Namespace) -> int:
     drafting = {arm: own for arm, own in arms.items() if own["drafted"].any()} or arms
     found = {arm: advice.advise(own, costs) for arm, own in drafting.items()}
     arm = max(found, key=lambda name: found[name].predicted_speedup)
-    notes = [note] if note else []
+    notes += notes_on_rounds(rounds)
     if len(found) > 1:
         notes.append(f"arm {arm}, the best of {', '.join(found)}; choose with --arm")
     if "draft_ms" not in costs and "propose_ms" not in rounds:

@@ -20,6 +20,8 @@ def read_rounds(path: Path) -> pd.DataFrame:
     frame = _read(path, ("drafted", "accepted"))
     if "condition" in frame:
         frame = frame[frame["condition"] == "measured"]
+    if "speculation" in frame:  # A serving replay, whose other side is the control.
+        frame = frame[frame["speculation"].astype(str).str.casefold() != "false"]
     if frame.empty:
         raise InputError(f"{path} holds no measured rounds")
     for column in {"drafted", "accepted", "committed", "depth"} & set(frame):
@@ -34,8 +36,16 @@ def read_rounds(path: Path) -> pd.DataFrame:
     return frame
 
 
-def read_costs(path: Path, context: float | None) -> tuple[pd.DataFrame, str | None]:
-    """Columns rows and verify_ms, and draft_ms if it is there; and a note on what was chosen.
+def notes_on_rounds(rounds: pd.DataFrame) -> list[str]:
+    weights = sorted({"count", "n", "frequency", "passes", "rounds", "weight"} & set(rounds))
+    notes = [f"each line of the rounds is one pass, and {name} is not read" for name in weights]
+    if "level" in rounds and rounds["level"].astype(str).nunique() > 1:
+        notes.append("the rounds of all load levels are pooled")
+    return notes
+
+
+def read_costs(path: Path, context: float | None) -> tuple[pd.DataFrame, list[str]]:
+    """Columns rows and verify_ms, and draft_ms if it is there; and notes on how they were read.
 
     A table with several batch sizes or contexts gives its smallest batch, at the nearest context.
     """
@@ -52,7 +62,13 @@ def read_costs(path: Path, context: float | None) -> tuple[pd.DataFrame, str | N
         costs["draft_ms"] = _numbers(path, frame["draft_ms"].mask(blank & (costs["rows"] == 1), 0))
     _refuse(path, costs["rows"] < 1, "rows counts the pending token too, so it starts at 1")
     _refuse(path, costs["verify_ms"] <= 0, "verify_ms must be above 0")
-    return pd.DataFrame(costs), f"costs at {' and '.join(chosen)}" if chosen else None
+    notes = [f"costs at {' and '.join(chosen)}"] if chosen else []
+    if costs["rows"].duplicated().any():
+        others = frame.drop(columns=list(costs)).astype(str).groupby(costs["rows"]).nunique()
+        unlike = ", ".join(others.columns[others.max() > 1])
+        though = f", though they differ in {unlike}" if unlike else ""
+        notes.append(f"costs of equal rows are pooled by their median{though}")
+    return pd.DataFrame(costs), notes
 
 
 def _read(path: Path, needed: Sequence[str]) -> pd.DataFrame:
@@ -102,7 +118,9 @@ def _numbers(path: Path, column: pd.Series, *, whole: bool = False) -> pd.Series
         bad |= (values % 1 != 0) | (values > _MOST_ROWS)
     if bad.any():
         kind = f"a whole number from 0 to {_MOST_ROWS}" if whole else "a plain number of 0 or more"
-        _refuse(path, bad, f"{column.name} is {column[bad].iloc[0]!r}, not {kind}")
+        if "," in str(first := column[bad].iloc[0]):
+            kind += ". Write it with a decimal point and no thousands separator"
+        _refuse(path, bad, f"{column.name} is {first!r}, not {kind}")
     return values.astype(int) if whole else values
 
 
