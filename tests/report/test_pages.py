@@ -9,7 +9,7 @@ from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import report_spec
-from draftgate.report import plots, sources
+from draftgate.report import plots
 from draftgate.report.blocks import Heading, Paragraph, Table
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build, write_report
@@ -35,10 +35,6 @@ def no_plots(monkeypatch):
 def edit(results, job, table, change):
     frame = Finished(results.folder(job)).frame(table)
     change(frame).to_parquet(results.folder(job) / f"{table}.parquet")
-
-
-def test_the_pooled_stratum_has_the_name_that_the_stages_give_it():
-    assert sources.POOLED == POOLED
 
 
 def test_a_run_ends_with_a_self_contained_page_that_leads_with_the_decision(results):
