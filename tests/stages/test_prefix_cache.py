@@ -3,7 +3,7 @@ from functools import partial
 
 import pandas as pd
 import pytest
-from support.workflow import finished  # noqa: F401
+from support.workflow import finished, project  # noqa: F401
 
 from draftgate.errors import ConfigError, InputError
 from draftgate.evidence.view import Finished
@@ -118,6 +118,14 @@ def test_a_users_checkpoint_counts_by_its_bytes_and_trains_nothing(trained, tmp_
     assert damaged["bench"].key != given["bench"].key
     with pytest.raises(InputError, match="safetensors"):
         run(damaged["quality"], tmp_path / "quality")
+
+
+def test_the_workflow_runs_on_a_users_checkpoint(trained, project):
+    given = f"prefix_cache.checkpoint.path={trained.folder / 'model.safetensors'}"
+    done = project.draftgate("run", "prefix_cache_bench", given)
+    assert "[prefix_cache_bench] passed" in done.stdout + done.stderr
+    assert "the user's" in project.evidence("prefix_cache_timing")["data_rights"]
+    assert len(project.attempts("prefix_cache_training")) == 1
 
 
 def test_a_device_that_is_not_there_is_refused(tmp_path):

@@ -12,15 +12,17 @@ rule prefix_cache_gate:
         JOB
 
 
-rule prefix_cache_training:
-    """PC-2: train the Sudoku checkpoint, unless the user gave one."""
-    input:
-        needs("prefix_cache_training"),
-    output:
-        markers.of("prefix_cache_training"),
-    threads: alone
-    shell:
-        JOB
+if "prefix_cache_training" in plan.specs:
+
+    rule prefix_cache_training:
+        """PC-2: train the Sudoku checkpoint, unless the user gave one."""
+        input:
+            needs("prefix_cache_training"),
+        output:
+            markers.of("prefix_cache_training"),
+        threads: alone
+        shell:
+            JOB
 
 
 rule prefix_cache_timing:
