@@ -175,6 +175,19 @@ def test_a_column_of_any_name_can_hold_a_conversation(tmp_path):
     assert prompt.messages == [user("Hello")]
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Hello", "Be quick, prompt, and polite", "Red, green, or blue?"],
+        ["Hello", '[{"value": 3}]', "[{'role': 'admin'}]"],
+        ["Hello", '[{"role": "user", "content": "a"}] Is this valid?'],
+    ],
+)
+def test_text_that_only_resembles_a_table_or_a_conversation_stays_text(read, lines):
+    found = [prompt.messages for prompt in read("p.txt", "\n".join(lines))]
+    assert found == [[user(line)] for line in lines]
+
+
 def test_json_numbers_keep_their_spelling(read):
     prompts = read("p.jsonl", '{"id": 1.10, "category": NaN, "prompt": 1e3}\n{"id":0,"prompt":"a"}')
     assert seen(prompts) == [("1.10", None, [user("1e3")]), ("0", None, [user("a")])]

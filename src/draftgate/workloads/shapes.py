@@ -10,6 +10,7 @@ from draftgate.workloads.records import Messages
 
 _LISTS = ("messages", "conversations", "conversation", "turns")
 _CHAT_START = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_USER_TURN = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", re.IGNORECASE)
 _PYTHON_START = re.compile(r"\[\s*(\{\s*)?'")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -65,10 +66,15 @@ def conversation(record: Record, fields: Fields) -> Messages:
     return messages
 
 
+def _holds_list(text: str, name: str) -> bool:
+    """Under another name, a prompt may well start with JSON: only a whole conversation counts."""
+    if name in _LISTS:
+        return text.lstrip().startswith("[")
+    return bool(_CHAT_START.match(text) and text.rstrip().endswith("]") and _USER_TURN.search(text))
+
+
 def _messages(value: Any, name: str, chosen: bool) -> Messages:
-    if isinstance(value, str) and (
-        (name in _LISTS and value.lstrip().startswith("[")) or _CHAT_START.match(value)
-    ):
+    if isinstance(value, str) and _holds_list(value, name):
         cell = value.strip()  # A table holds a list as JSON text.
         if _PYTHON_START.match(cell):
             raise ValueError(

@@ -57,6 +57,8 @@ def heads_a_table(text: str, header: Header) -> bool:
     """One word such as "prompt" in a line of prose doesn't; more names or a row to match do."""
     if header.known > 1 or (header.line == 1 and header.separator == "\t"):
         return True
+    if header.spaced:  # As commas are in prose.
+        return False
     row = next((line for line in islice(lines(text), header.line, None) if line.strip()), "")
     return len(_cells(row, header.separator)) == len(header.names) > 1
 
