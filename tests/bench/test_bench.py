@@ -6,8 +6,11 @@ import gguf
 import pytest
 from support.families import tiny
 
+import draftgate
 from draftgate.bench import llama_cpp
 from draftgate.bench.requests import Run, pool
+from draftgate.bench.steps import measure_steps
+from draftgate.bench.text import _peer
 from draftgate.cli import main
 
 TINY = ["bench", "--model", "builtin:tiny", "--tokens", "12", "--contexts", "40"]
@@ -78,8 +81,34 @@ def test_figures_are_pooled_and_decode_only_leaves_out_the_first_token():
     assert found.tokens_per_pass == 2.5
 
 
-def test_the_gguf_holds_every_weight_in_float32(tmp_path):
+def test_the_gguf_holds_every_matrix_in_16_bits(tmp_path):
     model = tiny("llama")
     llama_cpp.write_gguf(model, tmp_path / "model.gguf")
     tensors = gguf.GGUFReader(tmp_path / "model.gguf").tensors
-    assert sum(tensor.n_bytes for tensor in tensors) == 4 * model.num_parameters()
+    expected = sum(one.numel() * (2 if one.ndim > 1 else 4) for one in model.parameters())
+    assert sum(tensor.n_bytes for tensor in tensors) == expected
+
+
+@pytest.mark.parametrize(
+    ("listed", "said"),
+    [
+        ("SSE3 = 1 | AVX = 1 | AVX2 = 1", "b7 abc (SSE3, AVX, AVX2) with F16 weights"),
+        ("SSE3 = 1 | AVX2 = 0", "b7 abc (SSE3): it lacks this processor's AVX, AVX2"),
+        (None, "b7 abc (unknown instructions): no llama-server"),
+    ],
+)
+def test_a_peer_gets_a_ratio_only_if_it_has_this_processors_instructions(
+    tmp_path, monkeypatch, listed, said
+):
+    prints = {"llama-bench": '[{"avg_ts": 50, "build_number": 7, "build_commit": "abc"}]'}
+    if listed:
+        prints["llama-server"] = f"system_info: n_threads = 1 / 2 | CPU : {listed} |"
+    for name, line in prints.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{line}'\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setattr(llama_cpp.shutil, "which", lambda name: tmp_path / name)
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx": True, "avx2": True})
+    target = draftgate.load_target("builtin:tiny", "transformers")
+    text = _peer(measure_steps(target, tiny("llama"), [20]))
+    assert said in text
+    assert ("as fast" in text) == ("F16" in said)

@@ -33,6 +33,7 @@ class Steps:
     floor_ms: float
     llama_cpp_ms: float | None
     llama_cpp_skipped: str | None
+    llama_cpp_build: llama_cpp.Build | None = None
 
 
 def measure_steps(target: Target, reference: Any, contexts: Sequence[int]) -> Steps:
@@ -43,14 +44,14 @@ def measure_steps(target: Target, reference: Any, contexts: Sequence[int]) -> St
     floor_ms = read_ms(target.info.weight_bytes, target.info.device)
     passes = [_passes(target, lengths[0])]
     floor_ms = min(floor_ms, read_ms(target.info.weight_bytes, target.info.device))
-    other_ms, skipped, tokens = None, None, 64
+    other_ms, build, skipped, tokens = None, None, None, 64
     try:  # Its steps are centred on the same context as ours.
         depth = max(lengths[0] - tokens // 2, 0)
-        other_ms = llama_cpp.step_ms(reference, depth, tokens, torch.get_num_threads())
+        other_ms, build = llama_cpp.step_ms(reference, depth, tokens, torch.get_num_threads())
     except UnsupportedError as reason:
         skipped = str(reason)
     passes += [_passes(target, length) for length in lengths[1:]]
-    return Steps(passes, target.info.weight_bytes, floor_ms, other_ms, skipped)
+    return Steps(passes, target.info.weight_bytes, floor_ms, other_ms, skipped, build)
 
 
 def _passes(target: Target, context: int) -> PassTimes:

@@ -42,17 +42,31 @@ def _steps(steps: Steps) -> Iterator[str]:
             for one in steps.passes
         ],
     )
-    step_ms, mean_ms = steps.passes[0].verify_ms[1], steps.passes[0].mean_step_ms
-    other = (
-        f"A mean step takes {steps.llama_cpp_ms:.2f} ms in llama.cpp F32 and {mean_ms:.2f} ms "
-        f"here, {_times(steps.llama_cpp_ms / mean_ms)} as fast. Both leave out the decoding loop."
-        if steps.llama_cpp_ms
-        else f"llama.cpp was not run: {steps.llama_cpp_skipped}."
-    )
+    step_ms = steps.passes[0].verify_ms[1]
     yield (
         f"Reading {steps.weight_bytes / 1e6:.0f} MB once takes {steps.floor_ms:.2f} ms: a step is "
-        f"{_times(step_ms / steps.floor_ms)} that.\n{other}"
+        f"{_times(step_ms / steps.floor_ms)} that.\n{_peer(steps)}"
     )
+
+
+def _peer(steps: Steps) -> str:
+    build, ours_ms = steps.llama_cpp_build, steps.passes[0].mean_step_ms
+    if steps.llama_cpp_ms is None:
+        return f"llama.cpp was not run: {steps.llama_cpp_skipped}."
+    if build is None:
+        return "No ratio is given against llama.cpp: its build was not recorded."
+    peer = f"llama.cpp {build.name} ({', '.join(build.instructions or ['unknown instructions'])})"
+    if build.is_fair:
+        return (
+            f"A mean step takes {steps.llama_cpp_ms:.2f} ms in {peer} with F16 weights, and "
+            f"{ours_ms:.2f} ms here: {_times(steps.llama_cpp_ms / ours_ms)} as fast. Both leave "
+            "out the decoding loop."
+        )
+    if build.lacks:
+        cause = f"it lacks this processor's {', '.join(build.lacks)}; build it with GGML_NATIVE=ON"
+    else:
+        cause = "no llama-server beside llama-bench said which instructions it uses"
+    return f"No ratio is given against {peer}: {cause}."
 
 
 def _requests(benchmark: Benchmark) -> Iterator[str]:
