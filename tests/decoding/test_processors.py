@@ -3,8 +3,8 @@ from support.counting import CountingTarget
 from support.llamas import llama, text
 
 from draftgate import FunctionDrafter, generate, load_target
+from draftgate.backends.framework import reference_tokens
 from draftgate.errors import UnsupportedError
-from draftgate.measure.identity import reference_tokens
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.fused.engine import FusedTarget
 

@@ -7,7 +7,7 @@ from support.families import tiny
 from draftgate.decoding.options import Options
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.policies import with_policy
-from draftgate.gates.stochastic.case import Case
+from draftgate.gates.stochastic.case import Scenario
 from draftgate.gates.stochastic.exact import every_path
 from draftgate.gates.stochastic.reference import warped
 from draftgate.targets.fused.engine import FusedTarget
@@ -16,7 +16,7 @@ SAMPLING = {"temperature": 0.8, "top_k": 2, "max_new_tokens": 4, "eos_token_id":
 
 
 def branches(target, prompt, drafter):
-    return list(every_path(Case("", target, prompt, Options(drafter=drafter, **SAMPLING))))
+    return list(every_path(Scenario("", target, prompt, Options(drafter=drafter, **SAMPLING))))
 
 
 @pytest.mark.parametrize("tau", [0, 0.5])

@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from draftgate import DraftgateError, PromptLookup, generate
+from draftgate.analysis.costs import Cost, CostTable
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.auto import Auto
 from draftgate.drafters.policies import with_policy
 from draftgate.drafters.shapes import ShapedDrafter
 from draftgate.drafters.suffix import SuffixLookup
-from draftgate.measure.costs import Cost, CostTable
 from draftgate.targets.protocol import Block
 
 

@@ -10,8 +10,8 @@ import yaml
 from hydra.utils import instantiate
 
 from draftgate import Batch, DraftgateError, generate, load_drafter
+from draftgate.analysis.costs import Cost, CostTable
 from draftgate.drafters.policies import with_policy
-from draftgate.measure.costs import Cost, CostTable
 from draftgate.targets.sources import TINY
 
 SHAPED = ["suffix", "ngram", "recycling", "assistant", "auto"]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from draftgate import Draft, DraftgateError, FunctionDrafter, PromptLookup, generate
+from draftgate.analysis.costs import Cost, CostTable
 from draftgate.drafters.policies import with_policy
 from draftgate.drafters.recycling import TokenRecycling
-from draftgate.measure.costs import Cost, CostTable
 
 
 def costs(*pass_ms):

@@ -8,8 +8,8 @@ import torch
 from mlflow import MlflowClient
 
 import draftgate
+from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.evidence.view import Finished
-from draftgate.measure.bootstrap import Bootstrap
 from draftgate.ncm.checkpoint import load_model
 from draftgate.ncm.generator import Prefix
 from draftgate.pipeline.verify import verify

@@ -68,7 +68,7 @@ def append(path, text):
         ("targets/fused/forward.c", "verifier_gate"),
         ("drafters/suffix.py", "draft_sweep"),
         ("stages/baseline_timing.py", "baseline_timing"),
-        ("measure/bootstrap.py", "lookup_baseline"),
+        ("analysis/bootstrap.py", "lookup_baseline"),
         ("stages/go_no_go.py", "go_no_go"),
     ],
 )
@@ -78,7 +78,7 @@ def test_an_edit_reruns_the_jobs_that_import_it_and_their_readers(before, packag
 
 
 def test_the_interval_method_and_its_settings_time_nothing_again(before, package):
-    append(package / "measure" / "bootstrap.py", "edited = 1")
+    append(package / "analysis" / "bootstrap.py", "edited = 1")
     after = planned("statistics.resamples=999", "statistics.confidence=0.9")
     assert "lookup_baseline" in changed(before, after)
     assert [name for name in changed(before, after) if after.specs[name].timed] == []

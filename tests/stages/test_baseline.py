@@ -4,11 +4,10 @@ import pandas as pd
 import pytest
 from support.workflow import finished, fresh, project  # noqa: F401
 
+from draftgate.analysis.prediction import CostModel
+from draftgate.analysis.runs import measured_runs
 from draftgate.cli import main
 from draftgate.evidence.view import Finished
-from draftgate.measure.prediction import CostModel
-from draftgate.stages.parts.repriced import repriced
-from draftgate.stages.parts.slices import measured_runs
 from draftgate.stages.workload import _take
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import read_responses
@@ -70,7 +69,7 @@ def test_a_repriced_speed_up_follows_the_cost_table_and_the_test_rounds(finished
     runs = measured_runs(timing).of_arm("lookup@4")
     rounds = runs.once().rounds
     spent_ms = (2.0 + rounds["drafted"] + rounds["propose_ms"]).sum()
-    assert repriced(model, runs).repriced_decode_speedup == pytest.approx(
+    assert model.reprice(runs).repriced_decode_speedup == pytest.approx(
         2.0 * rounds["committed"].sum() / spent_ms
     )
     arms = table(finished, "lookup_baseline", "arms")

@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 from support.workflow import finished, project  # noqa: F401
 
+from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.errors import ConfigError, InputError
 from draftgate.evidence.view import Finished
-from draftgate.measure.bootstrap import Bootstrap
+from draftgate.experiment.job import Job
 from draftgate.ncm.cache import NoCache
 from draftgate.pipeline.config import load_config
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.project import PROJECT
 from draftgate.stages import prefix_cache_gate
-from draftgate.stages.job import Job
 from draftgate.stages.prefix_cache_bench import cost_rows, quality_rows, speedup_rows
 from draftgate.stages.prefix_cache_training import sudoku_recipe
 from draftgate.training import trainer

@@ -4,10 +4,10 @@ from support.workflow import finished, project  # noqa: F401
 from draftgate.errors import DraftgateError
 from draftgate.evidence.records import Spec
 from draftgate.evidence.view import Finished
-from draftgate.measure.serving import serve
+from draftgate.experiment.job import Job
+from draftgate.experiment.load_replay import LoadReplay
 from draftgate.pipeline.plan import Plan
 from draftgate.stages import serving_replay
-from draftgate.stages.job import Job
 
 LOAD = ["arrivals", "level"]
 
@@ -70,17 +70,17 @@ def test_the_report_plots_gain_and_gaps_and_gives_the_findings(finished, summary
 
 
 def test_an_output_that_speculation_changes_fails_the_stage(job, monkeypatch):
-    def spoiled(target, schedule, options, **limits):
-        replay = serve(target, schedule, options, **limits)
-        if options.drafter:
+    def spoiled(self, schedule, run=LoadReplay.run):
+        replay = run(self, schedule)
+        if any(row.drafted for row in replay.requests):
             replay.results[0].tokens[0] ^= 1
         return replay
 
-    monkeypatch.setattr(serving_replay, "serve", spoiled)
+    monkeypatch.setattr(LoadReplay, "run", spoiled)
     serving_replay.measure(job)
     findings = serving_replay.derive(job)
     assert findings.verdict == "failed"
-    assert "changed 6 of 36 outputs" in findings.reason
+    assert "6 of 36 outputs differ" in findings.reason
     assert set(job.frame("mismatches")["position"]) == {0}
 
 
@@ -109,6 +109,10 @@ def test_timestamps_count_by_their_content_and_a_bad_file_is_refused_at_once(tmp
         (["serving.clients=[7]"], "as many requests"),
         (["serving.max_batch=1", "serving.max_queue=2"], "at least 4"),
         (["serving.loads=[0]"], "serving.loads"),
+        (["serving.clients=[0]"], "serving.clients"),
+        (["serving.output_tokens=[1]"], "serving.output_tokens"),
+        (["serving.cancel_share=2"], "serving.cancel_share"),
+        (["serving.max_batch=0"], "serving.max_batch"),
     ],
 )
 def test_traffic_that_cannot_be_replayed_is_refused_before_any_work(settings, message):

@@ -8,8 +8,8 @@ from support.llamas import llama, text
 from transformers import AutoConfig
 
 from draftgate import generate, load_target
+from draftgate.backends.framework import reference_tokens
 from draftgate.errors import ConfigError, InputError, UnsupportedError
-from draftgate.measure.identity import reference_tokens
 from draftgate.targets.checkpoint import load_model
 
 

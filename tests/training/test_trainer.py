@@ -43,7 +43,7 @@ def test_it_learns_and_reports_at_each_evaluation_and_the_end(tmp_path, capsys, 
     assert list(errors) == [10, 20, 25]
     assert errors[25] < 0.25
     printed = capsys.readouterr()
-    assert "toy: 25/25" in printed.err
+    assert "[toy] 25/25" in printed.err
     assert not printed.out
 
 

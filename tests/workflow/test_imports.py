@@ -36,12 +36,39 @@ def test_the_model_code_needs_no_workflow_library_even_indirectly(package):
     assert {pair for pair in pairs if pair[1].partition(".")[0] in WORKFLOW_LIBRARIES} == set()
 
 
-def test_nothing_imports_the_stages():
-    importers = {
-        module
+# A package may import only from those in earlier groups.
+LAYERS = [
+    {"errors"},
+    {"host", "targets", "workloads"},
+    {"decoding", "evidence"},
+    {"ncm", "settings"},
+    {"drafters", "analysis", "backends"},
+    {"training", "report"},
+    {"experiment"},
+    {"gates", "bench", "measure"},
+    {"stages"},
+    {"pipeline"},
+    {"commands"},
+    {"cli"},
+]
+
+
+def package_of(module):
+    return [*module.split("."), ""][1]
+
+
+def test_imports_point_one_way():
+    layer = {package: at for at, group in enumerate(LAYERS) for package in group}
+    assert set(layer) == set(map(package_of, FILES)) - {""}
+    edges = {
+        (package_of(module), package_of(name))
         for module, path in FILES.items()
-        if "from draftgate.stages" in (text := path.read_text())
-        or "import draftgate.stages" in text
+        for name in imports_of(path) & FILES.keys()
     }
-    assert importers
-    assert {module for module in importers if not module.startswith("draftgate.stages.")} == set()
+    assert {(a, b) for a, b in edges if a and b and a != b and layer[a] <= layer[b]} == set()
+
+
+def test_the_analysis_needs_no_torch_even_indirectly():
+    own = [module for module in FILES if package_of(module) == "analysis"]
+    reached = Sources().hashes(own).keys() & FILES.keys()
+    assert {module for module in reached if "torch" in imports_of(FILES[module])} == set()

@@ -65,7 +65,8 @@ def step_ms(model: Any, context: int, tokens: int, threads: int) -> tuple[float,
 
 def _instructions(bench: Path, absent: Path) -> list[str] | None:
     """`llama-bench` does not list them. The server beside it does, before it misses its model."""
-    command = [bench.with_name("llama-server"), "-m", absent, "--host", "127.0.0.1", "--port", "0"]
+    server = str(bench.with_name("llama-server"))
+    command = [server, "-m", str(absent), "--host", "127.0.0.1", "--port", "0"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):

@@ -1,23 +1,24 @@
 """Whole requests: every method on every prompt, in rotating order, checked against `generate`."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from draftgate.decoding.trace import Result
+from draftgate.backends.engine import EngineBackend
+from draftgate.backends.framework import GenerateBackend
+from draftgate.backends.protocol import Backend, Query
+from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.function import FunctionDrafter
-from draftgate.measure.identity import Mismatch, compare
-from draftgate.measure.timing import counterbalanced, time_generate, time_request
+from draftgate.experiment.audit import Audit, Mismatch
+from draftgate.experiment.timer import time_turn
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import loops
 
-Method = Callable[[list[int]], Result]
 GENERATE, ORDINARY = "generate", "ordinary"
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class Sample:
     category: str
     tokens: list[int]
 
@@ -51,45 +52,43 @@ class Pooled:
 
 
 def methods(
-    target: Target,
-    reference: Any,
-    drafters: Mapping[str, Any],
-    assistant: Any,
-    budget: int,
-    cap: int,
-) -> dict[str, Method]:
-    theirs = functools.partial(time_generate, reference, target.tokenizer, max_new_tokens=budget)
-    ours = functools.partial(time_request, target, max_new_tokens=budget, max_draft=cap)
-    found: dict[str, Method] = {
-        GENERATE: theirs,
-        "generate, prompt lookup": functools.partial(theirs, prompt_lookup_num_tokens=cap),
+    target: Target, reference: Any, drafters: Mapping[str, AnyDrafter], assistant: Any, cap: int
+) -> dict[str, Backend]:
+    modes: dict[str, dict[str, Any]] = {
+        GENERATE: {},
+        "generate, prompt lookup": {"prompt_lookup_num_tokens": cap},
     }
     if assistant is not None:
-        found["generate, assisted"] = functools.partial(theirs, assistant_model=assistant)
-    everyone = {ORDINARY: None, "no proposal": FunctionDrafter(lambda *_: []), **drafters}
-    return found | {name: functools.partial(ours, drafter=one) for name, one in everyone.items()}
+        modes["generate, assisted"] = {"assistant_model": assistant}
+    ours = {ORDINARY: None, "no proposal": FunctionDrafter(lambda *_: []), **drafters}
+    return {
+        **{
+            name: GenerateBackend(reference, target.tokenizer, **one) for name, one in modes.items()
+        },
+        **{name: EngineBackend(target, drafter, cap) for name, drafter in ours.items()},
+    }
 
 
-def run_case(
-    index: int,
-    case: Case,
-    everyone: Mapping[str, Method],
-    reference: Any,
-    tokenizer: Any,
-    budget: int,
-) -> list[Run]:
-    results = {name: everyone[name](case.tokens) for name in counterbalanced([*everyone], index)}
-    expected, runs = results[GENERATE].tokens, []
-    for name in everyone:
-        result = results[name]
-        mismatch = compare(reference, tokenizer, case.tokens, expected, result.tokens, budget)
-        identity = "identical" if not mismatch else "near_tie" if mismatch.near_tie else "mismatch"
-        counts = len(result.tokens), len(result.rounds)
-        times = result.prefill_ms, result.total_ms
-        runs.append(
-            Run(index, case.category, name, *counts, *times, loops(expected), identity, mismatch)
+def time_prompt(
+    index: int, category: str, query: Query, backends: Mapping[str, Backend], audit: Audit
+) -> Iterator[Run]:
+    calls = time_turn(backends, query, index)
+    expected = calls[GENERATE].result.tokens
+    for name in backends:
+        result = calls[name].result
+        found = audit.check(query, result.tokens, expected)
+        yield Run(
+            case=index,
+            category=category,
+            method=name,
+            tokens=len(result.tokens),
+            passes=len(result.rounds),
+            prefill_ms=result.prefill_ms,
+            total_ms=result.total_ms,
+            loops=loops(expected),
+            identity=found.identity,
+            mismatch=found.mismatch,
         )
-    return runs
 
 
 def pool(runs: Sequence[Run], method: str) -> Pooled:

@@ -1,22 +1,23 @@
 """One benchmark run, from its settings to its raw figures."""
 
 import collections
-import functools
 import itertools
 import random
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from draftgate.bench.requests import GENERATE, Case, Run, methods, run_case
+from draftgate.backends.engine import EngineBackend
+from draftgate.backends.protocol import Query
+from draftgate.bench.requests import GENERATE, Run, Sample, methods, time_prompt
 from draftgate.bench.steps import Steps, measure_steps
-from draftgate.decoding.loop import Batch
 from draftgate.drafters.load import load_drafter
 from draftgate.errors import ConfigError, InputError
-from draftgate.measure.memory import process_peak_bytes
+from draftgate.experiment.audit import Audit
+from draftgate.host.memory import process_peak_bytes
+from draftgate.host.progress import say
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target, TargetInfo
@@ -58,9 +59,7 @@ class Benchmark:
     peak_memory_bytes: int
 
 
-def run_benchmark(
-    settings: Settings, prompts: list[Prompt], others: list[Prompt], say: Callable[[str], None]
-) -> Benchmark:
+def run_benchmark(settings: Settings, prompts: list[Prompt], others: list[Prompt]) -> Benchmark:
     """Time some of `prompts`. The n-grams come from `others`, less those that are timed."""
     if settings.threads:
         torch.set_num_threads(settings.threads)
@@ -71,61 +70,59 @@ def run_benchmark(
     reference = load_model(settings.model, settings.revision, **place)
     cases, spare, overlong = _sample(target, prompts, others, settings)
 
-    drafters = {_label(name): load_drafter(name, target) for name in settings.drafters}
+    drafters = {Path(name).name: load_drafter(name, target) for name in settings.drafters}
     assistant, responses = None, []
     if settings.assistant:
         drafters["assistant"] = load_drafter("assistant", target, model=settings.assistant)
         assistant = load_model(settings.assistant, None, **place)
     if settings.ngram_prompts:
-        say(f"decoding {len(spare)} other prompts for the n-grams")
-        responses = _outputs(target, spare, settings.tokens)
+        say("bench", f"decoding {len(spare)} other prompts for the n-grams")
+        queries = (Query(one.tokens, settings.tokens) for one in spare)
+        responses = [one.tokens for one in EngineBackend(target).answer_all(queries, _BATCH)]
         drafters["auto with n-grams"] = load_drafter("auto", target, responses=responses)
 
-    say("timing single passes")
+    say("bench", "timing single passes")
     steps = measure_steps(target, reference, settings.contexts)
-    build = functools.partial(methods, target, reference, drafters, assistant)
-    everyone, runs, not_run = build(settings.tokens, settings.max_draft), [], {}
-    for name, method in build(_WARM_UP_TOKENS, settings.max_draft).items():
+    everyone = methods(target, reference, drafters, assistant, settings.max_draft)
+    audit, runs, not_run = Audit(target, lambda: reference), list[Run](), {}
+    for name, backend in list(everyone.items()):
         try:
-            method(cases[0].tokens[:32])
+            backend.answer(Query(cases[0].tokens[:32], _WARM_UP_TOKENS))
         except (ValueError, RuntimeError) as error:  # Its assisted modes refuse some models.
             if not name.startswith(f"{GENERATE},"):
                 raise
             not_run[name] = str(error).strip().partition("\n")[0]
             del everyone[name]
     for index, case in enumerate(cases):
-        say(f"prompt {index + 1} of {len(cases)}")
-        runs += run_case(index, case, everyone, reference, target.tokenizer, settings.tokens)
-    threads, ngram_tokens = torch.get_num_threads(), sum(map(len, responses))
+        say("bench", f"prompt {index + 1} of {len(cases)}")
+        runs += time_prompt(
+            index, case.category, Query(case.tokens, settings.tokens), everyone, audit
+        )
     return Benchmark(
-        settings,
-        target.info,
-        threads,
-        steps,
-        runs,
-        not_run,
-        overlong,
-        ngram_tokens,
-        process_peak_bytes(),
+        settings=settings,
+        target=target.info,
+        threads=torch.get_num_threads(),
+        steps=steps,
+        runs=runs,
+        not_run=not_run,
+        overlong=overlong,
+        ngram_tokens=sum(map(len, responses)),
+        peak_memory_bytes=process_peak_bytes(),
     )
-
-
-def _label(drafter: str) -> str:
-    return Path(drafter).name
 
 
 def _sample(
     target: Target, prompts: list[Prompt], others: list[Prompt], settings: Settings
-) -> tuple[list[Case], list[Case], int]:
+) -> tuple[list[Sample], list[Sample], int]:
     """The prompts to time, others for the n-grams, and how many did not fit the context."""
     limit, taken, overlong = target.info.context_limit, collections.Counter[str](), 0
-    cases: list[Case] = []
+    cases: list[Sample] = []
     timed: set[str] = set()
 
     def fitting(prompt: Prompt) -> Any:
         tokens = encode(target.tokenizer, prompt.messages)
         return (
-            Case(prompt.stratum, tokens)
+            Sample(prompt.stratum, tokens)
             if not limit or len(tokens) + settings.tokens <= limit
             else None
         )
@@ -152,14 +149,3 @@ def _sample(
 def _marks(prompt: Prompt) -> set[str]:
     """Another file may give the same text another document id."""
     return {prompt.document, derived_document(prompt.messages)}
-
-
-def _outputs(target: Target, cases: list[Case], budget: int) -> list[list[int]]:
-    batch, requests = Batch(target), []
-    for case in cases:
-        requests.append(batch.add(case.tokens, max_new_tokens=budget))
-        while len(batch) >= _BATCH:
-            batch.step()
-    while batch:
-        batch.step()
-    return [request.result().tokens for request in requests]

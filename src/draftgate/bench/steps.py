@@ -10,8 +10,8 @@ import torch
 from draftgate.bench import llama_cpp
 from draftgate.bench.floor import read_ms
 from draftgate.errors import UnsupportedError
-from draftgate.measure.memory import restart_peak, stretch_peak_bytes
-from draftgate.measure.passes import time_passes
+from draftgate.experiment.passes import time_passes
+from draftgate.host.memory import restart_peak, stretch_peak_bytes
 from draftgate.targets.protocol import Target
 
 WIDTHS = (1, 2, 5, 9, 17)

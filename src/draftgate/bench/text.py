@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from tabulate import tabulate
+
 from draftgate.bench.requests import GENERATE, ORDINARY, Pooled, pool
 from draftgate.bench.run import Benchmark
 from draftgate.bench.steps import WIDTHS, Steps
@@ -121,6 +123,4 @@ def _times(ratio: float | None) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [header, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return tabulate(rows, header, tablefmt="github", disable_numparse=True)

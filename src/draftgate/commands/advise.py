@@ -20,8 +20,8 @@ def register(commands: Any) -> None:
 
 
 def advise(arguments: argparse.Namespace) -> int:
-    from draftgate.measure import advice
-    from draftgate.measure.foreign import notes_on_rounds, read_costs, read_rounds
+    from draftgate.analysis import advice
+    from draftgate.workloads.measurements import notes_on_rounds, read_costs, read_rounds
 
     rounds = read_rounds(arguments.rounds)
     context = rounds["committed_length"].mean() if "committed_length" in rounds else None

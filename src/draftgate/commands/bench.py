@@ -3,11 +3,12 @@
 import argparse
 import dataclasses
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 from draftgate.errors import ConfigError
+from draftgate.host.progress import say
+from draftgate.targets.choices import DTYPES, ENGINES
 
 
 def _count(text: str) -> int:
@@ -22,9 +23,9 @@ def register(commands: Any) -> None:
     add = parser.add_argument
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
     add("--revision")
-    add("--engine", default="auto", choices=["auto", "fused", "transformers"])
+    add("--engine", default="auto", choices=ENGINES)
     add("--device", default="cpu")
-    add("--dtype", default="float32", choices=["float32", "bfloat16", "float16", "float64"])
+    add("--dtype", default="float32", choices=DTYPES)
     add("--threads", type=_count, help="default: torch's own choice")
     add("--prompts", type=Path, help="a prompt file; default: the shipped workload")
     add("--per-category", type=_count, default=2, help="prompts to time (default: 2)")
@@ -48,17 +49,16 @@ def bench(arguments: argparse.Namespace) -> int:
     from draftgate.workloads.read import read_prompts
     from draftgate.workloads.shipped import shipped_prompts
 
-    def say(message: str) -> None:
-        print(f"[bench] {message}", file=sys.stderr, flush=True)
-
     path = arguments.prompts
     prompts = read_prompts(path) if path else shipped_prompts(PROJECT / "data")
     if arguments.ngram_file and not arguments.ngram_prompts:
         raise ConfigError("--ngram-file needs --ngram-prompts, the number to take from it")
     others = read_prompts(arguments.ngram_file) if arguments.ngram_file else prompts
     settings = Settings(*(getattr(arguments, field.name) for field in dataclasses.fields(Settings)))
-    with machine_lock(lambda: say("waits for other draftgate work on this machine"), alone=True):
-        benchmark = run_benchmark(settings, prompts, others, say)
+    with machine_lock(
+        lambda: say("bench", "waits for other draftgate work on this machine"), alone=True
+    ):
+        benchmark = run_benchmark(settings, prompts, others)
     print(render(benchmark))
     if arguments.json:
         arguments.json.write_text(json.dumps(dataclasses.asdict(benchmark)))

@@ -23,7 +23,6 @@ def register(commands: Any) -> None:
 
 def export(arguments: argparse.Namespace) -> int:
     from draftgate.pipeline.config import load_config
-    from draftgate.pipeline.jobs import results_folder
     from draftgate.report import bundle
 
     if re.match(r"[+~]*[\w.]+=", arguments.destination):
@@ -31,7 +30,7 @@ def export(arguments: argparse.Namespace) -> int:
     config, destination = load_config(arguments.words), Path(arguments.destination).expanduser()
     chosen = any(word.startswith("experiment=") for word in arguments.words)
     exported = bundle.export(
-        results_folder(config),
+        config.results,
         destination,
         include_private=arguments.include_private,
         experiment=config.study.experiment if chosen else None,

@@ -66,9 +66,8 @@ def status(arguments: argparse.Namespace) -> int:
 def verify(arguments: argparse.Namespace) -> int:
     from draftgate.pipeline import verify as audit
     from draftgate.pipeline.config import load_config
-    from draftgate.pipeline.jobs import results_folder
 
-    found = audit.verify(results_folder(load_config(arguments.words)))
+    found = audit.verify(load_config(arguments.words).results)
     for fault in found.faults:
         print(fault, file=sys.stderr)
     print(
@@ -82,9 +81,8 @@ def verify(arguments: argparse.Namespace) -> int:
 
 def ui(arguments: argparse.Namespace) -> int:
     from draftgate.pipeline.config import load_config
-    from draftgate.pipeline.jobs import results_folder
     from draftgate.report.server import serve
 
     config = load_config(arguments.words)
     private = config.report.include_private
-    return serve(results_folder(config), arguments.port, include_private=private)
+    return serve(config.results, arguments.port, include_private=private)

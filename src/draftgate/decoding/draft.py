@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, TypeGuard, get_args
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ import torch
 from draftgate.decoding.sampling import Child, DraftSampler
 from draftgate.decoding.streams import Law
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import Block
+from draftgate.targets.protocol import Block, FeatureKind
 
 # How a drafter chooses tokens when the request samples: for certain, each from a q given those
 # before it, or each from a q given latent codes that were drawn first.
@@ -98,7 +98,7 @@ class Observer(Protocol):
         """Called after each verify pass, with the target's logits and the committed path."""
 
 
-class FeatureReader(Protocol):
+class FeatureReader(Proposer, Protocol):
     """The proposer of a drafter whose `features` attribute names a `FeatureKind`."""
 
     def read(self, features: torch.Tensor) -> None:
@@ -120,7 +120,25 @@ class SamplingDrafter(Protocol):
         """`sampler` is passed only if the request samples."""
 
 
-def proposal_law(drafter: object) -> ProposalLaw:
+AnyDrafter = Drafter | SamplingDrafter | Proposer  # One without state is its own proposer.
+
+
+def start(drafter: AnyDrafter, prompt: Sequence[int], *sampler: DraftSampler) -> Proposer:
+    """The proposer for one request."""
+    return drafter.start(prompt, *sampler) if hasattr(drafter, "start") else drafter
+
+
+def observes(proposer: Proposer) -> TypeGuard[Observer]:
+    return hasattr(proposer, "observe")
+
+
+def features_of(drafter: AnyDrafter | None) -> FeatureKind | None:
+    """If there are any, its proposers are `FeatureReader`s."""
+    kind = getattr(drafter, "features", None)
+    return kind if kind in get_args(FeatureKind) else None
+
+
+def proposal_law(drafter: AnyDrafter | None) -> ProposalLaw:
     """What the drafter declares. Treating it as a point mass is exact whatever it does."""
     law: Any = getattr(drafter, "proposal_law", "point_mass")
     if law not in get_args(ProposalLaw):
@@ -131,7 +149,7 @@ def proposal_law(drafter: object) -> ProposalLaw:
     return law
 
 
-def drafter_name(drafter: object) -> str:
+def drafter_name(drafter: AnyDrafter | None) -> str:
     return str(getattr(drafter, "name", type(drafter).__name__))
 
 

@@ -5,6 +5,9 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from draftgate.decoding.clock import now_ms
+from draftgate.decoding.draft import (
+    AnyDrafter,
+)
 from draftgate.decoding.options import Options
 from draftgate.decoding.request import Request
 from draftgate.decoding.trace import Result
@@ -39,14 +42,14 @@ class Batch:
 
         Returns the tokens that each request emitted.
         """
-        running = self._drop_ended()
+        running = self.running()
         waiting = next((request for request in running if request.session is None), None)
         if waiting:
             first = _guarded(waiting, waiting.prefill)
             emitted = [(waiting, first)] if first else []
         else:
             emitted = self._round(running)
-        self._drop_ended()
+        self.running()
         return emitted
 
     def _round(self, running: list[Request]) -> list[tuple[Request, list[int]]]:
@@ -66,7 +69,8 @@ class Batch:
             if (tokens := _guarded(request, request.settle, block, logits, forward_ms, len(work)))
         ]
 
-    def _drop_ended(self) -> list[Request]:
+    def running(self) -> list[Request]:
+        """The requests that have not ended. The others are released."""
         for request in [request for request in self._requests if request.stop_reason]:
             request.release()
             self._requests.remove(request)
@@ -102,7 +106,7 @@ def generate(
     prompt_ids: Sequence[int],
     max_new_tokens: int = 64,
     *,
-    drafter: Any = None,
+    drafter: AnyDrafter | None = None,
     max_draft: int = 8,
     eos_token_id: int | Sequence[int] | None = None,
     temperature: float = 0.0,

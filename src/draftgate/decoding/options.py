@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from draftgate.decoding.draft import (
+    AnyDrafter,
+)
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target
 
@@ -14,7 +17,7 @@ from draftgate.targets.protocol import Target
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     max_new_tokens: int = 64
-    drafter: Any = None  # None is ordinary decoding.
+    drafter: AnyDrafter | None = None  # None is ordinary decoding.
     max_draft: int = 8
     eos_token_id: int | Sequence[int] | None = None  # None: the checkpoint's. []: never stop.
     temperature: float = 0.0

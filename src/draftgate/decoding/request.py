@@ -2,21 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast
 
 import torch
 
 from draftgate.decoding.accept import accept_prefix
 from draftgate.decoding.clock import now_ms
 from draftgate.decoding.draft import (
+    AnyDrafter,
     Draft,
+    FeatureReader,
     MalformedDraftError,
+    Proposer,
     as_draft,
     check_laws,
     check_vocabulary,
     clip,
     drafter_name,
+    features_of,
+    observes,
     proposal_law,
+    start,
 )
 from draftgate.decoding.greedy import argmax
 from draftgate.decoding.options import Options, prompt_tokens
@@ -27,7 +33,7 @@ from draftgate.decoding.streams import Streams
 from draftgate.decoding.trace import Result, Round
 from draftgate.decoding.transform import Transform
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import Block, FeatureKind, Target
+from draftgate.targets.protocol import Block, Target
 
 
 class Request:
@@ -44,9 +50,8 @@ class Request:
         )
         self.sampler = _sampler(target, options)  # None if greedy.
         self._samples_drafts = bool(self.sampler) and proposal_law(options.drafter) != "point_mass"
-        kind = getattr(options.drafter, "features", None)
-        self._features = (kind,) if kind in get_args(FeatureKind) else ()
-        self._proposer: Any = None
+        self._features = (kind,) if (kind := features_of(options.drafter)) else ()
+        self._proposer: Proposer | None = None
         self._shown: list[int] = []  # The drafter's copy of the history; it cannot rewrite ours.
         self._rounds: list[Round] = []
         self._draft, self._note = Draft(), ""
@@ -93,7 +98,7 @@ class Request:
         self._draft, self._note = Draft(), ""
         if self._options.drafter is not None and min(self._options.max_draft, deepest) > 0:
             try:
-                self._draft = self._safe(self._ask(deepest), deepest)
+                self._draft = self._safe(self._ask(self._options.drafter, deepest), deepest)
             except MalformedDraftError as fault:
                 if self._samples_drafts:
                     raise ConfigError(
@@ -120,8 +125,8 @@ class Request:
         committed_ms = self._now_ms()
         if self._proposer is not None and not self.stop_reason:
             if self._features:
-                self._proposer.read(self.session.features[outcome.rows])
-            if hasattr(self._proposer, "observe"):
+                cast(FeatureReader, self._proposer).read(self.session.features[outcome.rows])
+            if observes(self._proposer):
                 self._proposer.observe(block, logits, outcome.rows)
         ended_ms = self._now_ms()
 
@@ -148,22 +153,19 @@ class Request:
         )
         return outcome.tokens
 
-    def _start(self, drafter: Any) -> Any:
-        if not hasattr(drafter, "start"):
-            return drafter
+    def _start(self, drafter: AnyDrafter) -> Proposer:
         prompt = self._history[: self._prompt_length]
         if not (self.sampler and self._samples_drafts):
-            return drafter.start(prompt)
+            return start(drafter, prompt)
         stream, vocab_size = self.sampler.streams.drafting, self._target.info.vocab_size
-        return drafter.start(
-            prompt, DraftSampler(stream, self.sampler.transform, self._processed, vocab_size)
-        )
+        sampler = DraftSampler(stream, self.sampler.transform, self._processed, vocab_size)
+        return start(drafter, prompt, sampler)
 
-    def _ask(self, deepest: int) -> Draft:
+    def _ask(self, drafter: AnyDrafter, deepest: int) -> Draft:
         if self._proposer is None:
-            self._proposer = self._start(self._options.drafter)
+            self._proposer = self._start(drafter)
             if self._features:
-                self._proposer.read(self.session.features)
+                cast(FeatureReader, self._proposer).read(self.session.features)
         if len(self._shown) != len(self._history):
             self._shown = list(self._history)
         return as_draft(self._proposer.propose(self._shown, min(self._options.max_draft, deepest)))

@@ -4,9 +4,12 @@ It reads the frozen cost table and the request's own tokens, and never the clock
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol, cast
 
-from draftgate.decoding.draft import Draft
+from draftgate.decoding.draft import (
+    Draft,
+    Proposer,
+)
 from draftgate.drafters.source import pass_hooks
 
 _MEMORY = 0.9  # What a round's evidence still weighs one judged round later.
@@ -26,7 +29,7 @@ class AdaptiveWidth:
     That is how the width comes back from zero.
     """
 
-    def __init__(self, proposer: Any, costs: Costs) -> None:
+    def __init__(self, proposer: Proposer, costs: Costs) -> None:
         self._proposer, self._costs = proposer, costs
         self._pass_ms: dict[tuple[int, int], float] = {}
         self._hits, self._forecast = _PRIOR_HITS, _PRIOR_FORECAST
@@ -43,7 +46,7 @@ class AdaptiveWidth:
             self._draft, self._wasted = Draft(origin=self._draft.origin), self._wasted + 1
             return self._draft
         asked = min(limit, self._wanted or limit)
-        self._draft = draft = self._proposer.propose(history, asked)
+        self._draft = draft = cast(Draft, self._proposer.propose(history, asked))
         offered = min(asked, len(draft.tokens))
         # Sampled tokens must not decide their own fate, so their width is that of a blank chain.
         judged = draft if draft.q is None else Draft([0] * asked)

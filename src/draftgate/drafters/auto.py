@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from draftgate.decoding.draft import (
+    features_of,
+)
 from draftgate.drafters.ngram import NgramDrafter
 from draftgate.drafters.recycling import TokenRecycling
 from draftgate.drafters.shapes import ShapedDrafter
@@ -41,7 +44,7 @@ class Auto(ShapedDrafter):
                     "such as the assistant"
                 )
             self._parts.append(learned)
-        self.features = getattr(learned, "features", None)
+        self.features = features_of(learned)
 
     def source(self, prompt: Sequence[int]) -> "_Merged":
         return _Merged([part.source(prompt) for part in self._parts])

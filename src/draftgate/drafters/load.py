@@ -5,7 +5,11 @@ import inspect
 import os
 from typing import Any
 
+from draftgate.decoding.draft import (
+    AnyDrafter,
+)
 from draftgate.errors import ConfigError
+from draftgate.targets.protocol import Target
 
 # Imported on use, so that a job's source digest covers only the drafters that it runs.
 _CLASSES = {
@@ -18,7 +22,7 @@ _CLASSES = {
 }
 
 
-def load_drafter(name: str | os.PathLike[str], target: Any, **options: Any) -> Any:
+def load_drafter(name: str | os.PathLike[str], target: Target, **options: Any) -> AnyDrafter:
     """Build the drafter called `name`, or load a trained one's file. Options go to its class."""
     if isinstance(name, os.PathLike) or str(name).endswith(".safetensors") or "/" in str(name):
         from draftgate.drafters.learned.file import load_learned

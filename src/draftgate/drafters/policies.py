@@ -3,23 +3,27 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from draftgate.decoding.draft import (
+    AnyDrafter,
     Draft,
     MalformedDraftError,
+    Proposer,
     as_draft,
     drafter_name,
+    features_of,
     proposal_law,
+    start,
 )
 from draftgate.decoding.options import Options
+from draftgate.decoding.sampling import DraftSampler
 from draftgate.drafters.adaptive import AdaptiveWidth, Costs
 from draftgate.drafters.shapes import ShapedProposer
 from draftgate.drafters.source import pass_hooks
 from draftgate.errors import ConfigError
 
 
-def with_policy(drafter: Any, *, tau: float = 0.0, costs: Costs | None = None) -> Any:
+def with_policy(drafter: AnyDrafter, *, tau: float = 0.0, costs: Costs | None = None) -> AnyDrafter:
     """Any drafter behind the tau gate and, given a cost table, the adaptive width."""
     Options(drafter=drafter)  # Refuses what is no drafter.
     if drafter is None:
@@ -32,22 +36,19 @@ def with_policy(drafter: Any, *, tau: float = 0.0, costs: Costs | None = None) -
 
 
 class _Policy:
-    def __init__(self, drafter: Any, tau: float, costs: Costs | None) -> None:
+    def __init__(self, drafter: AnyDrafter, tau: float, costs: Costs | None) -> None:
         self._drafter, self._tau, self._costs = drafter, tau, costs
         self.name = drafter_name(drafter)
-        self.features = getattr(drafter, "features", None)
+        self.features = features_of(drafter)
         self.proposal_law = proposal_law(drafter)
 
-    def start(self, prompt: Sequence[int], *sampler: Any) -> Any:
-        proposer = self._drafter
-        if hasattr(proposer, "start"):
-            proposer = proposer.start(prompt, *sampler)
-        gate = _Gate(proposer, self._tau)
+    def start(self, prompt: Sequence[int], *sampler: DraftSampler) -> Proposer:
+        gate = _Gate(start(self._drafter, prompt, *sampler), self._tau)
         return gate if self._costs is None else AdaptiveWidth(gate, self._costs)
 
 
 class _Gate:
-    def __init__(self, proposer: Any, tau: float) -> None:
+    def __init__(self, proposer: Proposer, tau: float) -> None:
         self._proposer, self._tau = proposer, tau
         pass_hooks(self, [proposer])
 

@@ -8,7 +8,7 @@ from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Spec, Upstream
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Standing, Store
-from draftgate.measure.machine import this_machine
+from draftgate.host.machine import this_machine
 
 
 def refusal(spec: Spec, job: str, standing: Standing) -> EvidenceError:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -48,6 +49,11 @@ class Evidence:
         columns = list(vars(kind)["__dataclass_fields__"])
         found = pq.read_table(self.folder / f"{table}.parquet", columns=columns)
         return [kind(**row) for row in found.to_pylist()]
+
+    def records(self, table: str) -> list[Any]:
+        """The table's rows, with every column as an attribute."""
+        found = pq.read_table(self.folder / f"{table}.parquet").to_pylist()
+        return [SimpleNamespace(**row) for row in found]
 
     def upstream(self, job: str) -> "Finished":
         read = self._upstream[job]

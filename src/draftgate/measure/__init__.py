@@ -1,1 +1,1 @@
-"""Timing, statistics and the cost model."""
+"""Released import paths. The code is in `draftgate.experiment`."""

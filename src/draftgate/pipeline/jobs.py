@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 
-from draftgate.pipeline.catalog import baseline, pilot, prefix_cache, sampling, serving
-from draftgate.pipeline.catalog.common import results_folder
+from draftgate.pipeline.catalog import baseline, pilot, prefix_cache, serving
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.settings.root import Config
-
-__all__ = ["STAGES", "definitions", "results_folder"]
 
 STAGES = (
     "workload",
     "verifier_gate",
-    *sampling.STAGES,
+    "stochastic_gate",
     "lookup_baseline",
-    *prefix_cache.STAGES,
+    "prefix_cache_gate",
+    "prefix_cache_bench",
     "drafter_pilot",
     "go_no_go",
-    *serving.STAGES,
+    "serving",
 )
 
 
@@ -25,7 +23,7 @@ def definitions(config: Config) -> Iterator[JobDefinition]:
     """Each job comes after those that it needs."""
     yield baseline.workload(config)
     yield baseline.verifier_gate(config)
-    yield from sampling.jobs(config)
+    yield baseline.stochastic_gate(config)
     yield from baseline.lookup_baseline(config)
     yield from prefix_cache.jobs(config)
     yield from pilot.jobs(config)

@@ -14,7 +14,7 @@ import psutil
 from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import one_line, take_notes
-from draftgate.measure.machine import allowed_cpus
+from draftgate.host.machine import allowed_cpus
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan

@@ -70,7 +70,8 @@ class Markers:
             ready = all(usable[marker] for marker in self.needs(name))
             usable[self.of(name)] = ready and store.standing(name, spec.key).usable
         report = report_spec(self.plan, store)
-        shown = store.standing("report", report.key).usable and _is_latest(self.plan, report)
+        is_latest = latest_report(self.plan).resolve().parent.name == report.key
+        shown = store.standing("report", report.key).usable and is_latest
         usable |= {self.report(after): shown for after in ("now", "all", "protocol")}
         for name, present in usable.items():
             if present:
@@ -115,7 +116,3 @@ def write_spec(plan: Plan, spec: Spec) -> Path:
 def latest_report(plan: Plan) -> Path:
     """A link to the attempt of the newest report."""
     return plan.root / "report" / "latest"
-
-
-def _is_latest(plan: Plan, report: Spec) -> bool:
-    return latest_report(plan).resolve().parent.name == report.key

@@ -14,9 +14,9 @@ from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Ingredients, Spec
 from draftgate.evidence.source import Sources
 from draftgate.evidence.store import Store
-from draftgate.measure.machine import this_machine
+from draftgate.host.machine import this_machine
 from draftgate.pipeline.definition import JobDefinition
-from draftgate.pipeline.jobs import definitions, results_folder
+from draftgate.pipeline.jobs import definitions
 from draftgate.settings.root import Config
 
 RUNNER = "draftgate.stages.runner"
@@ -41,7 +41,7 @@ class Plan:
 
     def _begin(self, overrides: list[str], config: Config) -> None:
         self.overrides, self.config = overrides, config
-        self.root = results_folder(config)
+        self.root = config.results
         self.jobs_folder = self.root / ".jobs"  # Markers, specs and locks; no evidence.
         self.specs: dict[str, Spec] = {}
         self._sources = Sources()
@@ -62,6 +62,12 @@ class Plan:
         from draftgate.pipeline.config import split_overrides
 
         return cls(split_overrides(config))
+
+    @property
+    def departures(self) -> list[str]:
+        """The overrides that change the study, and not just where it runs or how it is shown."""
+        same = ("experiment=", "results_dir=", "machine=", "report.")
+        return [word for word in self.overrides if not word.lstrip("+").startswith(same)]
 
     def file_in(self, folder: Path) -> Path:
         jobs = [(spec.key, spec.gates, spec.model_dump()["inputs"]) for spec in self.specs.values()]

@@ -16,8 +16,6 @@ from draftgate.pipeline.plan import Plan
 from draftgate.report.attempts import Inspector
 from draftgate.report.redact import redact_override, redact_text
 
-_NO_DEPARTURE = ("experiment=", "results_dir=", "report.")  # Overrides that leave a study as it is.
-
 
 @dataclass(frozen=True, slots=True)
 class Status:
@@ -51,11 +49,7 @@ def report_spec(plan: Plan, store: Store) -> Spec:
                 "report": config.report,
                 "study": config.study,
                 "policy": config.decoding.policy,
-                "overrides": [
-                    redact_override(override)
-                    for override in plan.overrides
-                    if not override.lstrip("+").startswith(_NO_DEPARTURE)
-                ],
+                "overrides": [redact_override(override) for override in plan.departures],
                 "stages": {
                     name: {"state": status.state, "reason": redact_text(status.reason, paths)}
                     for name, status in statuses.items()

@@ -9,17 +9,11 @@ from tabulate import tabulate
 
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import Status, stage_statuses
-
-_NO_DEPARTURE = ("experiment=", "results_dir=", "machine=", "report.")
-
-
-def _plain(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+from draftgate.report.text import one_line
 
 
 def status_table(statuses: Mapping[str, Status]) -> str:
-    rows = [(stage, status.state, _plain(status.reason)) for stage, status in statuses.items()]
+    rows = [(stage, status.state, one_line(status.reason)) for stage, status in statuses.items()]
     return tabulate(rows, ["stage", "state", "reason"], maxcolwidths=[None, None, 68])
 
 
@@ -30,11 +24,9 @@ def closing_text(plan: Plan, page: Path) -> str:
     parts = []
     if decision.usable and decision.manifest:
         parts = _decision(decision.manifest.summary)
-        changes = [word for word in plan.overrides if not word.startswith(_NO_DEPARTURE)]
-        if changes and not plan.config.study.smoke:
-            parts.insert(
-                1, _plain(f"This departs from the prespecified study: {' '.join(changes)}")
-            )
+        if plan.departures and not plan.config.study.smoke:
+            changes = " ".join(plan.departures)
+            parts.insert(1, one_line(f"This departs from the prespecified study: {changes}"))
         statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
     if statuses:
         parts.append(status_table(statuses))
@@ -48,7 +40,7 @@ def _decision(summary: Mapping[str, Any]) -> list[str]:
 
     serving, training = summary["serving"], summary["training"]
     rows = [
-        (_plain(row["stratum"]), row["verdict"], row["drafter"], row["cap"], speedup(row))
+        (one_line(row["stratum"]), row["verdict"], row["drafter"], row["cap"], speedup(row))
         for row in serving
     ]
     header = ["stratum", "serve", "drafter", "cap", f"speed-up [{summary['confidence']:.0%}]"]
@@ -56,7 +48,7 @@ def _decision(summary: Mapping[str, Any]) -> list[str]:
         "Speed-up: whole requests, against ordinary decoding on the same engine.",
         f"Exactness: {summary['claim']}.",
         *(
-            f"{_plain(row['stratum'])}: {row['reason']}."
+            f"{one_line(row['stratum'])}: {row['reason']}."
             for row in serving
             if row["verdict"] != "on"
         ),

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from tabulate import tabulate
+
 from draftgate.report.blocks import Block, Figures, Heading, Paragraph, Plot, Table, Verdict
 from draftgate.report.text import one_line
 
@@ -41,9 +43,9 @@ def _block(block: Block) -> str:
 def _table(table: Table) -> str:
     columns = range(len(table.rows[0]))
     header = [_escaped(name) for name in table.header] or ["" for _ in columns]
-    rule = ["--:" if table.is_numeric(column) else "---" for column in columns]
-    lines = [header, rule, *([_escaped(cell) for cell in row] for row in table.rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    rows = [[_escaped(cell) for cell in row] for row in table.rows]
+    sides = ["right" if table.is_numeric(column) else None for column in columns]
+    return tabulate(rows, header, "pipe", stralign=None, colalign=sides, disable_numparse=True)
 
 
 def _folded(title: str, content: str) -> str:

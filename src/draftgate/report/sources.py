@@ -3,16 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import pyarrow.parquet as pq
-
+from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.view import Evidence, Finished
-from draftgate.measure.bootstrap import Bootstrap
 from draftgate.report.redact import redact_path
-from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.study import StudySettings
 
 
@@ -36,7 +32,6 @@ class Sources:
     @classmethod
     def of(cls, report: Evidence, *, include_private: bool) -> "Sources":
         """From the ingredients of a report job."""
-        statistics = report.settings("statistics", StatisticsSettings)
         root: Path = report.folder.parents[2]
         return cls(
             study=report.settings("study", StudySettings),
@@ -45,9 +40,7 @@ class Sources:
             stages=report.settings("stages", dict[str, StageState]),
             jobs={name: report.upstream(name) for name in report.upstream_names},
             retained=[Finished(root / name) for name in report.settings("retained", dict)],
-            bootstrap=Bootstrap(
-                statistics.confidence, statistics.resamples, report.settings("seed", int)
-            ),
+            bootstrap=Bootstrap.of(report),
             include_private=include_private,
         )
 
@@ -67,8 +60,7 @@ class Sources:
         output = manifest.outputs.get(file) if manifest else None
         if output is None or (output.private and not self.include_private):
             return []
-        found = pq.read_table(self.jobs[job].folder / file).to_pylist()
-        return [SimpleNamespace(**row) for row in found]
+        return self.jobs[job].records(table)
 
     def arms(self, subset: str = "all") -> list[Any]:
         return [arm for arm in self.rows("lookup_baseline", "arms") if arm.subset == subset]

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from draftgate.analysis.acceptance import Acceptance, acceptance
+from draftgate.analysis.bootstrap import Bootstrap, Ratio
+from draftgate.analysis.comparison import whole_ratio
+from draftgate.analysis.runs import Runs
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.view import Finished
-from draftgate.measure.acceptance import Acceptance, acceptance
-from draftgate.measure.bootstrap import Bootstrap, Ratio
-from draftgate.measure.comparison import Runs, whole_ratio
 from draftgate.report.sources import target_name
 from draftgate.report.text import clipped, several
 from draftgate.settings.decoding import DecodingSettings

@@ -1,6 +1,6 @@
 """The output policy, which every arm of a comparison shares."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -20,10 +20,6 @@ class DecodingSettings(Section):
             if getattr(self, name) and not self.temperature:
                 raise ValueError(f"{name} needs decoding.temperature above 0")
         return self
-
-    def options(self, seed: int) -> dict[str, Any]:
-        """For `Batch.add`."""
-        return self.model_dump() | {"seed": seed}
 
     @property
     def policy(self) -> str:

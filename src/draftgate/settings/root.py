@@ -1,5 +1,6 @@
 """The whole config. Only planning imports this; a job sees just its own sections."""
 
+from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
@@ -50,6 +51,10 @@ class Config(Section):
     prefix_cache: PrefixCacheSettings
     pilot: PilotSettings
     report: ReportSettings
+
+    @property
+    def results(self) -> Path:
+        return Path(self.results_dir).expanduser()
 
     @property
     def active_drafters(self) -> dict[str, DrafterSettings]:

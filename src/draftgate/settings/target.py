@@ -1,18 +1,19 @@
 """The model, and how it is run."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from draftgate.settings.base import Section, Text
+from draftgate.targets.choices import Dtype, Engine
 
 Device = Annotated[str, Field(pattern=r"^(cpu|mps|(cuda|xpu)(:\d+)?)$")]
 
 
 class EngineSettings(Section):
-    engine: Literal["auto", "fused", "transformers"]
+    engine: Engine
     device: Device
-    dtype: Literal["float32", "bfloat16", "float16", "float64"]
+    dtype: Dtype
 
 
 class TargetSettings(EngineSettings):

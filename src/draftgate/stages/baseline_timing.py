@@ -1,13 +1,14 @@
 """SD-1: time the controls and the sweep's finalists on the test split."""
 
+from draftgate.analysis.ranking import Ranking
 from draftgate.drafters.function import FunctionDrafter
-from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.arms import Arm, free_arms
+from draftgate.experiment.job import Job
+from draftgate.experiment.target import open_certified
+from draftgate.experiment.timed_arms import ArmTimer, Turns, identity_findings
 from draftgate.settings.baseline import TimingSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.arms import Arm, free_arms
-from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.finalists import Ranking
-from draftgate.stages.parts.timed_arms import ArmTimer, Turns, identity_findings
+
+derive = identity_findings
 
 
 def measure(job: Job) -> None:
@@ -23,7 +24,3 @@ def measure(job: Job) -> None:
 
     turns = Turns(settings.warmups, settings.repeats, settings.generate_repeats)
     ArmTimer(job, target, arms_for, turns).run()
-
-
-def derive(evidence: Evidence) -> Findings:
-    return identity_findings(evidence)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from draftgate.analysis.costs import Cost
+from draftgate.analysis.prediction import CostModel
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.costs import Cost
-from draftgate.measure.passes import PassSample, PrefillSample, time_passes, time_prefills
-from draftgate.measure.prediction import CostModel
+from draftgate.experiment.job import Job, Rows
+from draftgate.experiment.passes import PassSample, PrefillSample, time_passes, time_prefills
+from draftgate.experiment.target import certified_modes, open_certified
 from draftgate.settings.baseline import CostSettings
 from draftgate.settings.verifier import VerifierSettings
-from draftgate.stages.job import Job, Rows
-from draftgate.stages.parts.engine import certified_modes, open_certified
 
 
 @dataclass(frozen=True, slots=True)

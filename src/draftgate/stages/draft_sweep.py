@@ -5,14 +5,14 @@ They are frozen here, before the test split is timed.
 
 from dataclasses import asdict, dataclass
 
+from draftgate.analysis.prediction import CostModel
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.arms import free_arms
+from draftgate.experiment.job import Job
+from draftgate.experiment.sweep import PREDICTIONS, predictions, sweep, tune_streams
+from draftgate.experiment.target import open_certified
 from draftgate.settings.decoding import DecodingSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.arms import free_arms
-from draftgate.stages.parts.costs import cost_model
-from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.sweep import PREDICTIONS, predictions, sweep, tune_streams
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def measure(job: Job) -> None:
 def derive(evidence: Evidence) -> Findings:
     if not (rows := predictions(evidence)):
         return Findings("failed", "every tune output ends at its first token: nothing to draft")
-    model, ceilings = cost_model(evidence), []
+    model, ceilings = CostModel.frozen(evidence), []
     for best, _, figures in (row for row in rows if row[0].rank == 1):
         streams = tune_streams(evidence, best.stratum)
         lengths = streams["prompt_tokens"].tolist(), streams["output_tokens"].tolist()

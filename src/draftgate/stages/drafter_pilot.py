@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from draftgate.analysis.acceptance import Acceptance, acceptance
+from draftgate.analysis.bootstrap import Bootstrap
+from draftgate.analysis.comparison import Speed, speed
+from draftgate.analysis.payback import Candidate, CurvePoint
+from draftgate.analysis.prediction import CostModel, Repriced
+from draftgate.analysis.ranking import Contest
+from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.acceptance import Acceptance, acceptance
-from draftgate.measure.comparison import Runs, Speed, speed
-from draftgate.measure.payback import Candidate, CurvePoint
-from draftgate.stages.parts.contest import Contest
-from draftgate.stages.parts.costs import cost_model
-from draftgate.stages.parts.repriced import Repriced, repriced
-from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
 
 BEST_FREE = "best_free"
 
@@ -60,8 +60,8 @@ def derive(evidence: Evidence) -> Findings:
         if manifest.verdict == "skipped":
             return Findings("skipped", manifest.reason, summary, {SPENT: spent})
 
-    contest, bootstrap, arms, gains = Contest(evidence), bootstrap_of(evidence), [], []
-    model = cost_model(evidence)
+    contest, bootstrap, arms, gains = Contest(evidence), Bootstrap.of(evidence), [], []
+    model = CostModel.frozen(evidence)
     for part, runs in slices(measured_runs(timing)):
         sides = _sides(runs, contest)
         ranked = contest.ranked(part.stratum).set_index("arm")
@@ -70,7 +70,7 @@ def derive(evidence: Evidence) -> Findings:
             columns = ["predicted_speedup", "predicted_decode_speedup"]
             timed = Timed(arm, *(ranked.loc[arm, columns] if known else (None, None)))
             measured = speed(own, sides["ordinary"], bootstrap), acceptance(own.once().rounds)
-            arms.append((part, timed, *measured, repriced(model, own)))
+            arms.append((part, timed, *measured, model.reprice(own)))
             if arm in contest.candidates():
                 entry = _entry(evidence, arm)
                 cost_s = _cost_s(evidence, entry["trained_by"])

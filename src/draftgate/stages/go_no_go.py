@@ -3,30 +3,15 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from draftgate.analysis.bootstrap import Ratio
+from draftgate.analysis.decision import serving_decision
+from draftgate.analysis.payback import Candidate, CurvePoint
+from draftgate.analysis.training_decision import Thresholds, TrainingDecision, training_decision
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.bootstrap import Ratio
-from draftgate.measure.decision import serving_decision
-from draftgate.measure.payback import Candidate, CurvePoint
-from draftgate.measure.training_decision import Thresholds, TrainingDecision, training_decision
 from draftgate.settings.decision import DecisionSettings
 from draftgate.settings.study import StudySettings
-
-
-@dataclass(frozen=True, slots=True)
-class _Arm:
-    stratum: str
-    subset: str
-    finalist: bool
-    drafter: str
-    cap: int
-    documents: int
-    prompts: int
-    speedup: float
-    low: float | None
-    high: float | None
-    other_cores: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +35,7 @@ def derive(evidence: Evidence) -> Findings:
     study = evidence.settings("study", StudySettings)
     settings = evidence.settings("decision", DecisionSettings)
     baseline = evidence.upstream("lookup_baseline")
-    finalists = [arm for arm in baseline.rows("arms", _Arm) if arm.finalist]
+    finalists = [arm for arm in baseline.records("arms") if arm.finalist]
     without_loops = {arm.stratum: arm for arm in finalists if arm.subset == "no_loops"}
     serving = [
         _serving(arm, without_loops.get(arm.stratum), settings)
@@ -127,7 +112,7 @@ def _training(
     }
 
 
-def _serving(arm: _Arm, plain: _Arm | None, settings: DecisionSettings) -> ServingRow:
+def _serving(arm: Any, plain: Any, settings: DecisionSettings) -> ServingRow:
     without_loops = Ratio(plain.speedup, plain.low, plain.high) if plain else Ratio(None)
     decision = serving_decision(
         Ratio(arm.speedup, arm.low, arm.high),

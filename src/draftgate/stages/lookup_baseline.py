@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from draftgate.analysis.acceptance import Acceptance, Survival, acceptance, survival
+from draftgate.analysis.bootstrap import Bootstrap
+from draftgate.analysis.comparison import Speed, decode_ratio, speed, whole_ratio
+from draftgate.analysis.prediction import CostModel, Repriced
+from draftgate.analysis.ranking import Ranking
+from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.acceptance import Acceptance, Survival, acceptance, survival
-from draftgate.measure.comparison import Runs, Speed, decode_ratio, speed, whole_ratio
-from draftgate.stages.parts.costs import cost_model
-from draftgate.stages.parts.finalists import Ranking
-from draftgate.stages.parts.repriced import Repriced, repriced
-from draftgate.stages.parts.slices import Slice, bootstrap_of, measured_runs, slices
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +46,8 @@ STRATA = Table("strata", StratumRow)
 
 def derive(evidence: Evidence) -> Findings:
     timing = evidence.upstream("baseline_timing")
-    runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), bootstrap_of(evidence)
-    model, arms, curves, strata = cost_model(evidence), [], [], []
+    runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), Bootstrap.of(evidence)
+    model, arms, curves, strata = CostModel.frozen(evidence), [], [], []
     for part, own in slices(runs):
         ordinary = own.of_arm("ordinary")
         if part.subset == "all":
@@ -59,7 +59,7 @@ def derive(evidence: Evidence) -> Findings:
                     **evidence.upstream("draft_sweep").manifest.summary["finalists"]
                 )
             measured = speed(arm, ordinary, bootstrap), acceptance(counted)
-            arms.append((part, name, *measured, predicted, repriced(model, arm)))
+            arms.append((part, name, *measured, predicted, model.reprice(arm)))
             curves += [(part, name, point) for point in survival(counted)]
 
     ordinary, generate = runs.of_arm("ordinary"), runs.of_arm("generate")

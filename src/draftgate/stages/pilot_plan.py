@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from draftgate.analysis.decision import pilot_entry
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.decision import pilot_entry
 from draftgate.settings.pilot import PilotSettings
 
 

@@ -4,18 +4,21 @@ Acceptance, latent accuracy and standalone text are separate measurements.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
+from draftgate.analysis.acceptance import Survival, survival
+from draftgate.decoding.draft import (
+    AnyDrafter,
+)
 from draftgate.decoding.loop import generate
 from draftgate.decoding.options import Options
+from draftgate.drafters.learned.ncm import NcmDrafter
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.acceptance import Survival, survival
-from draftgate.stages.job import Job, Rows
-from draftgate.stages.parts.candidates import load_entry, load_trained, trained_entries
-from draftgate.stages.parts.engine import certified_modes, open_certified
-from draftgate.stages.parts.prompts import one_of_each_stratum_first, prompts_of
-from draftgate.stages.parts.training import frozen_parts, shard_files
+from draftgate.experiment.candidates import load_entry, load_trained, trained_entries
+from draftgate.experiment.job import Job, Rows
+from draftgate.experiment.prompts import one_of_each_stratum_first, prompts_of
+from draftgate.experiment.target import certified_modes, open_certified
+from draftgate.experiment.training import frozen_parts, shard_files
 from draftgate.training.drafting.bigram import Bigram
 from draftgate.training.drafting.ncm import LatentAccuracy, latent_accuracy
 from draftgate.training.drafting.offline import (
@@ -34,7 +37,7 @@ _ENOUGH_CHAINS = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Of:
+class ArmName:
     arm: str
 
 
@@ -61,13 +64,13 @@ class Accepted:
     rounds_that_differ: int
 
 
-OFFLINE = Table("offline", (Of, OfflineRound))
-PAIRED = Table("live_against_offline", (Of, OfflineRound, Live))
-TEXT = Table("text_quality", (Of, TextQuality))
-COVERAGE = Table("coverage", (Of, Coverage))
-LATENTS = Table("latent_accuracy", (Of, LatentAccuracy))
+OFFLINE = Table("offline", (ArmName, OfflineRound))
+PAIRED = Table("live_against_offline", (ArmName, OfflineRound, Live))
+TEXT = Table("text_quality", (ArmName, TextQuality))
+COVERAGE = Table("coverage", (ArmName, Coverage))
+LATENTS = Table("latent_accuracy", (ArmName, LatentAccuracy))
 ACCEPTANCE = Table("acceptance", Accepted)
-DEPTHS = Table("depths", (Of, Survival, Thin))
+DEPTHS = Table("depths", (ArmName, Survival, Thin))
 
 
 def measure(job: Job) -> None:
@@ -86,11 +89,11 @@ def measure(job: Job) -> None:
     bases = {name.partition("-on-")[0] for name in points} & entries.keys()
     points |= {f"{base}-on-all": entries[base].trained_by for base in sorted(bases)}
 
-    def offline(name: str, drafter: Any) -> list[tuple[Of, OfflineRound]]:
+    def offline(name: str, drafter: AnyDrafter) -> list[tuple[ArmName, OfflineRound]]:
         rounds = offline_rounds(drafter, streams, parts, max_draft=_DEPTH, positions=positions)
-        return [(Of(name), one) for one in rounds]
+        return [(ArmName(name), one) for one in rounds]
 
-    def paired(name: str, drafter: Any) -> list[tuple[Of, OfflineRound, Live]]:
+    def paired(name: str, drafter: AnyDrafter) -> list[tuple[ArmName, OfflineRound, Live]]:
         some, window = streams[:_LIVE_STREAMS], {"max_draft": _DEPTH, "max_new_tokens": budget}
         runs = [
             generate(target, one.prompt, budget, drafter=drafter, max_draft=_DEPTH) for one in some
@@ -104,16 +107,11 @@ def measure(job: Job) -> None:
             drafter, [s for s, _ in same], parts, positions=at, eos_ids=eos_ids, **window
         )
         live = [Live(one.drafted, one.accepted) for _, run in same for one in run.rounds]
-        return [(Of(name), *pair) for pair in zip(again, live, strict=True)]
+        return [(ArmName(name), *pair) for pair in zip(again, live, strict=True)]
 
-    def text(name: str, drafter: Any) -> list[tuple[Of, TextQuality]]:
-        some = streams[:_TEXT_STREAMS]
-        return [
-            (
-                Of(name),
-                text_quality(drafter, target, some, parts, tokens=min(_TEXT_TOKENS, budget - 1)),
-            )
-        ]
+    def text(name: str, drafter: AnyDrafter | None) -> list[tuple[ArmName, TextQuality]]:
+        some, tokens = streams[:_TEXT_STREAMS], min(_TEXT_TOKENS, budget - 1)
+        return [(ArmName(name), text_quality(drafter, target, some, parts, tokens=tokens))]
 
     def judge(name: str) -> Rows:
         if name == "target":
@@ -124,13 +122,13 @@ def measure(job: Job) -> None:
             return {OFFLINE: offline(name, load_trained(job, points[name], target))}
         entry = entries[name]
         drafter, chain = load_entry(job, entry, target), load_trained(job, entry.trained_by, target)
-        latents = latent_accuracy(chain, streams, parts) if entry.kind == "ncm" else []
+        latents = latent_accuracy(chain, streams, parts) if isinstance(chain, NcmDrafter) else []
         return {
             OFFLINE: offline(name, drafter),
             PAIRED: paired(name, drafter),
             TEXT: text(name, chain),
-            COVERAGE: [(Of(name), coverage(chain, streams))],
-            LATENTS: [(Of(name), level) for level in latents],
+            COVERAGE: [(ArmName(name), coverage(chain, streams))],
+            LATENTS: [(ArmName(name), level) for level in latents],
         }
 
     tables = [OFFLINE, PAIRED, TEXT, COVERAGE, LATENTS]
@@ -144,18 +142,17 @@ def derive(evidence: Evidence) -> Findings:
         live, accepted = paired[paired["arm"] == arm], rounds["accepted"]
         rows.append(
             Accepted(
-                *(
-                    arm,
-                    len(rounds),
-                    float((accepted > 0).mean()),
-                    float(accepted.mean()),
-                    len(live),
-                ),
-                *(int(live["live_accepted"].sum()), int(live["accepted"].sum())),
-                int((live["live_accepted"] != live["accepted"]).sum()),
+                arm=arm,
+                positions=len(rounds),
+                first_draft=float((accepted > 0).mean()),
+                accepted_length=float(accepted.mean()),
+                live_rounds=len(live),
+                live_accepted=int(live["live_accepted"].sum()),
+                offline_accepted=int(live["accepted"].sum()),
+                rounds_that_differ=int((live["live_accepted"] != live["accepted"]).sum()),
             )
         )
-        depths += [(Of(arm), p, Thin(p.reached < _ENOUGH_CHAINS)) for p in survival(rounds)]
+        depths += [(ArmName(arm), p, Thin(p.reached < _ENOUGH_CHAINS)) for p in survival(rounds)]
     first = {row.arm: row.first_draft for row in rows if "-on-" not in row.arm}
     reason = "first drafts accepted: " + ", ".join(
         f"{arm} {share:.1%}" for arm, share in first.items()

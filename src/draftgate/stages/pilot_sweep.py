@@ -2,11 +2,11 @@
 
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.candidates import pilot_arms, trained_entries
+from draftgate.experiment.job import Job
+from draftgate.experiment.sweep import PREDICTIONS, predictions, sweep
+from draftgate.experiment.target import open_certified
 from draftgate.settings.decoding import DecodingSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.candidates import pilot_arms, trained_entries
-from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.sweep import PREDICTIONS, predictions, sweep
 
 
 def measure(job: Job) -> None:

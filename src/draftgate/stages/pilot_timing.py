@@ -1,12 +1,13 @@
 """SD-2: time each candidate beside ordinary decoding and the free drafters, in one run."""
 
-from draftgate.evidence.view import Evidence, Findings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.arms import Arm, free_arms
-from draftgate.stages.parts.candidates import pilot_arms, trained_entries
-from draftgate.stages.parts.contest import Contest
-from draftgate.stages.parts.engine import open_certified
-from draftgate.stages.parts.timed_arms import ArmTimer, Turns, identity_findings
+from draftgate.analysis.ranking import Contest
+from draftgate.experiment.arms import Arm, free_arms
+from draftgate.experiment.candidates import pilot_arms, trained_entries
+from draftgate.experiment.job import Job
+from draftgate.experiment.target import open_certified
+from draftgate.experiment.timed_arms import ArmTimer, Turns, identity_findings
+
+derive = identity_findings
 
 
 def measure(job: Job) -> None:
@@ -25,7 +26,3 @@ def measure(job: Job) -> None:
         zip(outputs["prompt_id"], (ids.tolist() for ids in outputs["tokens"]), strict=True)
     )
     ArmTimer(job, target, arms_for, job.settings("turns", Turns), expected).run()
-
-
-def derive(evidence: Evidence) -> Findings:
-    return identity_findings(evidence)

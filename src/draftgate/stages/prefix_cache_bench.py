@@ -5,12 +5,11 @@ from dataclasses import asdict, dataclass
 
 import pandas as pd
 
+from draftgate.analysis.bootstrap import Bootstrap, throughput_ratio
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.bootstrap import Bootstrap, throughput_ratio
 from draftgate.ncm.recommendation import Observed, recommend
 from draftgate.settings.prefix_cache import RequestSettings
-from draftgate.settings.statistics import StatisticsSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +56,9 @@ def derive(evidence: Evidence) -> Findings:
     timed = evidence.upstream("prefix_cache_timing")
     timings, settings = timed.frame("timings"), timed.settings("timing", RequestSettings)
     answers = evidence.upstream("prefix_cache_quality").frame("boards")
-    statistics = evidence.settings("statistics", StatisticsSettings)
-    seed, contention = evidence.settings("seed", int), timed.manifest.contention
+    bootstrap, contention = Bootstrap.of(evidence), timed.manifest.contention
     costs = list(cost_rows(timings, timed.frame("memory")))
-    speedups = list(
-        speedup_rows(timings, Bootstrap(statistics.confidence, statistics.resamples, seed))
-    )
+    speedups = list(speedup_rows(timings, bootstrap))
     quality, cached = list(quality_rows(answers)), answers[answers.path == "cached"]
     seen = Observed(
         lows={row.batch: row.low for row in speedups},
@@ -80,7 +76,7 @@ def derive(evidence: Evidence) -> Findings:
     summary = {
         "smoke": smoke,
         "recommendation": asdict(advice),
-        "confidence": statistics.confidence,
+        "confidence": bootstrap.confidence,
         "boards": seen.boards,
         "differing_boards": seen.differing,
         "other_cores": seen.other_cores,

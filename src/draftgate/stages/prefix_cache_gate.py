@@ -2,8 +2,8 @@
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
 from draftgate.ncm.gate import CheckRow, LayerRows, gate_models, run_gate
-from draftgate.stages.job import Job
 
 CHECKS = Table("checks", CheckRow)
 LAYER_ROWS = Table("layer_rows", LayerRows)

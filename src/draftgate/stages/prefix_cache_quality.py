@@ -3,10 +3,10 @@
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job, Rows
+from draftgate.experiment.sudoku import open_model
 from draftgate.ncm.paired import BoardRow, board_size, evaluate_paired
 from draftgate.ncm.sudoku import DIFFICULTIES, Boards, make_boards
-from draftgate.stages.job import Job, Rows
-from draftgate.stages.parts.sudoku_model import open_model
 
 BOARDS = Table("boards", BoardRow)
 _BATCH, _SHARD_BOARDS = 64, 512

@@ -8,12 +8,12 @@ import psutil
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.sudoku import checkpoint_path, open_model
 from draftgate.ncm.bench import MemoryRow, SkippedRow, TimingRow, measure_costs
 from draftgate.ncm.paired import board_size
 from draftgate.ncm.sudoku import board_id, make_boards
 from draftgate.settings.prefix_cache import RequestSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.sudoku_model import checkpoint_path, open_model
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.sudoku import CHECKPOINT, open_device
 from draftgate.settings.prefix_cache import PartSettings, RecipeSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.sudoku_model import CHECKPOINT, open_device
 from draftgate.training.schedule import Schedule
 from draftgate.training.sudoku import Part, SudokuRecipe, train_sudoku
 

@@ -1,10 +1,10 @@
 """HTML and Markdown of every job that has current evidence."""
 
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
 from draftgate.report.pages import write_report
 from draftgate.report.sources import Sources
 from draftgate.settings.report import ReportSettings
-from draftgate.stages.job import Job
 
 
 def measure(job: Job) -> None:

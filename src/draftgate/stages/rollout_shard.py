@@ -1,7 +1,7 @@
 """SD-2: a shard of on-policy teacher data, whose histories hold the base NCM's own drafts."""
 
 from draftgate.drafters.learned.file import load_learned
-from draftgate.stages.job import Job
+from draftgate.experiment.job import Job
 from draftgate.stages.teacher_shard import derive, teach
 
 __all__ = ["derive", "measure"]

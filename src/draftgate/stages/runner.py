@@ -32,10 +32,11 @@ from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
 from draftgate.evidence.starts import Start, read_starts
 from draftgate.evidence.store import Store
 from draftgate.evidence.view import Findings
-from draftgate.measure.contention import Contention, watch_contention
-from draftgate.measure.machine import this_machine
-from draftgate.measure.memory import process_peak_bytes
-from draftgate.stages.job import Job, ShardRecord, Skip, say
+from draftgate.experiment.job import Job, ShardRecord, Skip
+from draftgate.host.contention import Contention, watch_contention
+from draftgate.host.machine import this_machine
+from draftgate.host.memory import process_peak_bytes
+from draftgate.host.progress import say
 
 _RUNNER = "draftgate.stages.runner"
 

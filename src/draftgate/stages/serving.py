@@ -1,33 +1,27 @@
 """Summarise the replays by load, and say where speculation stops paying. Nothing is timed here."""
 
 import itertools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
-from draftgate.evidence.tables import Table
-from draftgate.evidence.view import Evidence, Findings
-from draftgate.measure.load_gain import Gain, limit, load_gain
-from draftgate.measure.served import Load
-from draftgate.measure.service import (
+from draftgate.analysis.load_gain import Gain, limit, load_gain
+from draftgate.analysis.load_rows import Load, Side
+from draftgate.analysis.load_summary import (
     GapQuantile,
     Latency,
-    Service,
+    SideSummary,
     gap_quantiles,
     gaps_ms,
     latencies,
-    service,
+    side_summary,
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Side:
-    speculation: bool
-
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
 
 GAINS = Table("gains", (Load, Gain))
-SIDES = Table("sides", (Load, Side, Service))
+SIDES = Table("sides", (Load, Side, SideSummary))
 LATENCIES = Table("latencies", (Load, Side, Latency))
 GAPS = Table("gaps", (Load, Side, GapQuantile))
 
@@ -42,12 +36,12 @@ def derive(evidence: Evidence) -> Findings:
         both = [_at(frame, load) for frame in raw]
         tables[GAINS].append((load, load_gain(both[0], both[1], confidence, max_contention)))
         for side in (Side(False), Side(True)):
-            replays, served, rounds, bursts = (
+            replays, outcomes, rounds, bursts = (
                 f[f["speculation"] == side.speculation] for f in both
             )
             gaps = gaps_ms(bursts)
-            tables[SIDES].append((load, side, service(replays, served, rounds, gaps)))
-            tables[LATENCIES] += [(load, side, row) for row in latencies(served, gaps)]
+            tables[SIDES].append((load, side, side_summary(replays, outcomes, rounds, gaps)))
+            tables[LATENCIES] += [(load, side, row) for row in latencies(outcomes, gaps)]
             tables[GAPS] += [(load, side, row) for row in gap_quantiles(gaps)]
 
     kinds = itertools.groupby(tables[GAINS], lambda row: row[0].arrivals)

@@ -6,14 +6,14 @@ from typing import Any
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.prompts import one_of_each_stratum_first, prompts_of
+from draftgate.experiment.target import open_certified, open_reference
 from draftgate.gates.stochastic import records
 from draftgate.gates.stochastic.binomial import POWER
 from draftgate.gates.stochastic.run import run_gate
 from draftgate.gates.stochastic.verdict import verdict
 from draftgate.settings.stochastic import GatedSampling, StochasticSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.engine import open_certified, open_reference
-from draftgate.stages.parts.prompts import one_of_each_stratum_first, prompts_of
 
 DECLARED = Table("declared", records.Declared)
 _ROWS: dict[str, type] = {

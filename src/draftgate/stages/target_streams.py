@@ -4,14 +4,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from draftgate.decoding.loop import Batch
+from draftgate.backends.engine import EngineBackend
 from draftgate.errors import InputError
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job, Rows
+from draftgate.experiment.prompts import Encoded, prompts_of, texts_of
+from draftgate.experiment.target import certified_modes, open_certified
 from draftgate.settings.decoding import DecodingSettings
-from draftgate.stages.job import Job, Rows
-from draftgate.stages.parts.engine import certified_modes, open_certified
-from draftgate.stages.parts.prompts import Encoded, prompts_of, texts_of
 from draftgate.targets.protocol import Target
 from draftgate.workloads.responses import read_responses
 from draftgate.workloads.text import loops
@@ -69,12 +69,10 @@ def measure(job: Job) -> None:
         )
 
     def decode(group: list[Encoded]) -> Rows:
-        began, batch = time.perf_counter(), Batch(target)
-        requests = [batch.add(one.tokens, **decoding.options(one.seed(seed))) for one in group]
-        while batch:
-            batch.step()
+        began, queries = time.perf_counter(), [one.query(decoding, seed) for one in group]
+        results = EngineBackend(target).answer_all(queries, len(group))
         seconds = (time.perf_counter() - began) / len(group)
-        outputs = list(zip(group, (request.result().tokens for request in requests), strict=True))
+        outputs = [(one, result.tokens) for one, result in zip(group, results, strict=True)]
         return {
             STREAMS: [Stream(one.prompt_id, one.split, tokens) for one, tokens in outputs],
             STREAM_COSTS: [

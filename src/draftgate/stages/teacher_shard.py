@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+from draftgate.decoding.draft import (
+    AnyDrafter,
+)
 from draftgate.errors import InputError
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.limits import within_limits
+from draftgate.experiment.prompts import prompts_of, texts_of
+from draftgate.experiment.target import certified_modes, open_certified
 from draftgate.settings.teacher import ShardSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.engine import certified_modes, open_certified
-from draftgate.stages.parts.limits import within_limits
-from draftgate.stages.parts.prompts import prompts_of, texts_of
 from draftgate.targets.protocol import Target
 from draftgate.training.drafting import prompts as teaching
 from draftgate.training.drafting.teacher import ShardCost, teach_shard
@@ -35,7 +37,7 @@ def measure(job: Job) -> None:
     teach(job, lambda target: None)
 
 
-def teach(job: Job, rollout_for: Callable[[Target], Any]) -> None:
+def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
     with within_limits(job):
         target = open_certified(job)
         rollout = rollout_for(target)

@@ -5,9 +5,9 @@ from typing import Any
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.limits import within_limits
-from draftgate.stages.parts.training import CURVE, drop_optimiser_state, training_arguments
+from draftgate.experiment.job import Job
+from draftgate.experiment.limits import within_limits
+from draftgate.experiment.training import CURVE, drop_optimiser_state, training_arguments
 from draftgate.training.drafting.codec import NcmRecipe, Reconstruction, train_codec
 
 RECONSTRUCTION = Table("reconstruction", Reconstruction)

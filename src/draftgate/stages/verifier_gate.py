@@ -2,14 +2,14 @@
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.prompts import one_of_each_stratum_first, prompts_of
+from draftgate.experiment.target import open_reference, open_target
 from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundRow
 from draftgate.gates.verifier.run import run_gate
 from draftgate.gates.verifier.verdict import verdict
 from draftgate.settings.target import EngineSettings
 from draftgate.settings.verifier import VerifierSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.engine import open_reference, open_target
-from draftgate.stages.parts.prompts import one_of_each_stratum_first, prompts_of
 
 CHECKS = Table("checks", Check)
 ROUNDS = Table("rounds", RoundRow)

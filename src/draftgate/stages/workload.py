@@ -11,9 +11,9 @@ from draftgate.evidence.hashing import digest
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.prompts import Encoded
 from draftgate.settings.workload import SplitSettings
-from draftgate.stages.job import Job
-from draftgate.stages.parts.prompts import Encoded
 from draftgate.targets.checkpoint import load_config, load_tokenizer
 from draftgate.workloads.encode import encode
 from draftgate.workloads.read import read_prompts

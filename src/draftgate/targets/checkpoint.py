@@ -8,11 +8,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import logging
 
 from draftgate.errors import ConfigError, InputError, UnsupportedError
-from draftgate.targets.room import refuse_too_large
+from draftgate.targets.choices import DTYPES
+from draftgate.targets.room import available_device, refuse_too_large
 from draftgate.targets.sources import TINY, local_folder
 from draftgate.targets.tiny import tiny_config, tiny_model, tiny_tokenizer
 
-_DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 
 
@@ -43,7 +43,7 @@ def load_model(
     model: str | Path, revision: str | None = None, dtype: Any = "float32", device: Any = "cpu"
 ) -> Any:
     """A new instance of the untouched model, in evaluation mode."""
-    precision, place = _precision(dtype), _place(device)
+    precision, place = _precision(dtype), available_device(device)
     if model == TINY:
         return tiny_model(precision).to(place)
     load_config(model, revision)
@@ -75,21 +75,6 @@ def _read(model: str | Path, loader: Any, folder: Path, **options: Any) -> Any:
 
 
 def _precision(dtype: Any) -> torch.dtype:
-    if (name := str(dtype).removeprefix("torch.")) not in _DTYPES:
-        raise ConfigError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
-    return _DTYPES[name]
-
-
-def _place(device: Any) -> torch.device:
-    try:
-        place = torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise ConfigError(f"{device!r} is not a device; try cpu or cuda") from error
-    found = torch.accelerator.current_accelerator(check_available=True)
-    if place.type != "cpu" and (
-        found is None
-        or found.type != place.type
-        or (place.index or 0) >= torch.accelerator.device_count()
-    ):
-        raise ConfigError(f"device {device} is not available on this machine")
-    return place
+    if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
+        raise ConfigError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+    return getattr(torch, name)

@@ -5,6 +5,7 @@ from typing import Any
 
 from draftgate.errors import ConfigError
 from draftgate.targets.checkpoint import load_model, load_tokenizer
+from draftgate.targets.choices import ENGINES
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.fused.weights import missing_feature
 from draftgate.targets.protocol import Target
@@ -24,8 +25,8 @@ def load_target(
     `auto` is the fused engine where it implements every feature of the model, and the
     transformers engine elsewhere.
     """
-    if engine not in ("auto", "fused", "transformers"):
-        raise ConfigError(f"engine must be auto, fused or transformers, not {engine!r}")
+    if engine not in ENGINES:
+        raise ConfigError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
     model = load_model(name_or_folder, revision, dtype, device)
     tokenizer = load_tokenizer(name_or_folder, revision)
     if engine == "fused" or (engine == "auto" and not missing_feature(model)):

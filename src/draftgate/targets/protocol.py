@@ -71,6 +71,13 @@ class TargetInfo:
     can_batch: bool  # False: several sessions are scored one forward after another.
     weight_bytes: int  # Read by one decoding step.
 
+    @classmethod
+    def stand_in(cls, name: str, vocab_size: int, limit: int | None, branch: bool) -> "TargetInfo":
+        """Of a target that looks its logits up, and runs no model."""
+        return cls(
+            name, "none", "length bump", "cpu", "float32", vocab_size, limit, branch, True, 0
+        )
+
 
 class Session(Protocol):
     """One request's cache."""

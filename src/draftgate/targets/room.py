@@ -1,13 +1,15 @@
-"""Refuse a model that cannot fit, before the kernel kills the process without a word."""
+"""Refuse a missing device, or a model that cannot fit, before the process dies without a word."""
 
 import contextlib
 import math
 import re
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 
-from draftgate.errors import UnsupportedError
+from draftgate.errors import ConfigError, UnsupportedError
 
 
 def available_bytes() -> float:
@@ -35,3 +37,18 @@ def refuse_too_large(model: str | Path, folder: Path, bytes_per_weight: int) -> 
             f"{model} needs {needed / 1e9:.3g} GB of memory for one copy of its weights, and "
             f"{available / 1e9:.3g} GB is available; use a smaller model or dtype"
         )
+
+
+def available_device(device: Any) -> torch.device:
+    try:
+        place = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(f"{device!r} is not a device; try cpu or cuda") from error
+    found = torch.accelerator.current_accelerator(check_available=True)
+    if place.type != "cpu" and (
+        found is None
+        or found.type != place.type
+        or (place.index or 0) >= torch.accelerator.device_count()
+    ):
+        raise ConfigError(f"device {device} is not available on this machine")
+    return place

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from draftgate.errors import ConfigError, DraftgateError, TimeLimitError
+from draftgate.host.progress import say
 from draftgate.training.schedule import Schedule
 from draftgate.training.state import CurvePoint, RunState
 
@@ -78,7 +78,7 @@ def train(
         torch.manual_seed(seed)
         if state_path.exists():
             state.restore(state_path)
-            _say(f"{label}: resuming after step {state.step}")
+            say(label, f"resuming after step {state.step}")
         reported = time.monotonic()
         started = reported - state.elapsed_s
         while state.step < schedule.steps:
@@ -98,7 +98,7 @@ def train(
             if due or now - reported > _PROGRESS_EVERY_S:
                 shown = metrics or {"train_loss": statistics.fmean(state.losses)}
                 values = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
-                _say(f"{label}: {state.step}/{schedule.steps}, {state.elapsed_s:.0f} s, {values}")
+                say(label, f"{state.step}/{schedule.steps}, {state.elapsed_s:.0f} s, {values}")
                 reported = now
 
     if state.best_weights:
@@ -170,7 +170,3 @@ def _own_random_state(device: torch.device) -> AbstractContextManager[None]:
     if device.type == "cpu":
         return torch.random.fork_rng(devices=[])
     return torch.random.fork_rng([device], device_type=device.type)
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -6,7 +6,7 @@ from support.llamas import block_error, llama, text, uncached
 
 from draftgate import FunctionDrafter, generate
 from draftgate.errors import ConfigError
-from draftgate.measure.identity import TOLERANCE
+from draftgate.experiment.audit import TOLERANCE
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.protocol import Block
 

@@ -3,7 +3,7 @@ import torch
 from support.llamas import llama, text
 
 from draftgate import PromptLookup, generate, load_target
-from draftgate.measure.identity import reference_tokens
+from draftgate.backends.framework import reference_tokens
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.fused import abi
 from draftgate.targets.fused.engine import FusedTarget

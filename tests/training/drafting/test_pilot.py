@@ -11,7 +11,7 @@ from draftgate.drafters.function import FunctionDrafter
 from draftgate.drafters.learned.file import load_learned
 from draftgate.drafters.policies import with_policy
 from draftgate.errors import ConfigError, InputError, UnsupportedError
-from draftgate.gates.stochastic.case import Case
+from draftgate.gates.stochastic.case import Scenario
 from draftgate.gates.stochastic.exact import every_path
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.load import load_target
@@ -63,7 +63,7 @@ def test_over_every_branch_the_sampled_ncm_keeps_the_target_s_law(pilot, monkeyp
     sampling = {"temperature": 1.0, "top_k": 2, "max_new_tokens": 3, "eos_token_id": []}
 
     def law(drafter):
-        case = Case("", pilot.target, pilot.prompts[48], Options(drafter=drafter, **sampling))
+        case = Scenario("", pilot.target, pilot.prompts[48], Options(drafter=drafter, **sampling))
         found, drafted = Counter(), 0
         for chance, result in every_path(case):
             found[tuple(result.tokens)] += chance
@@ -128,7 +128,7 @@ def test_the_checkpoint_with_the_best_acceptance_is_kept_though_the_loss_falls_o
 
 
 def test_an_interrupted_run_resumes_to_the_same_file(pilot, tmp_path, monkeypatch):
-    recipe = replace(pilot.recipes["head"], steps=6, features="pre_norm", shards=2)
+    recipe = replace(pilot.recipes["head"], steps=6, features="pre_norm")
     whole = head_training.train_head(recipe, *pilot.data, tmp_path / "whole", 0)
     examples = Corpus.examples
     with monkeypatch.context() as patch:

@@ -3,7 +3,6 @@ import torch
 
 from draftgate.decoding.loop import generate
 from draftgate.drafters.function import FunctionDrafter
-from draftgate.errors import ConfigError
 from draftgate.targets.load import load_target
 from draftgate.training.drafting.corpus import Corpus
 from draftgate.training.drafting.shards import read_shard
@@ -45,9 +44,3 @@ def test_batches_depend_on_seed_and_step_alone_and_an_epoch_has_every_stream(pil
     epoch = [batch(corpus, 0, step) for step in range(1, 13)]
     assert len({tokens for streams, _ in epoch for tokens in streams}) == 48
     assert batch(Corpus(pilot.shards), 0, 9) == epoch[8] != batch(corpus, 1, 9)
-
-
-def test_a_corpus_can_be_cut_to_its_first_shards(pilot):
-    assert Corpus(pilot.shards, 2).sha256 == Corpus(pilot.shards[:2]).sha256
-    with pytest.raises(ConfigError, match="7 of 6"):
-        Corpus(pilot.shards, 7)

@@ -18,7 +18,7 @@ Output = tuple[int, ...]  # The tokens that follow the fixed prefix.
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class Scenario:
     name: str
     target: TableTarget
     prompt: list[int]

@@ -8,9 +8,12 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
+from draftgate.decoding.draft import (
+    AnyDrafter,
+)
 from draftgate.decoding.options import Options
 from draftgate.drafters.policies import with_policy
-from draftgate.gates.stochastic.case import Case
+from draftgate.gates.stochastic.case import Scenario
 from draftgate.gates.stochastic.tables import Table, TableDrafter, TableTarget
 
 P, Q = (5, 3, 2), (1, 2, 7)
@@ -35,24 +38,26 @@ def rotating(weights: Sequence[int]) -> Table:
 def small_case(
     name: str,
     p: Sequence[int],
-    drafter: Any,
+    drafter: AnyDrafter,
     tokens: int = 3,
     *,
     can_branch: bool = True,
     config: Any = None,
     **options: Any,
-) -> Case:
+) -> Scenario:
     """`tokens` is how many follow the fixed prefix."""
     target = TableTarget(rotating(p), 0, config or GenerationConfig(), can_branch)
     options = {"temperature": 1.0, "eos_token_id": [], **options}
-    return Case(name, target, [0], Options(max_new_tokens=1 + tokens, drafter=drafter, **options))
+    return Scenario(
+        name, target, [0], Options(max_new_tokens=1 + tokens, drafter=drafter, **options)
+    )
 
 
 def chain(q: Sequence[int], length: int = 2) -> TableDrafter:
     return TableDrafter([rotating(q)], range(-1, length - 1))
 
 
-def enumerable_cases() -> list[Case]:
+def enumerable_cases() -> list[Scenario]:
     q, fork = [rotating(Q)], (-1, -1, 1)
     penalised = GenerationConfig(repetition_penalty=1.5)
     return [

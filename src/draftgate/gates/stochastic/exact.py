@@ -11,7 +11,7 @@ import torch
 from draftgate.decoding.streams import Law, Streams
 from draftgate.decoding.trace import Result
 from draftgate.decoding.transform import Transform
-from draftgate.gates.stochastic.case import Case, Output, count_branches
+from draftgate.gates.stochastic.case import Output, Scenario, count_branches
 from draftgate.gates.stochastic.records import Branches, Enumerated
 
 
@@ -43,7 +43,7 @@ class _Path:
 
 
 def every_path(
-    case: Case, transform: Callable[[torch.Tensor], Law] | None = None
+    case: Scenario, transform: Callable[[torch.Tensor], Law] | None = None
 ) -> Iterator[tuple[Any, Result]]:
     """Each way in which the request can go, with its probability."""
     scripts: list[list[int]] = [[]]
@@ -53,7 +53,7 @@ def every_path(
         yield path.probability, result
 
 
-def enumerate_case(case: Case, arithmetic: str) -> tuple[Enumerated, Branches]:
+def enumerate_case(case: Scenario, arithmetic: str) -> tuple[Enumerated, Branches]:
     """Rational arithmetic judges the acceptance rule, and float32 the transform and rounding."""
     if arithmetic == "rational":
         transform = _rational(case)
@@ -76,7 +76,7 @@ def enumerate_case(case: Case, arithmetic: str) -> tuple[Enumerated, Branches]:
     return row, count_branches("exact", f"{case.name}/{arithmetic}", (r for _, r in paths))
 
 
-def _rational(case: Case) -> Callable[[torch.Tensor], Law]:
+def _rational(case: Scenario) -> Callable[[torch.Tensor], Law]:
     """The real transform, with its output read as fractions and scaled to a sum of exactly 1."""
     options, known = case.options, dict[tuple[float, ...], Law]()
     real = Transform.resolve(

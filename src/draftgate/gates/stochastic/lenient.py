@@ -1,6 +1,7 @@
 """How far lenient acceptance is from the target's law, read off the real rule without sampling."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from draftgate.decoding.streams import Law, Streams
 from draftgate.gates.stochastic.records import LenientDistance
 from draftgate.gates.stochastic.reference import warped
 from draftgate.gates.stochastic.replayed import Replayed
+from draftgate.gates.stochastic.tables import TableDrafter
 
 
 class _Probe:
@@ -44,7 +46,7 @@ def emitted_law(p: Law, q: Law, lenience: float) -> tuple[Law, float]:
 
 def lenient_distances(replayed: Replayed, lenience: float) -> Iterator[LenientDistance]:
     """At each position of the likeliest path, for the first token that the drafter offers."""
-    case, drafter = replayed.case, replayed.case.options.drafter
+    case, drafter = replayed.case, cast(TableDrafter, replayed.case.options.drafter)
     for position in range(len(replayed.path)):
         before = replayed.path[:position]
         p = case.law(before)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from draftgate.decoding.options import Options
-from draftgate.gates.stochastic.case import Case, Output
+from draftgate.gates.stochastic.case import Output, Scenario
 from draftgate.gates.stochastic.reference import processed
 from draftgate.gates.stochastic.tables import TableDrafter, TableTarget
 from draftgate.targets.protocol import Block, Target
@@ -20,7 +20,7 @@ POSITIONS = 3  # Two drafts and the bonus token.
 
 @dataclass(frozen=True, slots=True)
 class Replayed:
-    case: Case
+    case: Scenario
     path: Output  # The likeliest token at each position.
 
 
@@ -53,6 +53,8 @@ def replayed_cases(
     }
     replay, path = TableTarget(true, likeliest[0], config), tuple(likeliest[1:])
     return [
-        Replayed(Case(f"{name}/{kind}", replay, prompt, replace(options, drafter=drafter)), path)
+        Replayed(
+            Scenario(f"{name}/{kind}", replay, prompt, replace(options, drafter=drafter)), path
+        )
         for kind, drafter in drafters.items()
     ]

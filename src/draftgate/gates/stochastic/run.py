@@ -7,6 +7,7 @@ from typing import Any
 from draftgate.decoding.options import Options, prompt_tokens
 from draftgate.decoding.transform import Transform
 from draftgate.errors import ConfigError
+from draftgate.experiment.audit import TOLERANCE
 from draftgate.gates.stochastic.enumerable import enumerable_cases
 from draftgate.gates.stochastic.exact import enumerate_case
 from draftgate.gates.stochastic.lenient import lenient_distances
@@ -15,7 +16,6 @@ from draftgate.gates.stochastic.replayed import POSITIONS, replayed_cases
 from draftgate.gates.stochastic.state import NEW_TOKENS, check_state
 from draftgate.gates.stochastic.statistical import departures, whole_outputs
 from draftgate.gates.stochastic.verdict import LAW_TOLERANCE
-from draftgate.measure.identity import TOLERANCE
 from draftgate.targets.protocol import Target
 
 FEWEST_DRAWS = 100

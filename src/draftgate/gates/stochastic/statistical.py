@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from draftgate.decoding.streams import Streams
-from draftgate.gates.stochastic.case import Case, Output, count_branches
+from draftgate.gates.stochastic.case import Output, Scenario, count_branches
 from draftgate.gates.stochastic.records import Branches, Cell
 from draftgate.gates.stochastic.replayed import Replayed
 
@@ -20,7 +20,7 @@ _RANK_EDGES = (1, 2, 3, 4, 8, 32, 256)  # Tokens off the path are grouped by the
 class Experiment:
     """A case with its outcomes and their probabilities, fixed before any draw."""
 
-    case: Case
+    case: Scenario
     model: str
     probabilities: dict[str, float]
     outcome: Callable[[Output], str | None]  # None while the output has not settled it.
@@ -42,7 +42,7 @@ class Experiment:
         return cells, count_branches("statistical", name, results)
 
 
-def whole_outputs(case: Case) -> Experiment:
+def whole_outputs(case: Scenario) -> Experiment:
     """Every output of an enumerable model is an outcome."""
     law = case.outputs(case.law)
     names = {output: f"output {index}" for index, output in enumerate(law)}

@@ -37,18 +37,7 @@ class TableTarget:
         self.table, self.first, self.generation_config = table, first, config
         self._certain = torch.full_like(table(()), -1e30)
         self._certain[first] = 0
-        self.info = TargetInfo(
-            engine="table",
-            kernels="none",
-            commit="nothing is cached",
-            device="cpu",
-            dtype="float32",
-            vocab_size=len(self._certain),
-            context_limit=None,
-            can_branch=can_branch,
-            can_batch=True,
-            weight_bytes=0,
-        )
+        self.info = TargetInfo.stand_in("table", len(self._certain), None, can_branch)
 
     def prefill(
         self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from draftgate.decoding.trace import Result
-from draftgate.gates.verifier.cases import Counts, Job
+from draftgate.gates.verifier.cases import Counts, Scripted
 from draftgate.gates.verifier.probe import WatchedSession
 from draftgate.gates.verifier.schedules import Player
 
@@ -13,7 +13,7 @@ from draftgate.gates.verifier.schedules import Player
 class Plan:
     """What a job must do."""
 
-    job: Job
+    job: Scripted
     room: int  # The budget, or what the context leaves of it.
     eos_ids: Collection[int]
     output: list[int]  # If it is not cancelled.
@@ -34,7 +34,7 @@ class Plan:
         return "length" if self.room == self.job.budget else "context"
 
 
-def state_faults(job: Job, result: Result, session: WatchedSession) -> Iterator[str]:
+def state_faults(job: Scripted, result: Result, session: WatchedSession) -> Iterator[str]:
     """The trace and the cache against each other, whatever the tokens are."""
     if session.open is not None or len(session.passes) != len(result.rounds):
         yield f"state: {len(result.rounds)} rounds were traced, {len(session.passes)} committed"

@@ -9,7 +9,7 @@ from draftgate.gates.verifier.scripts import Cue, Script
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Scripted:
     """One request."""
 
     prompt: Sequence[int]
@@ -43,7 +43,7 @@ Schedule = Literal["one_by_one", "together", "interleaved", "nested", "after_clo
 @dataclass(frozen=True, slots=True)
 class Case:
     name: str
-    jobs: Sequence[Job]  # In the order in which they start.
+    jobs: Sequence[Scripted]  # In the order in which they start.
     settings: Mapping[str, Any] = field(default_factory=dict)  # Over the generation config.
     limits: Mapping[str, Any] = field(default_factory=dict)  # Over the target's info.
     schedule: Schedule = "one_by_one"
@@ -61,7 +61,7 @@ class Skip:
 
 
 def required_rounds(
-    job: Job, output: Sequence[int], room: int, eos_ids: Collection[int], vocab_size: int
+    job: Scripted, output: Sequence[int], room: int, eos_ids: Collection[int], vocab_size: int
 ) -> list[Counts]:
     """The rounds that must produce `output`, worked out with none of the loop's code.
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from draftgate.decoding.trace import Round
+from draftgate.experiment.audit import Mismatch
 
 Mode = Literal["chain", "tree", "batch"]
 Status = Literal["passed", "failed", "near_tie", "not_applicable"]
@@ -24,34 +25,25 @@ class Check:
     max_logit_error: float | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RoundRow(Round):
+@dataclass(frozen=True, kw_only=True)
+class _Place:
     fixture: str
     case: str
     prompt_id: str
     request: int  # A case may run several.
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundRow(_Place, Round):
     index: int
 
 
-@dataclass(frozen=True, slots=True)
-class MismatchRow:
-    fixture: str
-    case: str
-    prompt_id: str
-    request: int
-    position: int
-    expected_token: int | None
-    actual_token: int | None
-    margin: float | None
-    near_tie: bool
+@dataclass(frozen=True)
+class MismatchRow(Mismatch, _Place): ...
 
 
-@dataclass(frozen=True, slots=True)
-class OutputRow:
-    fixture: str
-    case: str
-    prompt_id: str
-    request: int
+@dataclass(frozen=True)
+class OutputRow(_Place):
     expected: list[int]
     actual: list[int]
     stop_reason: str

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from draftgate.backends.framework import reference_tokens
+from draftgate.experiment.audit import TOLERANCE
 from draftgate.gates.verifier.probe import Path
-from draftgate.measure.identity import TOLERANCE, reference_tokens
 
 _KEPT_ROWS = 512  # A row is as long as the vocabulary.
 # For the worst logit of a whole row. In 16 bits the framework's own cached steps miss its uncached

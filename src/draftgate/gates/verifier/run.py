@@ -9,7 +9,7 @@ from typing import Any
 from draftgate.errors import ConfigError, UnsupportedError
 from draftgate.gates.verifier import chains, sharing
 from draftgate.gates.verifier.cases import Case, Skip
-from draftgate.gates.verifier.ground import Ground
+from draftgate.gates.verifier.material import Material
 from draftgate.gates.verifier.probe import ContractError
 from draftgate.gates.verifier.records import GateRecord
 from draftgate.gates.verifier.reference import Reference
@@ -19,7 +19,7 @@ from draftgate.gates.verifier.verdict import verdict
 from draftgate.targets.protocol import Target
 
 # Each is named as in `verdict.FIXTURES`.
-_SHORT_FIXTURES: tuple[Callable[[Ground], Iterable[Case | Skip]], ...] = (
+_SHORT_FIXTURES: tuple[Callable[[Material], Iterable[Case | Skip]], ...] = (
     chains.no_proposal,
     chains.oracle_proposal,
     chains.wrong_first_token,
@@ -65,36 +65,36 @@ def run_gate(
     if min(max_new_tokens, max_draft) < 1:
         raise ConfigError("the verifier gate needs max_new_tokens and max_draft of 1 or more")
     record, reference = GateRecord(), Reference(reference_model, target.tokenizer)
-    grounds = {
-        prompt_id: Ground(target, reference, prompt, max_new_tokens, max_draft)
+    materials = {
+        prompt_id: Material(target, reference, prompt, max_new_tokens, max_draft)
         for prompt_id, prompt in prompts.items()
     }
-    for number, (prompt_id, ground) in enumerate(grounds.items(), 1):
-        progress(f"prompt {number} of {len(grounds)}")
-        for fixture, case in _whole_prompt(ground):
+    for number, (prompt_id, material) in enumerate(materials.items(), 1):
+        progress(f"prompt {number} of {len(materials)}")
+        for fixture, case in _whole_prompt(material):
             _run(Trial(target, reference, record, fixture, prompt_id), case)
 
-    prompt_id, ground = next(iter(grounds.items()))
+    prompt_id, material = next(iter(materials.items()))
     for number, build in enumerate(_SHORT_FIXTURES, 1):
         if number % 5 == 1:
             progress(f"fixture {number} of {len(_SHORT_FIXTURES)}: {build.__name__}")
         trial = Trial(target, reference, record, build.__name__, prompt_id)
         with _failing(trial, "set-up"):
-            for short in build(ground):
+            for short in build(material):
                 _run(trial, short)
     progress(verdict(record.checks, allow_near_ties).reason)
     return record
 
 
-def _whole_prompt(g: Ground) -> Iterator[tuple[str, Case]]:
-    width = g.max_draft
-    yield "no_proposal", g.whole("whole prompt, ordinary decoding", None)
-    yield "no_proposal", g.whole("whole prompt", oracle(0))
-    yield "oracle_proposal", g.whole("whole prompt", oracle(width), needs=lambda c: c.accepted > 0)
+def _whole_prompt(m: Material) -> Iterator[tuple[str, Case]]:
+    width = m.max_draft
+    yield "no_proposal", m.whole("whole prompt, ordinary decoding", None)
+    yield "no_proposal", m.whole("whole prompt", oracle(0))
+    yield "oracle_proposal", m.whole("whole prompt", oracle(width), needs=lambda c: c.accepted > 0)
     flaws = in_turn(*(flawed(width, depth) for depth in range(width)))
-    yield "later_mismatch", g.whole("whole prompt", flaws, needs=lambda c: c.accepted < c.drafted)
-    if g.target.info.can_branch:
-        yield "widest_tree", g.whole("whole prompt", comb(width), needs=sharing.branches)
+    yield "later_mismatch", m.whole("whole prompt", flaws, needs=lambda c: c.accepted < c.drafted)
+    if m.target.info.can_branch:
+        yield "widest_tree", m.whole("whole prompt", comb(width), needs=sharing.branches)
 
 
 def _run(trial: Trial, case: Case | Skip) -> None:

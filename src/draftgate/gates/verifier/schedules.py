@@ -8,7 +8,7 @@ from draftgate.decoding.draft import Draft
 from draftgate.decoding.loop import Batch, generate, stream
 from draftgate.decoding.request import Request
 from draftgate.decoding.trace import Result
-from draftgate.gates.verifier.cases import Job, Schedule
+from draftgate.gates.verifier.cases import Schedule, Scripted
 from draftgate.gates.verifier.probe import ContractError, Probe
 
 
@@ -17,7 +17,7 @@ class Player:
 
     name = "script"
 
-    def __init__(self, job: Job, output: Sequence[int], vocab_size: int) -> None:
+    def __init__(self, job: Scripted, output: Sequence[int], vocab_size: int) -> None:
         self.job = job
         self.shown: list[list[int]] = []  # The history at each call.
         self.interlude: Callable[[], None] | None = None  # Run once, inside the second call.
@@ -45,7 +45,7 @@ def _one_by_one(probe: Probe, players: Sequence[Player]) -> list[Result]:
 
 def _together(probe: Probe, players: Sequence[Player]) -> list[Result]:
     batch, waiting, step = Batch(probe), list(players), 0
-    jobs: dict[Request, Job] = {}
+    jobs: dict[Request, Scripted] = {}
     bursts = Counter[Request]()
     while waiting or batch:
         while waiting and waiting[0].job.joins_at <= step:

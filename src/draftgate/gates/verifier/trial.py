@@ -1,11 +1,13 @@
 """Run one case and judge it: tokens, logits, state and rounds."""
 
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from draftgate.decoding.trace import Result
 from draftgate.errors import DraftgateError
+from draftgate.experiment.audit import Mismatch, compare
 from draftgate.gates.verifier.audit import Plan, history_faults, round_faults, state_faults
-from draftgate.gates.verifier.cases import Case, Job, required_rounds
+from draftgate.gates.verifier.cases import Case, Scripted, required_rounds
 from draftgate.gates.verifier.probe import Probe
 from draftgate.gates.verifier.records import (
     Check,
@@ -18,7 +20,6 @@ from draftgate.gates.verifier.records import (
 from draftgate.gates.verifier.reference import Reference
 from draftgate.gates.verifier.schedules import SCHEDULES, Player
 from draftgate.gates.verifier.verdict import FIXTURES
-from draftgate.measure.identity import Mismatch, compare
 from draftgate.targets.protocol import Target
 
 
@@ -68,7 +69,7 @@ class Trial:
             detail = "; ".join(filter(None, [f"accepted {accepted} of {drafted}", case.remark]))
             self.note(case.name, "passed", detail, len(rounds))
 
-    def _plan(self, case: Case, job: Job, follow: Result | None = None) -> Plan:
+    def _plan(self, case: Case, job: Scripted, follow: Result | None = None) -> Plan:
         limit = case.limits.get("context_limit", self.target.info.context_limit)
         room = job.budget if limit is None else min(job.budget, limit - len(job.prompt))
         eos = case.settings.get("eos_token_id", self.reference.model.generation_config.eos_token_id)
@@ -107,27 +108,20 @@ class Trial:
         return results, faults
 
     def _keep(self, case: Case, request: int, plan: Plan, result: Result) -> Mismatch | None:
-        where = self.fixture, case.name, self.prompt_id, request
+        where: dict[str, Any] = {"fixture": self.fixture, "case": case.name}
+        where |= {"prompt_id": self.prompt_id, "request": request}
         self.record.outputs.append(
-            OutputRow(*where, plan.tokens, result.tokens, result.stop_reason)
+            OutputRow(plan.tokens, result.tokens, result.stop_reason, **where)
         )
         self.record.rounds.extend(
-            RoundRow(
-                **asdict(traced),
-                fixture=self.fixture,
-                case=case.name,
-                prompt_id=self.prompt_id,
-                request=request,
-                index=index,
-            )
-            for index, traced in enumerate(result.rounds)
+            RoundRow(**asdict(traced), **where, index=at) for at, traced in enumerate(result.rounds)
         )
         model, tokenizer, prompt = self.reference.model, self.reference.tokenizer, plan.job.prompt
         mismatch = compare(
             model, tokenizer, prompt, plan.tokens, result.tokens, plan.room, **case.settings
         )
         if mismatch:
-            self.record.mismatches.append(MismatchRow(*where, **asdict(mismatch)))
+            self.record.mismatches.append(MismatchRow(**where, **asdict(mismatch)))
         return mismatch
 
     def _expect_refusal(self, case: Case) -> None:

@@ -1,4 +1,4 @@
-"""The workload, the verifier gate (SD-0) and the lookup baseline (SD-1)."""
+"""The workload, the two gates (SD-0, SD-3) and the lookup baseline (SD-1)."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,6 +9,7 @@ from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.inputs import local_input
 from draftgate.pipeline.project import PROJECT
 from draftgate.settings.root import Config
+from draftgate.settings.stochastic import GatedSampling
 
 
 def workload(config: Config) -> JobDefinition:
@@ -33,6 +34,13 @@ def workload(config: Config) -> JobDefinition:
 def verifier_gate(config: Config) -> JobDefinition:
     settings = {"verifier": config.verifier}
     return on_target(config, name="verifier_gate", settings=settings, reads=["workload"])
+
+
+def stochastic_gate(config: Config) -> JobDefinition:
+    sampling = GatedSampling.of(config.decoding)
+    settings = {"stochastic": config.stochastic, "sampling": sampling, "seed": config.seed}
+    reads = ["workload", "verifier_gate"]
+    return on_target(config, name="stochastic_gate", settings=settings, reads=reads)
 
 
 def lookup_baseline(config: Config) -> Iterator[JobDefinition]:

@@ -10,15 +10,7 @@ from draftgate.settings.root import Config
 
 
 def target_input(config: Config, kind: Kind = "checkpoint") -> Input:
-    return model_input(kind, config.target.model, config.target.revision, results_folder(config))
-
-
-def engine_settings(config: Config) -> dict[str, object]:
-    return config.target.model_dump(exclude={"model", "revision"})
-
-
-def results_folder(config: Config) -> Path:
-    return Path(config.results_dir).expanduser()
+    return model_input(kind, config.target.model, config.target.revision, config.results)
 
 
 def gates_of(config: Config) -> list[str]:
@@ -28,7 +20,8 @@ def gates_of(config: Config) -> list[str]:
 
 def on_target(config: Config, *, free_drafters: bool = False, **job: Any) -> JobDefinition:
     """A job that loads the target. `job` has the other fields of its definition."""
-    settings = {"engine": engine_settings(config), **job.pop("settings", {})}
+    engine = config.target.model_dump(exclude={"model", "revision"})
+    settings = {"engine": engine, **job.pop("settings", {})}
     inputs = {"target": target_input(config), **job.pop("inputs", {})}
     if free_drafters:
         settings["drafters"], models = _drafters(config)
@@ -46,7 +39,7 @@ def _drafters(config: Config) -> tuple[dict[str, object], dict[str, Input]]:
     for name, entry in config.active_drafters.items():
         entries[name] = plain = entry.model_dump()
         if model := plain.pop("model", None):
-            revision, results = plain.pop("revision", None), results_folder(config)
+            revision, results = plain.pop("revision", None), config.results
             inputs[f"{name}.model"] = model_input("checkpoint", str(model), revision, results)
         if plain.get("path"):
             path = Path(plain.pop("path")).expanduser()

@@ -7,7 +7,6 @@ from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.inputs import local_input
 from draftgate.settings.root import Config
 
-STAGES = ("prefix_cache_gate", "prefix_cache_bench")
 _LIBRARIES = ("torch", "numpy")
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from draftgate.errors import ConfigError
-from draftgate.measure.arrivals import read_timestamps
+from draftgate.experiment.arrivals import read_timestamps
 from draftgate.pipeline.catalog.common import gates_of, on_target
 from draftgate.pipeline.definition import TABLE_LIBRARIES, JobDefinition
 from draftgate.pipeline.inputs import local_input
 from draftgate.settings.root import Config
-
-STAGES = ("serving",)
 
 
 def jobs(config: Config) -> Iterator[JobDefinition]:

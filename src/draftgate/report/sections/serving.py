@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.ticker import PercentFormatter
 
-from draftgate.measure.served import Load
+from draftgate.analysis.load_rows import Load
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Heading, Number, Paragraph, Plot, Table, Verdict
 from draftgate.report.sources import Sources

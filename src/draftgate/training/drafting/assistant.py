@@ -41,7 +41,7 @@ def train_assistant(
     folder: Path,
     seed: int,
 ) -> TrainedDrafter:
-    corpus = Corpus(shards, recipe.shards)
+    corpus = Corpus(shards)
     tokens, size = reduced(corpus.counts, recipe.vocab_size), corpus.binding.vocab_size
     table = slot_table(tokens, size)
     with seeded(seed):

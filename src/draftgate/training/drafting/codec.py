@@ -101,7 +101,7 @@ def train_codec(
     seed: int,
 ) -> TrainedCodec:
     """Write `folder`/codec.safetensors. Called again, it goes on from the state saved there."""
-    corpus = Corpus(shards, recipe.shards)
+    corpus = Corpus(shards)
     tokens, config = reduced(corpus.counts, recipe.vocab_size), recipe.config(*parts.output.shape)
     with seeded(seed):
         codec = _new_codec(config, tokens, parts)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from draftgate.errors import ConfigError, InputError
+from draftgate.errors import InputError
 from draftgate.training.drafting.shards import Stream, read_shard
 
 _SHARDS_HELD = 4
@@ -31,11 +31,8 @@ class Examples:
 
 
 class Corpus:
-    def __init__(self, paths: Sequence[Path], first: int | None = None) -> None:
-        """`first` keeps only so many shards."""
-        if not paths or (first is not None and not 1 <= first <= len(paths)):
-            raise ConfigError(f"cannot train on {first or 'any'} of {len(paths)} teacher shards")
-        self._paths = list(paths[:first])
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = list(paths)
         self._read = functools.lru_cache(_SHARDS_HELD)(read_shard)
         self.binding = self._read(self._paths[0]).binding
         self.counts = torch.zeros(self.binding.vocab_size)  # Of each token; an output's weigh more.

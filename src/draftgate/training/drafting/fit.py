@@ -44,7 +44,6 @@ class Recipe:
     tune_positions: int  # Of each evaluation, and of the calibration.
     weight_decay: float = 0.1
     precision: str = "auto"
-    shards: int | None = None  # Train on the first so many only.
 
     def __post_init__(self) -> None:
         for name in ("streams", "positions", "evaluations", "tune_positions"):

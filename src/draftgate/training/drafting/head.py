@@ -57,7 +57,7 @@ def train_head(
     folder: Path,
     seed: int,
 ) -> TrainedDrafter:
-    corpus = Corpus(shards, recipe.shards)
+    corpus = Corpus(shards)
     with seeded(seed):
         head = new_head(recipe, corpus, parts)
     loss = HeadLoss(head, parts)

@@ -44,7 +44,7 @@ def train_ncm(
     codec: Path,
 ) -> TrainedDrafter:
     """`codec` is `train_codec`'s file. On-policy shards come from `teach_shard(rollout=...)`."""
-    corpus = Corpus(shards, recipe.shards)
+    corpus = Corpus(shards)
     if (corpus.history_models == [TARGET]) != (recipe.histories == "teacher_forced"):
         raise ConfigError(
             f"histories is {recipe.histories}, but the shards' were written by "

@@ -5,9 +5,18 @@ A position is the number of output tokens committed when a round begins, so the 
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
-from draftgate.decoding.draft import as_draft, clip, drafter_name
+from draftgate.decoding.draft import (
+    AnyDrafter,
+    FeatureReader,
+    as_draft,
+    clip,
+    drafter_name,
+    features_of,
+    observes,
+    start,
+)
 from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
 from draftgate.training.drafting.frozen import FrozenParts
@@ -24,7 +33,7 @@ class OfflineRound:
 
 
 def offline_rounds(
-    drafter: Any,
+    drafter: AnyDrafter,
     streams: Sequence[Stream],
     parts: FrozenParts,
     *,
@@ -43,7 +52,7 @@ def offline_rounds(
     for number, stream in enumerate(streams):
         outputs = stream.outputs.tolist()
         proposer = start(drafter, stream.prompt)
-        if hasattr(proposer, "observe"):
+        if observes(proposer):
             raise ConfigError(f"{drafter_name(drafter)} reads the target's logits; measure it live")
         wanted = range(1, len(outputs)) if positions is None else positions[number]
         for position, history in histories(drafter, proposer, stream, parts, wanted):
@@ -60,23 +69,22 @@ def offline_rounds(
     return rounds
 
 
-def start(drafter: Any, prompt: Sequence[int]) -> Any:
-    """The proposer for one request. A drafter without state is its own."""
-    return drafter.start(prompt) if hasattr(drafter, "start") else drafter
-
-
 def histories(
-    drafter: Any, reader: Any, stream: Stream, parts: FrozenParts, positions: Sequence[int]
+    drafter: AnyDrafter,
+    reader: object,
+    stream: Stream,
+    parts: FrozenParts,
+    positions: Sequence[int],
 ) -> Iterator[tuple[int, list[int]]]:
     """The history at each position, once `reader` has read the features that the loop gives."""
-    kind, tokens = getattr(drafter, "features", None), stream.tokens.tolist()
+    kind, tokens = features_of(drafter), stream.tokens.tolist()
     features, read, last = parts.features(stream, kind) if kind else None, 0, 0
     for position in positions:
         if not last < position < len(stream.outputs):
             raise ConfigError(f"positions must rise from 1 to at most {len(stream.outputs) - 1}")
         length = stream.prompt_length + position
         if features is not None:
-            reader.read(features[read : length - 1])
+            cast(FeatureReader, reader).read(features[read : length - 1])
         read, last = length - 1, position
         yield position, tokens[:length]
 

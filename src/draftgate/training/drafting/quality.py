@@ -3,16 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
-from draftgate.decoding.draft import as_draft
+from draftgate.decoding.draft import (
+    AnyDrafter,
+    as_draft,
+    features_of,
+    start,
+)
 from draftgate.drafters.learned.base import LearnedDrafter
 from draftgate.drafters.learned.head import HeadDrafter
 from draftgate.targets.protocol import Block, Target
 from draftgate.training.drafting.frozen import FrozenParts
-from draftgate.training.drafting.offline import histories, start
+from draftgate.training.drafting.offline import histories
 from draftgate.training.drafting.shards import Stream
 
 _GRAM = 4
@@ -37,7 +41,12 @@ class Coverage:
 
 
 def text_quality(
-    drafter: Any, target: Target, streams: Sequence[Stream], parts: FrozenParts, *, tokens: int
+    drafter: AnyDrafter | None,
+    target: Target,
+    streams: Sequence[Stream],
+    parts: FrozenParts,
+    *,
+    tokens: int,
 ) -> TextQuality:
     """Each stream's prompt and first output token, continued by the drafter alone.
 
@@ -61,14 +70,14 @@ def text_quality(
     return TextQuality(len(texts), count, math.exp(-log_p / count) if count else None, repetition)
 
 
-def _write(drafter: Any, stream: Stream, parts: FrozenParts, tokens: int) -> list[int]:
+def _write(drafter: AnyDrafter, stream: Stream, parts: FrozenParts, tokens: int) -> list[int]:
     proposer = start(drafter, stream.prompt)
     ((_, history),) = histories(drafter, proposer, stream, parts, [1])
     text: list[int] = []
     while len(text) < tokens:
         draft = as_draft(proposer.propose(history + text, tokens - len(text))).best_chain()
         text += draft.tokens
-        if not draft.tokens or getattr(drafter, "features", None):
+        if not draft.tokens or features_of(drafter):
             break
     return text
 

@@ -9,12 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from draftgate.decoding.draft import as_draft, drafter_name
+from draftgate.decoding.draft import (
+    AnyDrafter,
+    Proposer,
+    as_draft,
+    drafter_name,
+    features_of,
+    start,
+)
 from draftgate.decoding.loop import Batch
 from draftgate.drafters.learned.binding import Binding
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Block, FeatureKind, Target
-from draftgate.training.drafting.offline import start
 from draftgate.training.drafting.shards import TARGET, Stream, write_shard
 
 _TOP_K = 8
@@ -40,7 +46,7 @@ def teach_shard(
     *,
     max_new_tokens: int,
     batch: int = 24,
-    rollout: Any = None,
+    rollout: AnyDrafter | None = None,
 ) -> ShardCost:
     """Record the target's answers to `prompts` as one shard, written whole or not at all.
 
@@ -69,12 +75,12 @@ def record(
     *,
     max_new_tokens: int,
     batch: int = 24,
-    rollout: Any = None,
+    rollout: AnyDrafter | None = None,
 ) -> list[Stream]:
     """The streams in memory, with float32 features. `batch` requests run at a time."""
     if not prompts or batch < 1:
         raise ConfigError("teacher data needs at least one prompt, and a batch of 1 or more")
-    if getattr(rollout, "features", None):
+    if features_of(rollout):
         raise ConfigError("a rollout drafter must work from tokens alone")
     recorder = _Recorder(target, rollout)
     running, requests = Batch(recorder), list[Any]()
@@ -92,7 +98,7 @@ def record(
 class _Tape:
     history: list[int]
     prompt_length: int
-    proposer: Any
+    proposer: Proposer | None
     features: list[Tensor] = field(default_factory=list)
     tops: list[tuple[Tensor, Tensor]] = field(default_factory=list)
     by_drafter: list[bool] = field(default_factory=list)
@@ -125,7 +131,7 @@ class _Tape:
 class _Recorder:
     """The target as the loop sees it, keeping what passes through."""
 
-    def __init__(self, target: Target, rollout: Any) -> None:
+    def __init__(self, target: Target, rollout: AnyDrafter | None) -> None:
         self._target, self._rollout = target, rollout
         self.info, self.tokenizer = target.info, target.tokenizer
         self.generation_config = target.generation_config

@@ -1,0 +1,1 @@
+"""What a study concludes: pure functions of its tables, with no torch."""

@@ -1,0 +1,48 @@
+"""The decision rules: pure functions of figures and of thresholds that were set beforehand."""
+
+from dataclasses import dataclass
+
+from draftgate.analysis.bootstrap import MIN_DOCUMENTS, Ratio
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: str
+    reason: str
+
+
+def serving_decision(
+    speedup: Ratio,
+    *,
+    without_loops: Ratio,
+    looping_share: float,
+    documents: int,
+    other_cores: float,
+    min_speedup: float,
+    max_contention: float,
+) -> Decision:
+    """On, off or inconclusive."""
+    bar = f"{min_speedup:g}x"
+    if speedup.low is None or speedup.high is None:
+        reason = f"{documents} test documents are too few; an interval needs {MIN_DOCUMENTS}"
+    elif other_cores > max_contention:
+        reason = f"other processes kept {other_cores:.2f} cores busy while it was timed"
+    elif speedup.high < min_speedup:
+        return Decision("off", f"the whole interval is below {bar}")
+    elif speedup.low < min_speedup:
+        reason = f"the interval spans {bar}; more test documents would narrow it"
+    elif without_loops.value is None or looping_share > 0.5:
+        reason = "most outputs loop, which inflates acceptance"
+    elif (without_loops.low or without_loops.value) < min_speedup:
+        reason = f"without the outputs that loop, {without_loops.value:.2f}x does not clear {bar}"
+    else:
+        return Decision("on", f"the whole interval is at or above {bar}")
+    return Decision("inconclusive", reason)
+
+
+def pilot_entry(headroom: float, min_headroom: float) -> Decision:
+    """`headroom` is a perfect drafter's predicted speed-up over the best free drafter's."""
+    gain = f"a perfect drafter would be {headroom:.2f}x the best free one"
+    if headroom < min_headroom:
+        return Decision("no room", f"{gain}, below the {min_headroom:g}x that a pilot needs")
+    return Decision("room", f"{gain}, so a pilot is worth running")

@@ -1,0 +1,112 @@
+"""What speculation gains at one load, and the load at which it stops paying."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from draftgate.analysis.load_rows import Load
+
+
+@dataclass(frozen=True, slots=True)
+class Gain:
+    """On over off, in tokens for each millisecond that clients waited from their arrival.
+
+    Throughput cannot stand in for it: below capacity, open arrivals fix that on both sides.
+    """
+
+    gain: float | None  # None if some replay delivered nothing.
+    low: float | None
+    high: float | None
+    throughput_gain: float | None
+    verdict: Literal["on", "off", "inconclusive"]
+    reason: str
+
+
+def load_gain(
+    replays: pd.DataFrame, outcomes: pd.DataFrame, confidence: float, max_contention: float
+) -> Gain:
+    """From the rows of one load: both sides, all repeats."""
+    sums = outcomes.groupby(["repeat", "speculation"])[["tokens", "completion_ms"]].sum()
+    totals = sums.to_numpy(dtype=float).reshape(-1, 4)  # [repeats, (tokens, ms) off and on]
+    if not totals.all():
+        return Gain(None, None, None, None, "inconclusive", "a replay delivered no token")
+    gain, low, high = _jackknife(totals, confidence)
+    wall_ms = replays.groupby("speculation")["wall_ms"].sum()
+    rates = sums["tokens"].groupby("speculation").sum() / wall_ms
+    figures = gain, low, high, float(rates.loc[True] / rates.loc[False])
+
+    # A request that is turned away waits for nothing, and shortens the wait of the others.
+    lost = outcomes["status"].isin(["failed", "dropped"]).groupby(outcomes["speculation"]).sum()
+    losses = f"{lost.loc[True]} requests are lost with speculation, and {lost.loc[False]} without"
+    if (others := replays["other_cores"].max()) > max_contention:
+        return Gain(*figures, "inconclusive", f"other work kept {others:.2f} cores busy")
+    if lost.loc[True] > lost.loc[False]:
+        return Gain(*figures, "off", losses)
+    if low is None or high is None:
+        return Gain(*figures, "inconclusive", "one repeat gives no interval")
+    if low > 1:
+        return Gain(*figures, "on", "the whole interval is above 1")
+    if lost.loc[True] < lost.loc[False]:
+        return Gain(*figures, "inconclusive", losses)
+    if high < 1:
+        return Gain(*figures, "off", "the whole interval is below 1")
+    return Gain(*figures, "inconclusive", "the interval includes 1")
+
+
+def _jackknife(totals: np.ndarray, confidence: float) -> tuple[float, float | None, float | None]:
+    """Requests that share a server are not independent, so whole schedules are left out in turn."""
+
+    def log_gain(sums: np.ndarray) -> np.ndarray:
+        off_tokens, off_ms, on_tokens, on_ms = sums.T
+        return np.log(on_tokens / on_ms) - np.log(off_tokens / off_ms)
+
+    repeats, pooled = len(totals), log_gain(totals.sum(axis=0))
+    if repeats < 2:
+        return float(np.exp(pooled)), None, None
+    error = np.sqrt((repeats - 1) * log_gain(totals.sum(axis=0) - totals).var())
+    reach = stdtrit(repeats - 1, (1 + confidence) / 2) * error
+    return float(np.exp(pooled)), float(np.exp(pooled - reach)), float(np.exp(pooled + reach))
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """For one kind of arrivals. The levels are None where there is no such load."""
+
+    pays_up_to: float | None  # It is on here and at every lighter load.
+    stops_paying_at: float | None  # The lightest past the last `on` that is off, or gains nothing.
+    finding: str
+
+
+def limit(curve: Sequence[tuple[Load, Gain]]) -> Limit:
+    """`curve` runs from the lightest load to the heaviest."""
+    at = next((at for at, (_, one) in enumerate(curve) if one.verdict != "on"), len(curve))
+    if at == len(curve):
+        heaviest, tried = curve[-1][0], "every load tried, up to " * (len(curve) > 1)
+        return Limit(heaviest.level, None, f"speculation pays at {tried}{heaviest.name}")
+    paying = [load.name for load, one in curve if one.verdict == "on"]
+    if not paying:
+        lead = "speculation is never shown to pay"
+    elif len(paying) == at:
+        lead = f"speculation is shown to pay up to {paying[-1]}"
+    else:
+        lead = f"speculation is shown to pay at {', '.join(paying)}"
+    last_on = max((at for at, (_, one) in enumerate(curve) if one.verdict == "on"), default=0)
+    stops = [(load, one) for load, one in curve[last_on:] if _gains_nothing(one)]
+    load, one = (stops or curve[at:])[0]
+    state = "is inconclusive" if not stops else "stops paying" if at else "gains nothing"
+    if stops and one.verdict != "off":
+        state = f"by the point estimate alone {state}"
+    figure = "" if one.gain is None else f"{one.gain:.2f}x; "
+    return Limit(
+        pays_up_to=curve[at - 1][0].level if at else None,
+        stops_paying_at=load.level if stops else None,
+        finding=f"{lead}, and {state} at {load.name} ({figure}{one.reason})",
+    )
+
+
+def _gains_nothing(one: Gain) -> bool:
+    return one.verdict == "off" or (one.gain is not None and one.gain <= 1)

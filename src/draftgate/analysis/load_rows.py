@@ -1,0 +1,54 @@
+"""The rows that a replay leaves. They need no torch, and hold neither text nor token ids."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["completed", "cancelled", "failed", "dropped"]
+Arrivals = Literal["closed_loop", "poisson", "timestamps"]
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    arrivals: Arrivals
+    level: float  # Clients; a share of ordinary decoding's capacity; or 1, for timestamps.
+
+    @property
+    def name(self) -> str:
+        if self.arrivals == "closed_loop":
+            return f"{self.level:g} client{'s' * (self.level != 1)}"
+        return f"Poisson load {self.level:g}" if self.arrivals == "poisson" else "your timestamps"
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One request. What it never reached is None."""
+
+    request: int  # Its place in the schedule.
+    prompt_id: str
+    prompt_tokens: int
+    max_new_tokens: int
+    arrival_ms: float
+    approximate: bool  # Lenient acceptance.
+    status: Status = "dropped"
+    queue_ms: float | None = None  # From arrival until it was admitted and its prefill began.
+    prefill_ms: float | None = None
+    first_token_ms: float | None = None  # From arrival.
+    completion_ms: float | None = None  # From arrival until it ended, in whatever way.
+    tokens: int = 0  # Delivered. What a burst holds beyond a cancellation does not count.
+    drafted: int | None = None
+    accepted: int | None = None
+    reason: str = "the queue was full"  # The stop reason, or the error.
+
+
+@dataclass(frozen=True, slots=True)
+class Burst:
+    """Tokens that reached one client at the same moment."""
+
+    request: int
+    at_ms: float
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    speculation: bool

@@ -1,0 +1,51 @@
+"""The raw rows of a timed job, and its slices: each stratum, with and without loops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from draftgate.evidence.names import POOLED
+from draftgate.evidence.view import Evidence
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """The measured requests of one arm, and their rounds."""
+
+    requests: pd.DataFrame
+    rounds: pd.DataFrame
+
+    def where(self, chosen: pd.Series) -> "Runs":
+        requests = self.requests[chosen]
+        return Runs(requests, self.rounds[self.rounds["request"].isin(requests["request"])])
+
+    def of_arm(self, arm: str) -> "Runs":
+        return self.where(self.requests["arm"] == arm)
+
+    def once(self) -> "Runs":
+        """The first repeat. Greedy repeats are the same rounds again, and would swell a count."""
+        return self.where(self.requests["repeat"] == 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    stratum: str
+    subset: Literal["all", "no_loops"]
+
+
+def measured_runs(timing: Evidence) -> Runs:
+    runs = Runs(timing.frame("requests"), timing.frame("rounds"))
+    return runs.where(runs.requests["condition"] == "measured")
+
+
+def slices(runs: Runs) -> Iterator[tuple[Slice, Runs]]:
+    """A prompt counts as looping if any of its outputs does, so that arms stay paired."""
+    strata = runs.requests["stratum"]
+    for stratum in [*strata.unique(), POOLED]:
+        part = runs if stratum == POOLED else runs.where(strata == stratum)
+        yield Slice(stratum, "all"), part
+        looping = part.requests.groupby("prompt_id")["loops"].transform("any")
+        if not looping.all():
+            yield Slice(stratum, "no_loops"), part.where(~looping)

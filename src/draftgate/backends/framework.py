@@ -1,0 +1,102 @@
+"""The framework's own `generate`, as the reference and as a backend."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from draftgate.backends.protocol import Query
+from draftgate.decoding.clock import now_ms
+from draftgate.decoding.trace import Result, Round
+
+# A checkpoint may ask for sampling, for an assisted mode or for another kind of return value.
+_PLAIN = {
+    "do_sample": False,
+    "use_mtp": None,
+    "prompt_lookup_num_tokens": None,
+    "assistant_early_exit": None,
+    "return_dict_in_generate": False,
+    "max_length": None,
+}
+
+
+def reference_tokens(
+    model: Any, tokenizer: Any, prompt: Sequence[int], max_new_tokens: int, **overrides: Any
+) -> list[int]:
+    """The new tokens of plain `generate`. `overrides` replace entries of its generation config."""
+    ids = torch.tensor([list(prompt)], device=model.device)
+    options = _PLAIN | overrides
+    if options.get("stop_strings", model.generation_config.stop_strings):
+        options["tokenizer"] = tokenizer
+    output = model.generate(
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=max_new_tokens, **options
+    )
+    return output[0, len(prompt) :].tolist()
+
+
+class GenerateBackend:
+    def __init__(self, model: Any, tokenizer: Any, **overrides: Any) -> None:
+        self._model, self._tokenizer, self._overrides = model, tokenizer, overrides
+
+    def answer(self, query: Query) -> Result:
+        """Each burst of tokens after the first is a round, with only its time and count."""
+        options, budget = self._sampling(query) | self._overrides, query.max_new_tokens
+        watch = options["streamer"] = _Stopwatch(str(self._model.device))
+        tokens = reference_tokens(self._model, self._tokenizer, query.prompt, budget, **options)
+        total_ms = watch.elapsed_ms()
+        bursts = watch.bursts[1:]  # The first is the prompt.
+        rounds, length = [], len(query.prompt) + bursts[0][1]
+        for (before_ms, _), (at_ms, count) in itertools.pairwise(bursts):
+            length += count
+            rounds.append(
+                Round(
+                    drafted=count - 1,
+                    accepted=count - 1,
+                    committed=count,
+                    rewound=0,
+                    depth=count - 1,
+                    committed_length=length,
+                    cached_length=length - 1,
+                    origin="",
+                    note="",
+                    batch=1,
+                    propose_ms=0.0,
+                    verify_ms=at_ms - before_ms,
+                    state_ms=0.0,
+                    at_ms=at_ms,
+                )
+            )
+        reason = "length" if len(tokens) >= budget else "eos"
+        return Result(tokens, reason, rounds, prefill_ms=bursts[0][0], total_ms=total_ms)
+
+    def _sampling(self, query: Query) -> dict[str, Any]:
+        if not (asked := query.sampling).temperature:
+            return {}
+        torch.manual_seed(query.seed)
+        own = self._model.generation_config
+        return {
+            "do_sample": True,
+            "temperature": asked.temperature,
+            # Left unset, the framework would add a top-k of its own.
+            "top_k": (own.top_k or 0) if asked.top_k is None else asked.top_k,
+            "top_p": asked.top_p or own.top_p or 1.0,
+        }
+
+
+class _Stopwatch:
+    """A streamer for `generate`."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._began_ms = now_ms(device)
+        self.bursts: list[tuple[float, int]] = []
+
+    def elapsed_ms(self) -> float:
+        return now_ms(self._device) - self._began_ms
+
+    def put(self, tokens: torch.Tensor) -> None:
+        self.bursts.append((self.elapsed_ms(), tokens.numel()))
+
+    def end(self) -> None:
+        pass

@@ -1,0 +1,48 @@
+"""The request-level seam. `Target` is the other: it is for an engine that shows its logits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from draftgate.decoding.trace import Result
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    temperature: float = 0.0  # 0 is greedy.
+    top_k: int | None = None  # These two default to the model's own.
+    top_p: float | None = None
+    lenience: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    prompt: Sequence[int]
+    max_new_tokens: int
+    sampling: Sampling = Sampling()
+    seed: int = 0
+
+
+class Backend(Protocol):
+    """One arm of a comparison: a model, and one way of decoding with it."""
+
+    def answer(self, query: Query) -> Result:
+        """Run one request alone. Its times count from this call."""
+
+
+class Reply(Protocol):
+    stop_reason: str | None  # None while it runs.
+
+    def cancel(self) -> None: ...
+
+    def result(self) -> Result:
+        """Raises what ended the request, if an error did."""
+
+
+class ConcurrentBackend(Backend, Protocol):
+    """A backend that can be put under load."""
+
+    def submit(self, query: Query) -> Reply: ...
+
+    def poll(self) -> Sequence[tuple[Reply, list[int]]]:
+        """Let the submitted requests advance, and give the tokens that each has gained."""

@@ -1,0 +1,1 @@
+"""How a study measures: the paired timer, the load replay, the audit and their jobs."""

@@ -1,0 +1,108 @@
+"""The one audit of outputs: are these the tokens of the framework's own greedy `generate`?"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from transformers import LogitsProcessorList, StoppingCriteriaList
+
+from draftgate.backends.framework import reference_tokens
+from draftgate.backends.protocol import Query
+from draftgate.targets.protocol import Target
+
+# unpaired: under load, the request failed or was dropped on one side.
+Identity = Literal["identical", "near_tie", "mismatch", "sampled", "unpaired"]
+
+# The widest logit margin that is a near tie. A block and single steps differ by about 5e-5 in
+# float32 and by about 0.4 in bfloat16; float16 has three more bits than that. A float64 model's
+# logits are still rounded to float32, as `generate` rounds them.
+TOLERANCE = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.0625, "float64": 1e-4}
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """Where two outputs first differ. A side that had ended has no token, and then no margin."""
+
+    position: int  # Among the new tokens, from 0.
+    expected_token: int | None
+    actual_token: int | None
+    margin: float | None  # The reference's processed logit for the expected, less the actual.
+    near_tie: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    identity: Identity
+    mismatch: Mismatch | None = None
+
+
+class Audit:
+    """`open_reference` gives the untouched model. It is called only if that is needed."""
+
+    def __init__(self, target: Target, open_reference: Callable[[], Any]) -> None:
+        self._target, self.reference = target, functools.cache(open_reference)
+
+    def check(self, query: Query, tokens: list[int], expected: list[int]) -> Finding:
+        if query.sampling.temperature:
+            return Finding("sampled")
+        if tokens == expected:
+            return Finding("identical")
+        model, tokenizer = self.reference(), self._target.tokenizer
+        found = compare(model, tokenizer, query.prompt, expected, tokens, query.max_new_tokens)
+        return Finding("near_tie" if found and found.near_tie else "mismatch", found)
+
+
+def compare(
+    model: Any,
+    tokenizer: Any,
+    prompt: Sequence[int],
+    expected: Sequence[int],
+    actual: Sequence[int],
+    max_new_tokens: int,
+    **overrides: Any,
+) -> Mismatch | None:
+    """None if the outputs are equal. The model runs only if they hold two different tokens."""
+    shared = min(len(expected), len(actual))
+    position = next((i for i in range(shared) if expected[i] != actual[i]), shared)
+    wanted, got = (int(s[position]) if position < len(s) else None for s in (expected, actual))
+    if wanted is None or got is None:
+        return None if wanted == got else Mismatch(position, wanted, got, None, near_tie=False)
+    scores = _scores_after(model, tokenizer, prompt, expected[:position], max_new_tokens, overrides)
+    if scores is None or not all(0 <= token < len(scores) for token in (wanted, got)):
+        return Mismatch(position, wanted, got, None, near_tie=False)
+    margin = float(scores[wanted] - scores[got])
+    tolerance = TOLERANCE[str(model.dtype).removeprefix("torch.")]
+    return Mismatch(position, wanted, got, margin, abs(margin) <= tolerance)
+
+
+def _scores_after(
+    model: Any,
+    tokenizer: Any,
+    prompt: Sequence[int],
+    prefix: Sequence[int],
+    max_new_tokens: int,
+    overrides: dict[str, Any],
+) -> torch.Tensor | None:
+    """What `generate` chooses from once it has written `prefix`; None if it would have ended."""
+    seen: list[torch.Tensor] = []
+
+    def follow(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        written = ids.shape[1] - len(prompt)
+        if written >= len(prefix):
+            seen.append(scores[0].clone())
+            return scores
+        forced = torch.full_like(scores, -torch.inf)
+        forced[0, prefix[written]] = 0
+        return forced
+
+    def done(ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
+        return torch.tensor([bool(seen)], device=ids.device)
+
+    hooks = {
+        "logits_processor": LogitsProcessorList([follow]),
+        "stopping_criteria": StoppingCriteriaList([done]),
+    }
+    reference_tokens(model, tokenizer, prompt, max_new_tokens, **overrides, **hooks)
+    return seen[0] if seen else None

@@ -1,0 +1,146 @@
+"""What a stage's `measure` works with: checked inputs, resumable shards, and its outputs."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from draftgate.errors import EvidenceError
+from draftgate.evidence.hashing import digest, file_hash, write_text
+from draftgate.evidence.inputs import input_hashes
+from draftgate.evidence.records import Output, Spec, Upstream
+from draftgate.evidence.tables import Table, write_table
+from draftgate.evidence.view import Evidence, Finished
+from draftgate.host.contention import watch_contention
+from draftgate.host.progress import say
+from draftgate.targets.sources import TINY, local_folder
+
+T = TypeVar("T")
+Rows = Mapping[Table, Iterable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class ShardRecord:
+    hashes: dict[str, str]
+    seconds: float
+    other_cores: float
+    stolen_cores: float
+
+
+class Skip(BaseException):
+    """Rules a job out, with the reason. No error, so no handler of errors may swallow it."""
+
+
+class Job(Evidence):
+    def __init__(
+        self,
+        folder: Path,
+        spec: Spec,
+        upstream: Mapping[str, Upstream],
+        gates: Mapping[str, Upstream] | None = None,
+    ) -> None:
+        super().__init__(folder, spec.ingredients, upstream)
+        self._inputs, self._gates = spec.inputs, {**upstream, **(gates or {})}
+        self.outputs: dict[str, Output] = {}
+        self.input_hashes: dict[str, dict[str, str]] = {}
+        self.engine: dict[str, Any] | None = None
+        self.data_rights: str | None = None
+        self.earlier_shards: list[ShardRecord] = []  # Measured by starts that did not finish.
+
+    def say(self, message: str) -> None:
+        say(self.ingredients.job, message)
+
+    def gate(self, job: str) -> Finished:
+        """A job that this one is gated on, or reads. It may allow or limit work, not shape it."""
+        passed = self._gates[job]
+        return Finished(self.folder.parents[2] / job / passed.key / str(passed.attempt))
+
+    def has_input(self, name: str) -> bool:
+        return name in self._inputs
+
+    def input(self, name: str) -> str | Path:
+        """Where an input is, once its real bytes have been checked and recorded."""
+        planned = self._inputs[name]
+        if planned.location == TINY:
+            return TINY
+        path = Path(planned.location)
+        if planned.revision:
+            weights = planned.kind == "checkpoint"
+            path = local_folder(planned.location, planned.revision, weights=weights)
+        if name not in self.input_hashes:
+            hashes = self.input_hashes[name] = input_hashes(planned.kind, path, file_hash)
+            if not planned.revision and digest(hashes) != planned.digest:
+                raise EvidenceError(f"{path} changed after this run was planned; start it again")
+            for job in self.upstream_names:
+                earlier = self.upstream(job).manifest.input_hashes.get(name, {})
+                if changed := [f for f in hashes if earlier.get(f, hashes[f]) != hashes[f]]:
+                    raise EvidenceError(
+                        f"{path / changed[0]} is not the file that {job} read; restore it, or "
+                        f"download {planned.location} again"
+                    )
+        return path
+
+    def write(self, table: Table, rows: Iterable[Any], *, derived: bool = False) -> None:
+        self._write(table, table.arrow(rows), derived)
+
+    def keep(self, path: Path, *, private: bool) -> None:
+        """Retain a file that the stage wrote in its folder."""
+        name = path.relative_to(self.folder).as_posix()
+        self.outputs[name] = Output(
+            sha256=file_hash(path), rows=None, private=private, derived=False
+        )
+
+    def in_shards(
+        self, tables: Sequence[Table], items: Sequence[T], work: Callable[[T], Rows]
+    ) -> None:
+        """Write `tables` from the rows that `work` gives for each item.
+
+        Each item's rows are saved as they come, so a job that is started again does only the rest.
+        """
+        pieces = {table: [table.arrow([])] for table in tables}
+        for index, item in enumerate(items):
+            shard = self.folder / "shards" / f"{tables[0].name}-{index}"
+            if record := _whole_shard(shard):
+                self.earlier_shards.append(record)
+            else:
+                _measure_shard(shard, tables, item, work)
+                if (index + 1) * 10 // len(items) > index * 10 // len(items):
+                    self.say(f"{index + 1} of {len(items)}")
+            for table in tables:
+                pieces[table].append(pq.read_table(shard / table.file))
+        for table in tables:
+            self._write(table, pa.concat_tables(pieces[table]), derived=False)
+
+    def _write(self, table: Table, content: pa.Table, derived: bool) -> None:
+        path = self.folder / table.file
+        write_table(path, content)
+        self.outputs[table.file] = Output(
+            sha256=file_hash(path), rows=len(content), private=table.private, derived=derived
+        )
+
+
+def _measure_shard(
+    shard: Path, tables: Sequence[Table], item: T, work: Callable[[T], Rows]
+) -> None:
+    began = time.monotonic()
+    with watch_contention() as others:
+        rows = work(item)
+        for table in tables:
+            write_table(shard / table.file, table.arrow(rows.get(table, [])))
+    hashes = {table.file: file_hash(shard / table.file) for table in tables}
+    record = ShardRecord(hashes, time.monotonic() - began, others.other_cores, others.stolen_cores)
+    write_text(shard / "shard.json", json.dumps(asdict(record)))
+
+
+def _whole_shard(shard: Path) -> ShardRecord | None:
+    try:
+        record = ShardRecord(**json.loads((shard / "shard.json").read_text()))
+        whole = all(file_hash(shard / name) == kept for name, kept in record.hashes.items())
+    except (OSError, ValueError, TypeError):
+        return None
+    return record if whole else None

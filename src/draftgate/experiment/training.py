@@ -1,0 +1,41 @@
+"""What the jobs that train have in common."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence
+from draftgate.experiment.job import Job
+from draftgate.settings.target import EngineSettings
+from draftgate.targets.checkpoint import load_model
+from draftgate.training.drafting.frozen import FrozenParts
+from draftgate.training.drafting.shards import Stream, read_shard
+from draftgate.training.state import CurvePoint
+
+CURVE = Table("curve", CurvePoint)
+
+
+def shard_files(evidence: Evidence) -> list[Path]:
+    names = evidence.settings("shards", list[str])
+    return [evidence.upstream(name).folder / "shard.safetensors" for name in names]
+
+
+def frozen_parts(job: Job) -> FrozenParts:
+    dtype = job.settings("engine", EngineSettings).dtype
+    return FrozenParts.of(load_model(job.input("target"), None, dtype))
+
+
+def training_arguments(
+    job: Job, precision: str
+) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
+    """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
+    tune = read_shard(job.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
+    first = job.upstream(job.settings("shards", list[str])[0]).manifest
+    job.data_rights = first.data_rights
+    job.engine = {"device": "cpu", "dtype": precision}
+    return shard_files(job), tune, frozen_parts(job), job.folder, job.settings("seed", int)
+
+
+def drop_optimiser_state(job: Job) -> None:
+    for path in job.folder.glob("*.state.safetensors"):
+        path.unlink()
