@@ -49,8 +49,8 @@ def test_rows_have_the_documented_fields(documents, prompts):
     assert {row["kind"] for row in documents} == {"prose", "code", "table", "log"}
 
 
-def test_there_are_at_least_sixty_documents(documents):
-    assert len(documents) >= 60
+def test_there_are_at_least_128_documents(documents):
+    assert len(documents) >= 128
 
 
 def test_ids_are_unique(documents, prompts):
