@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
-.PHONY: run test lint figures lock
+.PHONY: run test test-quick lint figures lock
 
 # Settings and a target may follow, as in: make run ARGS="verifier_gate experiment=tiny"
 run: $(READY)
 	@$(BIN)/draftgate run $(ARGS)
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
+	$(PYTEST)
+
+# Without lint, and without the tests that run the workflow.
+test-quick: $(READY)
+	$(PYTEST) -m "not workflow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

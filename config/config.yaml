@@ -29,9 +29,9 @@ workload:
   path: null  # Your prompt file. null: the prompts in data/.
   fields: {}  # Other column names, as +workload.fields.prompt=question
   rights: null  # The terms of your prompts, kept in the evidence.
-  train_documents: 12  # These three count for each stratum.
-  tune_documents: 6
-  test_documents: 8
+  train_documents: 8  # These three count for each stratum.
+  tune_documents: 5
+  test_documents: 16
   max_prompt_tokens: 2048
   overlong: refuse  # or skip
 
@@ -51,7 +51,7 @@ verifier:
 costs:
   contexts: [256, 512]
   batches: [4]
-  repeats: 7
+  repeats: 5
 
 # Each entry is swept at its `caps` (default 2, 4, 8, 16), and may set `tau` and `adaptive`.
 # Other keys go to the class. null switches an entry off.
@@ -86,11 +86,14 @@ responses:  # Your logged responses, as more text for the n-grams.
   field: response
 
 timing:
+  documents: 8  # Of each stratum's test documents, the baseline times this many. null: all.
+  finalists: 1  # The best drafters of each stratum, each at its best cap. null: all.
+  subsample: 8  # Prompts, over all strata, that also get repeats and controls. null: all.
   repeats: 2
+  every_cap: []  # Drafters that are timed there at each of their caps.
+  generate_subsample: 2  # Of those, the prompts on which the framework's generate is timed.
   generate_repeats: 1
   warmups: 1
-  finalists: 1  # The best drafters of each stratum, each at its best cap. null: all.
-  every_cap: []  # Drafters that are timed at each of their caps.
 
 statistics:
   confidence: 0.95
@@ -100,6 +103,9 @@ decision:
   min_speedup: 1.05  # Serve a stratum if its whole interval is at or above this.
   min_headroom: 1.25  # Run a pilot if a perfect drafter would beat the best free one by this.
   max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
+  max_minutes: 0.75  # Of further requests, for the strata that the baseline does not settle.
+  clients: 4  # In the check under load. null: no check.
+  schedules: 4  # Of that check, each of one and a half requests a client.
 
 report:
   include_private: false  # Prompts, outputs and token ids, in the report and in MLflow.

@@ -1,6 +1,6 @@
 # @package _global_
-# The prespecified study. Its sizes and thresholds were fixed before any result: a change to them
-# is another study, and needs another id.
+# The prespecified study. config/studies.yaml binds its id to these settings and all that they
+# inherit: a run with any other is labelled a departure.
 defaults:
   - override /pilot: full
   - override /stochastic: full
@@ -8,14 +8,14 @@ defaults:
   - override /prefix_cache: full
 
 study:
-  id: DG-001
+  id: DG-002
   experiment: full
   smoke: false
 
 workload:
   train_documents: 16
   tune_documents: 16
-  test_documents: 32
+  test_documents: 64
 
 decoding:
   max_new_tokens: 128
@@ -25,13 +25,11 @@ verifier:
   max_new_tokens: 64
 
 costs:
-  contexts: [256, 512, 1024, 4000]
-  batches: [2, 4, 8, 16]
-  repeats: 15
+  contexts: [256, 512, 2048]
+  batches: [4, 16]
+  repeats: 7
 
 drafters:
-  recycling:
-    caps: [4, 8]
   recycling_chain:  # These two are `recycling` in other shapes, at equal rows.
     _target_: draftgate.drafters.recycling.TokenRecycling
     shape: chain
@@ -41,15 +39,14 @@ drafters:
     shape: leaf_fill
     tau: 0.3  # Ends the chain early, which leaves rows for the leaves.
     caps: [8]
-  auto:
-    caps: [4, 8, 16]
 
 timing:
-  repeats: 3
-  generate_repeats: 3
-  warmups: 2
-  finalists: null
-  every_cap: [lookup, recycling]
+  documents: null  # All at one look: this study is to give figures, and not only verdicts.
+  subsample: 12
+  repeats: 2
+  every_cap: [lookup, recycling, recycling_chain, recycling_leaf_fill]
+  generate_subsample: 8
+  warmups: 1
 
 statistics:
   confidence: 0.95
@@ -59,3 +56,4 @@ decision:
   min_speedup: 1.05
   min_headroom: 1.25
   max_contention: 0.25
+  schedules: 8

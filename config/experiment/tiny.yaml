@@ -17,7 +17,8 @@ target:
 
 workload:
   train_documents: 2
-  tune_documents: 1
+  tune_documents: 2
+  test_documents: 8
 
 decoding:
   max_new_tokens: 16

@@ -8,16 +8,18 @@ plan:
   max_spend: 0.2
 
 teacher:
-  shards: 8
-  prompts_per_shard: 350
+  shards: 4
+  prompts_per_shard: 128
+  max_new_tokens: 128
 
 budget:
-  steps: 2000
-  evaluations: 5
-  tune_positions: 1000
+  steps: 300
+  evaluations: 3
+  tune_positions: 500
 
 ncm:
-  vocab_size: 32768  # At this much data, half as many cover under 95% of the tune split.
-  codec_steps: 200
+  vocab_size: 32768  # Half as many cover under 95% of the tune split.
+  codec_steps: 60
 
 curves: [head, assistant, ncm]
+prompts: 48

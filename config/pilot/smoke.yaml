@@ -10,18 +10,18 @@ plan:  # Frozen in the evidence before anything is trained.
 
 teacher:
   shards: 3
-  prompts_per_shard: 128
-  max_new_tokens: 128
+  prompts_per_shard: 40
+  max_new_tokens: 96
   path: null  # Your own material. null: train documents, shipped tasks and Python's library.
   holds: prompts  # or documents: records with a `text`.
   rights: null
 
 budget:  # The same for every arm.
-  steps: 250
+  steps: 60
   streams: 8
   positions: 64
   evaluations: 2
-  tune_positions: 500
+  tune_positions: 300
   precision: auto  # bfloat16 on a processor with instructions for it, else float32.
 
 # The three bases. `caps`, `tau` and `shape` change how a drafter is used, not how it is trained.
@@ -55,4 +55,6 @@ ncm:
 variants: {}  # NAME: {base: head, features: pre_norm}. Each changes exactly one setting.
 merged: [head]  # Arms that are also tried in one tree with the free drafters.
 curves: [head]  # Bases that are also trained on about a quarter and a half of the data.
-repeats: 1
+prompts: 12  # Of the tune split for screening, and of the test split for timing. null: all.
+finalists: 1  # Arms that are timed on all of those. The other bases' best get timing.subsample.
+repeats: 1  # On that subsample.

@@ -1,7 +1,7 @@
 import pytest
 
-from draftgate.analysis.bootstrap import Ratio
 from draftgate.analysis.decision import pilot_entry, serving_decision
+from draftgate.analysis.interval import Ratio
 
 
 @pytest.mark.parametrize(
@@ -26,5 +26,16 @@ def test_the_serving_verdict(speedup, changes, verdict, reason):
     assert reason in found.reason
 
 
-def test_a_pilot_needs_headroom_over_the_best_free_drafter():
-    assert [pilot_entry(room, 1.25).verdict for room in (1.24, 1.25)] == ["no room", "room"]
+@pytest.mark.parametrize(
+    ("headroom", "verdict"),
+    [
+        (Ratio(1.24), "no room"),
+        (Ratio(1.25), "room"),
+        (Ratio(1.2, 1.1, 1.3), "room"),
+        (Ratio(1.2, 1.16, 1.24), "no room"),
+    ],
+)
+def test_a_pilot_is_ruled_out_only_if_the_whole_interval_of_its_headroom_is_short(
+    headroom, verdict
+):
+    assert pilot_entry(headroom, 1.25).verdict == verdict

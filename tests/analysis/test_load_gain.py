@@ -7,6 +7,9 @@ from draftgate.analysis.load_gain import Gain, limit, load_gain
 from draftgate.analysis.load_rows import Load
 from draftgate.experiment.arrivals import Mix, poisson
 from draftgate.experiment.load_pairs import capacity_per_s
+from draftgate.settings.decision import Thresholds
+
+BARS = Thresholds(min_speedup=1.05, max_contention=0.25)
 
 
 def gain_of(on_ms, off_ms=None, other_cores=0.0, dropped_when=None):
@@ -17,9 +20,9 @@ def gain_of(on_ms, off_ms=None, other_cores=0.0, dropped_when=None):
         for repeat, ms in enumerate(times)
     ]
     rows += [] if dropped_when is None else [(0, dropped_when, 0, None, "dropped")]
-    columns = ["repeat", "speculation", "tokens", "completion_ms", "status"]
+    columns = ["group", "speculation", "tokens", "completion_ms", "status"]
     replays = {"speculation": [False, True], "wall_ms": [500, 400], "other_cores": other_cores}
-    return load_gain(pd.DataFrame(replays), pd.DataFrame(rows, columns=columns), 0.95, 0.25)
+    return load_gain(pd.DataFrame(replays), pd.DataFrame(rows, columns=columns), 0.95, BARS)
 
 
 def test_the_gain_is_pooled_and_not_a_mean_of_ratios():
@@ -30,9 +33,10 @@ def test_the_gain_is_pooled_and_not_a_mean_of_ratios():
 @pytest.mark.parametrize(
     ("on_ms", "settings", "verdict", "reason"),
     [
-        ([50, 51, 49], {}, "on", "above 1"),
-        ([150, 151, 149], {}, "off", "below 1"),
-        ([60, 90, 110], {}, "inconclusive", "includes 1"),
+        ([50, 51, 49], {}, "on", "above 1.05x"),
+        ([150, 151, 149], {}, "off", "below 1.05x"),
+        ([98, 98.1, 97.9], {}, "off", "below 1.05x"),
+        ([60, 90, 110], {}, "inconclusive", "spans 1.05x"),
         ([50], {}, "inconclusive", "no interval"),
         ([50, 51, 49], {"other_cores": 0.5}, "inconclusive", "other work"),
         ([50, 51, 49], {"dropped_when": True}, "off", "lost"),
@@ -45,12 +49,6 @@ def test_speculation_is_on_only_if_a_clean_interval_shows_it(on_ms, settings, ve
     assert reason in gain.reason
 
 
-def test_the_interval_of_three_repeats_covers_the_truth_about_as_often_as_it_says():
-    noise = np.random.default_rng(0).lognormal(0, 0.1, (150, 2, 3))
-    gains = [gain_of(list(50 * on), list(100 * off)) for on, off in noise]
-    assert 0.9 <= np.mean([gain.low < 2 < gain.high for gain in gains]) < 1
-
-
 @pytest.mark.parametrize(
     ("verdicts", "levels", "words"),
     [
@@ -58,7 +56,7 @@ def test_the_interval_of_three_repeats_covers_the_truth_about_as_often_as_it_say
         ("on on off", (2, 4), "pay up to 2 clients, and stops paying at 4 clients (0.80x; why)"),
         ("on above below", (1, 4), "and by the point estimate alone stops paying at 4 clients"),
         ("on above above", (1, None), "pay up to 1 client, and is inconclusive at 2 clients"),
-        ("below off off", (None, 1), "by the point estimate alone gains nothing at 1 client"),
+        ("below off off", (None, 1), "by the point estimate alone does not pay at 1 client"),
         ("above on on", (None, None), "at 2 clients, 4 clients, and is inconclusive at 1 client"),
     ],
 )

@@ -70,7 +70,7 @@ def test_a_burst_shows_as_zero_gaps_and_break_even_counts_every_part_of_a_round(
     def runs(counts, at_ms, **times):
         request = {"request": "r", "document": "d", "prompt_id": "p", "output_tokens": 5}
         request |= {"prefill_ms": 10.0, "total_ms": at_ms[-1], "peak_memory_bytes": 1}
-        request |= {"identity": "identical", "other_cores": 0.0}
+        request |= {"identity": "identical", "other_cores": 0.0, "repeat": 0}
         rounds = rounds_of(*counts).assign(request="r", at_ms=at_ms, **times)
         return Runs(pd.DataFrame([request]), rounds)
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from draftgate.analysis.payback import Candidate, CurvePoint
-from draftgate.analysis.training_decision import Thresholds, training_decision
+from draftgate.analysis.training_decision import PilotThresholds, training_decision
 
-THRESHOLDS = Thresholds(min_gain=1.1, steep_rise=0.02, max_contention=0.25, price_per_hour=1.0)
+THRESHOLDS = PilotThresholds(min_gain=1.1, steep_rise=0.02, max_contention=0.25, price_per_hour=1.0)
 FLAT = [CurvePoint(100, 0.44, 0.68), CurvePoint(200, 0.45, 0.7), CurvePoint(400, 0.46, 0.72)]
 STEEP = [*FLAT[:2], CurvePoint(400, 0.50, 0.8)]
 EVEN = Candidate("head@4", "head", 1.0, 0.95, 1.05, 1.0, 2.0, 0.0, 100.0, 600.0, 0.0)

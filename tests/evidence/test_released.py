@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from hydra.utils import get_object
 from mlflow import MlflowClient
 
 import draftgate
@@ -12,10 +13,19 @@ from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.evidence.view import Finished
 from draftgate.ncm.checkpoint import load_model
 from draftgate.ncm.generator import Prefix
+from draftgate.pipeline.config import load_config
+from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.publish import refresh_report
 from draftgate.pipeline.verify import verify
+from draftgate.report import plots
+from draftgate.report.bundle import export
 from draftgate.report.index.database import Database, uri
+from draftgate.report.markdown import to_markdown
+from draftgate.report.pages import build
+from draftgate.report.sources import Sources, StageState
 from draftgate.report.standings import standings
 from draftgate.report.tracking import refresh_index
+from draftgate.settings.study import StudySettings
 
 FORMAT_1 = Path(__file__).with_name("format_1.tar.xz")  # `protocol` at `experiment=tiny`
 
@@ -114,3 +124,42 @@ def test_the_mlflow_store_of_format_1_keeps_its_runs_and_a_users_note(results):
     assert run.data.tags["mlflow.note.content"] == "A note."
     assert run.data.metrics
     assert "evidence.json" in [file.path for file in client.list_artifacts(noted)]
+
+
+def test_format_1_exports_whole(results, tmp_path):
+    before = len(attempts(results))
+    refresh_report(Plan(["experiment=tiny", f"results_dir={results}"]))  # The fixture has none.
+    bundle = export(results, tmp_path / "bundle", include_private=False).bundle
+    assert len(bundle.originals) == before
+    assert verify(tmp_path / "bundle").faults == []
+
+
+def test_the_report_can_show_every_job_of_format_1(results, monkeypatch):
+    monkeypatch.setattr(plots, "svg", lambda *_: b"")
+    jobs = {run.manifest.job: run for run in map(Finished, attempts(results))}
+    decided = jobs["go_no_go"]
+    sources = Sources(
+        study=decided.settings("study", StudySettings),
+        policy="greedy",
+        overrides=[],
+        stages={"verifier_gate": StageState("passed", "")},
+        jobs=jobs,
+        retained=[],
+        bootstrap=Bootstrap(0.95, 200, 0),
+        include_private=False,
+    )
+    page = to_markdown(build(sources))
+    for row in decided.manifest.summary["serving"]:
+        assert f"| {row['stratum']} | **{row['verdict']}** |" in page
+
+
+def test_every_setting_and_target_path_of_format_1_is_still_taken(results):
+    def keys(node, prefix=""):
+        for name, value in node.items():
+            yield from (
+                keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
+            )
+
+    then = only(results, "go_no_go").manifest.config
+    assert set(keys(then)) <= set(keys(load_config(["experiment=tiny"]).model_dump()))
+    assert all(callable(get_object(entry["_target_"])) for entry in then["drafters"].values())

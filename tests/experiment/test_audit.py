@@ -3,7 +3,10 @@ import torch
 from support.llamas import llama, text, uncached
 
 from draftgate.backends.framework import reference_tokens
-from draftgate.experiment.audit import Mismatch, compare
+from draftgate.backends.protocol import Query
+from draftgate.experiment.audit import Audit, compare
+from draftgate.experiment.findings import Finding, Mismatch
+from draftgate.targets.fused.engine import FusedTarget
 
 PROMPT = text(6)
 
@@ -87,3 +90,46 @@ def test_a_banned_or_impossible_token_is_no_near_tie():
     assert compare(model, None, PROMPT, [3], [1], 4).margin == torch.inf
     assert not compare(model, None, PROMPT, [2], [1], 4).near_tie
     assert not compare(model, None, PROMPT, [3], [64], 4).near_tie
+
+
+def audit_of(model):
+    return Audit(FusedTarget(model), lambda: model)
+
+
+def test_an_honest_output_is_confirmed_by_one_forward_however_many_arms_gave_it():
+    model, calls = llama(), []
+    model.generation_config.repetition_penalty = 1.5
+    tokens, audit = reference_tokens(model, None, PROMPT, 12), audit_of(model)
+    assert tokens != by_argmax(model, 12)
+    model.model.embed_tokens.register_forward_hook(lambda *_: calls.append(1))
+    found = {audit.check(Query(PROMPT, 12), list(tokens)) for _ in range(3)}
+    assert (found, len(calls)) == ({Finding("identical", "forward")}, 1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "position"),
+    [
+        (lambda tokens: [*tokens[:7], (tokens[7] + 1) % 64], 7),
+        (lambda tokens: [(tokens[0] + 1) % 64, *tokens[1:8]], 0),
+        (lambda tokens: [*tokens[:7], 9999], 7),
+        (lambda tokens: tokens[:7], 7),
+        (lambda tokens: tokens[:9], 8),
+    ],
+    ids=["last token", "first token", "unknown id", "early end", "overrun"],
+)
+def test_what_one_forward_cannot_confirm_is_held_to_generate(spoil, position):
+    model = llama()
+    found = audit_of(model).check(Query(PROMPT, 8), spoil(by_argmax(model, 9)))
+    assert (found.identity, found.check, found.mismatch.position) == (
+        "mismatch",
+        "generate",
+        position,
+    )
+
+
+def test_an_output_that_runs_past_its_eos_is_caught_though_every_token_is_the_best():
+    model = llama()
+    tokens = by_argmax(model, 8)
+    model.generation_config.eos_token_id = tokens[0]
+    assert audit_of(model).check(Query(PROMPT, 8), tokens).identity == "mismatch"
+    assert audit_of(model).check(Query(PROMPT, 8), tokens[:1]) == Finding("identical", "forward")

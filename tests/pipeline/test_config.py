@@ -4,7 +4,7 @@ import pytest
 
 from draftgate.cli import main
 from draftgate.errors import ConfigError
-from draftgate.pipeline.config import load_config, split_overrides
+from draftgate.pipeline.config import load_config, split_overrides, study_hash
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,7 @@ from draftgate.pipeline.config import load_config, split_overrides
         ("seed=[1", "seed=[1 cannot be parsed"),
         ("seed", "the form KEY=VALUE"),
         ("~results_dir", "results_dir: a value is required"),
+        ("+study.prespecified=true", "study.prespecified cannot be set"),
         ("threads=0", "threads=0"),
         ("decoding.temperature=nan", "decoding.temperature=nan"),
         ("target.dtype=int8", "target.dtype='int8'"),
@@ -65,3 +66,33 @@ def test_a_bad_command_gets_one_line_and_does_no_work(words, said, tmp_path, mon
     (line,) = capsys.readouterr().err.splitlines()
     assert said in line
     assert not list(tmp_path.iterdir())
+
+
+def test_the_declared_study_is_the_config_that_its_id_is_bound_to():
+    config = load_config(["experiment=full"])
+    assert config.study.prespecified, f"config/studies.yaml would need {study_hash(config)}"
+    assert config.study.id == "DG-002"
+    decision, plan = config.decision, config.pilot.plan
+    assert (decision.min_speedup, decision.min_headroom, decision.max_contention) == (
+        1.05,
+        1.25,
+        0.25,
+    )
+    assert (plan.min_gain, plan.steep_rise, plan.min_reconstruction) == (1.1, 0.02, 0.95)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "departs"),
+    [
+        (["experiment=full", "results_dir=a", "machine=b", "report.include_private=true"], False),
+        (["experiment=full", "seed=0"], False),
+        (["experiment=full", "seed=1"], True),
+        (["experiment=full", "study.id=mine"], True),
+        (["experiment=full", "drafters.suffix=null"], True),
+        (["study.smoke=false"], True),
+        (["study.smoke=false", "study.id=DG-002", "study.experiment=full"], True),
+    ],
+)
+def test_any_other_config_is_labelled_a_departure(overrides, departs):
+    study = load_config(overrides).study
+    assert (study.departs, study.label.startswith("DEPARTURE")) == (departs, departs)

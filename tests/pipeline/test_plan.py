@@ -77,11 +77,15 @@ def test_an_edit_reruns_the_jobs_that_import_it_and_their_readers(before, packag
     assert_reruns(before, planned(), first)
 
 
-def test_the_interval_method_and_its_settings_time_nothing_again(before, package):
+def test_the_interval_method_and_the_thresholds_time_only_the_later_looks_again(before, package):
     append(package / "analysis" / "bootstrap.py", "edited = 1")
-    after = planned("statistics.resamples=999", "statistics.confidence=0.9")
+    after = planned(
+        "statistics.resamples=999", "statistics.confidence=0.9", "decision.min_speedup=2.0"
+    )
     assert "lookup_baseline" in changed(before, after)
-    assert [name for name in changed(before, after) if after.specs[name].timed] == []
+    assert [name for name in changed(before, after) if after.specs[name].timed] == [
+        "decision_timing"
+    ]
 
 
 def test_an_edit_to_the_report_reruns_it_alone_and_comments_rerun_nothing(package):

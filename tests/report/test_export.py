@@ -7,7 +7,7 @@ import pytest
 from draftgate.commands import export as command
 from draftgate.errors import ConfigError, EvidenceError, InputError
 from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import Output
+from draftgate.evidence.records import Manifest, Output
 from draftgate.evidence.view import Finished
 from draftgate.pipeline import verify as audit
 from draftgate.pipeline.verify import verify
@@ -21,6 +21,7 @@ from draftgate.stages import workload
 @pytest.fixture
 def only(monkeypatch):
     """Derive just these jobs again, which is quicker."""
+    monkeypatch.setattr(Manifest, "ruled_out", False)  # Those would count as derived.
     return lambda *jobs: monkeypatch.setattr(audit, "_same_code", lambda one: one.job in jobs)
 
 

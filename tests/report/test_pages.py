@@ -54,12 +54,13 @@ def test_a_run_ends_with_a_self_contained_page_that_leads_with_the_decision(resu
 
 
 @pytest.mark.usefixtures("no_plots")
-def test_any_first_part_of_the_jobs_gives_a_report_without_a_decision(shown):
+def test_any_first_part_of_the_jobs_gives_a_report_with_only_the_decisions_that_it_has(shown):
     whole = shown(retained=[])
     names = [name for name in whole.jobs if name != "go_no_go"]
     for count in range(len(names) + 1):
         text = to_markdown(build(replace(whole, jobs={n: whole.jobs[n] for n in names[:count]})))
-        assert "There is no decision" in text
+        assert ("There is no decision" in text) == ("serving_decision" not in names[:count])
+        assert "Should I train" not in text
         assert ("## Speed-up" in text) == ("lookup_baseline" in names[:count])
 
 
@@ -149,18 +150,23 @@ def test_prompts_and_outputs_appear_only_when_asked_for(results, shown, tmp_path
 def test_the_leaderboard_agrees_with_the_baseline_and_follows_the_raw_rounds(results, shown):
     report = shown()
     run = report.jobs["baseline_timing"]
+    chosen = next(
+        cap for cap in (4, 8) if f"lookup@{cap}" not in {a.arm for a in report.arms() if a.finalist}
+    )
 
     def row():
         rows = standings(run, report.bootstrap)
-        return next(one for one in rows if (one.drafter, one.cap) == ("lookup", 4))
+        return next(one for one in rows if (one.drafter, one.cap) == ("lookup", chosen))
 
-    arm = next(arm for arm in report.arms() if (arm.stratum, arm.arm) == (POOLED, "lookup@4"))
+    arm = next(
+        arm for arm in report.arms() if (arm.stratum, arm.arm) == (POOLED, f"lookup@{chosen}")
+    )
     before = row()
     assert (before.speedup.value, before.speedup.low) == pytest.approx((arm.speedup, arm.low))
     assert before.acceptance.tokens_per_pass == arm.tokens_per_pass
 
     def more(rounds):
-        return rounds.assign(committed=rounds["committed"] + (rounds["arm"] == "lookup@4"))
+        return rounds.assign(committed=rounds["committed"] + (rounds["arm"] == arm.arm))
 
     edit(results, "baseline_timing", "rounds", more)
     assert row().speedup.value > 1.2 * before.speedup.value

@@ -4,8 +4,9 @@ import pandas as pd
 import pytest
 from support.workflow import finished, fresh, project  # noqa: F401
 
-from draftgate.analysis.prediction import CostModel
-from draftgate.analysis.runs import measured_runs
+from draftgate.analysis.acceptance import acceptance
+from draftgate.analysis.prediction import CostModel, FittedCosts
+from draftgate.analysis.runs import Runs, measured_runs
 from draftgate.cli import main
 from draftgate.evidence.view import Finished
 from draftgate.stages.workload import _take
@@ -17,19 +18,37 @@ def table(run, job, name):
     return pd.read_parquet(run.attempts(job)[-1] / f"{name}.parquet")
 
 
-def test_every_arm_is_timed_on_every_test_prompt_with_cold_calls_apart(finished):
+def test_pairs_run_on_every_prompt_and_controls_on_a_subsample_with_cold_calls_apart(finished):
     requests, prompts = (
         table(finished, "baseline_timing", "requests"),
         table(finished, "workload", "prompts"),
     )
     measured = requests[requests["condition"] == "measured"]
-    counts = measured.groupby("arm").size()
+    counts = measured.query("repeat == 0 and subsample").groupby("arm").size()
     arms = ["ordinary", "no_proposal", "lookup@2", "lookup@4", "lookup@8", "lookup@16"]
-    assert (counts["generate"], set(counts[arms])) == (24, {48})
+    assert (counts["generate"], set(counts[arms])) == (2, {8})
+    turns = measured.groupby(["subsample", "repeat", "prompt_id"]).size()
+    assert (turns[False, 0].tolist(), turns[True, 1].tolist()) == ([2] * 16, [2] * 8)
+    firsts = measured.query("not subsample and place == 0")
+    assert 6 <= (firsts["arm"] == "ordinary").sum() <= 10
     split = prompts.set_index("prompt_id")["split"]
     assert set(split[measured["prompt_id"]]) == {"test"}
     assert set(split[requests.query("condition != 'measured'")["prompt_id"]]) == {"tune"}
     assert set(requests.query("condition == 'cold'")["arm"]) == set(requests["arm"])
+
+
+def test_each_output_says_which_check_it_got(finished):
+    measured = table(finished, "baseline_timing", "requests").query("condition == 'measured'")
+    generated = measured["prompt_id"].isin(measured.query("arm == 'generate'")["prompt_id"])
+    assert (measured["check"] == generated.map({True: "generate", False: "forward"})).all()
+    assert "checked by one forward" in finished.evidence("baseline_timing")["summary"]["claim"]
+
+
+def test_each_prediction_is_frozen_with_an_interval(finished):
+    for job in ("draft_sweep", "pilot_sweep"):
+        rows = table(finished, job, "predictions")
+        assert rows.eval("predicted_low < predicted_speedup < predicted_high").all()
+    assert table(finished, "draft_sweep", "ceilings").eval("headroom_low < headroom").all()
 
 
 def test_rounds_outputs_and_requests_tell_the_same_story(finished):
@@ -54,23 +73,25 @@ def test_the_finalist_is_the_tune_split_s_choice_and_its_speed_up_is_pooled(fini
     requests = table(finished, "baseline_timing", "requests")
     spent = (
         requests.query("stratum == 'copy' and condition == 'measured'")
-        .groupby("arm")["total_ms"]
+        .groupby(["arm", "prompt_id"])["total_ms"]
+        .mean()
+        .groupby("arm")
         .sum()
     )
     assert row.speedup == pytest.approx(spent["ordinary"] / spent[row.arm])
     assert row.low <= row.speedup <= row.high
 
 
-def test_a_repriced_speed_up_follows_the_cost_table_and_the_test_rounds(finished):
+def test_a_repriced_speed_up_follows_the_live_costs_and_the_test_rounds(finished):
     passes = table(finished, "cost_table", "passes").query("batch == 1")
-    passes = passes.assign(verify_ms=1.0 + passes["rows"], state_ms=0.0)
-    model = CostModel(passes, table(finished, "cost_table", "prefills"))
-    timing = Finished(finished.attempts("baseline_timing")[-1])
-    runs = measured_runs(timing).of_arm("lookup@4")
-    rounds = runs.once().rounds
-    spent_ms = (2.0 + rounds["drafted"] + rounds["propose_ms"]).sum()
-    assert model.reprice(runs).repriced_decode_speedup == pytest.approx(
-        2.0 * rounds["committed"].sum() / spent_ms
+    model = CostModel(passes.assign(verify_ms=1.0 + passes["rows"], state_ms=0.0))
+    runs = measured_runs(Finished(finished.attempts("baseline_timing")[-1]))
+    slower = runs.rounds.assign(verify_ms=3 * (2.0 + runs.rounds["drafted"]), state_ms=0.0)
+    costs, own = FittedCosts.of_runs(model, Runs(runs.requests, slower)), runs.of_arm("lookup@4")
+    rounds = own.once().rounds
+    spent_ms = (3 * (2.0 + rounds["drafted"]) + rounds["propose_ms"]).sum()
+    assert costs.reprice(own).repriced_decode_speedup == pytest.approx(
+        6.0 * rounds["committed"].sum() / spent_ms
     )
     arms = table(finished, "lookup_baseline", "arms")
     assert arms["repriced_speedup"].notna().tolist() == (arms["drafted"] > 0).tolist()
@@ -142,10 +163,7 @@ def test_our_own_tables_are_inputs_to_advise(finished, capsys):
     costs = finished.attempts("cost_table")[-1] / "costs.parquet"
     files = ["--rounds", str(rounds), "--costs", str(costs)]
     assert main(["advise", *files, "--arm", "lookup@4", "--json"]) == 0
-    arms = table(finished, "lookup_baseline", "arms")
-    (row,) = arms.query(
-        "stratum == '(all strata)' and subset == 'all' and arm == 'lookup@4'"
-    ).itertuples()
+    row = acceptance(pd.read_parquet(rounds).query("arm == 'lookup@4' and condition == 'measured'"))
     advice = json.loads(capsys.readouterr().out)
     assert (advice["hit_rate"], advice["tokens_per_pass"]) == (row.hit_rate, row.tokens_per_pass)
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -6,7 +7,9 @@ from support.workflow import finished, project  # noqa: F401
 
 import draftgate
 from draftgate.errors import ConfigError
+from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
+from draftgate.stages import drafter_pilot
 from draftgate.training.drafting.shards import read_shard
 
 COSTLY = ("teacher_shard", "rollout_shard", "train_codec", "train_drafter")
@@ -96,16 +99,47 @@ def test_live_and_offline_acceptance_agree_on_the_same_positions(finished):
     )
 
 
-def test_every_candidate_is_timed_beside_the_controls_in_one_run(finished):
+def test_every_base_is_timed_beside_the_controls_and_only_the_finalist_on_all_prompts(finished):
     requests = table(finished, "pilot_timing", "requests").query("condition == 'measured'")
-    everywhere = requests.groupby("drafter")["prompt_id"].nunique() == 24
-    assert set(everywhere.index[everywhere]) >= {
-        *("ordinary", "lookup", "pilot_head", "pilot_assistant", "pilot_ncm"),
-        *("pilot_head_tau", "pilot_head_merged"),
-    }
+    prompts = requests.groupby("arm")["prompt_id"].nunique()
+    finalist = finished.evidence("drafter_pilot")["summary"]["candidate"]
+    assert set(prompts[["ordinary", "teacher_ngrams@16", finalist]]) == {12}
+    others = prompts.filter(like="pilot_").drop(finalist)
+    assert others.tolist() == [8, 8]
+    bases = {re.split("[_@]", arm)[1] for arm in [finalist, *others.index]}
+    assert bases == {"head", "assistant", "ncm"}
+    assert prompts.filter(like="lookup").max() >= 8
     assert len(table(finished, "drafter_pilot", "learning")) == 3
     depths = table(finished, "pilot_quality", "offline").groupby("arm")["depth"].min()
     assert set(depths.filter(like="-on-")) == {4}  # No point of the curve is cut short by tau.
+
+
+def test_arms_are_screened_offline_with_the_rounds_that_they_take_live(finished):
+    rounds, live = (table(finished, "pilot_sweep", name) for name in ("rounds", "paired_rounds"))
+    replayed = rounds.query("method == 'replay'")
+    assert set(replayed["drafter"]) == {
+        "pilot_head",
+        "pilot_head_tau",
+        "pilot_assistant",
+        "pilot_ncm",
+    }
+    for arm, own in replayed.groupby("arm"):
+        probe = live[live["arm"] == arm]
+        same = own[own["prompt_id"] == probe["prompt_id"].iloc[0]]
+        counts = ["drafted", "accepted"]
+        assert same[counts].to_numpy().tolist() == probe[counts].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(("factor", "variants"), [("block_size", ["ncm_x"]), (None, [])])
+def test_a_stopped_variant_is_named_and_only_a_stopped_base_bars_a_no_go(project, factor, variants):
+    (folder,) = project.attempts("train_drafter.head-on-1")
+    stop = {"reason": "it was stopped by the limit of pilot.plan.max_minutes"}
+    Finished(folder).manifest.model_copy(update=stop).write(folder)
+    pilot = Finished(project.attempts("drafter_pilot")[-1])
+    entry = {"kind": "ncm", "factor": factor, "trained_by": "train_drafter.head-on-1"}
+    pilot.ingredients.settings["arms"]["ncm_x"] = entry
+    summary = drafter_pilot.derive(pilot).summary
+    assert (summary["stopped"], summary["stopped_variants"]) == (not variants, variants)
 
 
 def test_the_full_pilot_plans_every_variant_that_trains():

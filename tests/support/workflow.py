@@ -32,6 +32,7 @@ class Project:
 
     root: Path
     cache: Path  # Compiled kernels and the like, which copies share.
+    output: str = ""  # Of the run that made its results: stderr, then stdout.
 
     @classmethod
     def create(cls, root, cache):
@@ -139,10 +140,10 @@ def finished(tmp_path_factory):
         if not outcome.exists():
             shutil.rmtree(root, ignore_errors=True)
             done = Project.create(root, shared / "cache").draftgate("run", "protocol", check=False)
-            outcome.write_text(json.dumps([done.returncode, done.stdout + done.stderr]))
+            outcome.write_text(json.dumps([done.returncode, done.stderr + done.stdout]))
     status, output = json.loads(outcome.read_text())
     assert status == 0, output
-    return Project(root, shared / "cache")
+    return Project(root, shared / "cache", output)
 
 
 @pytest.fixture

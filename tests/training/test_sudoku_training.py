@@ -56,11 +56,11 @@ def test_runs_killed_in_both_phases_resume_to_the_same_bytes_and_curves(whole, t
         script = KILLED.format(nth=nth, threads=torch.get_num_threads(), recipe=RECIPE)
         child = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True)
         assert child.returncode == -signal.SIGKILL, child.stderr
-    assert b"codec: resuming after step 10" in child.stderr
+    assert b"[codec] resuming after step 10" in child.stderr
     assert not (tmp_path / "model.safetensors").exists()
 
     resumed = train_sudoku(RECIPE, tmp_path, seed=0)
-    assert "generator: resuming after step 10" in capsys.readouterr().err
+    assert "[generator] resuming after step 10" in capsys.readouterr().err
     assert resumed.checkpoint.read_bytes() == whole.checkpoint.read_bytes()
     assert resumed.codec.curve == whole.codec.curve
     assert resumed.generator.curve == whole.generator.curve

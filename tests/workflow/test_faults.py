@@ -94,7 +94,7 @@ def test_a_live_run_holds_the_lock_and_an_orphan_job_is_waited_for(new_toy):
         with running(new_toy) as second:
             assert "waits for a Snakemake" in second.stdout.readline()
             snakemake.kill()
-            assert "[rows] waits for the same job" in second.stdout.readline()
+            assert "[rows] waits for the same job" in next(x for x in second.stdout if x[0] == "[")
             (new_toy.work / "pause-3").unlink()
             assert ending(second)[0] == 0
     assert_each_row_once(new_toy, resumed=0)

@@ -8,6 +8,7 @@ import sys
 
 from draftgate.errors import DraftgateError
 from draftgate.evidence.notes import one_line, take_notes
+from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan
@@ -42,6 +43,8 @@ def freeze():
     if not (workflow.is_main_process and workflow.dag_settings):
         return
     forced = markers.forced(workflow.dag_settings)
+    if not plan.frozen:  # `draftgate run` has said it already.
+        print(forecast(markers, workflow.dag_settings.targets, forced), file=sys.stderr)
     if workflow.output_settings.dryrun:
         markers.drop(forced)
         return
@@ -58,6 +61,11 @@ def needs(job):
         return markers.needs(job.format(**wildcards))
 
     return markers_needed
+
+
+def goes_on_after(stage):
+    """A run that ends with this stage prints its result anyway."""
+    return set(workflow.dag_settings.targets) != {stage}
 
 
 def alone(wildcards, rulename):

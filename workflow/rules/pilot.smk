@@ -1,4 +1,10 @@
 # SD-2: the drafter pilot. Each shard and each arm is a job of its own.
+# A priority below 0, here and in the other files, lets the serving decision come first.
+
+
+def bases_first(wildcards):
+    """The plan's limits must not be used up by variants, whose names hold a `_`."""
+    return -2 if "_" in wildcards.part else -1
 
 
 rule pilot_plan:
@@ -17,6 +23,7 @@ rule teacher_shard:
         needs("teacher_shard.{part}"),
     output:
         markers.pattern("teacher_shard"),
+    priority: -1
     threads: alone
     shell:
         JOB
@@ -28,6 +35,7 @@ rule rollout_shard:
         needs("rollout_shard.{part}"),
     output:
         markers.pattern("rollout_shard"),
+    priority: bases_first
     threads: alone
     shell:
         JOB
@@ -39,6 +47,7 @@ rule train_codec:
         needs("train_codec.{part}"),
     output:
         markers.pattern("train_codec"),
+    priority: bases_first
     threads: alone
     shell:
         JOB
@@ -50,6 +59,7 @@ rule train_drafter:
         needs("train_drafter.{part}"),
     output:
         markers.pattern("train_drafter"),
+    priority: bases_first
     threads: alone
     shell:
         JOB

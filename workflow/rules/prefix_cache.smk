@@ -7,6 +7,7 @@ rule prefix_cache_gate:
         needs("prefix_cache_gate"),
     output:
         markers.of("prefix_cache_gate"),
+    priority: -1
     threads: alone
     shell:
         JOB
@@ -20,6 +21,7 @@ if "prefix_cache_training" in plan.specs:
             needs("prefix_cache_training"),
         output:
             markers.of("prefix_cache_training"),
+        priority: -1
         threads: alone
         shell:
             JOB

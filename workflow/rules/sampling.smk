@@ -18,6 +18,7 @@ rule serving_replay:
         needs("serving_replay"),
     output:
         markers.of("serving_replay"),
+    priority: -1
     threads: alone
     shell:
         JOB

@@ -1,5 +1,7 @@
 # From prompts to the decision. What each job reads is declared in pipeline/catalog.
 
+VERDICT = "{PYTHON:q} -m draftgate.pipeline.publish verdict {PLAN_FILE:q}"
+
 
 rule workload:
     """Freeze the prompts and their split by document."""
@@ -76,8 +78,46 @@ rule lookup_baseline:
         JOB
 
 
+rule decision_timing:
+    """Time more documents in the strata that are not settled, within the budget."""
+    input:
+        needs("decision_timing"),
+    output:
+        markers.of("decision_timing"),
+    threads: alone
+    shell:
+        JOB
+
+
+rule load_check:
+    """A short closed loop of `decision.clients`, with speculation off and on."""
+    input:
+        needs("load_check"),
+    output:
+        markers.of("load_check"),
+    threads: alone
+    shell:
+        JOB
+
+
+localrules:
+    serving_decision,
+
+
+rule serving_decision:
+    """Serve or not: by stratum, and under load."""
+    input:
+        needs("serving_decision"),
+    output:
+        markers.of("serving_decision"),
+    params:
+        show=lambda wildcards: "true" if goes_on_after("serving_decision") else "false",
+    shell:
+        JOB + " && if {params.show}; then " + VERDICT + "; fi"
+
+
 rule go_no_go:
-    """Serve or not, by stratum; train or not."""
+    """The serving decision, and whether to train."""
     input:
         needs("go_no_go"),
     output:

@@ -1,14 +1,22 @@
-"""The speed-up of one arm over another, with a paired interval over source documents."""
+"""The speed-up of one arm over another, with a paired interval over source documents.
 
-from dataclasses import dataclass
+The interval is a studentised bootstrap of the log ratio. Plain percentiles would cover the truth
+in only nine studies of ten at eight documents.
+"""
+
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from draftgate.analysis.interval import Ratio
 from draftgate.evidence.view import Evidence
 from draftgate.settings.statistics import StatisticsSettings
 
 MIN_DOCUMENTS = 8  # A bootstrap over fewer says more about itself than about the workload.
+_LEAST_IN_A_TAIL = 25  # Resamples beyond each end of an interval.
+_SIGNS = np.array([1, -1, -1, 1])  # Of tokens, ms, base tokens and base ms, in the log ratio.
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +30,9 @@ class Bootstrap:
         settings = evidence.settings("statistics", StatisticsSettings)
         return cls(settings.confidence, settings.resamples, evidence.settings("seed", int))
 
-
-@dataclass(frozen=True, slots=True)
-class Ratio:
-    value: float | None  # None if either side emitted nothing.
-    low: float | None = None
-    high: float | None = None
+    def shared_by(self, intervals: int) -> "Bootstrap":
+        """For one of so many intervals, which are to hold all together at this confidence."""
+        return replace(self, confidence=1 - (1 - self.confidence) / intervals)
 
 
 def throughput_ratio(arm: pd.DataFrame, base: pd.DataFrame, bootstrap: Bootstrap) -> Ratio:
@@ -40,20 +45,30 @@ def throughput_ratio(arm: pd.DataFrame, base: pd.DataFrame, bootstrap: Bootstrap
         side.groupby(["document", "prompt_id"])[["tokens", "ms"]].mean() for side in (arm, base)
     ]
     paired = pd.concat(sides, axis=1, join="inner").groupby(level="document").sum()
-    totals = paired.to_numpy(dtype=float)  # [documents, (tokens, ms, base tokens, base ms)]
+    return ratio_of_totals(paired.to_numpy(dtype=float), bootstrap)
+
+
+def ratio_of_totals(totals: np.ndarray, bootstrap: Bootstrap) -> Ratio:
+    """`totals` is [documents, (tokens, ms, base tokens, base ms)]."""
+    count, tail = len(totals), (1 - bootstrap.confidence) / 2
     if not totals.sum(axis=0).all():
         return Ratio(None)
-    value = float(_ratios(totals.sum(axis=0)))
-    if len(totals) < MIN_DOCUMENTS:
-        return Ratio(value)
-    random = np.random.default_rng(bootstrap.seed)
-    even = np.full(len(totals), 1 / len(totals))
-    sums = random.multinomial(len(totals), even, size=bootstrap.resamples) @ totals
-    tail = (1 - bootstrap.confidence) / 2
-    low, high = np.quantile(_ratios(sums[sums.all(axis=1)].T), [tail, 1 - tail])
-    return Ratio(value, float(low), float(high))
+    (log,), (error,) = _log_ratio(totals, np.ones((1, count)))
+    if count < MIN_DOCUMENTS:
+        return Ratio(math.exp(log))
+    size = max(bootstrap.resamples, math.ceil(_LEAST_IN_A_TAIL / tail))
+    draws = np.random.default_rng(bootstrap.seed).multinomial(count, [1 / count] * count, size)
+    logs, errors = _log_ratio(totals, draws[(draws @ totals).all(axis=1)])
+    # A resample with no spread has no t. Where all documents agree, nor has the sample.
+    spread = errors > 1e-12
+    ts = (logs[spread] - log) / errors[spread] if spread.any() else np.zeros(1)
+    upper, lower = np.quantile(ts, [tail, 1 - tail])
+    low, high = np.exp(np.clip(log - error * np.array([lower, upper]), -700, 700))
+    return Ratio(math.exp(log), float(low), float(high))
 
 
-def _ratios(sums: np.ndarray) -> np.ndarray:
-    tokens, ms, base_tokens, base_ms = sums
-    return (tokens / ms) / (base_tokens / base_ms)
+def _log_ratio(totals: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `draws` [resamples, documents]: the log ratio, and its standard error."""
+    sums = draws @ totals
+    influence = (_SIGNS / sums) @ totals.T
+    return np.log(sums) @ _SIGNS, np.sqrt((draws * influence**2).sum(axis=1))

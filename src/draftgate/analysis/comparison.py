@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from draftgate.analysis.acceptance import ratio
-from draftgate.analysis.bootstrap import Bootstrap, Ratio, throughput_ratio
+from draftgate.analysis.bootstrap import Bootstrap, throughput_ratio
+from draftgate.analysis.interval import Ratio
 from draftgate.analysis.runs import Runs
 
 
@@ -44,40 +45,51 @@ class Speed:
     other_cores: float
 
 
-def whole_ratio(arm: Runs, base: Runs, bootstrap: Bootstrap) -> Ratio:
-    own, other = (
-        r.assign(tokens=r.output_tokens, ms=r.total_ms) for r in (arm.requests, base.requests)
-    )
+def whole_ratio(arm: pd.DataFrame, base: pd.DataFrame, bootstrap: Bootstrap) -> Ratio:
+    """From the requests of two arms."""
+    own, other = (r.assign(tokens=r["output_tokens"], ms=r["total_ms"]) for r in (arm, base))
     return throughput_ratio(own, other, bootstrap)
 
 
-def decode_ratio(arm: Runs, base: Runs, bootstrap: Bootstrap) -> Ratio:
-    """After the first token."""
+def decode_ratio(arm: pd.DataFrame, base: pd.DataFrame, bootstrap: Bootstrap) -> Ratio:
+    """The same, after the first token."""
     own, other = (
-        r.assign(tokens=r.output_tokens - 1, ms=r.total_ms - r.prefill_ms)
-        for r in (arm.requests, base.requests)
+        r.assign(tokens=r["output_tokens"] - 1, ms=r["total_ms"] - r["prefill_ms"])
+        for r in (arm, base)
     )
     return throughput_ratio(own, other, bootstrap)
 
 
 def speed(arm: Runs, base: Runs, bootstrap: Bootstrap) -> Speed:
+    """Ratios count every repeat. Totals and latencies count the first, which every prompt has."""
+    base = base.where(base.requests["prompt_id"].isin(arm.requests["prompt_id"]))
+    whole = whole_ratio(arm.requests, base.requests, bootstrap)
+    decode = decode_ratio(arm.requests, base.requests, bootstrap)
+    arm, base, near_ties = arm.once(), base.once(), (arm.requests["identity"] == "near_tie").sum()
     requests, rounds = arm.requests, arm.rounds
-    whole, decode = whole_ratio(arm, base, bootstrap), decode_ratio(arm, base, bootstrap)
     tokens, total_ms = int(requests["output_tokens"].sum()), float(requests["total_ms"].sum())
     decode_ms, gaps = requests["total_ms"] - requests["prefill_ms"], _gaps_ms(arm)
     drafting_ms, step_ms = _round_ms(rounds[rounds["drafted"] > 0]), _round_ms(base.rounds)
     return Speed(
-        requests["document"].nunique(),
-        requests["prompt_id"].nunique(),
-        len(requests),
-        tokens,
-        1e3 * tokens / total_ms,
-        ratio(1e3 * (tokens - len(requests)), decode_ms.sum()),
-        *(whole.value, whole.low, whole.high, decode.value, decode.low, decode.high),
-        drafting_ms / step_ms - 1 if drafting_ms and step_ms else None,
-        *_p50_p95(requests["total_ms"]),
-        *_p50_p95(decode_ms),
-        *_p50_p95(requests["prefill_ms"]),
+        documents=requests["document"].nunique(),
+        prompts=requests["prompt_id"].nunique(),
+        requests=len(requests),
+        output_tokens=tokens,
+        tokens_per_s=1e3 * tokens / total_ms,
+        decode_tokens_per_s=ratio(1e3 * (tokens - len(requests)), decode_ms.sum()),
+        speedup=whole.value,
+        low=whole.low,
+        high=whole.high,
+        decode_speedup=decode.value,
+        decode_low=decode.low,
+        decode_high=decode.high,
+        break_even_accepted=drafting_ms / step_ms - 1 if drafting_ms and step_ms else None,
+        latency_p50_ms=requests["total_ms"].median(),
+        latency_p95_ms=requests["total_ms"].quantile(0.95),
+        decode_p50_ms=decode_ms.median(),
+        decode_p95_ms=decode_ms.quantile(0.95),
+        first_token_p50_ms=requests["prefill_ms"].median(),
+        first_token_p95_ms=requests["prefill_ms"].quantile(0.95),
         gap_p50_ms=float(np.median(gaps)) if len(gaps) else None,
         gap_p95_ms=float(np.quantile(gaps, 0.95)) if len(gaps) else None,
         gap_max_ms=float(gaps.max()) if len(gaps) else None,
@@ -87,13 +99,9 @@ def speed(arm: Runs, base: Runs, bootstrap: Bootstrap) -> Speed:
         verify_ms=float(rounds["verify_ms"].sum()),
         state_ms=float(rounds["state_ms"].sum()),
         peak_memory_bytes=int(requests["peak_memory_bytes"].max()),
-        near_ties=int((requests["identity"] == "near_tie").sum()),
+        near_ties=int(near_ties),
         other_cores=float(np.average(requests["other_cores"], weights=requests["total_ms"])),
     )
-
-
-def _p50_p95(values: pd.Series) -> tuple[float, float]:
-    return float(values.quantile(0.5)), float(values.quantile(0.95))
 
 
 def _round_ms(rounds: pd.DataFrame) -> float | None:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from draftgate.analysis.bootstrap import MIN_DOCUMENTS, Ratio
+from draftgate.analysis.bootstrap import MIN_DOCUMENTS
+from draftgate.analysis.interval import Ratio
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,7 @@ def serving_decision(
     elif speedup.high < min_speedup:
         return Decision("off", f"the whole interval is below {bar}")
     elif speedup.low < min_speedup:
-        reason = f"the interval spans {bar}; more test documents would narrow it"
+        reason = f"the interval spans {bar}"
     elif without_loops.value is None or looping_share > 0.5:
         reason = "most outputs loop, which inflates acceptance"
     elif (without_loops.low or without_loops.value) < min_speedup:
@@ -40,9 +41,13 @@ def serving_decision(
     return Decision("inconclusive", reason)
 
 
-def pilot_entry(headroom: float, min_headroom: float) -> Decision:
-    """`headroom` is a perfect drafter's predicted speed-up over the best free drafter's."""
-    gain = f"a perfect drafter would be {headroom:.2f}x the best free one"
-    if headroom < min_headroom:
+def pilot_entry(headroom: Ratio, min_headroom: float) -> Decision:
+    """`headroom` is a perfect drafter's predicted speed-up over the best free drafter's.
+
+    A pilot is ruled out only if the whole interval is short of the bar.
+    """
+    span = "" if headroom.high is None else f" [{headroom.low:.2f}, {headroom.high:.2f}]"
+    gain = f"a perfect drafter would be {headroom.value:.2f}x{span} the best free one"
+    if (headroom.high or headroom.value or 0) < min_headroom:
         return Decision("no room", f"{gain}, below the {min_headroom:g}x that a pilot needs")
     return Decision("room", f"{gain}, so a pilot is worth running")

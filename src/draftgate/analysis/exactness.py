@@ -7,10 +7,17 @@ import pandas as pd
 
 from draftgate.settings.decoding import DecodingSettings
 
+_CHECKS = {
+    "generate": "compared with generate",
+    "forward": "checked by one forward of the reference",
+    "ordinary": "compared with ordinary decoding",
+}
 
-def exactness(outputs: pd.DataFrame, decoding: DecodingSettings, reference: str) -> dict[str, Any]:
-    """`outputs` has `identity`, `arm` and `prompt_id`. `reference` names what they were held to."""
-    counts, total = Counter(outputs["identity"]), len(outputs)
+
+def exactness(outputs: pd.DataFrame, decoding: DecodingSettings) -> dict[str, Any]:
+    """`outputs` has `identity`, `check`, `arm` and `prompt_id`."""
+    counts, checks, total = Counter(outputs["identity"]), Counter(outputs["check"]), len(outputs)
+    reference = "ordinary decoding" if checks.keys() == {"ordinary"} else "the reference"
     if counts["mismatch"]:
         first = outputs[outputs["identity"] == "mismatch"].iloc[0]
         claim = (
@@ -24,9 +31,10 @@ def exactness(outputs: pd.DataFrame, decoding: DecodingSettings, reference: str)
     elif decoding.temperature:
         claim = "outputs follow the target's law; tokens were not compared"
     else:
-        claim = f"every output is token-identical to {reference}"
+        ways = ", ".join(f"{checks[name]} {how}" for name, how in _CHECKS.items() if checks[name])
+        claim = f"every output is token-identical to {reference} ({ways})"
     faults = {"near_ties": counts["near_tie"], "mismatches": counts["mismatch"]}
-    return {"policy": decoding.policy, "claim": claim, **faults}
+    return {"policy": decoding.policy, "claim": claim, "checks": dict(checks), **faults}
 
 
 def unsteady_arm(rounds: pd.DataFrame) -> str | None:

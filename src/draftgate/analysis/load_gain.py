@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
+from draftgate.analysis.interval import jackknife, leave_each_out
 from draftgate.analysis.load_rows import Load
+from draftgate.settings.decision import Thresholds
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,49 +29,43 @@ class Gain:
 
 
 def load_gain(
-    replays: pd.DataFrame, outcomes: pd.DataFrame, confidence: float, max_contention: float
+    replays: pd.DataFrame, outcomes: pd.DataFrame, confidence: float, bars: Thresholds
 ) -> Gain:
-    """From the rows of one load: both sides, all repeats."""
-    sums = outcomes.groupby(["repeat", "speculation"])[["tokens", "completion_ms"]].sum()
-    totals = sums.to_numpy(dtype=float).reshape(-1, 4)  # [repeats, (tokens, ms) off and on]
+    """From the rows of one load: both sides, all repeats.
+
+    Requests that share a server are not independent, and nor are those that share a document.
+    So the interval leaves out in turn each group of documents, with every schedule drawn from it.
+    """
+    sums = outcomes.groupby(["group", "speculation"])[["tokens", "completion_ms"]].sum()
+    totals = sums.to_numpy(dtype=float).reshape(-1, 4)  # [groups, (tokens, ms) off and on]
     if not totals.all():
         return Gain(None, None, None, None, "inconclusive", "a replay delivered no token")
-    gain, low, high = _jackknife(totals, confidence)
+    off_tokens, off_ms, on_tokens, on_ms = leave_each_out(totals).T
+    with np.errstate(invalid="ignore"):  # A single group leaves nothing.
+        found = jackknife(on_tokens / on_ms * off_ms / off_tokens, len(totals), confidence)
     wall_ms = replays.groupby("speculation")["wall_ms"].sum()
     rates = sums["tokens"].groupby("speculation").sum() / wall_ms
-    figures = gain, low, high, float(rates.loc[True] / rates.loc[False])
+    gain = partial(
+        Gain, found.value, found.low, found.high, float(rates.loc[True] / rates.loc[False])
+    )
 
     # A request that is turned away waits for nothing, and shortens the wait of the others.
     lost = outcomes["status"].isin(["failed", "dropped"]).groupby(outcomes["speculation"]).sum()
     losses = f"{lost.loc[True]} requests are lost with speculation, and {lost.loc[False]} without"
-    if (others := replays["other_cores"].max()) > max_contention:
-        return Gain(*figures, "inconclusive", f"other work kept {others:.2f} cores busy")
+    bar = f"{bars.min_speedup:g}x"
+    if (others := replays["other_cores"].max()) > bars.max_contention:
+        return gain("inconclusive", f"other work kept {others:.2f} cores busy")
     if lost.loc[True] > lost.loc[False]:
-        return Gain(*figures, "off", losses)
-    if low is None or high is None:
-        return Gain(*figures, "inconclusive", "one repeat gives no interval")
-    if low > 1:
-        return Gain(*figures, "on", "the whole interval is above 1")
+        return gain("off", losses)
+    if found.low is None or found.high is None:
+        return gain("inconclusive", "one repeat, or one document, gives no interval")
+    if found.low >= bars.min_speedup:
+        return gain("on", f"the whole interval is at or above {bar}")
     if lost.loc[True] < lost.loc[False]:
-        return Gain(*figures, "inconclusive", losses)
-    if high < 1:
-        return Gain(*figures, "off", "the whole interval is below 1")
-    return Gain(*figures, "inconclusive", "the interval includes 1")
-
-
-def _jackknife(totals: np.ndarray, confidence: float) -> tuple[float, float | None, float | None]:
-    """Requests that share a server are not independent, so whole schedules are left out in turn."""
-
-    def log_gain(sums: np.ndarray) -> np.ndarray:
-        off_tokens, off_ms, on_tokens, on_ms = sums.T
-        return np.log(on_tokens / on_ms) - np.log(off_tokens / off_ms)
-
-    repeats, pooled = len(totals), log_gain(totals.sum(axis=0))
-    if repeats < 2:
-        return float(np.exp(pooled)), None, None
-    error = np.sqrt((repeats - 1) * log_gain(totals.sum(axis=0) - totals).var())
-    reach = stdtrit(repeats - 1, (1 + confidence) / 2) * error
-    return float(np.exp(pooled)), float(np.exp(pooled - reach)), float(np.exp(pooled + reach))
+        return gain("inconclusive", losses)
+    if found.high < bars.min_speedup:
+        return gain("off", f"the whole interval is below {bar}")
+    return gain("inconclusive", f"the interval spans {bar}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +93,7 @@ def limit(curve: Sequence[tuple[Load, Gain]]) -> Limit:
     last_on = max((at for at, (_, one) in enumerate(curve) if one.verdict == "on"), default=0)
     stops = [(load, one) for load, one in curve[last_on:] if _gains_nothing(one)]
     load, one = (stops or curve[at:])[0]
-    state = "is inconclusive" if not stops else "stops paying" if at else "gains nothing"
+    state = "is inconclusive" if not stops else "stops paying" if at else "does not pay"
     if stops and one.verdict != "off":
         state = f"by the point estimate alone {state}"
     figure = "" if one.gain is None else f"{one.gain:.2f}x; "

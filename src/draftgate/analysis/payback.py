@@ -35,9 +35,17 @@ class Candidate:
     ) -> "Candidate":
         found = speed(own, free, bootstrap)
         return cls(
-            *(arm, base, found.speedup or 0.0, found.low, found.high, found.decode_speedup),
-            acceptance(own.once().rounds).tokens_per_pass or 1.0,
-            *(found.prefill_ms / found.total_ms, found.tokens_per_s, cost_s, found.other_cores),
+            arm=arm,
+            base=base,
+            gain=found.speedup or 0.0,
+            low=found.low,
+            high=found.high,
+            decode_gain=found.decode_speedup,
+            tokens_per_pass=acceptance(own.once().rounds).tokens_per_pass or 1.0,
+            prefill_share=found.prefill_ms / found.total_ms,
+            tokens_per_s=found.tokens_per_s,
+            cost_s=cost_s,
+            other_cores=found.other_cores,
         )
 
     def tokens_per_pass_for(self, gain: float) -> float | None:

@@ -1,19 +1,32 @@
-"""The cost model: the speed-up that a trace of rounds should give, at a table's costs."""
+"""The cost model: the speed-up that a trace of rounds should give.
+
+The cost table gives the shape, by width and context. Its level, width by width, is fitted to live
+rounds of the job that needs the prediction, because the machine's speed moves between jobs.
+"""
 
 import functools
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from draftgate.analysis.costs import Cost, CostTable
+from draftgate.analysis.interval import Ratio, jackknife, leave_each_out
 from draftgate.analysis.runs import Runs
 from draftgate.evidence.view import Evidence
+
+CONFIDENCE = 0.95  # Fixed: a prediction is frozen with its interval, and timed jobs read it.
+_PRIOR_STEPS = 10  # A width that took less live time than this leans on the other widths.
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    predicted_speedup: float  # Whole requests.
-    predicted_decode_speedup: float
+    predicted_speedup: float | None = None  # Whole requests.
+    predicted_decode_speedup: float | None = None
+    predicted_low: float | None = None
+    predicted_high: float | None = None
+    predicted_decode_low: float | None = None
+    predicted_decode_high: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,61 +38,101 @@ class Repriced:
 
 
 class CostModel:
-    def __init__(self, passes: pd.DataFrame, prefills: pd.DataFrame) -> None:
+    def __init__(self, passes: pd.DataFrame) -> None:
         """From the raw samples of the `cost_table` job. A pass's cost includes its commit."""
         cells = zip(passes["batch"], passes["context"], passes["rows"], strict=True)
         costs = passes["verify_ms"] + passes["state_ms"]
         self.table = CostTable(Cost(*cell, ms) for cell, ms in zip(cells, costs, strict=True))
-        self._pass_ms = functools.cache(self.table.verify_ms)
-        # Prefill is a line over the context too, from one step at its shortest.
-        shortest = Cost(1, 1, 1, self._pass_ms(1, 1))
-        timed = zip(prefills["context"], prefills["prefill_ms"], strict=True)
-        self._prefill = CostTable([shortest, *(Cost(1, context, 1, ms) for context, ms in timed)])
+        self.pass_ms = functools.cache(self.table.verify_ms)
         self.widest = int(passes["rows"].max())
 
     @classmethod
     def frozen(cls, evidence: Evidence) -> "CostModel":
-        costs = evidence.upstream("cost_table")
-        return cls(costs.frame("passes"), costs.frame("prefills"))
+        return cls(evidence.upstream("cost_table").frame("passes"))
 
     def break_even(self, rows: int, context: int, batch: int = 1) -> float:
         """Drafts that a pass of `rows` must accept to match ordinary steps, if drafting is free."""
-        return self._pass_ms(rows, context, batch) / self._pass_ms(1, context, batch) - 1
+        return self.pass_ms(rows, context, batch) / self.pass_ms(1, context, batch) - 1
 
-    def predict(self, rounds: pd.DataFrame, prompt_lengths: list[int]) -> Prediction:
-        """`rounds` has `drafted`, `committed`, `committed_length` and `propose_ms`."""
-        ordinary_ms = speculative_ms = 0.0
-        columns = rounds[["drafted", "committed", "committed_length", "propose_ms"]]
-        for drafted, committed, length, propose_ms in columns.itertuples(index=False):
-            context = length - committed - 1
-            ordinary_ms += committed * self._pass_ms(1, context + committed // 2)
-            speculative_ms += self._pass_ms(drafted + 1, context) + propose_ms
-        if not speculative_ms:
-            return Prediction(1.0, 1.0)
-        prefill_ms = sum(self._prefill.verify_ms(1, length) for length in prompt_lengths)
-        whole = (prefill_ms + ordinary_ms) / (prefill_ms + speculative_ms)
-        return Prediction(float(whole), float(ordinary_ms / speculative_ms))
+
+class FittedCosts:
+    """Each figure is an array: first from all documents, then without each of them in turn."""
+
+    def __init__(self, model: CostModel, live: pd.DataFrame, prefills: pd.DataFrame) -> None:
+        """`live` has timed rounds, ordinary steps among them, with their `prompt_id`.
+
+        `prefills` has at least one `prefill_ms` for each prompt, and the prompt's `document`.
+        """
+        self._model = model
+        self.prompts = prefills.groupby("prompt_id").agg(
+            {"document": "first", "prefill_ms": "mean"}
+        )
+        self._count = self.prompts["document"].nunique()
+        self.prompts["group"] = pd.factorize(self.prompts["document"])[0]
+        tabled = self._by_width(live, self._table_ms(live)[0])
+        spent = self._by_width(live, live["verify_ms"] + live["state_ms"])
+        prior_ms = _PRIOR_STEPS * model.pass_ms(1, 1)
+        level = (spent.sum(axis=1) + 1e-9) / (tabled.sum(axis=1) + 1e-9)
+        self._scale = (spent + prior_ms * level[:, None]) / (tabled + prior_ms)
+
+    @classmethod
+    def of_runs(cls, model: CostModel, runs: Runs) -> "FittedCosts":
+        ours = runs.where(runs.requests["arm"] != "generate")
+        return cls(model, ours.rounds, ours.requests)
+
+    def speedups(self, rounds: pd.DataFrame, prompts: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        """Of whole requests and of decoding alone, if the `prompts` took these `rounds`."""
+        pass_ms, steps_ms = self._table_ms(rounds)
+        ordinary = self._by_width(rounds, steps_ms).sum(axis=1) * self._scale[:, 0]
+        speculative = (self._by_width(rounds, pass_ms) * self._scale).sum(axis=1)
+        speculative += self._by_width(rounds, rounds["propose_ms"]).sum(axis=1)
+        own = self.prompts.loc[prompts]
+        prefill = leave_each_out(np.bincount(own["group"], own["prefill_ms"], self._count))
+        with np.errstate(invalid="ignore", divide="ignore"):  # A stratum may have one document.
+            decode = ordinary / speculative if len(rounds) else np.ones_like(prefill)
+            return (prefill + ordinary) / (prefill + speculative), decode
+
+    def interval(self, ratios: np.ndarray, prompts: pd.Series) -> Ratio:
+        return jackknife(ratios, self.prompts.loc[prompts, "group"].nunique(), CONFIDENCE)
+
+    def predict(self, rounds: pd.DataFrame, prompts: pd.Series) -> Prediction:
+        whole, decode = (self.interval(one, prompts) for one in self.speedups(rounds, prompts))
+        return Prediction(whole.value, decode.value, whole.low, whole.high, decode.low, decode.high)
 
     def reprice(self, runs: Runs) -> Repriced:
         if not (once := runs.once()).rounds["drafted"].any():
             return Repriced()
-        found = self.predict(once.rounds, once.requests["prompt_tokens"].tolist())
-        return Repriced(found.predicted_speedup, found.predicted_decode_speedup)
+        whole, decode = self.speedups(once.rounds, once.requests["prompt_id"])
+        return Repriced(float(whole[0]), float(decode[0]))
 
-    def ceiling(
-        self, prompt_lengths: list[int], output_lengths: list[int]
-    ) -> tuple[int, Prediction]:
-        """The best cap for a drafter that is always right and takes no time, and its speed-up."""
+    def ceiling(self, streams: pd.DataFrame) -> tuple[int, pd.DataFrame]:
+        """The best cap for a drafter that is always right and takes no time, and its rounds."""
 
-        def perfect(cap: int) -> Prediction:
+        def perfect(cap: int) -> pd.DataFrame:
             rounds = [
-                (end - start - 1, end - start, prompt + end, 0.0)
-                for prompt, output in zip(prompt_lengths, output_lengths, strict=True)
-                for start in range(1, output, cap + 1)
-                for end in [min(start + cap + 1, output)]
+                (one.prompt_id, end - start - 1, end - start, one.prompt_tokens + end, 0.0)
+                for one in streams.itertuples()
+                for start in range(1, one.output_tokens, cap + 1)
+                for end in [min(start + cap + 1, one.output_tokens)]
             ]
-            columns = ["drafted", "committed", "committed_length", "propose_ms"]
-            return self.predict(pd.DataFrame(rounds, columns=columns), prompt_lengths)
+            columns = ["prompt_id", "drafted", "committed", "committed_length", "propose_ms"]
+            return pd.DataFrame(rounds, columns=columns)
 
-        options = [(cap, perfect(cap)) for cap in range(1, self.widest)]
-        return max(options, key=lambda option: option[1].predicted_speedup)
+        options = [(cap, perfect(cap)) for cap in range(1, self._model.widest)]
+        return max(options, key=lambda one: self.speedups(one[1], streams["prompt_id"])[0][0])
+
+    def _table_ms(self, rounds: pd.DataFrame) -> tuple[list[float], list[float]]:
+        """The table's price of each round's pass, and of its tokens in ordinary steps."""
+        price, passes, steps = self._model.pass_ms, [], []
+        columns = rounds[["drafted", "committed", "committed_length"]]
+        for drafted, committed, length in columns.itertuples(index=False):
+            context = length - committed - 1
+            passes.append(price(drafted + 1, context))
+            steps.append(committed * price(1, context + committed // 2))
+        return passes, steps
+
+    def _by_width(self, rounds: pd.DataFrame, ms: list[float] | pd.Series) -> np.ndarray:
+        totals = np.zeros((self._count, self._model.widest))
+        groups = rounds["prompt_id"].map(self.prompts["group"]).to_numpy(int)
+        np.add.at(totals, (groups, rounds["drafted"].to_numpy(int)), np.asarray(ms, float))
+        return leave_each_out(totals)

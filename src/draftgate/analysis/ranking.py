@@ -1,7 +1,11 @@
 """The sweeps' frozen choices, all made on the tune split."""
 
+import re
+from dataclasses import fields
+
 import pandas as pd
 
+from draftgate.analysis.prediction import Prediction
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence
 
@@ -11,6 +15,7 @@ TEACHER_NGRAMS = "teacher_ngrams"
 class Ranking:
     def __init__(self, evidence: Evidence, sweep: str = "draft_sweep") -> None:
         self._predictions = evidence.upstream(sweep).frame("predictions")
+        self._rows = evidence.upstream(sweep).records("predictions")
 
     def of(self, stratum: str) -> pd.DataFrame:
         """Its arms, best first. A stratum without tune prompts takes the pooled ranking."""
@@ -21,6 +26,12 @@ class Ranking:
     def best(self, stratum: str) -> str:
         return str(self.of(stratum)["arm"].iloc[0])
 
+    def predicted(self, stratum: str, arm: str) -> Prediction:
+        """Empty if that arm was not swept on that stratum."""
+        own = (one for one in self._rows if (one.stratum, one.arm) == (stratum, arm))
+        names = [field.name for field in fields(Prediction)]
+        return next((Prediction(*(getattr(one, n) for n in names)) for one in own), Prediction())
+
 
 class Contest:
     """Who is timed against whom in the pilot."""
@@ -28,14 +39,18 @@ class Contest:
     def __init__(self, evidence: Evidence) -> None:
         self._free, self._pilot = Ranking(evidence), Ranking(evidence, "pilot_sweep")
 
-    def ranked(self, stratum: str) -> pd.DataFrame:
-        both = pd.concat([self._free.of(stratum), self._pilot.of(stratum)])
-        return both.sort_values("predicted_speedup", ascending=False, kind="stable")
+    def predicted(self, stratum: str, arm: str) -> Prediction:
+        found = self._pilot.predicted(stratum, arm)
+        return found if found.predicted_speedup else self._free.predicted(stratum, arm)
 
     def candidates(self) -> list[str]:
         """Each trained drafter at its best cap, the best first."""
         arms = self._pilot.of(POOLED).drop_duplicates("drafter")
         return list(arms.loc[arms["drafter"] != TEACHER_NGRAMS, "arm"])
+
+    def best_of_each_base(self) -> list[str]:
+        """An arm is named pilot_BASE, then perhaps _VARIANT, then @CAP."""
+        return list({re.split("[_@]", arm)[1]: arm for arm in self.candidates()[::-1]}.values())
 
     def free(self, stratum: str) -> list[str]:
         """What this stratum could be served with, if nothing were trained."""

@@ -24,6 +24,21 @@ class Runs:
     def of_arm(self, arm: str) -> "Runs":
         return self.where(self.requests["arm"] == arm)
 
+    def by_arm(self) -> dict[str, "Runs"]:
+        """The arms that ran on all these prompts, or else on all those of the subsample.
+
+        An arm that was chosen in only some strata would stand for a different mix. `generate`
+        has a smaller subsample of its own.
+        """
+        requests, arms = self.requests, {}
+        everyone, few = set(requests["prompt_id"]), self.where(requests["subsample"])
+        for arm, own in requests.groupby("arm")["prompt_id"]:
+            if set(own) == everyone or arm == "generate":
+                arms[arm] = self.of_arm(arm)
+            elif len(few.requests) and set(own) >= set(few.requests["prompt_id"]):
+                arms[arm] = few.of_arm(arm)
+        return arms
+
     def once(self) -> "Runs":
         """The first repeat. Greedy repeats are the same rounds again, and would swell a count."""
         return self.where(self.requests["repeat"] == 0)

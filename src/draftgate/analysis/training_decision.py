@@ -13,7 +13,7 @@ _MOST_DOUBLINGS = 10  # Three points cannot speak for more than a thousand times
 
 
 @dataclass(frozen=True, slots=True)
-class Thresholds:
+class PilotThresholds:
     min_gain: float
     steep_rise: float  # In first-draft acceptance, for each doubling of the data.
     max_contention: float
@@ -31,13 +31,13 @@ class TrainingDecision:
 def training_decision(
     candidate: Candidate,
     curve: Sequence[CurvePoint],
-    thresholds: Thresholds,
+    thresholds: PilotThresholds,
     *,
     without_loops: float | None,
     smoke: bool,
     stopped: bool,
 ) -> TrainingDecision:
-    """`curve` is the candidate's learning curve. `stopped`: a limit cut some arm short.
+    """`curve` is the candidate's learning curve. `stopped`: a limit cut a base arm short.
 
     `without_loops` is its gain on the outputs that do not loop; None if all of them do.
     """
@@ -58,16 +58,18 @@ def training_decision(
     if low >= bar:
         return TrainingDecision("go", f"{gain}, above {bar:g}x", _larger_run(candidate, thresholds))
     if high >= bar:
-        step = "time more test documents, to narrow the interval"
+        step = "time more test documents (pilot.prompts), to narrow the interval"
         return TrainingDecision("inconclusive", f"{gain}, which spans {bar:g}x", step)
     short = f"{gain}, short of {bar:g}x"
     if stopped:
-        return TrainingDecision("inconclusive", f"{short}, but a limit stopped an arm", "raise it")
+        return TrainingDecision(
+            "inconclusive", f"{short}, but a limit stopped a base arm", "raise it"
+        )
     return _short_of_the_bar(candidate, curve, thresholds, short)
 
 
 def _short_of_the_bar(
-    candidate: Candidate, curve: Sequence[CurvePoint], thresholds: Thresholds, short: str
+    candidate: Candidate, curve: Sequence[CurvePoint], thresholds: PilotThresholds, short: str
 ) -> TrainingDecision:
     if (needed := candidate.tokens_per_pass_for(thresholds.min_gain)) is None:
         step = (
@@ -109,7 +111,7 @@ def _short_of_the_bar(
     return TrainingDecision("inconclusive", f"{short}, but {slope}", step, tokens)
 
 
-def _larger_run(candidate: Candidate, thresholds: Thresholds) -> str:
+def _larger_run(candidate: Candidate, thresholds: PilotThresholds) -> str:
     minutes = math.ceil(_LARGER_RUN * _TIME_MARGIN * candidate.cost_s / 60)
     return (
         f"train {candidate.base} with {_LARGER_RUN} times pilot.teacher.shards and "

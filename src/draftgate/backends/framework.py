@@ -1,5 +1,6 @@
 """The framework's own `generate`, as the reference and as a backend."""
 
+import inspect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -33,6 +34,16 @@ def reference_tokens(
         ids, attention_mask=torch.ones_like(ids), max_new_tokens=max_new_tokens, **options
     )
     return output[0, len(prompt) :].tolist()
+
+
+@torch.inference_mode()
+def last_logits(model: Any, tokens: Sequence[int], count: int) -> torch.Tensor:
+    """Float32 [count, vocab]: the last rows of one uncached forward."""
+    ids = torch.tensor([tokens], device=model.device)
+    trims = "logits_to_keep" in inspect.signature(model.forward).parameters
+    options = {"logits_to_keep": count} if trims else {}
+    output = model(ids, attention_mask=torch.ones_like(ids), use_cache=False, **options)
+    return output.logits[0, -count:].float()
 
 
 class GenerateBackend:

@@ -9,7 +9,8 @@ from draftgate.backends.framework import GenerateBackend
 from draftgate.backends.protocol import Backend, Query
 from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.function import FunctionDrafter
-from draftgate.experiment.audit import Audit, Mismatch
+from draftgate.experiment.audit import Audit
+from draftgate.experiment.findings import Mismatch
 from draftgate.experiment.timer import time_turn
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import loops

@@ -17,7 +17,7 @@ from draftgate.drafters.load import load_drafter
 from draftgate.errors import ConfigError, InputError
 from draftgate.experiment.audit import Audit
 from draftgate.host.memory import process_peak_bytes
-from draftgate.host.progress import say
+from draftgate.host.progress import say, track
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target, TargetInfo
@@ -93,8 +93,7 @@ def run_benchmark(settings: Settings, prompts: list[Prompt], others: list[Prompt
                 raise
             not_run[name] = str(error).strip().partition("\n")[0]
             del everyone[name]
-    for index, case in enumerate(cases):
-        say("bench", f"prompt {index + 1} of {len(cases)}")
+    for index, case in enumerate(track(cases, "bench")):
         runs += time_prompt(
             index, case.category, Query(case.tokens, settings.tokens), everyone, audit
         )

@@ -2,18 +2,18 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
-from draftgate.backends.framework import reference_tokens
+from draftgate.backends.framework import last_logits, reference_tokens
 from draftgate.backends.protocol import Query
+from draftgate.decoding.options import Options
+from draftgate.decoding.processors import logits_processors, process
+from draftgate.decoding.stopping import StopRule
+from draftgate.experiment.findings import Check, Finding, Mismatch
 from draftgate.targets.protocol import Target
-
-# unpaired: under load, the request failed or was dropped on one side.
-Identity = Literal["identical", "near_tie", "mismatch", "sampled", "unpaired"]
 
 # The widest logit margin that is a near tie. A block and single steps differ by about 5e-5 in
 # float32 and by about 0.4 in bfloat16; float16 has three more bits than that. A float64 model's
@@ -21,37 +21,56 @@ Identity = Literal["identical", "near_tie", "mismatch", "sampled", "unpaired"]
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.0625, "float64": 1e-4}
 
 
-@dataclass(frozen=True, slots=True)
-class Mismatch:
-    """Where two outputs first differ. A side that had ended has no token, and then no margin."""
-
-    position: int  # Among the new tokens, from 0.
-    expected_token: int | None
-    actual_token: int | None
-    margin: float | None  # The reference's processed logit for the expected, less the actual.
-    near_tie: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    identity: Identity
-    mismatch: Mismatch | None = None
-
-
 class Audit:
     """`open_reference` gives the untouched model. It is called only if that is needed."""
 
     def __init__(self, target: Target, open_reference: Callable[[], Any]) -> None:
         self._target, self.reference = target, functools.cache(open_reference)
+        self._expected = functools.cache(self._find_expected)
 
-    def check(self, query: Query, tokens: list[int], expected: list[int]) -> Finding:
+    def check(
+        self,
+        query: Query,
+        tokens: list[int],
+        expected: list[int] | None = None,
+        source: Check = "generate",
+    ) -> Finding:
+        """Hold `tokens` to the `expected` ones, which came from `source`, or to the reference."""
         if query.sampling.temperature:
-            return Finding("sampled")
+            return Finding("sampled", "none")
+        budget = query.max_new_tokens
+        if expected is None:
+            expected, source = self._expected(tuple(query.prompt), tuple(tokens), budget)
         if tokens == expected:
-            return Finding("identical")
+            return Finding("identical", source)
         model, tokenizer = self.reference(), self._target.tokenizer
-        found = compare(model, tokenizer, query.prompt, expected, tokens, query.max_new_tokens)
-        return Finding("near_tie" if found and found.near_tie else "mismatch", found)
+        found = compare(model, tokenizer, query.prompt, expected, tokens, budget)
+        return Finding("near_tie" if found and found.near_tie else "mismatch", source, found)
+
+    def _find_expected(
+        self, prompt: Sequence[int], tokens: Sequence[int], budget: int
+    ) -> tuple[list[int], Check]:
+        """A forward can only confirm an output. Where it doesn't, `generate` decides."""
+        if self._confirms(list(prompt), list(tokens), budget):
+            return list(tokens), "forward"
+        model, tokenizer = self.reference(), self._target.tokenizer
+        return reference_tokens(model, tokenizer, prompt, budget), "generate"
+
+    def _confirms(self, prompt: list[int], tokens: list[int], budget: int) -> bool:
+        """Each token is the reference's best after those before it, and the last one alone ends."""
+        model, eos_ids = self.reference(), Options().eos_ids(self._target)
+        stop = StopRule(self._target, len(prompt), budget, eos_ids)
+        ends = [bool(stop.reason(prompt, tokens[: at + 1])) for at in range(len(tokens))]
+        known = all(0 <= token < self._target.info.vocab_size for token in tokens)
+        if not known or ends != [*[False] * (len(tokens) - 1), True]:
+            return False
+        config, device = model.generation_config, str(model.device)
+        processors = logits_processors(config, prompt, budget, eos_ids, device)
+        rows = last_logits(model, [*prompt, *tokens[:-1]], len(tokens))
+        return all(
+            int(process(processors, [*prompt, *tokens[:at]], row).argmax()) == tokens[at]
+            for at, row in enumerate(rows)
+        )
 
 
 def compare(

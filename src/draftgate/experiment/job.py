@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,7 +18,7 @@ from draftgate.evidence.records import Output, Spec, Upstream
 from draftgate.evidence.tables import Table, write_table
 from draftgate.evidence.view import Evidence, Finished
 from draftgate.host.contention import watch_contention
-from draftgate.host.progress import say
+from draftgate.host.progress import say, track
 from draftgate.targets.sources import TINY, local_folder
 
 T = TypeVar("T")
@@ -96,21 +97,26 @@ class Job(Evidence):
         )
 
     def in_shards(
-        self, tables: Sequence[Table], items: Sequence[T], work: Callable[[T], Rows]
+        self,
+        tables: Sequence[Table],
+        items: Sequence[T],
+        work: Callable[[T], Rows],
+        wanted: Callable[[T, pd.DataFrame], bool] | None = None,
     ) -> None:
         """Write `tables` from the rows that `work` gives for each item.
 
         Each item's rows are saved as they come, so a job that is started again does only the rest.
+        `wanted` may pass an item over. It is given the first table as it stands.
         """
         pieces = {table: [table.arrow([])] for table in tables}
-        for index, item in enumerate(items):
+        for index, item in track(list(enumerate(items)), self.ingredients.job):
+            if wanted and not wanted(item, pa.concat_tables(pieces[tables[0]]).to_pandas()):
+                continue
             shard = self.folder / "shards" / f"{tables[0].name}-{index}"
             if record := _whole_shard(shard):
                 self.earlier_shards.append(record)
             else:
                 _measure_shard(shard, tables, item, work)
-                if (index + 1) * 10 // len(items) > index * 10 // len(items):
-                    self.say(f"{index + 1} of {len(items)}")
             for table in tables:
                 pieces[table].append(pq.read_table(shard / table.file))
         for table in tables:

@@ -20,12 +20,13 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.arms import ORDINARY, free_arms
 from draftgate.experiment.arrivals import Arrival, Mix, closed_loop, poisson, timestamps
-from draftgate.experiment.audit import Audit, Finding, Identity, Mismatch
+from draftgate.experiment.audit import Audit
+from draftgate.experiment.findings import Check, Finding, Identity, Mismatch
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.load_replay import LoadReplay, Replay
-from draftgate.experiment.prompts import prompts_of, sampling_of
+from draftgate.experiment.prompts import Encoded, by_document, prompts_of, sampling_of
 from draftgate.experiment.target import open_certified, open_reference
-from draftgate.experiment.timed_arms import Tokens
+from draftgate.experiment.timed_arms import WARM_UP_TOKENS, Tokens
 from draftgate.experiment.timer import counterbalanced
 from draftgate.host.contention import watch_contention
 from draftgate.host.memory import restart_peak, stretch_peak_bytes
@@ -44,6 +45,7 @@ class Setup:
 class Pairing:
     repeat: int
     speculation: bool
+    group: int  # Of documents. Schedules of different groups share none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,7 @@ class Window:
 @dataclass(frozen=True, slots=True)
 class Checked:
     identity: Identity  # Against the other side.
+    check: Check
     loops: bool
 
 
@@ -103,13 +106,17 @@ class LoadPairs:
             LoadReplay(own.backend(target), sampling, settings.max_batch, settings.max_queue)
             for own, sampling in sides
         ]
-        self._mix = Mix(self._prompts("test"), settings.output_tokens, settings.cancel_share)
+        test = prompts_of(job, "test")
+        self._mixes = [self._mix(group) for group in by_document(test, settings.repeats)]
         table, prefills = CostModel.frozen(job).table, job.upstream("cost_table").frame("prefills")
-        self._setup = Setup(name, capacity_per_s(self._mix, table, prefills, settings.max_batch))
+        capacity = capacity_per_s(self._mix(test), table, prefills, settings.max_batch)
+        self._setup = Setup(name, capacity)
 
     def run(self) -> None:
         settings = self._settings
-        warm = Mix(self._prompts("tune"), [min(settings.output_tokens)])
+        warm = replace(
+            self._mix(prompts_of(self._job, "tune")), output_tokens=[WARM_UP_TOKENS], cancel_share=0
+        )
         for replay in self._replay:
             replay.run(closed_loop(warm, settings.max_batch, settings.max_batch, seed=0))
         loads = [
@@ -126,12 +133,13 @@ class LoadPairs:
         ]
         self._job.in_shards(TABLES, pairs, lambda pair: self._pair(*pair))
 
-    def _prompts(self, split: str) -> dict[str, list[int]]:
-        return {prompt.prompt_id: prompt.tokens for prompt in prompts_of(self._job, split)}
+    def _mix(self, prompts: list[Encoded]) -> Mix:
+        named = {prompt.prompt_id: prompt.tokens for prompt in prompts}
+        return Mix(named, self._settings.output_tokens, self._settings.cancel_share)
 
     def _schedule(self, load: Load, repeat: int) -> list[Arrival]:
         seed = random.Random(f"{self._job.settings('seed', int)} {repeat}").getrandbits(63)
-        mix, count = self._mix, self._settings.requests
+        mix, count = self._mixes[repeat % len(self._mixes)], self._settings.requests
         if load.arrivals == "timestamps":
             return timestamps(mix, Path(self._job.input("timestamps")), seed)
         if load.arrivals == "poisson":
@@ -141,31 +149,31 @@ class LoadPairs:
     def _pair(self, load: Load, repeat: int, turn: int) -> Rows:
         rows: dict[Table, list[Any]] = {table: [] for table in TABLES}
         schedule, replays = self._schedule(load, repeat), dict[bool, Replay]()
+        side = {on: Pairing(repeat, on, repeat % len(self._mixes)) for on in (False, True)}
         for place, on in enumerate(counterbalanced([False, True], turn % 2)):
             restart_peak()
             with watch_contention() as others:
                 replays[on] = replay = self._replay[on].run(schedule)
             cores = others.other_cores + others.stolen_cores
             window = Window(place, replay.wall_ms, replay.busy_ms, stretch_peak_bytes(), cores)
-            rows[REPLAYS].append((load, Pairing(repeat, on), window))
-            rows[BURSTS] += [(load, Pairing(repeat, on), burst) for burst in replay.bursts]
+            rows[REPLAYS].append((load, side[on], window))
+            rows[BURSTS] += [(load, side[on], burst) for burst in replay.bursts]
         for index, asked in enumerate(schedule):
             outputs = {on: r.delivered(index) for on, r in replays.items() if index in r.results}
-            found, number = Finding("unpaired"), Numbered(index)
+            found, number = Finding("unpaired", "none"), Numbered(index)
             if len(outputs) == 2:
                 query = asked.query(self._sampling)
-                found = self._audit.check(query, outputs[True], expected=outputs[False])
+                found = self._audit.check(query, outputs[True], outputs[False], "ordinary")
             if found.mismatch:
-                rows[MISMATCHES].append((load, Pairing(repeat, True), number, found.mismatch))
+                rows[MISMATCHES].append((load, side[True], number, found.mismatch))
             for on, replay in replays.items():
-                side, checked = (
-                    Pairing(repeat, on),
-                    Checked(found.identity, loops(outputs.get(on, []))),
-                )
-                rows[OUTCOMES].append((load, side, replay.requests[index], checked))
+                checked = Checked(found.identity, found.check, loops(outputs.get(on, [])))
+                rows[OUTCOMES].append((load, side[on], replay.requests[index], checked))
                 if on in outputs:
-                    rows[OUTPUTS].append((load, side, number, Tokens(outputs[on])))
-                    rows[ROUNDS] += [(load, side, number, r) for r in replay.results[index].rounds]
+                    rows[OUTPUTS].append((load, side[on], number, Tokens(outputs[on])))
+                    rows[ROUNDS] += [
+                        (load, side[on], number, r) for r in replay.results[index].rounds
+                    ]
         return rows
 
 
@@ -173,7 +181,7 @@ def pair_findings(evidence: Evidence) -> Findings:
     outcomes, (setup,) = evidence.frame("served"), evidence.rows("setup", Setup)
     pairs = outcomes[outcomes["speculation"] & (outcomes["identity"] != "unpaired")]
     decoding = evidence.settings("decoding", DecodingSettings)
-    summary = exactness(pairs.assign(arm=setup.arm), decoding, "ordinary decoding")
+    summary = exactness(pairs.assign(arm=setup.arm), decoding)
     if pairs.empty:
         reason = outcomes.loc[outcomes["status"].isin(["failed", "dropped"]), "reason"].iloc[0]
         summary["claim"] = f"no request was served on both sides: {reason}"

@@ -3,8 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from draftgate.backends.protocol import Query, Sampling
@@ -47,6 +46,34 @@ def texts_of(evidence: Evidence, *splits: str) -> list[Prompt]:
     ]
 
 
-def one_of_each_stratum_first(prompts: list[Encoded]) -> list[Encoded]:
-    places = defaultdict[str, Iterator[int]](itertools.count)
-    return sorted(prompts, key=lambda prompt: next(places[prompt.stratum]))
+def document_ranks(prompts: list[Encoded]) -> dict[str, int]:
+    """For each prompt, the place of its document within its stratum, from 0."""
+    seen = defaultdict[str, dict[str, int]](dict)
+    return {
+        one.prompt_id: seen[one.stratum].setdefault(one.document, len(seen[one.stratum]))
+        for one in prompts
+    }
+
+
+def spread(prompts: list[Encoded], count: int | None) -> list[Encoded]:
+    """A subsample: each stratum in turn gives a prompt, from the document least used so far."""
+    strata = defaultdict[str, list[Encoded]](list)
+    for prompt in prompts:
+        strata[prompt.stratum].append(prompt)
+    chosen, uses = list[Encoded](), Counter[str]()
+    wanted = len(prompts) if count is None else min(count, len(prompts))
+    for left in itertools.cycle(strata.values()):
+        if len(chosen) == wanted:
+            break
+        if left:
+            chosen.append(left.pop(min(range(len(left)), key=lambda at: uses[left[at].document])))
+            uses[chosen[-1].document] += 1
+    return chosen
+
+
+def by_document(prompts: list[Encoded], most: int) -> list[list[Encoded]]:
+    """Up to `most` groups that share no document. Each stratum is dealt evenly among them."""
+    documents = dict.fromkeys(prompt.document for prompt in prompts)
+    count = min(most, len(documents))
+    group = {document: at % count for at, document in enumerate(documents)}
+    return [[one for one in prompts if group[one.document] == at] for at in range(count)]

@@ -1,24 +1,31 @@
-"""Try arms on the tune split, and predict their speed-ups from the cost table."""
+"""Try arms on tune prompts: offline where that is exact, and live beside ordinary decoding."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-import pandas as pd
+import torch
 
-from draftgate.analysis.acceptance import Acceptance, acceptance
-from draftgate.analysis.prediction import CostModel, Prediction
-from draftgate.decoding.draft import proposal_law
+from draftgate.decoding.draft import features_of, proposal_law
 from draftgate.decoding.trace import Round
-from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
-from draftgate.evidence.view import Evidence
-from draftgate.experiment.arms import Arm
+from draftgate.experiment.arms import ORDINARY, Arm
 from draftgate.experiment.job import Job, Rows
-from draftgate.experiment.prompts import Encoded, prompts_of
+from draftgate.experiment.prompts import Encoded, spread
 from draftgate.experiment.recorded import replay, replayable
+from draftgate.experiment.timer import time_turn
 from draftgate.settings.decoding import DecodingSettings
-from draftgate.targets.protocol import Target
+from draftgate.targets.protocol import FeatureKind, Target
+
+_PAIRED_PROMPTS = 6  # Those on which ordinary decoding runs too, for the costs to be fitted.
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """The target's own output for one prompt, and perhaps its features."""
+
+    tokens: list[int]
+    features: Callable[[FeatureKind], torch.Tensor] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,73 +39,75 @@ class Trial:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class Prefill:
+    prompt_id: str
     stratum: str
-    arm: str
-    drafter: str
-    cap: int
-    method: str
-    rank: int  # Within its stratum, from 1, by predicted speed-up.
+    document: str
+    prefill_ms: float
 
 
 ROUNDS = Table("rounds", (Trial, Round))
-PREDICTIONS = Table("predictions", (Candidate, Acceptance, Prediction))
+PAIRED_ROUNDS = Table("paired_rounds", (Trial, Round))
+PREFILLS = Table("prefills", Prefill)
+TABLES = [ROUNDS, PAIRED_ROUNDS, PREFILLS]
 
 
-def sweep(job: Job, target: Target, arms: Sequence[Arm], *, may_replay: bool) -> None:
-    decoding = job.settings("decoding", DecodingSettings)
-    streams = job.upstream("target_streams").frame("streams").set_index("prompt_id")["tokens"]
-
-    def try_all(prompt: Encoded) -> Rows:
-        stream = streams[prompt.prompt_id].tolist() if may_replay else None
-        seed = job.settings("seed", int)
-        trials = (_trial_rounds(target, arm, prompt, stream, decoding, seed) for arm in arms)
-        return {ROUNDS: [row for rows in trials for row in rows]}
-
-    job.in_shards([ROUNDS], prompts_of(job, "tune"), try_all)
-
-
-def tune_streams(evidence: Evidence, stratum: str) -> pd.DataFrame:
-    streams = evidence.upstream("target_streams").frame("stream_costs")
-    own = (streams["stratum"] == stratum) | (stratum == POOLED)
-    return streams[own & (streams["split"] == "tune")]
-
-
-def predictions(evidence: Evidence) -> list[tuple[Candidate, Acceptance, Prediction]]:
-    """Each stratum's arms, the best first; then the same for all strata pooled."""
-    model, rounds, rows = CostModel.frozen(evidence), evidence.frame("rounds"), []
-    for stratum in [*rounds["stratum"].unique(), POOLED]:
-        own = rounds if stratum == POOLED else rounds[rounds["stratum"] == stratum]
-        lengths = tune_streams(evidence, stratum)["prompt_tokens"].tolist()
-        tried = [
-            (names, acceptance(group), model.predict(group, lengths))
-            for names, group in own.groupby(["arm", "drafter", "cap", "method"], sort=False)
-        ]
-        tried.sort(key=lambda one: -one[2].predicted_speedup)
-        rows += [
-            (Candidate(stratum, arm, drafter, int(cap), method, rank), counted, predicted)
-            for rank, ((arm, drafter, cap, method), counted, predicted) in enumerate(tried, 1)
-        ]
-    return rows
-
-
-def _trial_rounds(
+def sweep(
+    job: Job,
     target: Target,
-    arm: Arm,
-    prompt: Encoded,
-    stream: list[int] | None,
-    decoding: DecodingSettings,
-    seed: int,
-) -> list[tuple[Trial, Round]]:
+    arms: Sequence[Arm],
+    prompts: list[Encoded],
+    recordings: Mapping[str, Recording],
+) -> None:
+    decoding, seed = job.settings("decoding", DecodingSettings), job.settings("seed", int)
+    offline = [arm for arm in arms if _can_replay(arm, decoding, recordings)]
+    live, paired = [arm for arm in arms if arm not in offline], spread(prompts, _PAIRED_PROMPTS)
+    # In a replay a drafter's weights stay in the processor's cache, and it looks faster. So each
+    # also runs live once, at its widest cap, and its drafting time is corrected by that.
+    probes = list({arm.name: arm for arm in sorted(offline, key=lambda arm: arm.cap)}.values())
+
+    def try_all(turn: int) -> Rows:
+        prompt, rows = prompts[turn], dict[Table, list[Any]]({table: [] for table in TABLES})
+        query, timed = prompt.query(decoding, seed), live
+
+        def traced(arm: Arm, method: Any, rounds: list[Round]) -> list[tuple[Trial, Round]]:
+            trial = Trial(prompt.prompt_id, prompt.stratum, arm.id, arm.name, arm.cap, method)
+            return [(trial, one) for one in rounds]
+
+        if prompt in paired:
+            timed = [ORDINARY, *live, *probes[paired.index(prompt) :: len(paired)]]
+        elif not live:  # Only the prefill is needed.
+            query, timed = replace(query, max_new_tokens=1), [ORDINARY]
+        calls = time_turn({arm.id: arm.backend(target) for arm in timed}, query, turn)
+        for arm in timed:
+            result = calls[arm.id].result
+            rows[ROUNDS] += traced(arm, "live", result.rounds) if arm in live else []
+            rows[PAIRED_ROUNDS] += traced(arm, "live", result.rounds) if prompt in paired else []
+            rows[PREFILLS].append(
+                Prefill(prompt.prompt_id, prompt.stratum, prompt.document, result.prefill_ms)
+            )
+        for arm in offline:
+            recorded, kind = recordings[prompt.prompt_id], features_of(arm.drafter)
+            result = replay(
+                target,
+                prompt.tokens,
+                recorded.tokens,
+                features=recorded.features(kind) if kind and recorded.features else None,
+                max_new_tokens=decoding.max_new_tokens,
+                drafter=arm.drafter,
+                max_draft=arm.cap,
+            )
+            rows[ROUNDS] += traced(arm, "replay", result.rounds)
+        return rows
+
+    ORDINARY.backend(target).answer(replace(prompts[0].query(decoding, seed), max_new_tokens=2))
+    job.in_shards(TABLES, range(len(prompts)), try_all)
+
+
+def _can_replay(arm: Arm, decoding: DecodingSettings, recordings: Mapping[str, Recording]) -> bool:
     # A point mass is accepted exactly when it equals the token drawn, so a sampled stream can be
     # replayed for it too.
     matches = not decoding.temperature or proposal_law(arm.drafter) == "point_mass"
-    drafting = {"drafter": arm.drafter, "max_draft": arm.cap}
-    names = prompt.prompt_id, prompt.stratum, arm.id, arm.name, arm.cap
-    if stream and matches and not decoding.lenience and replayable(arm.drafter):
-        trial, budget = Trial(*names, "replay"), decoding.max_new_tokens
-        result = replay(target, prompt.tokens, stream, max_new_tokens=budget, **drafting)
-    else:
-        trial = Trial(*names, "live")
-        result = arm.backend(target).answer(prompt.query(decoding, seed))
-    return [(trial, one) for one in result.rounds]
+    if not (recordings and matches) or decoding.lenience:
+        return False
+    return replayable(arm.drafter, all(one.features for one in recordings.values()))

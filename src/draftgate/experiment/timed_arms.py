@@ -1,8 +1,10 @@
 """The paired timer as a job: its tables, its warm-up, and what its outputs allow it to claim."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+import pandas as pd
 
 from draftgate.analysis.exactness import exactness, unsteady_arm
 from draftgate.backends.framework import GenerateBackend
@@ -10,9 +12,10 @@ from draftgate.backends.protocol import Backend
 from draftgate.decoding.trace import Round
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.experiment.arms import GENERATE, ORDINARY, Arm
-from draftgate.experiment.audit import Audit, Identity, Mismatch
-from draftgate.experiment.job import Job
+from draftgate.experiment.arms import GENERATE, Arm
+from draftgate.experiment.audit import Audit
+from draftgate.experiment.findings import Check, Identity, Mismatch
+from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.prompts import Encoded, prompts_of
 from draftgate.experiment.target import open_reference
 from draftgate.experiment.timer import time_turn
@@ -21,6 +24,7 @@ from draftgate.settings.decoding import DecodingSettings
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import copied_share, loops
 
+WARM_UP_TOKENS = 8
 Condition = Literal["cold", "warmup", "measured"]
 
 
@@ -46,6 +50,8 @@ class RequestRow:
     identity: Identity
     loops: bool
     copied_share: float
+    check: Check
+    subsample: bool  # Its prompt is one of those on which the controls were timed too.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,72 +75,70 @@ TABLES = [REQUESTS, ROUNDS, OUTPUTS, MISMATCHES]
 
 
 @dataclass(frozen=True, slots=True)
-class Turns:
-    warmups: int
-    repeats: int
-    generate_repeats: int = 0
+class Visit:
+    """All that is timed on one prompt."""
+
+    prompt: Encoded
+    turns: Sequence[Sequence[Arm]]  # The arms of each repeat.
+    subsample: bool = False
 
 
 class ArmTimer:
-    def __init__(
-        self,
-        job: Job,
-        target: Target,
-        arms_for: Callable[[str], Sequence[Arm]],
-        turns: Turns,
-        expected: Mapping[str, list[int]] | None = None,
-    ) -> None:
-        """`arms_for(stratum)` gives the arms to time beside ordinary decoding.
-
-        Outputs are checked against `generate`: timed here, or else its `expected` earlier tokens.
-        """
-        self._job, self._target, self._timing = job, target, turns
-        self._expected = dict(expected or {})
+    def __init__(self, job: Job, target: Target, visits: Sequence[Visit], warmups: int) -> None:
+        self._job, self._target, self._visits = job, target, visits
         self._decoding = job.settings("decoding", DecodingSettings)
         self._seed = job.settings("seed", int)
-        self._prompts = prompts_of(job, "test")
-        strata = {prompt.stratum for prompt in self._prompts}
-        controls = [GENERATE, ORDINARY] if turns.generate_repeats else [ORDINARY]
-        self._arms = {name: [*controls, *arms_for(name)] for name in sorted(strata)}
-        self._audit, self._warm = Audit(target, lambda: open_reference(job)), False
+        self._audit = Audit(target, lambda: open_reference(job))
+        self._warm_ups: list[tuple[Condition, int]] = [("cold", 0)]
+        self._warm_ups += [("warmup", repeat) for repeat in range(warmups)]
 
-    def run(self) -> None:
-        self._job.in_shards(TABLES, range(len(self._prompts)), self._shard)
+    def run(self, wanted: Callable[[Encoded, pd.DataFrame], bool] | None = None) -> None:
+        """`wanted` sees the requests so far, and may pass a prompt over."""
 
-    def _shard(self, index: int) -> dict[Table, list[Any]]:
+        def is_wanted(index: int, so_far: pd.DataFrame) -> bool:
+            return wanted is None or wanted(self._visits[index].prompt, so_far)
+
+        self._job.in_shards(TABLES, range(len(self._visits)), self._shard, is_wanted)
+
+    def _shard(self, index: int) -> Rows:
         rows: dict[Table, list[Any]] = {table: [] for table in TABLES}
-        if not self._warm:  # On a tune prompt, and again if the job resumes in a new process.
-            tune = prompts_of(self._job, "tune")[0]
-            arms = [arm for arms in self._arms.values() for arm in arms]
-            self._turn(rows, index, tune, arms, "cold", 0)
-            for repeat in range(self._timing.warmups):
-                self._turn(rows, index, tune, arms, "warmup", repeat)
-            self._warm = True
-        prompt, timing = self._prompts[index], self._timing
-        for repeat in range(timing.repeats):
-            arms = self._arms[prompt.stratum][repeat >= timing.generate_repeats > 0 :]
-            self._turn(rows, index, prompt, arms, "measured", repeat)
+        if self._warm_ups:  # On a tune prompt, and again if the job resumes in a new process.
+            arms = [arm for visit in self._visits for turn in visit.turns for arm in turn]
+            warm = Visit(prompts_of(self._job, "tune")[0], [arms] * len(self._warm_ups))
+            self._visit(rows, index, warm, self._warm_ups, first_turn=0)
+            self._warm_ups = []
+        visit = self._visits[index]
+        earlier = [
+            one for one in self._visits[:index] if one.prompt.stratum == visit.prompt.stratum
+        ]
+        labels: list[tuple[Condition, int]] = [("measured", at) for at in range(len(visit.turns))]
+        self._visit(rows, index, visit, labels, sum(len(one.turns) for one in earlier))
         return rows
 
-    def _turn(
+    def _visit(
         self,
         rows: dict[Table, list[Any]],
         shard: int,
-        prompt: Encoded,
-        arms: Sequence[Arm],
-        condition: Condition,
-        repeat: int,
+        visit: Visit,
+        labels: Sequence[tuple[Condition, int]],
+        first_turn: int,
     ) -> None:
-        query, named = prompt.query(self._decoding, self._seed, repeat), {a.id: a for a in arms}
-        backends = {name: self._backend(arm) for name, arm in named.items()}
+        prompt, timed = visit.prompt, []
+        arms = {arm.id: arm for turn in visit.turns for arm in turn}
+        backends = {name: self._backend(arm) for name, arm in arms.items()}
         with watch_contention() as others:
-            calls = time_turn(backends, query, shard * self._timing.repeats + repeat)
-        if GENERATE.id in calls:
-            self._expected[prompt.prompt_id] = calls[GENERATE.id].result.tokens
-        for name, call in calls.items():
+            for at, (turn, (condition, repeat)) in enumerate(zip(visit.turns, labels, strict=True)):
+                query = prompt.query(self._decoding, self._seed, repeat)
+                if condition != "measured":
+                    query = replace(query, max_new_tokens=min(query.max_new_tokens, WARM_UP_TOKENS))
+                calls = time_turn({a.id: backends[a.id] for a in turn}, query, first_turn + at)
+                timed += [(condition, repeat, query, *pair) for pair in calls.items()]
+        generated = (call.result.tokens for *_, name, call in timed if name == GENERATE.id)
+        expected = next(generated, None)
+        for condition, repeat, query, name, call in timed:
             request, result = f"{shard}/{condition}/{repeat}/{name}", call.result
             key = RequestKey(request, prompt.prompt_id, name, condition)
-            found = self._audit.check(query, result.tokens, self._expected[prompt.prompt_id])
+            found = self._audit.check(query, result.tokens, expected)
             rows[MISMATCHES] += [(key, found.mismatch)] if found.mismatch else []
             rows[OUTPUTS].append((key, Tokens(result.tokens)))
             rows[ROUNDS] += [(key, one) for one in result.rounds]
@@ -145,8 +149,8 @@ class ArmTimer:
                     stratum=prompt.stratum,
                     document=prompt.document,
                     arm=name,
-                    drafter=named[name].name,
-                    cap=named[name].cap,
+                    drafter=arms[name].name,
+                    cap=arms[name].cap,
                     condition=condition,
                     repeat=repeat,
                     place=call.place,
@@ -160,6 +164,8 @@ class ArmTimer:
                     identity=found.identity,
                     loops=loops(result.tokens),
                     copied_share=copied_share(prompt.tokens, result.tokens),
+                    check=found.check,
+                    subsample=visit.subsample,
                 )
             )
 
@@ -172,7 +178,7 @@ class ArmTimer:
 def identity_findings(evidence: Evidence) -> Findings:
     """Failed if an output differs by more than a near tie, or a drafter remembers its requests."""
     requests, decoding = evidence.frame("requests"), evidence.settings("decoding", DecodingSettings)
-    summary = exactness(requests, decoding, "generate") | {"requests": len(requests)}
+    summary = exactness(requests, decoding) | {"requests": len(requests)}
     failed = summary["mismatches"] > 0
     if not (failed or decoding.temperature) and (arm := unsteady_arm(evidence.frame("rounds"))):
         failed = True

@@ -20,6 +20,10 @@ def shard_files(evidence: Evidence) -> list[Path]:
     return [evidence.upstream(name).folder / "shard.safetensors" for name in names]
 
 
+def tune_streams(evidence: Evidence) -> Sequence[Stream]:
+    return read_shard(evidence.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
+
+
 def frozen_parts(job: Job) -> FrozenParts:
     dtype = job.settings("engine", EngineSettings).dtype
     return FrozenParts.of(load_model(job.input("target"), None, dtype))
@@ -29,11 +33,11 @@ def training_arguments(
     job: Job, precision: str
 ) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
     """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
-    tune = read_shard(job.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
     first = job.upstream(job.settings("shards", list[str])[0]).manifest
     job.data_rights = first.data_rights
     job.engine = {"device": "cpu", "dtype": precision}
-    return shard_files(job), tune, frozen_parts(job), job.folder, job.settings("seed", int)
+    seed = job.settings("seed", int)
+    return shard_files(job), tune_streams(job), frozen_parts(job), job.folder, seed
 
 
 def drop_optimiser_state(job: Job) -> None:

@@ -1,7 +1,43 @@
-"""What a long piece of work tells its user."""
+"""What a long piece of work tells its user: a bar on a terminal, and plain lines in a log."""
 
 import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt} of {total_fmt}, {remaining} left"
+_INSTANT_S = 0.002  # An item that takes less was done by an earlier start, or passed over.
 
 
 def say(label: str, message: str) -> None:
-    print(f"[{label}] {message}", file=sys.stderr, flush=True)
+    tqdm.write(f"[{label}] {message}", file=sys.stderr)
+    sys.stderr.flush()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def track(items: Sequence[T], label: str) -> Iterator[T]:
+    """In a log, a line follows each tenth of the items."""
+    if sys.stderr.isatty():
+        yield from tqdm(items, f"[{label}]", leave=False, bar_format=_BAR, dynamic_ncols=True)
+        return
+    spent_s: list[float] = []
+    for done, item in enumerate(items, 1):
+        began = time.monotonic()
+        yield item
+        if (own_s := time.monotonic() - began) > _INSTANT_S:
+            spent_s.append(own_s)
+        if (
+            spent_s
+            and done < len(items)
+            and done * 10 // len(items) > (done - 1) * 10 // len(items)
+        ):
+            left_s = (len(items) - done) * sum(spent_s) / len(spent_s)
+            say(label, f"{done} of {len(items)}, about {duration(left_s)} left")

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
@@ -14,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from draftgate.errors import ConfigError
+from draftgate.evidence.hashing import digest
 from draftgate.pipeline.project import PROJECT
 from draftgate.settings.root import Config
 
@@ -45,11 +47,27 @@ def load_config(overrides: Sequence[str]) -> Config:
                 composed = OmegaConf.to_container(compose("config", quoted), resolve=True)
             except HydraException as error:
                 raise ConfigError(_explain(error)) from error
-        return Config.model_validate(composed)
+        return _with_standing(Config.model_validate(composed))
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     except ValidationError as error:
         raise ConfigError("; ".join(map(_describe, error.errors()))) from error
+
+
+def study_hash(config: Config) -> str:
+    """Of all that defines a study. Where it runs and how it is shown do not."""
+    aside: Any = {"results_dir": True, "machine": True, "report": True, "study": {"prespecified"}}
+    return digest(config.model_dump(mode="json", exclude=aside))[:16]
+
+
+def _with_standing(config: Config) -> Config:
+    if "prespecified" in config.study.model_fields_set:
+        raise ConfigError("study.prespecified cannot be set: it follows from config/studies.yaml")
+    declared = yaml.safe_load((PROJECT / "config" / "studies.yaml").read_text())
+    bound = declared.get(config.study.id) == study_hash(config)
+    return config.model_copy(
+        update={"study": config.study.model_copy(update={"prespecified": bound})}
+    )
 
 
 def _quoted(override: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from draftgate.evidence.records import Input
 
 MODEL_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
-TABLE_LIBRARIES = ("numpy", "pandas")
+TABLE_LIBRARIES = ("numpy", "pandas", "scipy")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,6 +11,7 @@ STAGES = (
     "verifier_gate",
     "stochastic_gate",
     "lookup_baseline",
+    "serving_decision",
     "prefix_cache_gate",
     "prefix_cache_bench",
     "drafter_pilot",
@@ -25,11 +26,12 @@ def definitions(config: Config) -> Iterator[JobDefinition]:
     yield baseline.verifier_gate(config)
     yield baseline.stochastic_gate(config)
     yield from baseline.lookup_baseline(config)
+    yield from serving.decision(config)
     yield from prefix_cache.jobs(config)
     yield from pilot.jobs(config)
     yield JobDefinition(
         name="go_no_go",
-        settings={"decision": config.decision, "study": config.study},
-        reads=["lookup_baseline", "drafter_pilot"],
+        settings={"decision": config.decision},
+        reads=["serving_decision", "drafter_pilot"],
     )
     yield from serving.jobs(config)

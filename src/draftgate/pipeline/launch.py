@@ -15,6 +15,7 @@ from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import one_line, take_notes
 from draftgate.host.machine import allowed_cpus
+from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan
@@ -45,9 +46,12 @@ def launch(
         command += ["--profile", str(_profile_folder(profile))]
     if cores or not profile:
         command += ["--cores", str(cores or len(allowed_cpus()))]
+    everything = force and target in ("all", "protocol")
     if force:
-        command += ["--forceall"] if target in ("all", "protocol") else ["--forcerun", *targets]
+        command += ["--forceall"] if everything else ["--forcerun", *targets]
+    forced = plan.specs.keys() if everything else markers.named(targets if force else ())
     if dry_run:
+        print(forecast(markers, targets, forced), flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             command += ["--config", plan.as_argument(Path(scratch)), "--dry-run"]
             return subprocess.run([*command, "--quiet", "rules", "host"]).returncode
@@ -58,6 +62,7 @@ def launch(
     with locked(plan.jobs_folder / "run.lock", refuse):
         with locked(markers.lock, lambda: _say(f"waits for a Snakemake that uses {plan.root}")):
             take_notes(plan.jobs_folder)
+        print(forecast(markers, targets, forced), file=sys.stderr, flush=True)
         command += ["--config", plan.as_argument(plan.jobs_folder)]
         faults = _snakemake(plan, command, cluster=profile is not None)
         try:

@@ -81,10 +81,13 @@ class Markers:
                 Path(name).unlink(missing_ok=True)
 
     def forced(self, asked: Any) -> set[str]:
-        """The jobs that Snakemake's DAG settings force. A stage stands for all of its jobs."""
+        """The jobs that Snakemake's DAG settings force."""
         if asked.forceall:
             return set(self.plan.specs)
-        rules = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
+        return self.named({*asked.forcerun, *(asked.targets if asked.forcetargets else ())})
+
+    def named(self, rules: Collection[str]) -> set[str]:
+        """A stage or a rule stands for all of its jobs."""
         return {
             name
             for name, spec in self.plan.specs.items()

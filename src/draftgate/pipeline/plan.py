@@ -44,14 +44,14 @@ class Plan:
         self.root = config.results
         self.jobs_folder = self.root / ".jobs"  # Markers, specs and locks; no evidence.
         self.specs: dict[str, Spec] = {}
-        self._sources = Sources()
+        self._sources, self.frozen = Sources(), False
 
     @classmethod
     def read(cls, path: Path) -> "Plan":
         """The plan as it was frozen, whatever this host and the config say now."""
         frozen, plan = _Frozen.model_validate_json(path.read_bytes()), cls.__new__(cls)
         plan._begin(frozen.overrides, Config.model_validate(frozen.config))
-        plan.specs = frozen.specs
+        plan.specs, plan.frozen = frozen.specs, True
         return plan
 
     @classmethod

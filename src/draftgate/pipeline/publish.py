@@ -12,7 +12,7 @@ from draftgate.evidence.notes import one_line
 from draftgate.pipeline.markers import latest_report, write_spec
 from draftgate.pipeline.plan import RUNNER, Plan
 from draftgate.pipeline.status import report_spec
-from draftgate.pipeline.terminal import closing_text
+from draftgate.pipeline.terminal import closing_text, decision_text
 
 
 def refresh_report(plan: Plan) -> Path:
@@ -42,13 +42,18 @@ def publish(plan: Plan) -> None:
     print(closing_text(plan, Path(os.path.relpath(page))), flush=True)
 
 
+def show_verdict(plan: Plan) -> None:
+    print(f"\n{decision_text(plan)}\n", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("what", choices=["report", "everything"])
+    actions = {"report": refresh_report, "verdict": show_verdict, "everything": publish}
+    parser.add_argument("what", choices=actions)
     parser.add_argument("plan", type=Path)
     arguments = parser.parse_args()
     try:
-        (refresh_report if arguments.what == "report" else publish)(Plan.read(arguments.plan))
+        actions[arguments.what](Plan.read(arguments.plan))
     except (DraftgateError, OSError) as error:
         print(f"draftgate: {one_line(error)}", file=sys.stderr)
         return 1

@@ -1,7 +1,7 @@
 """The short tables that the commands print."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from tabulate import tabulate
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import Status, stage_statuses
 from draftgate.report.text import one_line
+from draftgate.report.wording import bracketed, departure_note, load_note, method_note
 
 
 def status_table(statuses: Mapping[str, Status]) -> str:
@@ -18,48 +19,55 @@ def status_table(statuses: Mapping[str, Status]) -> str:
 
 
 def closing_text(plan: Plan, page: Path) -> str:
-    store = plan.store()
-    statuses = stage_statuses(plan, store)
-    decision = store.standing("go_no_go", plan.specs["go_no_go"].key)
-    parts = []
-    if decision.usable and decision.manifest:
-        parts = _decision(decision.manifest.summary)
-        if plan.departures and not plan.config.study.smoke:
-            changes = " ".join(plan.departures)
-            parts.insert(1, one_line(f"This departs from the prespecified study: {changes}"))
+    statuses = stage_statuses(plan, plan.store())
+    if decision := decision_text(plan):
         statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
-    if statuses:
-        parts.append(status_table(statuses))
-    return "\n" + "\n\n".join([*parts, f"Report: {page}"])
+    parts = [decision, status_table(statuses) if statuses else "", f"Report: {page}"]
+    return "\n" + "\n\n".join(filter(None, parts))
 
 
-def _decision(summary: Mapping[str, Any]) -> list[str]:
-    def speedup(row: Mapping[str, Any]) -> str:
-        interval = "" if row["low"] is None else f" [{row['low']:.2f}, {row['high']:.2f}]"
-        return "" if row["speedup"] is None else f"{row['speedup']:.2f}x{interval}"
+def decision_text(plan: Plan) -> str:
+    """Both verdicts, or the serving one alone. Empty if neither is current."""
+    store = plan.store()
+    standings = [
+        store.standing(job, plan.specs[job].key) for job in ("go_no_go", "serving_decision")
+    ]
+    if not (found := [one.manifest.summary for one in standings if one.usable and one.manifest]):
+        return ""
+    summary = found[0]
+    departure = departure_note(plan.config.study, plan.departures)
+    notes = [f"Under load: {load_note(summary)}", *_notes(summary)]
+    wrapped = (
+        textwrap.fill(one_line(note), 100, subsequent_indent="  ", break_on_hyphens=False)
+        for note in notes
+    )
+    parts = [one_line(summary["title"]), one_line(departure), _strata(summary), "\n".join(wrapped)]
+    return "\n\n".join(filter(None, parts))
 
-    serving, training = summary["serving"], summary["training"]
+
+def _strata(summary: Mapping[str, Any]) -> str:
     rows = [
-        (one_line(row["stratum"]), row["verdict"], row["drafter"], row["cap"], speedup(row))
-        for row in serving
+        (
+            one_line(row["stratum"]),
+            row["verdict"],
+            row["drafter"],
+            row["cap"],
+            bracketed(row["speedup"], row["low"], row["high"]),
+            f"{row['documents']}, {row['ended']}",
+        )
+        for row in summary["serving"]
     ]
-    header = ["stratum", "serve", "drafter", "cap", f"speed-up [{summary['confidence']:.0%}]"]
-    notes = [
-        "Speed-up: whole requests, against ordinary decoding on the same engine.",
-        f"Exactness: {summary['claim']}.",
-        *(
-            f"{one_line(row['stratum'])}: {row['reason']}."
-            for row in serving
-            if row["verdict"] != "on"
-        ),
-        f"Train a drafter? {training['verdict']}: {training['reason']}.",
-        f"Next: {training['next_step']}.",
-    ]
-    return [
-        summary["title"],
-        tabulate(rows, header, disable_numparse=True),
-        "\n".join(
-            textwrap.fill(note, 100, subsequent_indent="  ", break_on_hyphens=False)
-            for note in notes
-        ),
-    ]
+    speedup = f"speed-up [{summary['confidence']:.0%}]"
+    header = ["stratum", "serve", "drafter", "cap", speedup, "documents timed"]
+    return tabulate(rows, header, disable_numparse=True)
+
+
+def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Speed-up: {method_note(summary)}"
+    yield f"Exactness: {summary['claim']}."
+    for row in summary["serving"]:
+        if row["verdict"] != "on":
+            yield f"{row['stratum']}: {row['reason']}."
+    if training := summary.get("training"):
+        yield f"Train a drafter? {training['verdict']}: {training['reason']}."
+        yield f"Next: {training['next_step']}."

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tabulate import tabulate
+from tabulate import DataRow, simple_separated_format, tabulate
 
 from draftgate.report.blocks import Block, Figures, Heading, Paragraph, Plot, Table, Verdict
 from draftgate.report.text import one_line
@@ -12,6 +12,8 @@ from draftgate.report.text import one_line
 _MARKUP = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LIST_MARK = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[-+=])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# Cells may be paragraphs, so columns are not padded to one width.
+_UNPADDED = simple_separated_format("")._replace(datarow=DataRow("| ", " | ", " |"))
 
 
 def to_markdown(blocks: Sequence[Block]) -> str:
@@ -44,8 +46,8 @@ def _table(table: Table) -> str:
     columns = range(len(table.rows[0]))
     header = [_escaped(name) for name in table.header] or ["" for _ in columns]
     rows = [[_escaped(cell) for cell in row] for row in table.rows]
-    sides = ["right" if table.is_numeric(column) else None for column in columns]
-    return tabulate(rows, header, "pipe", stralign=None, colalign=sides, disable_numparse=True)
+    rule = ["--:" if table.is_numeric(column) else "---" for column in columns]
+    return tabulate([header, rule, *rows], tablefmt=_UNPADDED, stralign=None, disable_numparse=True)
 
 
 def _folded(title: str, content: str) -> str:

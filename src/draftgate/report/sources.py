@@ -8,7 +8,9 @@ from typing import Any
 from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.view import Evidence, Finished
+from draftgate.report.blocks import Number
 from draftgate.report.redact import redact_path
+from draftgate.report.text import speedup
 from draftgate.settings.study import StudySettings
 
 
@@ -43,6 +45,17 @@ class Sources:
             bootstrap=Bootstrap.of(report),
             include_private=include_private,
         )
+
+    @property
+    def decider(self) -> str:
+        """The job with the serving verdict. Older results have it in `go_no_go` alone."""
+        return "serving_decision" if "serving_decision" in self.jobs else "go_no_go"
+
+    @property
+    def thresholds(self) -> dict[str, Any]:
+        jobs = (("serving_decision", "thresholds"), ("go_no_go", "decision"))
+        found = [self.setting(job, name) for job, name in jobs if job in self.jobs]
+        return found[-1] if found else {}
 
     def manifest(self, job: str) -> Manifest | None:
         return self.jobs[job].manifest if job in self.jobs else None
@@ -84,3 +97,9 @@ def target_name(manifest: Manifest) -> str:
 def arm_name(arm: Any) -> str:
     """Pooled over the strata, the finalist is a different arm in each."""
     return "each stratum's choice" if arm.arm == "finalist" else str(arm.arm)
+
+
+def predicted(row: Any, kind: str = "") -> Number:
+    """A prediction with its interval, which older results lack. `kind` may be `decode_`."""
+    ends = (getattr(row, f"predicted_{kind}{end}", None) for end in ("speedup", "low", "high"))
+    return speedup(*ends)

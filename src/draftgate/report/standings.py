@@ -7,14 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from draftgate.analysis.acceptance import Acceptance, acceptance
-from draftgate.analysis.bootstrap import Bootstrap, Ratio
+from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.analysis.comparison import whole_ratio
+from draftgate.analysis.interval import Ratio
 from draftgate.analysis.runs import Runs
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.view import Finished
 from draftgate.report.sources import target_name
 from draftgate.report.text import clipped, several
 from draftgate.settings.decoding import DecodingSettings
+from draftgate.settings.study import StudySettings
 
 # Other jobs may have tables of the same names.
 _REQUEST_COLUMNS = {
@@ -43,6 +45,7 @@ class Standing:
     run: str
     failed: bool
     prompts: str  # The strata that the arm ran on.
+    timed: int  # Prompts.
     drafter: str
     cap: int
     tau: float | None
@@ -65,7 +68,8 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
     trained = {PILOT_PREFIX + name: entry for name, entry in settings.get("arms", {}).items()}
     drafters = settings.get("drafters", {}) | trained
     name = f"{clipped(manifest.study_id, 20)} {manifest.key[:6]}/{manifest.attempt}"
-    smoke = manifest.config["study"]["smoke"] and "smoke" not in name
+    study = StudySettings.model_validate(manifest.config["study"])
+    name += ", smoke" * (study.smoke and "smoke" not in name) + ", departure" * study.departs
     drafting = runs.requests[runs.requests["cap"] > 0]
     for (arm, drafter, cap), own in drafting.groupby(["arm", "drafter", "cap"]):
         strata = sorted(own["stratum"].unique())
@@ -74,13 +78,14 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
         yield Standing(
             window=window,
             folder=run.folder,
-            run=name + ", smoke" * smoke,
+            run=name,
             failed=manifest.verdict == "failed",
             prompts=POOLED if everywhere else ", ".join(strata),
+            timed=own["prompt_id"].nunique(),
             drafter=drafter,
             cap=int(cap),
             tau=drafters.get(drafter, {}).get("tau"),
-            speedup=whole_ratio(timed, ordinary, bootstrap),
+            speedup=whole_ratio(timed.requests, ordinary.requests, bootstrap),
             acceptance=acceptance(timed.once().rounds),
             other_cores=float((own["other_cores"] * own["total_ms"]).sum() / own["total_ms"].sum()),
             outputs=_outputs(own["identity"]),

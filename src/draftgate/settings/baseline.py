@@ -37,6 +37,9 @@ class ResponseSettings(Section):
 
 
 class TimingSettings(Section):
+    documents: Count | None
+    subsample: Count | None
+    generate_subsample: Count | None
     repeats: Count
     generate_repeats: Count
     warmups: Natural

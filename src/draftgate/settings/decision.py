@@ -1,13 +1,25 @@
-"""The thresholds of the decisions, set before any result."""
+"""The thresholds and budgets of the decisions, set before any result."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from draftgate.settings.base import Positive, Section
+from draftgate.settings.base import Count, Positive, Section
 
 
-class DecisionSettings(Section):
+class Thresholds(Section):
+    """Of the serving verdict, for one request at a time and under load alike."""
+
     min_speedup: Annotated[float, Field(ge=1)]
-    min_headroom: Annotated[float, Field(ge=0)]
     max_contention: Positive
+
+
+class DecisionSettings(Thresholds):
+    min_headroom: Annotated[float, Field(ge=0)]
+    max_minutes: Annotated[float, Field(ge=0)]
+    clients: Count | None
+    schedules: Count
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(min_speedup=self.min_speedup, max_contention=self.max_contention)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from draftgate.settings.base import Count, Positive, Section, Share, Text
+from draftgate.settings.base import Count, Natural, Positive, Section, Share, Text
 from draftgate.settings.baseline import Name
 from draftgate.settings.pilot_arms import (
     ArmSettings,
@@ -28,6 +28,16 @@ class PlanSettings(Section):
     max_spend: Positive
 
 
+class ContestSettings(Section):
+    """What the pilot's timing takes from `pilot` and from `timing`."""
+
+    prompts: Count | None
+    finalists: Count | None
+    repeats: Count
+    subsample: Count | None
+    warmups: Natural
+
+
 @dataclass(frozen=True, slots=True)
 class PilotArm:
     name: str
@@ -46,6 +56,8 @@ class PilotSettings(Section):
     variants: dict[Name, dict[str, Any] | None]
     merged: list[Name]
     curves: list[Kind]
+    prompts: Count | None
+    finalists: Count | None
     repeats: Count
 
     def arms(self) -> list[PilotArm]:

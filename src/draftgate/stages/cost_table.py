@@ -21,7 +21,7 @@ class BreakEven:
 PASSES = Table("passes", PassSample)
 PREFILLS = Table("prefills", PrefillSample)
 COSTS = Table("costs", (Cost, BreakEven))
-_PREFILL_REPEATS = 3
+_PREFILL_REPEATS = 2
 
 
 def measure(job: Job) -> None:
@@ -48,7 +48,7 @@ def measure(job: Job) -> None:
 
 
 def derive(evidence: Evidence) -> Findings:
-    model = CostModel(evidence.frame("passes"), evidence.frame("prefills"))
+    model = CostModel(evidence.frame("passes"))
     costs = model.table.costs
     rows = [
         (cost, BreakEven(model.break_even(cost.rows, cost.context, cost.batch))) for cost in costs

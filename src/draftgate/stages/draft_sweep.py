@@ -5,12 +5,17 @@ They are frozen here, before the test split is timed.
 
 from dataclasses import asdict, dataclass
 
-from draftgate.analysis.prediction import CostModel
+import numpy as np
+import pandas as pd
+
+from draftgate.analysis.screening import PREDICTIONS, Ranked, Screening
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.arms import free_arms
 from draftgate.experiment.job import Job
-from draftgate.experiment.sweep import PREDICTIONS, predictions, sweep, tune_streams
+from draftgate.experiment.prompts import prompts_of
+from draftgate.experiment.sweep import Recording, sweep
 from draftgate.experiment.target import open_certified
 from draftgate.settings.decoding import DecodingSettings
 
@@ -24,47 +29,63 @@ class Ceiling:
     best_free_arm: str
     best_free_speedup: float
     headroom: float  # The ceiling over the better of that arm and ordinary decoding.
+    ceiling_low: float | None
+    ceiling_high: float | None
+    headroom_low: float | None
+    headroom_high: float | None
 
 
 CEILINGS = Table("ceilings", Ceiling)
 
 
 def measure(job: Job) -> None:
-    target = open_certified(job)
-    sweep(job, target, free_arms(job, target), may_replay=True)
+    target, streams = open_certified(job), job.upstream("target_streams").records("streams")
+    recordings = {one.prompt_id: Recording(one.tokens) for one in streams}
+    sweep(job, target, free_arms(job, target), prompts_of(job, "tune"), recordings)
 
 
 def derive(evidence: Evidence) -> Findings:
-    if not (rows := predictions(evidence)):
+    screening = Screening.of(evidence)
+    if not (rows := screening.ranking()):
         return Findings("failed", "every tune output ends at its first token: nothing to draft")
-    model, ceilings = CostModel.frozen(evidence), []
-    for best, _, figures in (row for row in rows if row[0].rank == 1):
-        streams = tune_streams(evidence, best.stratum)
-        lengths = streams["prompt_tokens"].tolist(), streams["output_tokens"].tolist()
-        cap, perfect = model.ceiling(*lengths)
-        top, free = perfect.predicted_speedup, figures.predicted_speedup
-        ceilings.append(
-            Ceiling(
-                *(best.stratum, cap, top, perfect.predicted_decode_speedup),
-                *(best.arm, free, top / max(free, 1.0)),
-            )
-        )
-    pooled = ceilings[-1]
+    streams = evidence.upstream("target_streams").frame("stream_costs")
+    ceilings = [_ceiling(screening, best, streams) for best, _, _ in rows if best.rank == 1]
+    pooled, prompts = ceilings[-1], screening.prompts(POOLED)
     reason = (
-        f"{len(rows) // len(ceilings)} arms on {len(streams)} tune prompts; the best overall is "
+        f"{len(rows) // len(ceilings)} arms on {len(prompts)} tune prompts; the best overall is "
         f"{pooled.best_free_arm}, predicted {pooled.best_free_speedup:.2f}x"
     )
-    rounds, best_arms = (
-        evidence.frame("rounds"),
-        {one.stratum: one.best_free_arm for one in ceilings},
-    )
-    finalists = rounds[rounds["arm"] == rounds["stratum"].map(best_arms)]
+    finalists = pd.concat(screening.of_arm(one.stratum, one.best_free_arm) for one in ceilings[:-1])
     summary = {
         "policy": evidence.settings("decoding", DecodingSettings).policy,
-        "finalists": asdict(model.predict(finalists, lengths[0])),
+        "finalists": asdict(screening.costs.predict(finalists, prompts)),
         "best_free_arm": pooled.best_free_arm,
         "best_free_speedup": pooled.best_free_speedup,
         "ceiling_speedup": pooled.ceiling_speedup,
         "headroom": pooled.headroom,
+        "headroom_low": pooled.headroom_low,
+        "headroom_high": pooled.headroom_high,
     }
     return Findings("passed", reason, summary, {PREDICTIONS: rows, CEILINGS: ceilings})
+
+
+def _ceiling(screening: Screening, best: Ranked, streams: pd.DataFrame) -> Ceiling:
+    costs, prompts = screening.costs, screening.prompts(best.stratum)
+    cap, rounds = costs.ceiling(streams[streams["prompt_id"].isin(prompts)])
+    perfect, decode = costs.speedups(rounds, prompts)
+    free = costs.speedups(screening.of_arm(best.stratum, best.arm), prompts)[0]
+    room = perfect / np.maximum(free, 1.0)
+    top, headroom = costs.interval(perfect, prompts), costs.interval(room, prompts)
+    return Ceiling(
+        stratum=best.stratum,
+        cap=cap,
+        ceiling_speedup=float(perfect[0]),
+        ceiling_decode_speedup=float(decode[0]),
+        best_free_arm=best.arm,
+        best_free_speedup=float(free[0]),
+        headroom=float(room[0]),
+        ceiling_low=top.low,
+        ceiling_high=top.high,
+        headroom_low=headroom.low,
+        headroom_high=headroom.high,
+    )

@@ -8,7 +8,7 @@ from draftgate.analysis.acceptance import Acceptance, acceptance
 from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.analysis.comparison import Speed, speed
 from draftgate.analysis.payback import Candidate, CurvePoint
-from draftgate.analysis.prediction import CostModel, Repriced
+from draftgate.analysis.prediction import CostModel, FittedCosts, Prediction, Repriced
 from draftgate.analysis.ranking import Contest
 from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
@@ -21,8 +21,6 @@ BEST_FREE = "best_free"
 @dataclass(frozen=True, slots=True)
 class Timed:
     arm: str
-    predicted_speedup: float | None
-    predicted_decode_speedup: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +38,8 @@ class Base:
     base: str
 
 
-ARMS = Table("arms", (Slice, Timed, Speed, Acceptance, Repriced))  # Against ordinary decoding.
+# Against ordinary decoding.
+ARMS = Table("arms", (Slice, Timed, Prediction, Speed, Acceptance, Repriced))
 GAINS = Table("gains", (Slice, Candidate))  # Against the best free drafter.
 LEARNING = Table("learning", (Base, CurvePoint))
 SPENT = Table("spent", Spent)
@@ -49,10 +48,16 @@ SPENT = Table("spent", Spent)
 def derive(evidence: Evidence) -> Findings:
     plan, timing = evidence.upstream("pilot_plan").manifest, evidence.upstream("pilot_timing")
     spent = list(_spent(evidence))
+    stopped = {
+        name: entry["factor"]
+        for name, entry in evidence.settings("arms", dict[str, dict[str, Any]]).items()
+        if "stopped by the limit" in evidence.upstream(entry["trained_by"]).manifest.reason
+    }
     summary: dict[str, Any] = {
         "plan": plan.summary,
         "entered": plan.verdict == "passed",
-        "stopped": any("stopped by the limit" in one.reason for one in spent),
+        "stopped": any(factor is None for factor in stopped.values()),
+        "stopped_variants": [name for name, factor in stopped.items() if factor],
         "seconds": sum(one.seconds for one in spent),
         "spend": sum(one.spend for one in spent),
     }
@@ -61,16 +66,16 @@ def derive(evidence: Evidence) -> Findings:
             return Findings("skipped", manifest.reason, summary, {SPENT: spent})
 
     contest, bootstrap, arms, gains = Contest(evidence), Bootstrap.of(evidence), [], []
-    model = CostModel.frozen(evidence)
-    for part, runs in slices(measured_runs(timing)):
+    timed = measured_runs(timing)
+    costs = FittedCosts.of_runs(CostModel.frozen(evidence), timed)
+    for part, runs in slices(timed):
         sides = _sides(runs, contest)
-        ranked = contest.ranked(part.stratum).set_index("arm")
         for arm, own in sides.items():
-            known = arm in ranked.index and part.subset == "all"
-            columns = ["predicted_speedup", "predicted_decode_speedup"]
-            timed = Timed(arm, *(ranked.loc[arm, columns] if known else (None, None)))
+            predicted = (
+                contest.predicted(part.stratum, arm) if part.subset == "all" else Prediction()
+            )
             measured = speed(own, sides["ordinary"], bootstrap), acceptance(own.once().rounds)
-            arms.append((part, timed, *measured, model.reprice(own)))
+            arms.append((part, Timed(arm), predicted, *measured, costs.reprice(own)))
             if arm in contest.candidates():
                 entry = _entry(evidence, arm)
                 cost_s = _cost_s(evidence, entry["trained_by"])
@@ -90,17 +95,17 @@ def derive(evidence: Evidence) -> Findings:
 
 
 def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
-    """The arms that ran on every prompt of the slice, and each stratum's best free one as one.
+    """The slice's arms, and each stratum's best free one as one.
 
     The best is the fastest as measured, so chance can only work against a candidate.
     """
-    requests = runs.requests
-    prompts = requests.groupby("arm")["prompt_id"].nunique()
-    sides = {arm: runs.of_arm(arm) for arm in prompts.index[prompts == prompts.max()]}
+    requests, sides = runs.once().requests, runs.by_arm()
     totals = requests.groupby(["stratum", "arm"])[["output_tokens", "total_ms"]].sum()
     rates = totals["output_tokens"] / totals["total_ms"]
     free = {name: rates[name][contest.free(name)].idxmax() for name in requests["stratum"].unique()}
-    return sides | {BEST_FREE: runs.where(requests["arm"] == requests["stratum"].map(free))}
+    return sides | {
+        BEST_FREE: runs.where(runs.requests["arm"] == runs.requests["stratum"].map(free))
+    }
 
 
 def _entry(evidence: Evidence, arm: str) -> dict[str, Any]:

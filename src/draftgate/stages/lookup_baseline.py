@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pandas as pd
+
 from draftgate.analysis.acceptance import Acceptance, Survival, acceptance, survival
 from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.analysis.comparison import Speed, decode_ratio, speed, whole_ratio
-from draftgate.analysis.prediction import CostModel, Repriced
+from draftgate.analysis.prediction import CostModel, FittedCosts, Prediction, Repriced
 from draftgate.analysis.ranking import Ranking
 from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
 from draftgate.evidence.names import POOLED
@@ -23,12 +25,6 @@ class ArmName:
 
 
 @dataclass(frozen=True, slots=True)
-class Predicted:
-    predicted_speedup: float | None = None
-    predicted_decode_speedup: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class StratumRow:
     stratum: str
     documents: int
@@ -39,7 +35,7 @@ class StratumRow:
     copied_share: float  # Of output tokens, those in a 4-gram of their prompt.
 
 
-ARMS = Table("arms", (Slice, ArmName, Speed, Acceptance, Predicted, Repriced))
+ARMS = Table("arms", (Slice, ArmName, Speed, Acceptance, Prediction, Repriced))
 SURVIVAL = Table("survival", (Slice, ArmName, Survival))
 STRATA = Table("strata", StratumRow)
 
@@ -47,27 +43,25 @@ STRATA = Table("strata", StratumRow)
 def derive(evidence: Evidence) -> Findings:
     timing = evidence.upstream("baseline_timing")
     runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), Bootstrap.of(evidence)
-    model, arms, curves, strata = CostModel.frozen(evidence), [], [], []
+    costs, arms, curves, strata = FittedCosts.of_runs(CostModel.frozen(evidence), runs), [], [], []
     for part, own in slices(runs):
         ordinary = own.of_arm("ordinary")
         if part.subset == "all":
             strata.append(_stratum(part.stratum, own))
         for name, arm in _arms(part.stratum, own, ranking):
-            counted, predicted = arm.once().rounds, _predicted(part, name, ranking)
-            if name.arm == "finalist" and part.subset == "all":
-                predicted = Predicted(
-                    **evidence.upstream("draft_sweep").manifest.summary["finalists"]
-                )
+            counted = arm.once().rounds
             measured = speed(arm, ordinary, bootstrap), acceptance(counted)
-            arms.append((part, name, *measured, predicted, model.reprice(arm)))
+            predicted = _predicted(evidence, part, name, ranking)
+            arms.append((part, name, *measured, predicted, costs.reprice(arm)))
             curves += [(part, name, point) for point in survival(counted)]
 
-    ordinary, generate = runs.of_arm("ordinary"), runs.of_arm("generate")
+    ordinary, generate, empty = (
+        runs.of_arm(name).requests for name in ("ordinary", "generate", "no_proposal")
+    )
     engine = whole_ratio(ordinary, generate, bootstrap)
-    overhead = decode_ratio(ordinary, runs.of_arm("no_proposal"), bootstrap)
-    silent = overhead.value
+    overhead = decode_ratio(ordinary, empty, bootstrap)
     best = next(row[2] for row in arms if row[0] == Slice(POOLED, "all") and row[1].finalist)
-    if silent is None:
+    if best.decode_speedup is None:
         return Findings("failed", "every test output ends at its first token: nothing was verified")
     summary = {
         "policy": timing.manifest.summary["policy"],
@@ -76,45 +70,65 @@ def derive(evidence: Evidence) -> Findings:
         "speedup": best.speedup,
         "decode_speedup": best.decode_speedup,
         "break_even_accepted": best.break_even_accepted,
-        "verifier_overhead": silent - 1,
+        "verifier_overhead": None if overhead.value is None else overhead.value - 1,
         "verifier_overhead_low": None if overhead.low is None else overhead.low - 1,
         "verifier_overhead_high": None if overhead.high is None else overhead.high - 1,
         "engine_gain": engine.value,
         "engine_gain_low": engine.low,
         "engine_gain_high": engine.high,
+        "engine_gain_prompts": generate["prompt_id"].nunique(),
+        "retimed": _retimed(ordinary, _finalists(runs, ranking).requests, bootstrap),
         "peak_memory_bytes": timing.manifest.peak_memory_bytes,
     }
     reason = (
         f"{summary['policy']}: "
         f"the finalists give {best.speedup:.2f}x ordinary decoding, which is {engine.value:.2f}x "
-        f"generate; verifier overhead {silent - 1:+.1%}"
+        "generate"
     )
+    if overhead.value:
+        reason += f"; verifier overhead {overhead.value - 1:+.1%}"
     if overhead.low and overhead.high:
         reason += f" [{overhead.low - 1:+.1%}, {overhead.high - 1:+.1%}]"
     return Findings("passed", reason, summary, {ARMS: arms, SURVIVAL: curves, STRATA: strata})
 
 
 def _arms(stratum: str, runs: Runs, ranking: Ranking) -> Iterator[tuple[ArmName, Runs]]:
-    """The arms that ran on every prompt of the slice."""
-    requests, pooled = runs.requests, stratum == POOLED
-    for (arm, drafter, cap), own in requests.groupby(["arm", "drafter", "cap"]):
-        if own["prompt_id"].nunique() == requests["prompt_id"].nunique():
-            finalist = not pooled and arm == ranking.best(stratum)
-            yield ArmName(arm, drafter, int(cap), finalist), runs.of_arm(arm)
-    if pooled:
-        best = {name: ranking.best(name) for name in requests["stratum"].unique()}
-        chosen = requests["arm"] == requests["stratum"].map(best)
-        yield ArmName("finalist", "finalist", 0, finalist=True), runs.where(chosen)
+    for arm, own in runs.by_arm().items():
+        drafter, cap = own.requests.iloc[0][["drafter", "cap"]]
+        finalist = stratum != POOLED and arm == ranking.best(stratum)
+        yield ArmName(arm, drafter, int(cap), finalist), own
+    if stratum == POOLED:
+        yield ArmName("finalist", "finalist", 0, finalist=True), _finalists(runs, ranking)
 
 
-def _predicted(part: Slice, name: ArmName, ranking: Ranking) -> Predicted:
-    ranked = ranking.of(part.stratum)
-    own = ranked.loc[ranked["arm"] == name.arm, ["predicted_speedup", "predicted_decode_speedup"]]
-    return Predicted(*own.iloc[0]) if len(own) and part.subset == "all" else Predicted()
+def _finalists(runs: Runs, ranking: Ranking) -> Runs:
+    best = {name: ranking.best(name) for name in runs.requests["stratum"].unique()}
+    return runs.where(runs.requests["arm"] == runs.requests["stratum"].map(best))
+
+
+def _predicted(evidence: Evidence, part: Slice, name: ArmName, ranking: Ranking) -> Prediction:
+    if part.subset != "all":
+        return Prediction()
+    if name.arm == "finalist":
+        return Prediction(**evidence.upstream("draft_sweep").manifest.summary["finalists"])
+    return ranking.predicted(part.stratum, name.arm)
+
+
+def _retimed(
+    ordinary: pd.DataFrame, finalists: pd.DataFrame, bootstrap: Bootstrap
+) -> dict[str, float | None] | None:
+    """The speed-up on the subsample at its first timing and at its second, if it had one."""
+    again = finalists.loc[finalists["repeat"] == 1, "prompt_id"]
+    own = finalists[finalists["prompt_id"].isin(again)]
+    first, second = (
+        whole_ratio(own[own["repeat"] == at], ordinary[ordinary["repeat"] == at], bootstrap).value
+        for at in (0, 1)
+    )
+    return {"prompts": len(again), "first": first, "second": second} if len(again) else None
 
 
 def _stratum(stratum: str, runs: Runs) -> StratumRow:
-    own = runs.of_arm("ordinary").requests
+    own = runs.of_arm("ordinary").once().requests
     return StratumRow(
         stratum=stratum,
         documents=own["document"].nunique(),

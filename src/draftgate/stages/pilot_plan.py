@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftgate.analysis.decision import pilot_entry
+from draftgate.analysis.interval import Ratio
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.pilot import PilotSettings
@@ -25,17 +26,21 @@ ARMS = Table("arms", PlannedArm)
 def derive(evidence: Evidence) -> Findings:
     given = evidence.settings("pilot", dict[str, Any])
     pilot = PilotSettings.model_validate(given | {"teacher": given["teacher"] | {"path": None}})
-    headroom = evidence.upstream("draft_sweep").manifest.summary["headroom"]
+    swept = evidence.upstream("draft_sweep").manifest.summary
+    headroom = Ratio(swept["headroom"], swept["headroom_low"], swept["headroom_high"])
     entry, plan = pilot_entry(headroom, evidence.settings("min_headroom", float)), pilot.plan
     arms = [
         PlannedArm(
-            *(arm.name, arm.kind, arm.factor),
-            str(getattr(arm.settings, arm.factor)) if arm.factor else None,
-            *(pilot.budget.steps, pilot.budget.evaluations),
+            arm=arm.name,
+            base=arm.kind,
+            factor=arm.factor,
+            value=str(getattr(arm.settings, arm.factor)) if arm.factor else None,
+            steps=pilot.budget.steps,
+            evaluations=pilot.budget.evaluations,
         )
         for arm in pilot.arms()
     ]
     limit_s = min(60 * plan.max_minutes, 3600 * plan.max_spend / plan.price_per_hour)
-    summary = plan.model_dump() | {"headroom": headroom, "limit_s": limit_s}
+    summary = plan.model_dump() | {"headroom": headroom.value, "limit_s": limit_s}
     verdict = "passed" if entry.verdict == "room" else "skipped"
     return Findings(verdict, entry.reason, summary, {ARMS: arms})  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.candidates import load_entry, load_trained, trained_entries
 from draftgate.experiment.job import Job, Rows
-from draftgate.experiment.prompts import one_of_each_stratum_first, prompts_of
+from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.target import certified_modes, open_certified
 from draftgate.experiment.training import frozen_parts, shard_files
 from draftgate.training.drafting.bigram import Bigram
@@ -75,8 +75,9 @@ DEPTHS = Table("depths", (ArmName, Survival, Thin))
 
 def measure(job: Job) -> None:
     entries, budget = trained_entries(job), job.settings("tokens", int)
+    count = job.ingredients.settings["prompts"]
     target, parts = open_certified(job), frozen_parts(job)
-    prompts = [prompt.tokens for prompt in one_of_each_stratum_first(prompts_of(job, "test"))]
+    prompts = [prompt.tokens for prompt in spread(prompts_of(job, "test"), count)]
     batch = 12 if "batch" in certified_modes(job) else 1
     streams = record(target, prompts, max_new_tokens=budget, batch=batch)
     positions, eos_ids = spread_positions(streams, _POSITIONS), Options().eos_ids(target)

@@ -1,23 +1,34 @@
-"""SD-2: each candidate on the tune split, and its predicted speed-up, frozen before the test."""
+"""SD-2: screen each candidate on the tune split, and freeze its prediction before the test."""
 
+from functools import partial
+
+from draftgate.analysis.screening import PREDICTIONS, Screening
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.candidates import pilot_arms, trained_entries
 from draftgate.experiment.job import Job
-from draftgate.experiment.sweep import PREDICTIONS, predictions, sweep
+from draftgate.experiment.prompts import prompts_of, spread
+from draftgate.experiment.sweep import Recording, sweep
 from draftgate.experiment.target import open_certified
+from draftgate.experiment.training import frozen_parts, tune_streams
 from draftgate.settings.decoding import DecodingSettings
 
 
 def measure(job: Job) -> None:
     trained_entries(job)
-    target = open_certified(job)
-    # Live: in a replay a drafter's weights stay in the processor's cache, and it looks faster.
-    sweep(job, target, pilot_arms(job, target), may_replay=False)
+    target, tune, recordings = open_certified(job), prompts_of(job, "tune"), {}
+    if not job.settings("decoding", DecodingSettings).temperature:  # The teacher's are greedy.
+        frozen = frozen_parts(job)
+        recordings = {
+            prompt.prompt_id: Recording(stream.outputs.tolist(), partial(frozen.features, stream))
+            for prompt, stream in zip(tune, tune_streams(job), strict=True)
+        }
+    prompts = spread(tune, job.ingredients.settings["prompts"])
+    sweep(job, target, pilot_arms(job, target), prompts, recordings)
 
 
 def derive(evidence: Evidence) -> Findings:
-    rows = predictions(evidence)
+    rows = Screening.of(evidence).ranking()
     best, _, figures = next(row for row in rows if row[0].stratum == POOLED)
     reason = f"the best on the tune split is {best.arm}, predicted {figures.predicted_speedup:.2f}x"
     policy = evidence.settings("decoding", DecodingSettings).policy

@@ -1,11 +1,16 @@
-"""SD-2: time each candidate beside ordinary decoding and the free drafters, in one run."""
+"""SD-2: time the finalists beside ordinary decoding and the free drafters, in one run.
+
+The best arm of each other base, and the conventional drafters, join them on a subsample.
+"""
 
 from draftgate.analysis.ranking import Contest
-from draftgate.experiment.arms import Arm, free_arms
+from draftgate.experiment.arms import ORDINARY, free_arms
 from draftgate.experiment.candidates import pilot_arms, trained_entries
 from draftgate.experiment.job import Job
+from draftgate.experiment.prompts import Encoded, prompts_of, spread
 from draftgate.experiment.target import open_certified
-from draftgate.experiment.timed_arms import ArmTimer, Turns, identity_findings
+from draftgate.experiment.timed_arms import ArmTimer, Visit, identity_findings
+from draftgate.settings.pilot import ContestSettings
 
 derive = identity_findings
 
@@ -13,16 +18,18 @@ derive = identity_findings
 def measure(job: Job) -> None:
     trained_entries(job)
     target, contest = open_certified(job), Contest(job)
-    arms = [*free_arms(job, target), *pilot_arms(job, target)]
+    settings = job.settings("contest", ContestSettings)
+    arms = {one.id: one for one in (ORDINARY, *free_arms(job, target), *pilot_arms(job, target))}
+    prompts = spread(prompts_of(job, "test"), settings.prompts)
+    finalists = contest.candidates()[: settings.finalists]
+    others = [arms[name] for name in (*contest.best_of_each_base(), *contest.conventional())]
 
-    def arms_for(stratum: str) -> list[Arm]:
-        chosen = {*contest.free(stratum), *contest.conventional(), *contest.candidates()}
-        return [arm for arm in arms if arm.id in chosen]
+    def visit(prompt: Encoded) -> Visit:
+        paired = [arms[name] for name in (*contest.free(prompt.stratum), *finalists)]
+        if prompt not in prompts[: settings.subsample]:
+            return Visit(prompt, [paired])
+        return Visit(
+            prompt, [[*paired, *others], *[paired] * (settings.repeats - 1)], subsample=True
+        )
 
-    # The baseline has run `generate` on these prompts already.
-    outputs = job.upstream("baseline_timing").frame("outputs")
-    outputs = outputs[outputs["arm"] == "generate"]
-    expected = dict(
-        zip(outputs["prompt_id"], (ids.tolist() for ids in outputs["tokens"]), strict=True)
-    )
-    ArmTimer(job, target, arms_for, job.settings("turns", Turns), expected).run()
+    ArmTimer(job, target, [visit(prompt) for prompt in prompts], settings.warmups).run()

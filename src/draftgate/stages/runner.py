@@ -5,6 +5,7 @@ A stage module has `derive(evidence) -> Findings`, and `measure(job)` if it has 
 
 import contextlib
 import dataclasses
+import gc
 import importlib
 import os
 import shutil
@@ -157,7 +158,11 @@ def _find(spec: Spec, job: Job) -> Findings:
     for gate in (job.gate(name).manifest for name in spec.gates):
         if gate.verdict == "skipped":
             return Findings("skipped", gate.reason)
+    # The libraries' objects last for good. Scanning them slows imports and stalls timed rounds.
+    gc.disable()
     stage = importlib.import_module(spec.module)
+    gc.freeze()
+    gc.enable()
     check_source(spec, _RUNNER)  # Again: the wait for the machine may have been long.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(spec.threads)
@@ -206,4 +211,6 @@ def main(spec_file: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    status = main(Path(sys.argv[1]))
+    gc.freeze()  # Nor need they be scanned on the way out.
+    sys.exit(status)

@@ -19,6 +19,7 @@ from draftgate.analysis.load_summary import (
 )
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.decision import Thresholds
 
 GAINS = Table("gains", (Load, Gain))
 SIDES = Table("sides", (Load, Side, SideSummary))
@@ -29,12 +30,12 @@ GAPS = Table("gaps", (Load, Side, GapQuantile))
 def derive(evidence: Evidence) -> Findings:
     replay = evidence.upstream("serving_replay")
     confidence = evidence.settings("confidence", float)
-    max_contention = evidence.settings("max_contention", float)
+    bars = evidence.settings("thresholds", Thresholds)
     raw = [replay.frame(name) for name in ("replays", "served", "rounds", "bursts")]
     tables: dict[Table, list[Any]] = {GAINS: [], SIDES: [], LATENCIES: [], GAPS: []}
     for load in dict.fromkeys(replay.rows("replays", Load)):
         both = [_at(frame, load) for frame in raw]
-        tables[GAINS].append((load, load_gain(both[0], both[1], confidence, max_contention)))
+        tables[GAINS].append((load, load_gain(both[0], both[1], confidence, bars)))
         for side in (Side(False), Side(True)):
             replays, outcomes, rounds, bursts = (
                 f[f["speculation"] == side.speculation] for f in both

@@ -7,7 +7,7 @@ from typing import Any
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.job import Job
-from draftgate.experiment.prompts import one_of_each_stratum_first, prompts_of
+from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.target import open_certified, open_reference
 from draftgate.gates.stochastic import records
 from draftgate.gates.stochastic.binomial import POWER
@@ -28,7 +28,7 @@ _ROWS: dict[str, type] = {
 
 def measure(job: Job) -> None:
     settings = job.settings("stochastic", StochasticSettings)
-    prompts = one_of_each_stratum_first(prompts_of(job, "tune"))[: settings.prompts]
+    prompts = spread(prompts_of(job, "tune"), settings.prompts)
     record = run_gate(
         open_certified(job),
         open_reference(job),
@@ -37,7 +37,6 @@ def measure(job: Job) -> None:
         draws=settings.draws,
         alpha=settings.alpha,
         seed=job.settings("seed", int),
-        progress=job.say,
     )
     job.write(DECLARED, [record.declared])
     for name, kind in _ROWS.items():

@@ -77,8 +77,13 @@ def measure(job: Job) -> None:
             STREAMS: [Stream(one.prompt_id, one.split, tokens) for one, tokens in outputs],
             STREAM_COSTS: [
                 StreamCost(
-                    *(one.prompt_id, one.split, one.stratum, len(one.tokens), len(tokens)),
-                    *(loops(tokens), seconds),
+                    prompt_id=one.prompt_id,
+                    split=one.split,
+                    stratum=one.stratum,
+                    prompt_tokens=len(one.tokens),
+                    output_tokens=len(tokens),
+                    loops=loops(tokens),
+                    seconds=seconds,
                 )
                 for one, tokens in outputs
             ],

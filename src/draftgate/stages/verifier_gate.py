@@ -3,7 +3,7 @@
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.job import Job
-from draftgate.experiment.prompts import one_of_each_stratum_first, prompts_of
+from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.target import open_reference, open_target
 from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundRow
 from draftgate.gates.verifier.run import run_gate
@@ -23,15 +23,13 @@ _ROUNDING = (
 
 def measure(job: Job) -> None:
     settings = job.settings("verifier", VerifierSettings)
-    prompts = one_of_each_stratum_first(prompts_of(job, "tune"))[: settings.prompts]
+    prompts = spread(prompts_of(job, "tune"), settings.prompts)
     record = run_gate(
         open_target(job),
         open_reference(job),
         {prompt.prompt_id: prompt.tokens for prompt in prompts},
         max_new_tokens=settings.max_new_tokens,
         max_draft=settings.max_draft,
-        allow_near_ties=settings.allow_near_ties,
-        progress=job.say,
     )
     job.write(CHECKS, record.checks)
     job.write(ROUNDS, record.rounds)

@@ -14,12 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from draftgate.errors import ConfigError, DraftgateError, TimeLimitError
-from draftgate.host.progress import say
+from draftgate.host.progress import say, track
 from draftgate.training.schedule import Schedule
 from draftgate.training.state import CurvePoint, RunState
 
 _GRADIENT_NORM = 1.0
-_PROGRESS_EVERY_S = 15.0
 
 
 class TrainingAbortedError(DraftgateError):
@@ -79,9 +78,8 @@ def train(
         if state_path.exists():
             state.restore(state_path)
             say(label, f"resuming after step {state.step}")
-        reported = time.monotonic()
-        started = reported - state.elapsed_s
-        while state.step < schedule.steps:
+        started = time.monotonic() - state.elapsed_s
+        for _ in track(range(state.step, schedule.steps), label):
             if state.elapsed_s > schedule.time_limit_s:
                 state.save(state_path)
                 raise _OverTimeError(
@@ -91,15 +89,11 @@ def train(
             _step(task, state, schedule)
             due = state.step % schedule.evaluate_every == 0 or state.step == schedule.steps
             metrics = _evaluate(task, state, schedule, keep_best) if due else {}
-            now = time.monotonic()
-            state.elapsed_s = now - started
+            state.elapsed_s = time.monotonic() - started
             if due:
                 state.save(state_path)
-            if due or now - reported > _PROGRESS_EVERY_S:
-                shown = metrics or {"train_loss": statistics.fmean(state.losses)}
-                values = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+                values = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
                 say(label, f"{state.step}/{schedule.steps}, {state.elapsed_s:.0f} s, {values}")
-                reported = now
 
     if state.best_weights:
         model.load_state_dict(state.best_weights)

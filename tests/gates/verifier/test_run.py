@@ -31,18 +31,17 @@ def modes(record):
 
 @pytest.fixture(scope="module")
 def builtin():
-    target, model, lines = load_target("builtin:tiny"), load_model("builtin:tiny"), []
+    target, model = load_target("builtin:tiny"), load_model("builtin:tiny")
     prompts = {"first": text(200, 1, 258), "second": text(30, 2, 258)}
-    record = run_gate(target, model, prompts, max_new_tokens=24, max_draft=8, progress=lines.append)
-    return record, lines, target, model
+    record = run_gate(target, model, prompts, max_new_tokens=24, max_draft=8)
+    return record, target, model
 
 
 def test_the_fused_engine_runs_and_passes_every_case(builtin):
-    record, lines, _, _ = builtin
+    record = builtin[0]
     assert modes(record) == EVERY_MODE
     assert {check.status for check in record.checks} == {"passed"}
     assert {check.prompt_id for check in record.checks} == {"first", "second"}
-    assert lines[-1] == verdict(record.checks, False).reason
 
 
 def test_the_fixtures_show_what_their_names_say(builtin):
@@ -74,7 +73,7 @@ def test_the_rows_make_tables_that_agree(builtin):
 
 def test_no_generation_config_is_left_changed(builtin):
     untouched = load_model("builtin:tiny").generation_config
-    assert builtin[2].generation_config == builtin[3].generation_config == untouched
+    assert builtin[1].generation_config == builtin[2].generation_config == untouched
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,6 +1,6 @@
 """Run the three layers of the stochastic gate. `verdict.verdict` judges the record."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from draftgate.gates.stochastic.replayed import POSITIONS, replayed_cases
 from draftgate.gates.stochastic.state import NEW_TOKENS, check_state
 from draftgate.gates.stochastic.statistical import departures, whole_outputs
 from draftgate.gates.stochastic.verdict import LAW_TOLERANCE
+from draftgate.host.progress import track
 from draftgate.targets.protocol import Target
 
 FEWEST_DRAWS = 100
@@ -34,7 +35,6 @@ def run_gate(
     draws: int = 2000,
     alpha: float = 0.001,
     seed: int = 0,
-    progress: Callable[[str], object] = lambda message: None,
 ) -> Record:
     """`reference_model` is an untouched instance of the checkpoint. Time grows with the prompts.
 
@@ -76,19 +76,16 @@ def run_gate(
     ]
 
     record = Record(declared, plan, exact=[], cells=[], branches=[], state=[], lenient=[])
-    progress(f"exact: {len(cases)} cases")
-    for case in cases:
+    for case in track(cases, "stochastic_gate: exact"):
         for arithmetic in LAW_TOLERANCE:
             row, branches = enumerate_case(case, arithmetic)
             record.exact.append(row)
             record.branches.append(branches)
-    for experiment in experiments:
-        progress(f"statistical: {draws} draws of {experiment.case.name}")
+    for experiment in track(experiments, "stochastic_gate: draws"):
         cells, branches = experiment.draw(draws, seed)
         record.cells.extend(cells)
         record.branches.append(branches)
-    for mode, group in groups.items():
-        progress(f"state: {mode}")
+    for mode, group in track([*groups.items()], "stochastic_gate: state"):
         for together in group:
             record.state.extend(check_state(target, reference_model, mode, together, options, seed))
     for replay in lenient:

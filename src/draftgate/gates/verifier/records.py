@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from draftgate.decoding.trace import Round
-from draftgate.experiment.audit import Mismatch
+from draftgate.experiment.findings import Mismatch
 
 Mode = Literal["chain", "tree", "batch"]
 Status = Literal["passed", "failed", "near_tie", "not_applicable"]

@@ -1,13 +1,12 @@
 """The untouched model's answers, each computed once."""
 
-import inspect
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from draftgate.backends.framework import reference_tokens
+from draftgate.backends.framework import last_logits, reference_tokens
 from draftgate.experiment.audit import TOLERANCE
 from draftgate.gates.verifier.probe import Path
 
@@ -23,7 +22,6 @@ class Reference:
         self.row_tolerance = _ROW_TOLERANCE[str(model.dtype).removeprefix("torch.")]
         self._outputs: dict[tuple[Path, int, str], list[int]] = {}
         self._rows: OrderedDict[Path, torch.Tensor] = OrderedDict()
-        self._trims = "logits_to_keep" in inspect.signature(model.forward).parameters
 
     def tokens(self, prompt: Sequence[int], budget: int, settings: Mapping[str, Any]) -> list[int]:
         key = tuple(prompt), budget, repr(sorted(settings.items()))
@@ -39,7 +37,8 @@ class Reference:
         shortest = min(map(len, wanted))
         for path in sorted(wanted, key=len, reverse=True):  # One forward scores all its prefixes.
             if path not in self._rows:
-                for end, row in enumerate(self._forward(path, shortest), shortest):
+                rows = last_logits(self.model, path, len(path) - shortest + 1)
+                for end, row in enumerate(rows, shortest):
                     if path[:end] in wanted:
                         self._rows.setdefault(path[:end], row.clone())
             self._rows.move_to_end(path)
@@ -47,13 +46,6 @@ class Reference:
         while len(self._rows) > _KEPT_ROWS:
             self._rows.popitem(last=False)
         return errors
-
-    @torch.inference_mode()
-    def _forward(self, path: Path, shortest: int) -> torch.Tensor:
-        ids, count = torch.tensor([path], device=self.model.device), len(path) - shortest + 1
-        options = {"logits_to_keep": count} if self._trims else {}
-        output = self.model(ids, attention_mask=torch.ones_like(ids), use_cache=False, **options)
-        return output.logits[0, -count:].float()
 
 
 def _distance(actual: torch.Tensor, expected: torch.Tensor) -> float:

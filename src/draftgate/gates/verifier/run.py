@@ -15,7 +15,7 @@ from draftgate.gates.verifier.records import GateRecord
 from draftgate.gates.verifier.reference import Reference
 from draftgate.gates.verifier.scripts import comb, flawed, in_turn, oracle
 from draftgate.gates.verifier.trial import Trial
-from draftgate.gates.verifier.verdict import verdict
+from draftgate.host.progress import track
 from draftgate.targets.protocol import Target
 
 # Each is named as in `verdict.FIXTURES`.
@@ -51,14 +51,11 @@ def run_gate(
     *,
     max_new_tokens: int,
     max_draft: int,
-    allow_near_ties: bool = False,
-    progress: Callable[[str], None] = lambda line: None,
 ) -> GateRecord:
     """Check `target` against `reference_model`, an untouched instance of the same checkpoint.
 
     Every prompt is decoded whole under the checkpoint's own settings. The many small cases then
-    run on the tail of the first. `verdict` decides from the record's checks; its reason is the
-    last line of progress.
+    run on the tail of the first. `verdict` decides from the record's checks.
     """
     if not prompts or not all(prompts.values()):
         raise ConfigError("the verifier gate needs at least one prompt, and none may be empty")
@@ -69,20 +66,16 @@ def run_gate(
         prompt_id: Material(target, reference, prompt, max_new_tokens, max_draft)
         for prompt_id, prompt in prompts.items()
     }
-    for number, (prompt_id, material) in enumerate(materials.items(), 1):
-        progress(f"prompt {number} of {len(materials)}")
+    for prompt_id, material in track([*materials.items()], "verifier_gate: whole prompts"):
         for fixture, case in _whole_prompt(material):
             _run(Trial(target, reference, record, fixture, prompt_id), case)
 
     prompt_id, material = next(iter(materials.items()))
-    for number, build in enumerate(_SHORT_FIXTURES, 1):
-        if number % 5 == 1:
-            progress(f"fixture {number} of {len(_SHORT_FIXTURES)}: {build.__name__}")
+    for build in track(_SHORT_FIXTURES, "verifier_gate: short fixtures"):
         trial = Trial(target, reference, record, build.__name__, prompt_id)
         with _failing(trial, "set-up"):
             for short in build(material):
                 _run(trial, short)
-    progress(verdict(record.checks, allow_near_ties).reason)
     return record
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from draftgate.decoding.trace import Result
 from draftgate.errors import DraftgateError
-from draftgate.experiment.audit import Mismatch, compare
+from draftgate.experiment.audit import compare
+from draftgate.experiment.findings import Mismatch
 from draftgate.gates.verifier.audit import Plan, history_faults, round_faults, state_faults
 from draftgate.gates.verifier.cases import Case, Scripted, required_rounds
 from draftgate.gates.verifier.probe import Probe

@@ -43,23 +43,30 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
     checkpoints = sorted({entry["trained_by"] for entry in entries.values()})
     reads = [*gates_of(config), "workload", "cost_table", "target_streams", *shards, *checkpoints]
     measuring: dict[str, Any] = {"stage": _STAGE, "gates": ["pilot_plan"]}
+    sized = {"prompts": pilot.prompts}
     yield on_target(
-        config, name="pilot_sweep", settings=sampled, reads=reads, timed=True, **measuring
+        config,
+        name="pilot_sweep",
+        settings=sampled | sized,
+        reads=[*reads, _TUNE],
+        timed=True,
+        **measuring,
     )
-    timing = config.timing.model_dump(include={"warmups"}) | {"repeats": pilot.repeats}
+    contest = config.timing.model_dump(include={"warmups", "subsample"})
+    contest |= pilot.model_dump(include={"prompts", "finalists", "repeats"})
     yield on_target(
         config,
         name="pilot_timing",
         free_drafters=True,
-        settings=sampled | {"turns": timing},
-        reads=[*reads, "draft_sweep", "baseline_timing", "pilot_sweep"],
+        settings=sampled | {"contest": contest},
+        reads=[*reads, "draft_sweep", "pilot_sweep"],
         timed=True,
         **measuring,
     )
     yield on_target(
         config,
         name="pilot_quality",
-        settings=candidates | {"tokens": config.decoding.max_new_tokens},
+        settings=candidates | sized | {"tokens": config.decoding.max_new_tokens},
         reads=["verifier_gate", "workload", *shards, *drafters],
         **measuring,
     )

@@ -1,13 +1,57 @@
-"""Latency and throughput under load."""
+"""The serving decision, and latency and throughput under load."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from draftgate.errors import ConfigError
 from draftgate.experiment.arrivals import read_timestamps
 from draftgate.pipeline.catalog.common import gates_of, on_target
-from draftgate.pipeline.definition import TABLE_LIBRARIES, JobDefinition
+from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.inputs import local_input
 from draftgate.settings.root import Config
+from draftgate.settings.serving import TrafficSettings
+
+_SWEPT = ("workload", "cost_table", "target_streams", "draft_sweep")
+
+
+def decision(config: Config) -> Iterator[JobDefinition]:
+    timed = partial(on_target, config, stage="serving_decision", timed=True, free_drafters=True)
+    decoding, asked = {"decoding": config.decoding, "seed": config.seed}, config.decision
+    rule = {"statistics": config.statistics, "seed": config.seed, "thresholds": asked.thresholds}
+    yield timed(
+        name="decision_timing",
+        settings=decoding
+        | rule
+        | {"max_minutes": asked.max_minutes, "warmups": config.timing.warmups},
+        reads=[*gates_of(config), *_SWEPT, "baseline_timing"],
+        gates=["lookup_baseline"],
+    )
+    clients = asked.clients or 1
+    traffic = TrafficSettings(
+        arm=None,
+        clients=[clients] if asked.clients else [],
+        loads=[],
+        requests=(3 * clients + 1) // 2,  # So that some prefills fall among running requests.
+        repeats=asked.schedules,
+        output_tokens=[config.decoding.max_new_tokens],
+        cancel_share=0.0,
+        max_batch=clients,
+        max_queue=0,
+    )
+    yield timed(
+        name="load_check",
+        settings=decoding | {"serving": traffic},
+        reads=[*gates_of(config), *_SWEPT],
+        gates=["lookup_baseline"],
+    )
+    yield JobDefinition(
+        name="serving_decision",
+        settings=rule | {"study": config.study},
+        reads=[
+            *("workload", "draft_sweep", "baseline_timing", "lookup_baseline"),
+            *("decision_timing", "load_check"),
+        ],
+    )
 
 
 def jobs(config: Config) -> Iterator[JobDefinition]:
@@ -26,17 +70,16 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
             "seed": config.seed,
         },
         inputs={"timestamps": local_input("file", path)} if path else {},
-        reads=[*gates_of(config), "workload", "cost_table", "target_streams", "draft_sweep"],
+        reads=[*gates_of(config), *_SWEPT],
         gates=["lookup_baseline"],
     )
     yield JobDefinition(
         name="serving",
         settings={
             "confidence": config.statistics.confidence,
-            "max_contention": config.decision.max_contention,
+            "thresholds": config.decision.thresholds,
         },
         reads=["serving_replay"],
-        libraries=(*TABLE_LIBRARIES, "scipy"),
     )
 
 

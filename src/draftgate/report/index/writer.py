@@ -77,6 +77,7 @@ def _log(client: MlflowClient, database: Database, entry: Entry, run_id: str) ->
             "stage": manifest.stage,
             "study": manifest.study_id,
             "smoke": str(manifest.config["study"]["smoke"]).lower(),
+            "prespecified": str(manifest.config["study"].get("prespecified", False)).lower(),
             "machine": manifest.machine["label"],
             "mlflow.source.git.commit": manifest.commit or "",
             "policy": manifest.summary.get("policy", ""),

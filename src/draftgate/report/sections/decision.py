@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
 from draftgate.report.sources import Sources
 from draftgate.report.text import count, interval, several, times
+from draftgate.report.wording import load_note, method_note
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
     yield Heading("Decision")
-    if not (serving := sources.rows("go_no_go", "serving")):
+    if not (serving := sources.rows(sources.decider, "serving")):
         yield Paragraph("There is no decision: it needs current evidence from these stages.")
         yield Table.of(
             sources.stages.items(),
@@ -20,7 +21,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
             },
         )
         return
-    summary = sources.summary("go_no_go")
+    summary = sources.summary(sources.decider)
     yield Heading("Should I serve it?", level=3)
     yield Table.of(
         serving,
@@ -31,18 +32,24 @@ def blocks(sources: Sources) -> Iterator[Block]:
             "Cap": lambda row: count(row.cap),
             "Speed-up": lambda row: times(row.speedup),
             f"{summary['confidence']:.0%} interval": lambda row: interval(row.low, row.high),
+            "Documents": lambda row: count(row.documents),
             "Why": lambda row: row.reason,
         },
     )
-    yield Paragraph(
-        "Whole requests on the test split, against ordinary decoding on the same engine. The "
-        "drafter and cap were chosen beforehand, on the tune split.",
-        "note",
-    )
-    training = summary["training"]
-    yield Heading("Should I train a drafter?", level=3)
-    yield Paragraph(_sentence(training["reason"]), verdict=training["verdict"])
-    yield Paragraph(f"Next: {training['next_step']}.", "note")
+    if "load" in summary:  # Format 1's first results have no load check.
+        yield Paragraph(
+            f"Under load: {load_note(summary)}",
+            "plain" if summary["load"]["verdict"] == "on" else "warning",
+        )
+        yield Paragraph(
+            f"Speed-up: {method_note(summary)} The drafter and cap were chosen beforehand, on the "
+            "tune split.",
+            "note",
+        )
+    if training := sources.summary("go_no_go").get("training"):
+        yield Heading("Should I train a drafter?", level=3)
+        yield Paragraph(_sentence(training["reason"]), verdict=training["verdict"])
+        yield Paragraph(f"Next: {training['next_step']}.", "note")
     yield Heading("Is it correct?", level=3)
     yield _exactness(sources, summary["claim"])
 

@@ -24,6 +24,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     }
     yield Heading("Latency")
     pooled = [arm for arm in arms if arm.stratum == POOLED and not arm.cap]
+    pooled = [arm for arm in pooled if arm.prompts == max(one.prompts for one in pooled)]
     yield Table.of(sorted(pooled, key=lambda arm: arm.finalist), columns)
     yield Paragraph(
         "All strata, warm, one request at a time; ms, as p50 / p95. Tokens/s is all tokens over "

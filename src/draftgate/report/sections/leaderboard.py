@@ -28,6 +28,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     )
     columns = {
         "Prompts": lambda row: row.prompts,
+        "Timed": lambda row: count(row.timed),
         "Drafter": lambda row: row.drafter,
         "Cap": lambda row: count(row.cap),
         "Tau": lambda row: number(row.tau, "g"),

@@ -6,7 +6,7 @@ from typing import Any
 from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table, Verdict
-from draftgate.report.sources import Sources
+from draftgate.report.sources import Sources, predicted
 from draftgate.report.text import count, interval, number, share, times
 
 
@@ -49,9 +49,10 @@ def _speed(sources: Sources) -> Iterator[Block]:
     )
     columns = {
         "Arm": lambda row: row.arm,
+        "Prompts": lambda row: count(row.prompts),
         "Speed-up": lambda row: times(row.speedup),
         "Interval": lambda row: interval(row.low, row.high),
-        "Predicted": lambda row: times(row.predicted_speedup),
+        "Predicted": predicted,
         "Repriced": lambda row: times(row.repriced_speedup),
         "Decode only": lambda row: times(row.decode_speedup),
         "Tokens per pass": lambda row: number(row.tokens_per_pass),
@@ -63,7 +64,7 @@ def _speed(sources: Sources) -> Iterator[Block]:
         "Stratum": lambda row: row.stratum,
         "Outputs": lambda row: row.subset.replace("_", " "),
     }
-    yield Paragraph("Against ordinary decoding, over all strata:")
+    yield Paragraph("Against ordinary decoding on the same prompts, over all strata:")
     yield Table.of([row for row in arms if (row.stratum, row.subset) == (POOLED, "all")], columns)
     yield Table.of(arms, where | columns, "By stratum, with and without outputs that loop")
     against_free = {

@@ -1,6 +1,7 @@
 """What was run, on what, at what cost, and what it does not show."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from draftgate.evidence.records import Manifest
 from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
@@ -10,8 +11,7 @@ from draftgate.report.text import count, measured, memory, number, several
 
 _LIMITS = (
     "The intervals describe these prompts on this machine, engine and precision. They do not "
-    "carry over to other hardware, nor to a loaded server: speed-ups were timed one request at a "
-    "time.",
+    "carry over to other hardware, nor to a load that was not replayed.",
     "Exactness is against the target's own outputs. Nothing here measures how good those are.",
     "Timings vary from run to run, so a repeat will not give the same digits. Peak memory is that "
     "of the whole process, which holds a second copy of the model as the reference.",
@@ -61,13 +61,12 @@ def blocks(sources: Sources) -> Iterator[Block]:
 def _study(sources: Sources) -> dict[str, str | None]:
     study, workload = sources.study, sources.manifest("workload")
     facts = {
-        "Study": f"{study.id}, experiment {study.experiment}" + (", smoke test" * study.smoke),
+        "Study": f"{study.id}, experiment {study.experiment}: {study.label}",
         "Overrides": " ".join(sources.overrides) or "none",
         "Policy": sources.policy,
         "Data rights": workload.data_rights if workload else None,
     }
-    if "go_no_go" in sources.jobs:
-        limits = sources.setting("go_no_go", "decision").items()
+    if limits := sources.thresholds.items():
         facts["Thresholds"] = ", ".join(f"{name} {value}" for name, value in limits)
     return facts
 
@@ -92,11 +91,7 @@ def _timing(sources: Sources) -> dict[str, str | None]:
     if timed := sources.manifest("baseline_timing"):
         timing, decoding = (sources.setting(timed.job, name) for name in ("timing", "decoding"))
         facts = {
-            "Samples": f"{several(sources.summary('workload')['prompts']['test'], 'test prompt')}"
-            f" of up to {decoding['max_new_tokens']} new tokens; "
-            f"{several(timing['repeats'], 'repeat')} ({timing['generate_repeats']} of generate), "
-            f"paired and counterbalanced, after a cold call and "
-            f"{several(timing['warmups'], 'warm-up')}",
+            "Samples": _samples(sources, timing, decoding["max_new_tokens"]),
             "Intervals": f"{sources.bootstrap.confidence:.0%}, "
             f"{sources.bootstrap.resamples:,} resamples of documents",
             "Output check": f"{sources.reason(timed.reason)} ({timed.summary['requests']} calls)",
@@ -112,6 +107,22 @@ def _timing(sources: Sources) -> dict[str, str | None]:
             f"{measured(cost['logged_seconds'], ' s')}"
         ) * bool(cost["logged_tokens"])
     return facts
+
+
+def _samples(sources: Sources, timing: dict[str, Any], budget: int) -> str:
+    rows = [
+        one for one in sources.rows("baseline_timing", "requests") if one.condition == "measured"
+    ]
+    everyone, controlled, generated = (
+        len({one.prompt_id for one in rows if one.arm == arm})
+        for arm in ("ordinary", "no_proposal", "generate")
+    )
+    return (
+        f"{several(everyone, 'test prompt')} of up to {budget} new tokens, paired and "
+        f"counterbalanced, after a cold call and {several(timing['warmups'], 'warm-up')}; "
+        f"{controlled} with the controls and {several(timing['repeats'], 'repeat')}, "
+        f"{generated} with generate"
+    )
 
 
 def _contention(job: Manifest) -> str:

@@ -40,7 +40,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
         plots.svg(3.0, lambda figure: _draw_gains(figure, gains)),
         f"{summary['arm']}, {summary['policy']} decoding. Gain is on over off, in tokens for each "
         f"second that clients waited from their arrival. Bars are {summary['confidence']:.0%} "
-        f"intervals over whole schedules, {settings['repeats']} for each load.",
+        f"intervals over whole schedules that share no document, "
+        f"{settings['repeats']} for each load.",
     )
     yield Table.of(
         gains,

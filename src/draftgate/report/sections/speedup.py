@@ -7,8 +7,8 @@ from typing import Any
 from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table
-from draftgate.report.sources import Sources, arm_name
-from draftgate.report.text import count, interval, measured, number, speedup, times
+from draftgate.report.sources import Sources, arm_name, predicted
+from draftgate.report.text import count, interval, measured, number, several, speedup, times
 
 _MOST_ARMS = 60  # In one plot.
 _MISS = 0.1  # A prediction that is further off than this is explained.
@@ -20,8 +20,16 @@ def blocks(sources: Sources) -> Iterator[Block]:
     summary, calm = sources.summary("lookup_baseline"), sources.arms("no_loops")
     finalists = [arm for arm in arms if arm.finalist]
     pooled = next(arm for arm in finalists if arm.stratum == POOLED)
-    gain = interval(summary["engine_gain_low"], summary["engine_gain_high"])
+    gain: str = interval(summary["engine_gain_low"], summary["engine_gain_high"])
+    if timed := summary.get("engine_gain_prompts"):
+        gain = f"{several(timed, 'prompt')}, {gain}"
     yield Heading("Speed-up")
+    yield Paragraph(
+        "These figures are the baseline's: a fixed set of documents, each interval standing alone. "
+        "The decision's intervals are wider, as they must hold together, and it may have timed "
+        "more documents. Controls ran on a subsample, and are compared on the same prompts.",
+        "note",
+    )
     yield Figures(
         [
             Figure(
@@ -44,8 +52,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
             ),
         ]
     )
-    decided = "go_no_go" in sources.jobs
-    bar = sources.setting("go_no_go", "decision")["min_speedup"] if decided else None
+    bar = sources.thresholds.get("min_speedup")
     drawn = [*finalists[:-1][: plots.MOST_STRATA], pooled]
     yield Plot(
         "lookup_baseline",
@@ -68,11 +75,11 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "Documents": lambda arm: count(arm.documents),
         "Tokens/s": lambda arm: measured(arm.tokens_per_s),
         "Whole request": lambda arm: speedup(arm.speedup, arm.low, arm.high),
-        "Predicted": lambda arm: times(arm.predicted_speedup),
+        "Predicted": predicted,
         "Repriced": lambda arm: times(arm.repriced_speedup),
         "Decode tokens/s": lambda arm: measured(arm.decode_tokens_per_s),
         "Decode only": lambda arm: speedup(arm.decode_speedup, arm.decode_low, arm.decode_high),
-        "Predicted decode": lambda arm: times(arm.predicted_decode_speedup),
+        "Predicted decode": lambda arm: predicted(arm, "decode_"),
     }
     yield from _misses(finalists)
     yield Table.of(arms, columns, "Every timed arm")
@@ -93,13 +100,13 @@ def _misses(arms: list[Any]) -> Iterator[Block]:
     if missed := [arm for arm in known if abs(arm.predicted_speedup / arm.speedup - 1) > _MISS]:
         yield Paragraph(
             f"These predictions are more than {_MISS:.0%} off. Pricing the test split's own rounds "
-            "by the cost table splits each error into two factors, which multiply.",
+            "by costs fitted to them splits each error into two factors, which multiply.",
             "note",
         )
         parts = {
             "Error": ("predicted_speedup", "speedup"),
-            "From tune prompts unlike the test's": ("predicted_speedup", "repriced_speedup"),
-            "From the cost table": ("repriced_speedup", "speedup"),
+            "From the tune prompts and their timing": ("predicted_speedup", "repriced_speedup"),
+            "From the cost model": ("repriced_speedup", "speedup"),
         }
         errors = {name: partial(_error, *pair) for name, pair in parts.items()}
         yield Table.of(missed, {"Stratum": lambda arm: arm.stratum, **errors})
@@ -128,8 +135,12 @@ def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> bytes:
                 other = without_loops.get((arm.stratum, arm.arm))
                 if other and other.prompts != arm.prompts:
                     _point(axes, row + 0.26, other, kind, plots.GREY, "without loops")
-                if (predicted := getattr(arm, f"predicted_{kind}speedup")) is not None:
-                    axes.plot(predicted, row, "D", color=plots.AMBER, mfc="none", label="predicted")
+                ends = ("speedup", "low", "high")
+                value, low, high = (getattr(arm, f"predicted_{kind}{e}", None) for e in ends)
+                if low is not None:
+                    axes.plot([low, high], [row - 0.24] * 2, color=plots.AMBER, linewidth=1)
+                if value is not None:
+                    axes.plot(value, row - 0.24, "D", color=plots.AMBER, ms=4, label="predicted")
         right = panels[1].secondary_yaxis("right")
         right.set_yticks(range(len(arms)), [plots.label(arm_name(arm), 1.5) for arm in arms])
         right.tick_params(length=0, labelcolor=plots.MUTED)

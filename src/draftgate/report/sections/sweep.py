@@ -6,20 +6,22 @@ from typing import Any
 from draftgate.evidence.names import POOLED
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Heading, Paragraph, Plot, Table
-from draftgate.report.sources import Sources
-from draftgate.report.text import count, number, share, times
+from draftgate.report.sources import Sources, predicted
+from draftgate.report.text import count, number, share, speedup, times
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
     if not (predictions := sources.rows("draft_sweep", "predictions")):
         return
     ceilings = sources.rows("draft_sweep", "ceilings")
+    chosen = {row.stratum: row for row in predictions if row.rank == 1}
     pooled = [row for row in predictions if row.stratum == POOLED]
     ceiling = sources.summary("draft_sweep")["ceiling_speedup"]
     yield Heading("Tune sweep and ceiling")
     yield Paragraph(
-        "These are predictions, from the cost table and the tune split, frozen before the test "
-        "split was timed. The ceiling is a drafter that is always right and takes no time."
+        "These are predictions, from the tune split and costs fitted to its live rounds, frozen "
+        "with their 95% intervals before the test split was timed."
+        " The ceiling is a drafter that is always right and takes no time."
     )
     yield Plot(
         "draft_sweep",
@@ -27,16 +29,22 @@ def blocks(sources: Sources) -> Iterator[Block]:
         plots.svg(3.2, lambda figure: _draw(figure, pooled, ceiling)),
         "Predicted speed-up of whole requests, over all strata.",
     )
+    if borrowing := [name for name, row in chosen.items() if getattr(row, "borrowed", False)]:
+        yield Paragraph(
+            "These strata have too few tune documents to choose for themselves, and take the "
+            f"pooled order of arms: {', '.join(borrowing)}.",
+            "note",
+        )
     yield Table.of(
         ceilings,
         {
             "Stratum": lambda row: row.stratum,
-            "Best free arm": lambda row: row.best_free_arm,
-            "Predicted": lambda row: times(row.best_free_speedup),
-            "Ceiling": lambda row: times(row.ceiling_speedup),
+            "Chosen free arm": lambda row: row.best_free_arm,
+            "Predicted": lambda row: predicted(chosen[row.stratum]),
+            "Ceiling": lambda row: _ranged(row, row.ceiling_speedup, "ceiling"),
             "Ceiling, decode only": lambda row: times(row.ceiling_decode_speedup),
             "At cap": lambda row: count(row.cap),
-            "Headroom": lambda row: times(row.headroom),
+            "Headroom": lambda row: _ranged(row, row.headroom, "headroom"),
         },
         "Ceiling by stratum",
     )
@@ -47,14 +55,18 @@ def blocks(sources: Sources) -> Iterator[Block]:
             "Rank": lambda row: count(row.rank),
             "Arm": lambda row: row.arm,
             "Method": lambda row: row.method,
-            "Predicted": lambda row: times(row.predicted_speedup),
-            "Predicted decode": lambda row: times(row.predicted_decode_speedup),
+            "Predicted": predicted,
+            "Predicted decode": lambda row: predicted(row, "decode_"),
             "Tokens per pass": lambda row: number(row.tokens_per_pass),
             "Hit rate": lambda row: share(row.hit_rate),
             "Empty drafts": lambda row: share(row.empty_share),
         },
         "Every swept arm",
     )
+
+
+def _ranged(row: Any, value: float, name: str) -> str:
+    return speedup(value, getattr(row, f"{name}_low", None), getattr(row, f"{name}_high", None))
 
 
 def _draw(figure: Any, rows: list[Any], ceiling: float) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from draftgate.report.blocks import Block, Heading, Paragraph
 from draftgate.report.sources import Sources, target_name
+from draftgate.report.wording import departure_note
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
@@ -20,11 +21,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
             "never says go.",
             "warning",
         )
-    elif sources.overrides:
-        yield Paragraph(
-            f"This run departs from the prespecified study: {' '.join(sources.overrides)}",
-            "warning",
-        )
+    elif study.departs:
+        yield Paragraph(departure_note(study, sources.overrides), "warning")
     if sources.policy.startswith("APPROXIMATE"):
         yield Paragraph(
             "APPROXIMATE: lenient acceptance changes the distribution of the outputs. No figure "

@@ -20,6 +20,7 @@ from draftgate.decoding.draft import (
 from draftgate.decoding.loop import Batch
 from draftgate.drafters.learned.binding import Binding
 from draftgate.errors import ConfigError
+from draftgate.host.progress import track
 from draftgate.targets.protocol import Block, FeatureKind, Target
 from draftgate.training.drafting.shards import TARGET, Stream, write_shard
 
@@ -84,12 +85,18 @@ def record(
         raise ConfigError("a rollout drafter must work from tokens alone")
     recorder = _Recorder(target, rollout)
     running, requests = Batch(recorder), list[Any]()
-    while running or len(requests) < len(prompts):
-        if len(running) < batch and len(requests) < len(prompts):
-            requests.append(running.add(prompts[len(requests)], max_new_tokens=max_new_tokens))
-        if not running.step():  # A fault is raised now, not after all the other prompts.
-            for request in (request for request in requests if request.stop_reason):
-                request.result()
+
+    def run_down_to(count: int) -> None:
+        while len(running) > count:
+            if not running.step():  # A fault is raised now, not after all the other prompts.
+                for request in (request for request in requests if request.stop_reason):
+                    request.result()
+
+    for prompt in track(prompts, "teacher"):
+        requests.append(running.add(prompt, max_new_tokens=max_new_tokens))
+        running.step()
+        run_down_to(batch - 1)
+    run_down_to(0)
     outputs = [request.result().tokens for request in requests]
     return [tape.stream(tokens) for tape, tokens in zip(recorder.tapes, outputs, strict=True)]
 

@@ -1,0 +1,123 @@
+"""The serving verdict of each stratum, taken at declared looks until one of them settles it.
+
+The first look is the baseline's documents. Each later one doubles them, up to the whole test
+split. Every look of every stratum gets its share of the error rate, whether or not it is taken.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from draftgate.analysis.bootstrap import MIN_DOCUMENTS, Bootstrap
+from draftgate.analysis.comparison import whole_ratio
+from draftgate.analysis.decision import serving_decision
+from draftgate.analysis.interval import Ratio
+from draftgate.analysis.ranking import Ranking
+from draftgate.evidence.view import Evidence
+from draftgate.settings.decision import Thresholds
+
+Ended = Literal["settled", "out of time", "out of documents"]
+_TO_GO_ON = {
+    "out of time": "decision.max_minutes ended the timing",
+    "out of documents": "every test document has been timed",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ServingRow:
+    stratum: str
+    verdict: str
+    reason: str
+    drafter: str = ""
+    cap: int = 0
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    speedup_without_loops: float | None = None
+    documents: int = 0
+    ended: Ended = "out of documents"
+    looks: int = 0  # Declared for this stratum.
+    confidence: float | None = None  # Of this interval alone.
+
+
+def looks_of(first: int, available: int) -> list[int]:
+    """The numbers of documents at which a verdict may be taken. Too few give no interval."""
+    looks = [min(max(first, MIN_DOCUMENTS), available)]
+    while looks[-1] < available:
+        looks.append(min(2 * looks[-1], available))
+    return looks
+
+
+class Looks:
+    def __init__(
+        self,
+        looks: Mapping[str, list[int]],
+        arms: Mapping[str, str],
+        bootstrap: Bootstrap,
+        bars: Thresholds,
+    ) -> None:
+        """`looks` and `arms` give each stratum's looks, and the arm that was chosen for it."""
+        self.looks, self.arms, self._bootstrap, self._bars = looks, arms, bootstrap, bars
+        self._strata = max(1, sum(own[-1] >= MIN_DOCUMENTS for own in looks.values()))
+
+    @classmethod
+    def declared(cls, evidence: Evidence, baseline: pd.DataFrame) -> "Looks":
+        first, ranking = baseline.groupby("stratum")["document"].nunique(), Ranking(evidence)
+        available = evidence.upstream("workload").manifest.summary["test_documents"]
+        looks = {name: looks_of(int(first[name]), count) for name, count in available.items()}
+        arms = {name: ranking.best(name) for name in looks}
+        return cls(looks, arms, Bootstrap.of(evidence), evidence.settings("thresholds", Thresholds))
+
+    def verdict(self, stratum: str, requests: pd.DataFrame) -> ServingRow:
+        """From measured requests in the order of their timing.
+
+        If the time ran out between two looks, what there is stands in for the later one.
+        """
+        paired = requests["arm"].isin(["ordinary", self.arms[stratum]])
+        own, looks = requests[paired & (requests["stratum"] == stratum)], self.looks[stratum]
+        documents = own["document"].unique()
+        for look in looks:
+            ended: Ended = "out of documents" if len(documents) >= looks[-1] else "out of time"
+            row = self._judge(stratum, own[own["document"].isin(documents[:look])], ended)
+            if row.ended == "settled" or len(documents) <= look:
+                break
+        return row
+
+    def _judge(self, stratum: str, requests: pd.DataFrame, ended: Ended) -> ServingRow:
+        looks = len(self.looks[stratum])
+        bootstrap = self._bootstrap.shared_by(self._strata * looks)
+        chosen = requests["arm"] == self.arms[stratum]
+        arm, ordinary = requests[chosen], requests[~chosen]
+        looping = requests.groupby("prompt_id")["loops"].any()
+        speedup, plain = whole_ratio(arm, ordinary, bootstrap), ~arm["prompt_id"].map(looping)
+        without_loops = speedup if plain.all() else Ratio(None)
+        if plain.any() and not plain.all():
+            without_loops = whole_ratio(arm[plain], ordinary, bootstrap)
+        decision = serving_decision(
+            speedup,
+            without_loops=without_loops,
+            looping_share=float(looping.mean()),
+            documents=arm["document"].nunique(),
+            other_cores=float(np.average(arm["other_cores"], weights=arm["total_ms"])),
+            min_speedup=self._bars.min_speedup,
+            max_contention=self._bars.max_contention,
+        )
+        settled = decision.verdict != "inconclusive"
+        return ServingRow(
+            stratum=stratum,
+            verdict=decision.verdict,
+            reason=decision.reason if settled else f"{decision.reason}; {_TO_GO_ON[ended]}",
+            drafter=arm["drafter"].iloc[0],
+            cap=int(arm["cap"].iloc[0]),
+            speedup=speedup.value,
+            low=speedup.low,
+            high=speedup.high,
+            speedup_without_loops=without_loops.value,
+            documents=arm["document"].nunique(),
+            ended="settled" if settled else ended,
+            looks=looks,
+            confidence=bootstrap.confidence,
+        )

@@ -1,0 +1,95 @@
+"""What a run is about to do, and how long each stage of it should take."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+
+from pydantic import ValidationError
+from tabulate import tabulate
+
+from draftgate.errors import DraftgateError, EvidenceError
+from draftgate.evidence.records import Manifest
+from draftgate.host.machine import this_machine
+from draftgate.host.probe import probe
+from draftgate.host.progress import duration
+from draftgate.pipeline.catalog.common import target_input
+from draftgate.pipeline.durations import Durations
+from draftgate.pipeline.jobs import STAGES
+from draftgate.pipeline.markers import Markers
+from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.sizes import model_size, prompt_sizes
+from draftgate.settings.root import Config
+
+_REPORT_S = 20.0  # The page and the MLflow index.
+_UNRECORDED_S = 2.0  # Python starts before a job's own clock does.
+
+
+def forecast(markers: Markers, targets: Iterable[str], forced: Collection[str]) -> str:
+    """A table by stage. A forecast that cannot be made never stops the run."""
+    plan = markers.plan
+    if not (jobs := pending(markers, targets, forced)):
+        return "Every job is up to date."
+    try:
+        seconds, basis = expected_seconds(plan, jobs)
+    except DraftgateError as error:
+        return f"The time that this will take is not known: {error}"
+    stages = Counter[str]()
+    for job, own in seconds.items():
+        stages[plan.specs[job].stage] += round(own)
+    stages["report"] = round(_REPORT_S)
+    rows = [(name, duration(own)) for name, own in [*stages.items(), ("total", stages.total())]]
+    table = tabulate(rows, ["stage", "expected"], colalign=("left", "right"))
+    return f"{table}\n\nExpected times, from {basis}.\n"
+
+
+def pending(markers: Markers, targets: Iterable[str], forced: Collection[str]) -> list[str]:
+    """The jobs that these Snakemake targets will run, in the plan's order."""
+    specs, store = markers.plan.specs, markers.plan.store()
+    groups = {"all": ["go_no_go"], "protocol": STAGES}
+    asked = {name for one in [*targets] or ["all"] for name in groups.get(one, [str(one)])}
+    needed = {name for name in specs if {name, markers.of(name)} & asked}
+    for name in reversed(specs):
+        if name in needed:
+            needed |= {*specs[name].ingredients.upstream, *specs[name].gates}
+    jobs: list[str] = []
+    for name in (name for name in specs if name in needed):
+        renewed = name in forced or specs[name].ingredients.upstream.keys() & set(jobs)
+        if renewed or not store.standing(name, specs[name].key).usable:
+            jobs.append(name)
+    return jobs
+
+
+def expected_seconds(plan: Plan, jobs: list[str]) -> tuple[dict[str, float], str]:
+    """For each job; and what the figures rest on."""
+    model = model_size(target_input(plan.config))
+    sizes, pace = prompt_sizes(plan.config.workload), probe()
+    corrections = _corrections(plan, lambda config: Durations(config, model, sizes, pace))
+    durations, seconds = Durations(plan.config, model, sizes, pace), {}
+    for job in jobs:
+        rule, settings = job.partition(".")[0], plan.specs[job].ingredients.settings
+        seconds[job] = durations.of(rule, settings) * corrections.get(rule, 1.0)
+    basis = "the model's size and a probe of this processor"
+    if any(job.partition(".")[0] in corrections for job in jobs):
+        basis = "earlier runs, the model's size and a probe of this processor"
+    if plan.config.target.device != "cpu":
+        basis += f"; the probe knows nothing of {plan.config.target.device}"
+    return seconds, basis
+
+
+def _corrections(plan: Plan, durations_of: Callable[[Config], Durations]) -> dict[str, float]:
+    """By rule: what earlier jobs of this model and workload took, over their forecast today."""
+    took, expected = dict[str, float](), dict[str, float]()
+    for folder in plan.store().finished():
+        with contextlib.suppress(EvidenceError, ValidationError):  # Damaged, or of a past release.
+            earlier = Manifest.read(folder)
+            config, rule = Config.model_validate(earlier.config), earlier.job.partition(".")[0]
+            same = (config.target, config.workload.path, earlier.machine["label"]) == (
+                plan.config.target,
+                plan.config.workload.path,
+                plan.config.machine or this_machine().label,
+            )
+            if same and earlier.verdict == "passed" and not earlier.resumed:
+                own = durations_of(config).of(rule, earlier.ingredients.settings)
+                took[rule] = took.get(rule, 0) + earlier.seconds + _UNRECORDED_S
+                expected[rule] = expected.get(rule, 0) + own
+    return {rule: took[rule] / expected[rule] for rule in took}

@@ -1,0 +1,47 @@
+"""The sentences about a serving decision that the terminal and the report share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from draftgate.report.text import several
+from draftgate.settings.study import StudySettings
+
+
+def bracketed(value: float | None, low: float | None, high: float | None) -> str:
+    interval = "" if low is None else f" [{low:.2f}, {high:.2f}]"
+    return "" if value is None else f"{value:.2f}x{interval}"
+
+
+def departure_note(study: StudySettings, overrides: Sequence[str]) -> str:
+    if not study.departs:
+        return ""
+    cause = " ".join(overrides) or f"its config files are not those declared for {study.id}"
+    return f"This run departs from the prespecified study: {cause}"
+
+
+def method_note(summary: Mapping[str, Any]) -> str:
+    note = (
+        f"whole requests, one at a time, against ordinary decoding on {summary['subject']}. The "
+        f"intervals hold all together at {summary['confidence']:.0%}, over every stratum and look."
+    )
+    if again := summary["retimed"]:
+        note += (
+            f" Timed twice, {several(again['prompts'], 'prompt')} gave {again['first']:.2f}x and "
+            f"then {again['second']:.2f}x."
+        )
+    return note
+
+
+def load_note(summary: Mapping[str, Any]) -> str:
+    load = summary["load"]
+    if "clients" not in load:
+        return f"not checked, as {load['reason']}."
+    gain = bracketed(load["gain"], load["low"], load["high"]) or "no figure"
+    note = (
+        f"{load['verdict']} with {several(load['clients'], 'client')} at once, where {load['arm']} "
+        f"gives {gain}: {load['reason']}."
+    )
+    if load["verdict"] != "on" and any(row["verdict"] == "on" for row in summary["serving"]):
+        note += ' So "on" is shown only for one request at a time.'
+        note += " `draftgate run serving` tries other loads."
+    return note if "near tie" not in load["claim"] else f"{note} There, {load['claim']}."

@@ -1,0 +1,63 @@
+"""Is it correct, and should I serve it? For each stratum alone, and then under a short load."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from draftgate.analysis.exactness import exactness
+from draftgate.analysis.load_gain import load_gain
+from draftgate.analysis.looks import Looks, ServingRow
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.decision import Thresholds
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.settings.study import StudySettings
+
+SERVING = Table("serving", ServingRow)
+
+
+def derive(evidence: Evidence) -> Findings:
+    study = evidence.settings("study", StudySettings)
+    timings = [evidence.upstream(job) for job in ("baseline_timing", "decision_timing")]
+    calls = [one.frame("requests") for one in timings if one.manifest.verdict == "passed"]
+    measured = [one[one["condition"] == "measured"] for one in calls]
+    looks, requests = Looks.declared(evidence, measured[0]), pd.concat(measured, ignore_index=True)
+    serving = [looks.verdict(stratum, requests) for stratum in looks.looks]
+    untimed = set(evidence.upstream("workload").frame("prompts")["stratum"]) - looks.looks.keys()
+    serving += [
+        ServingRow(one, "inconclusive", "it has no test prompts") for one in sorted(untimed)
+    ]
+
+    baseline, load = evidence.upstream("lookup_baseline").manifest.summary, _load(evidence)
+    exact = exactness(pd.concat(calls), timings[0].settings("decoding", DecodingSettings))
+    summary = {
+        "title": f"{study.id} ({study.label}): {exact['policy']} decoding",
+        "smoke": study.smoke,
+        "prespecified": study.prespecified,
+        "subject": "draftgate's own engine",
+        "policy": exact["policy"],
+        "claim": exact["claim"],
+        "confidence": baseline["confidence"],
+        "serving": [asdict(row) for row in serving],
+        "retimed": baseline["retimed"],
+        "load": load,
+    }
+    counts = ", ".join(f"{n} {one}" for one, n in Counter(row.verdict for row in serving).items())
+    reason = f"{study.caveat}{exact['policy']}; strata: {counts}; under load: {load['verdict']}"
+    return Findings("passed", reason, summary, {SERVING: serving})
+
+
+def _load(evidence: Evidence) -> dict[str, Any]:
+    check = evidence.upstream("load_check")
+    if check.manifest.verdict == "skipped":
+        return {"verdict": "not checked", "reason": check.manifest.reason}
+    replays, bars = check.frame("replays"), evidence.settings("thresholds", Thresholds)
+    confidence = evidence.upstream("lookup_baseline").manifest.summary["confidence"]
+    return {
+        "clients": int(replays["level"].iloc[0]),
+        "arm": check.frame("setup")["arm"].iloc[0],
+        "claim": check.manifest.summary["claim"],
+        **asdict(load_gain(replays, check.frame("served"), confidence, bars)),
+    }
