@@ -105,7 +105,7 @@ decision:
   max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
   max_minutes: 0.75  # Of further requests, for the strata that the baseline does not settle.
   clients: 4  # In the check under load. null: no check.
-  schedules: 4  # Of that check, each of one and a half requests a client.
+  schedules: 4  # Of that check, each of two requests a client.
 
 report:
   include_private: false  # Prompts, outputs and token ids, in the report and in MLflow.

@@ -14,7 +14,7 @@ study:
 
 workload:
   train_documents: 16
-  tune_documents: 16
+  tune_documents: 12
   test_documents: 64
 
 decoding:

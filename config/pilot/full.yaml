@@ -8,12 +8,11 @@ plan:
   max_spend: 0.2
 
 teacher:
-  shards: 4
   prompts_per_shard: 128
   max_new_tokens: 128
 
 budget:
-  steps: 300
+  steps: 200
   evaluations: 3
   tune_positions: 500
 
@@ -21,5 +20,5 @@ ncm:
   vocab_size: 32768  # Half as many cover under 95% of the tune split.
   codec_steps: 60
 
-curves: [head, assistant, ncm]
+curves: [head, assistant]
 prompts: 48

@@ -2,4 +2,4 @@
 defaults: [smoke, _self_]
 
 recipe:
-  generator: {steps: 5000, evaluate_every: 500}
+  generator: {steps: 3000, evaluate_every: 500}

@@ -1,8 +1,7 @@
 defaults:
   - smoke
 
-clients: [1, 2, 4, 8]
-loads: [0.5, 0.9]
-requests: 10
-repeats: 5
+clients: [1, 4, 8]
+requests: 16
+repeats: 4
 output_tokens: [32, 64, 128]

@@ -1,5 +1,4 @@
 defaults:
   - smoke
 
-prompts: 9
 draws: 20000

@@ -1,8 +1,10 @@
 """Seeded simulations: do the intervals hold as often as they say, on skewed data?
 
-The log speed-up varies by 0.26 between documents, with a long upper tail, and by 0.14 from timing.
+The log speed-up varies by 0.26 between documents, with one long tail, and by 0.14 from timing.
 Request times are log-normal. These spreads are those of real timings.
 """
+
+import functools
 
 import numpy as np
 import pandas as pd
@@ -16,20 +18,23 @@ from draftgate.settings.decision import Thresholds
 BARS = Thresholds(min_speedup=1.05, max_contention=0.25)
 
 
-def documents(random, count):
-    """[count, (speculative ms, ordinary ms)]"""
+def documents(random, count, skew):
+    """[count, (speculative ms, ordinary ms)]. A `skew` of -1 has a few documents that lose."""
     ordinary_ms = random.lognormal(7, 0.5, count)
-    gain = 0.26 * (random.gamma(4, 1, count) - 4) / 2
+    gain = skew * 0.26 * (random.gamma(4, 1, count) - 4) / 2
     noise = random.normal(0, 0.14 / 2**0.5, (2, count))
     return np.stack([ordinary_ms * np.exp(noise[0] - gain), ordinary_ms * np.exp(noise[1])], 1)
 
 
-_SPECULATIVE_MS, _ORDINARY_MS = documents(np.random.default_rng(0), 2_000_000).sum(axis=0)
+@functools.cache
+def pooled_speedup(skew):
+    speculative_ms, ordinary_ms = documents(np.random.default_rng(0), 2_000_000, skew).sum(axis=0)
+    return ordinary_ms / speculative_ms
 
 
-def study(random, count, speedup):
+def study(random, count, speedup, skew=1):
     """Documents of a workload whose pooled speed-up is truly `speedup`."""
-    return documents(random, count) * [_ORDINARY_MS / _SPECULATIVE_MS / speedup, 1]
+    return documents(random, count, skew) * [pooled_speedup(skew) / speedup, 1]
 
 
 def interval(times_ms, bootstrap):
@@ -62,6 +67,17 @@ def test_looks_keep_a_false_on_rare_at_the_threshold():
 
     bootstrap = Bootstrap(0.95, 200, 0)
     assert false_on(bootstrap.shared_by(len(looks))) <= 0.035 < false_on(bootstrap)
+
+
+@pytest.mark.parametrize(("skew", "most"), [(1, 0.035), (-1, 0.1)])
+def test_three_strata_with_two_looks_each_give_few_studies_a_false_on(skew, most):
+    """The second case is a known limit: a small sample may hold none of the documents that lose."""
+    random, bootstrap = np.random.default_rng(3), Bootstrap(0.95, 200, 0).shared_by(6)
+    verdicts = [
+        [first_verdict(study(random, 16, 1.05, skew), [8, 16], bootstrap)[0] for _ in range(3)]
+        for _ in range(300)
+    ]
+    assert np.mean(["on" in own for own in verdicts]) <= most
 
 
 def requests_of(stratum, times_ms):

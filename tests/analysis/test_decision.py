@@ -11,7 +11,7 @@ from draftgate.analysis.interval import Ratio
         (Ratio(1.3, 1.049, 1.5), {}, "inconclusive", "spans"),
         (Ratio(1.0, 0.9, 1.05), {}, "inconclusive", "spans"),
         (Ratio(1.02, 1.01, 1.04), {}, "off", "below"),
-        (Ratio(3.0), {"documents": 7}, "inconclusive", "7 test documents"),
+        (Ratio(3.0), {"documents": 7}, "inconclusive", "7 of 8"),
         (Ratio(0.2), {"documents": 7}, "inconclusive", "too few"),
         (Ratio(2, 1.9, 2.1), {"other_cores": 0.5}, "inconclusive", "other processes"),
         (Ratio(2, 1.9, 2.1), {"without_loops": Ratio(1.0)}, "inconclusive", "loop"),
@@ -29,8 +29,8 @@ def test_the_serving_verdict(speedup, changes, verdict, reason):
 @pytest.mark.parametrize(
     ("headroom", "verdict"),
     [
-        (Ratio(1.24), "no room"),
-        (Ratio(1.25), "room"),
+        (Ratio(1.0), "room"),
+        (Ratio(1.2, 1.15, 1.25), "room"),
         (Ratio(1.2, 1.1, 1.3), "room"),
         (Ratio(1.2, 1.16, 1.24), "no room"),
     ],

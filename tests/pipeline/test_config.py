@@ -1,9 +1,11 @@
 import re
+import shutil
 
 import pytest
 
 from draftgate.cli import main
 from draftgate.errors import ConfigError
+from draftgate.pipeline import config as configuring
 from draftgate.pipeline.config import load_config, split_overrides, study_hash
 
 
@@ -96,3 +98,13 @@ def test_the_declared_study_is_the_config_that_its_id_is_bound_to():
 def test_any_other_config_is_labelled_a_departure(overrides, departs):
     study = load_config(overrides).study
     assert (study.departs, study.label.startswith("DEPARTURE")) == (departs, departs)
+
+
+@pytest.mark.parametrize("file", ["data/prompts.jsonl", "config/revisions.yaml"])
+def test_other_prompts_or_another_commit_of_the_model_are_a_departure(tmp_path, monkeypatch, file):
+    for part in ("config", "data"):
+        shutil.copytree(configuring.PROJECT / part, tmp_path / part)
+    monkeypatch.setattr(configuring, "PROJECT", tmp_path)
+    assert load_config(["experiment=full"]).study.prespecified
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace("12", "21"))
+    assert load_config(["experiment=full"]).study.departs

@@ -64,13 +64,18 @@ def test_only_the_stages_that_a_target_needs_are_listed():
     ]
 
 
+def test_a_departure_is_announced_before_the_work():
+    text = forecast(Markers(plan_for(SMOLLM2, "experiment=full")), ["workload"], ())
+    assert text.endswith("departs from the prespecified study: target.model=model\n")
+
+
 def test_a_model_of_unknown_size_gets_a_reason_and_no_figure():
     assert forecast(Markers(plan_for({})), ["all"], ()).endswith("does not give its size")
 
 
 def test_finished_jobs_are_left_out_and_set_the_pace_of_their_rule(finished):
     markers = Markers(Plan(["experiment=tiny", f"results_dir={finished.results}"]))
-    assert forecast(markers, ["protocol"], ()) == "Every job is up to date."
+    assert forecast(markers, ["protocol"], ()) == "Nothing needs to be measured."
     assert pending(markers, ["serving_decision"], {"load_check"}) == [
         "load_check",
         "serving_decision",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from draftgate.analysis.interval import Ratio
 from draftgate.evidence.view import Evidence
@@ -24,6 +25,7 @@ class Bootstrap:
     confidence: float
     resamples: int
     seed: int
+    cautious: bool = False  # Neither end is nearer than Student's t would put it.
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Bootstrap":
@@ -31,8 +33,11 @@ class Bootstrap:
         return cls(settings.confidence, settings.resamples, evidence.settings("seed", int))
 
     def shared_by(self, intervals: int) -> "Bootstrap":
-        """For one of so many intervals, which are to hold all together at this confidence."""
-        return replace(self, confidence=1 - (1 - self.confidence) / intervals)
+        """For one of so many intervals, which are to hold all together at this confidence.
+
+        A few documents say little of a tail so far out, so their skew may only widen it.
+        """
+        return replace(self, confidence=1 - (1 - self.confidence) / intervals, cautious=True)
 
 
 def throughput_ratio(arm: pd.DataFrame, base: pd.DataFrame, bootstrap: Bootstrap) -> Ratio:
@@ -63,6 +68,9 @@ def ratio_of_totals(totals: np.ndarray, bootstrap: Bootstrap) -> Ratio:
     spread = errors > 1e-12
     ts = (logs[spread] - log) / errors[spread] if spread.any() else np.zeros(1)
     upper, lower = np.quantile(ts, [tail, 1 - tail])
+    if bootstrap.cautious:
+        reach = stdtrit(count - 1, 1 - tail) * math.sqrt(count / (count - 1))
+        upper, lower = min(upper, -reach), max(lower, reach)
     low, high = np.exp(np.clip(log - error * np.array([lower, upper]), -700, 700))
     return Ratio(math.exp(log), float(low), float(high))
 

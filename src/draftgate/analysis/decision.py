@@ -25,7 +25,7 @@ def serving_decision(
     """On, off or inconclusive."""
     bar = f"{min_speedup:g}x"
     if speedup.low is None or speedup.high is None:
-        reason = f"{documents} test documents are too few; an interval needs {MIN_DOCUMENTS}"
+        reason = f"too few test documents for an interval: {documents} of {MIN_DOCUMENTS}"
     elif other_cores > max_contention:
         reason = f"other processes kept {other_cores:.2f} cores busy while it was timed"
     elif speedup.high < min_speedup:
@@ -48,6 +48,6 @@ def pilot_entry(headroom: Ratio, min_headroom: float) -> Decision:
     """
     span = "" if headroom.high is None else f" [{headroom.low:.2f}, {headroom.high:.2f}]"
     gain = f"a perfect drafter would be {headroom.value:.2f}x{span} the best free one"
-    if (headroom.high or headroom.value or 0) < min_headroom:
+    if headroom.high is not None and headroom.high < min_headroom:
         return Decision("no room", f"{gain}, below the {min_headroom:g}x that a pilot needs")
-    return Decision("room", f"{gain}, so a pilot is worth running")
+    return Decision("room", f"{gain}, which does not rule a pilot out")

@@ -100,10 +100,16 @@ class FittedCosts:
         return Prediction(whole.value, decode.value, whole.low, whole.high, decode.low, decode.high)
 
     def reprice(self, runs: Runs) -> Repriced:
-        if not (once := runs.once()).rounds["drafted"].any():
+        """Each document's passes are priced by the costs that were fitted without it."""
+        if not (rounds := (once := runs.once()).rounds)["drafted"].any():
             return Repriced()
-        whole, decode = self.speedups(once.rounds, once.requests["prompt_id"])
-        return Repriced(float(whole[0]), float(decode[0]))
+        pass_ms, steps_ms = self._table_ms(rounds)
+        without = 1 + self._groups(rounds)
+        ordinary = self._scale[without, 0] @ steps_ms
+        speculative = self._scale[without, rounds["drafted"]] @ pass_ms + rounds["propose_ms"].sum()
+        prefill = self.prompts.loc[once.requests["prompt_id"], "prefill_ms"].sum()
+        whole = (prefill + ordinary) / (prefill + speculative)
+        return Repriced(float(whole), float(ordinary / speculative))
 
     def ceiling(self, streams: pd.DataFrame) -> tuple[int, pd.DataFrame]:
         """The best cap for a drafter that is always right and takes no time, and its rounds."""
@@ -133,6 +139,9 @@ class FittedCosts:
 
     def _by_width(self, rounds: pd.DataFrame, ms: list[float] | pd.Series) -> np.ndarray:
         totals = np.zeros((self._count, self._model.widest))
-        groups = rounds["prompt_id"].map(self.prompts["group"]).to_numpy(int)
-        np.add.at(totals, (groups, rounds["drafted"].to_numpy(int)), np.asarray(ms, float))
+        cells = self._groups(rounds), rounds["drafted"].to_numpy(int)
+        np.add.at(totals, cells, np.asarray(ms, float))
         return leave_each_out(totals)
+
+    def _groups(self, rounds: pd.DataFrame) -> np.ndarray:
+        return rounds["prompt_id"].map(self.prompts["group"]).to_numpy(int)

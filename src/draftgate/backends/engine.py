@@ -16,6 +16,7 @@ class EngineBackend:
     def __init__(self, target: Target, drafter: AnyDrafter | None = None, cap: int = 1) -> None:
         self._batch, self._device = Batch(target), target.info.device
         self._drafting = {"drafter": drafter, "max_draft": cap}
+        self._running: list[Request] = []
 
     def answer(self, query: Query) -> Result:
         began_ms = now_ms(self._device)
@@ -24,13 +25,15 @@ class EngineBackend:
 
     def submit(self, query: Query) -> Request:
         options = asdict(query.sampling) | self._drafting | {"seed": query.seed}
-        return self._batch.add(query.prompt, max_new_tokens=query.max_new_tokens, **options)
+        request = self._batch.add(query.prompt, max_new_tokens=query.max_new_tokens, **options)
+        self._running = [*(one for one in self._running if not one.stop_reason), request]
+        return request
 
     def poll(self) -> list[tuple[Request, list[int]]]:
         try:
             return self._batch.step()
         except Exception as error:  # A shared pass failed, and with it everyone who was in it.
-            for request in self._batch.running():
+            for request in (one for one in self._running if not one.stop_reason):
                 request.fail(error)
             return []
 

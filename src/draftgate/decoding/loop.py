@@ -42,14 +42,14 @@ class Batch:
 
         Returns the tokens that each request emitted.
         """
-        running = self.running()
+        running = self._drop_ended()
         waiting = next((request for request in running if request.session is None), None)
         if waiting:
             first = _guarded(waiting, waiting.prefill)
             emitted = [(waiting, first)] if first else []
         else:
             emitted = self._round(running)
-        self.running()
+        self._drop_ended()
         return emitted
 
     def _round(self, running: list[Request]) -> list[tuple[Request, list[int]]]:
@@ -69,8 +69,7 @@ class Batch:
             if (tokens := _guarded(request, request.settle, block, logits, forward_ms, len(work)))
         ]
 
-    def running(self) -> list[Request]:
-        """The requests that have not ended. The others are released."""
+    def _drop_ended(self) -> list[Request]:
         for request in [request for request in self._requests if request.stop_reason]:
             request.release()
             self._requests.remove(request)

@@ -53,7 +53,7 @@ class Window:
     place: int  # In the order of its pair.
     wall_ms: float
     busy_ms: float
-    peak_memory_bytes: int  # Numbered the process.
+    peak_memory_bytes: int  # Of the process.
     other_cores: float
 
 

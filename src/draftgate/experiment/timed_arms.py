@@ -45,7 +45,7 @@ class RequestRow:
     stop_reason: str
     prefill_ms: float
     total_ms: float
-    peak_memory_bytes: int  # RequestKey the process, with the reference model if that is timed.
+    peak_memory_bytes: int  # Of the process, with the reference model if that is timed.
     other_cores: float
     identity: Identity
     loops: bool

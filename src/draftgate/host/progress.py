@@ -24,7 +24,7 @@ def duration(seconds: float) -> str:
 
 
 def track(items: Sequence[T], label: str) -> Iterator[T]:
-    """In a log, a line follows each tenth of the items."""
+    """In a log, a line follows each tenth of the items, while a second or more is left."""
     if sys.stderr.isatty():
         yield from tqdm(items, f"[{label}]", leave=False, bar_format=_BAR, dynamic_ncols=True)
         return
@@ -40,4 +40,5 @@ def track(items: Sequence[T], label: str) -> Iterator[T]:
             and done * 10 // len(items) > (done - 1) * 10 // len(items)
         ):
             left_s = (len(items) - done) * sum(spent_s) / len(spent_s)
-            say(label, f"{done} of {len(items)}, about {duration(left_s)} left")
+            if left_s >= 1:
+                say(label, f"{done} of {len(items)}, about {duration(left_s)} left")

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from draftgate.errors import ConfigError
-from draftgate.evidence.hashing import digest
+from draftgate.evidence.hashing import digest, file_hash
 from draftgate.pipeline.project import PROJECT
 from draftgate.settings.root import Config
 
@@ -55,9 +55,15 @@ def load_config(overrides: Sequence[str]) -> Config:
 
 
 def study_hash(config: Config) -> str:
-    """Of all that defines a study. Where it runs and how it is shown do not."""
+    """Of all that defines a study: its settings, its model's commit and the shipped texts.
+
+    Where it runs and how it is shown are left out.
+    """
     aside: Any = {"results_dir": True, "machine": True, "report": True, "study": {"prespecified"}}
-    return digest(config.model_dump(mode="json", exclude=aside))[:16]
+    pinned = yaml.safe_load((PROJECT / "config" / "revisions.yaml").read_text())
+    texts = [file_hash(path) for path in sorted((PROJECT / "data").rglob("*.json*"))]
+    settings = config.model_dump(mode="json", exclude=aside)
+    return digest([settings, pinned.get(config.target.model), texts])[:16]
 
 
 def _with_standing(config: Config) -> Config:

@@ -51,7 +51,8 @@ class Durations:
 
     def stochastic_gate(self, _: Any) -> float:
         gate = self._config.stochastic
-        return self._load_s + 3 + gate.prompts * (30 * self._prefill_s + 1.2e-3 * gate.draws)
+        draws_s = (5 + 3 * gate.prompts) * gate.draws * 1.6e-3
+        return self._load_s + 3 + draws_s + gate.prompts * 13 * self._prefill_s
 
     def cost_table(self, _: Any) -> float:
         costs, widest = self._config.costs, self._config.verifier.max_draft + 1
@@ -110,7 +111,7 @@ class Durations:
     load_check = serving_replay
 
     def prefix_cache_gate(self, _: Any) -> float:
-        return 9.0
+        return 12.0
 
     def prefix_cache_training(self, _: Any) -> float:
         recipe = self._config.prefix_cache.recipe
@@ -123,7 +124,7 @@ class Durations:
             * (recipe.size**2 + sum(recipe.levels))
             for one in (recipe.codec, recipe.generator)
         )
-        return _START_S + 2.5 * flop / self._pace.flops
+        return _START_S + 1.9 * flop / self._pace.flops
 
     def prefix_cache_timing(self, _: Any) -> float:
         timing = self._config.prefix_cache.timing

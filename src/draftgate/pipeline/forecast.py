@@ -18,6 +18,8 @@ from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.sizes import model_size, prompt_sizes
+from draftgate.report.text import one_line
+from draftgate.report.wording import departure_note
 from draftgate.settings.root import Config
 
 _REPORT_S = 20.0  # The page and the MLflow index.
@@ -28,7 +30,7 @@ def forecast(markers: Markers, targets: Iterable[str], forced: Collection[str]) 
     """A table by stage. A forecast that cannot be made never stops the run."""
     plan = markers.plan
     if not (jobs := pending(markers, targets, forced)):
-        return "Every job is up to date."
+        return "Nothing needs to be measured."
     try:
         seconds, basis = expected_seconds(plan, jobs)
     except DraftgateError as error:
@@ -39,7 +41,8 @@ def forecast(markers: Markers, targets: Iterable[str], forced: Collection[str]) 
     stages["report"] = round(_REPORT_S)
     rows = [(name, duration(own)) for name, own in [*stages.items(), ("total", stages.total())]]
     table = tabulate(rows, ["stage", "expected"], colalign=("left", "right"))
-    return f"{table}\n\nExpected times, from {basis}.\n"
+    departure = one_line(departure_note(plan.config.study, plan.departures))
+    return f"{table}\n\nExpected times, from {basis}.\n{departure}".rstrip() + "\n"
 
 
 def pending(markers: Markers, targets: Iterable[str], forced: Collection[str]) -> list[str]:

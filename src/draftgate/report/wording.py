@@ -15,14 +15,15 @@ def bracketed(value: float | None, low: float | None, high: float | None) -> str
 def departure_note(study: StudySettings, overrides: Sequence[str]) -> str:
     if not study.departs:
         return ""
-    cause = " ".join(overrides) or f"its config files are not those declared for {study.id}"
+    cause = " ".join(overrides) or f"its config or data files are not those declared for {study.id}"
     return f"This run departs from the prespecified study: {cause}"
 
 
 def method_note(summary: Mapping[str, Any]) -> str:
     note = (
         f"whole requests, one at a time, against ordinary decoding on {summary['subject']}. The "
-        f"intervals hold all together at {summary['confidence']:.0%}, over every stratum and look."
+        f"strata's intervals are sized to hold together at {summary['confidence']:.0%}, over all "
+        "looks."
     )
     if again := summary["retimed"]:
         note += (

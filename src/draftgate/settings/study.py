@@ -17,7 +17,7 @@ class StudySettings(Section):
     def label(self) -> str:
         if self.smoke:
             return "SMOKE TEST, not a headline result"
-        return "DEPARTURE from the declared study" if self.departs else "prespecified study"
+        return "DEPARTURE, not a prespecified study" if self.departs else "prespecified study"
 
     @property
     def caveat(self) -> str:

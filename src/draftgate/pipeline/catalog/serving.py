@@ -31,7 +31,7 @@ def decision(config: Config) -> Iterator[JobDefinition]:
         arm=None,
         clients=[clients] if asked.clients else [],
         loads=[],
-        requests=(3 * clients + 1) // 2,  # So that some prefills fall among running requests.
+        requests=2 * clients,  # A last wave that was not full would run at a lighter load.
         repeats=asked.schedules,
         output_tokens=[config.decoding.max_new_tokens],
         cancel_share=0.0,

@@ -16,6 +16,7 @@ from draftgate.report.index.database import ATTEMPT_TAG, FINGERPRINT_TAG, Databa
 from draftgate.report.index.entries import Entry
 from draftgate.report.index.values import metrics, params
 from draftgate.report.text import clipped, one_line
+from draftgate.settings.study import StudySettings
 
 _STATUS = {"passed": "FINISHED", "skipped": "FINISHED", "unfinished": "KILLED", "gone": "KILLED"}
 # Without it the UI opens an experiment on its tracing view, not on its runs.
@@ -77,7 +78,7 @@ def _log(client: MlflowClient, database: Database, entry: Entry, run_id: str) ->
             "stage": manifest.stage,
             "study": manifest.study_id,
             "smoke": str(manifest.config["study"]["smoke"]).lower(),
-            "prespecified": str(manifest.config["study"].get("prespecified", False)).lower(),
+            "standing": StudySettings.model_validate(manifest.config["study"]).label,
             "machine": manifest.machine["label"],
             "mlflow.source.git.commit": manifest.commit or "",
             "policy": manifest.summary.get("policy", ""),

@@ -106,7 +106,7 @@ def _misses(arms: list[Any]) -> Iterator[Block]:
         parts = {
             "Error": ("predicted_speedup", "speedup"),
             "From the tune prompts and their timing": ("predicted_speedup", "repriced_speedup"),
-            "From the cost model": ("repriced_speedup", "speedup"),
+            "From the fitted costs": ("repriced_speedup", "speedup"),
         }
         errors = {name: partial(_error, *pair) for name, pair in parts.items()}
         yield Table.of(missed, {"Stratum": lambda arm: arm.stratum, **errors})
@@ -120,7 +120,7 @@ def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> bytes:
     without_loops = {(arm.stratum, arm.arm): arm for arm in calm}
 
     def draw(figure: Any) -> None:
-        panels = figure.subplots(1, 2, sharex=True, sharey=True)
+        panels = figure.subplots(1, 2, sharey=True)
         names = [plots.label(arm.stratum) for arm in arms]
         for axes, kind, title in zip(
             panels, ("", "decode_"), ("Whole requests", "Decode only"), strict=True
