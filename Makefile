@@ -12,9 +12,9 @@ run: $(READY)
 test: lint
 	$(PYTEST)
 
-# Without lint, and without the tests that run the workflow.
+# Without lint, and without the workflow runs, the simulations and a few other slow tests.
 test-quick: $(READY)
-	$(PYTEST) -m "not workflow"
+	$(PYTEST) -m "not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -12,6 +12,6 @@ def pytest_collection_modifyitems(items):
     readers = [item for item in items if "finished" in item.fixturenames]
     runners = [item for item in items if _OWN_RUN & {*item.fixturenames}]
     for item in (*readers, *runners):
-        item.add_marker("workflow")
+        item.add_marker("slow")
     later = set(readers[1:])
     items.sort(key=lambda item: (item in later, item not in readers[:1]))

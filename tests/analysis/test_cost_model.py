@@ -58,6 +58,7 @@ def test_live_rounds_overrule_the_table_width_by_width():
     assert untimed.predicted_decode_speedup == pytest.approx(2 * 20 / 30, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_interval_of_a_prediction_covers_new_documents_and_noisy_costs():
     random, prompts, covered = np.random.default_rng(0), list("abcdef"), []
     for _ in range(150):

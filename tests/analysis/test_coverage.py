@@ -15,6 +15,7 @@ from draftgate.analysis.load_gain import load_gain
 from draftgate.analysis.looks import Looks, looks_of
 from draftgate.settings.decision import Thresholds
 
+pytestmark = pytest.mark.slow
 BARS = Thresholds(min_speedup=1.05, max_contention=0.25)
 
 

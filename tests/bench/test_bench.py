@@ -16,6 +16,7 @@ from draftgate.cli import main
 TINY = ["bench", "--model", "builtin:tiny", "--tokens", "12", "--contexts", "40"]
 
 
+@pytest.mark.slow
 def test_bench_runs_every_method_without_the_workflow_packages(tmp_path):
     barred = [
         "snakemake",

@@ -51,6 +51,7 @@ def test_codec_and_generator_learn_and_make_a_sudoku_checkpoint(whole):
     assert board_size(load_model(whole.checkpoint)) == 4
 
 
+@pytest.mark.slow
 def test_runs_killed_in_both_phases_resume_to_the_same_bytes_and_curves(whole, tmp_path, capsys):
     for nth in (2, 4):  # After the codec's step 10, and then after the generator's.
         script = KILLED.format(nth=nth, threads=torch.get_num_threads(), recipe=RECIPE)

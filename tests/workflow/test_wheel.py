@@ -4,9 +4,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from support.workflow import CHECKOUT, TINY
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_a_stage_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
 

@@ -78,6 +78,7 @@ def lenient_threshold(patch):
 
 
 @pytest.mark.parametrize("plant", [resample_from_p, q_before_the_transforms, lenient_threshold])
+@pytest.mark.slow
 def test_a_biased_sampler_is_caught_by_enumeration_and_by_draws_on_both_models(plant, monkeypatch):
     plant(monkeypatch)
     biased = run(draws=700)

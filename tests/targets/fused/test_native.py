@@ -73,6 +73,7 @@ def test_a_cache_folder_that_cannot_be_made_falls_back_with_a_warning(monkeypatc
         assert FusedTarget(llama()).info.kernels.startswith("torch")
 
 
+@pytest.mark.slow
 def test_the_real_model_writes_what_generate_does():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     revision = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
