@@ -3,11 +3,23 @@ BIN := .venv/bin
 READY := .venv/ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
-.PHONY: run test test-quick lint figures lock
+MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+GGUF := models/SmolLM2-135M-Instruct-F16.gguf
+
+.PHONY: run llama test test-quick lint figures lock
 
 # Settings and a target may follow, as in: make run ARGS="verifier_gate experiment=tiny"
 run: $(READY)
 	@$(BIN)/draftgate run $(ARGS)
+
+# A study of the llama-server on PATH, with the default model and three of its presets.
+llama: $(GGUF) $(READY)
+	@$(BIN)/draftgate run server.dialect=llama.cpp server.ordinary.command="llama-server -m $(GGUF)" \
+		server.presets=[ngram_simple,ngram_map,ngram_mod] $(ARGS)
+
+$(GGUF): | $(READY)
+	$(BIN)/python -m draftgate.bench.gguf_file $(MODEL) $@ \
+		--revision $$(sed -n 's|^$(MODEL): ||p' config/revisions.yaml)
 
 test: lint
 	$(PYTEST)

@@ -107,5 +107,34 @@ decision:
   clients: 4  # In the check under load. null: no check.
   schedules: 4  # Of that check, each of two requests a client.
 
+server:  # Measure a server in place of our own engine: see docs/servers.md.
+  dialect: null  # llama.cpp, vllm, sglang or openai
+  ordinary:  # One of the two.
+    command: null  # We start and stop it. {port} stands for its port.
+    url: null  # It is already running.
+    remembers: null  # It may keep something of a request. null: judge by its flags.
+  arms: {}  # By name, each with a command, a url, or flags to add to the ordinary command.
+  presets: null  # The dialect's own arms. null: all of them, if no arm is given.
+  draft_model: null  # A smaller model, for one more arm.
+  model: null  # Its name there, if the server has several.
+  local_tokenizer: false  # true: encode with target.model, which our own engine's stages need.
+  prompt_cache: false  # The same for every server.
+  together: null  # All servers run at once. null: if they fit in memory.
+  block: 12  # Otherwise each answers this many prompts in turn.
+  clients: [2]  # Loads to try besides decision.clients.
+  api_key_env: DRAFTGATE_API_KEY  # The variable that holds the key, if one is needed.
+  start_timeout_s: 600
+  timeout_s: 120  # For one whole request.
+  retries: 3
+  gate:
+    prompts: 4
+    max_new_tokens: 48
+    noise_samples: 24
+    noise_multiple: 2.0  # The limit on rounding is this times the largest noise,
+    floor: 0.05  # but at least this, in nats.
+    ceiling: 2.0  # With a limit above this, the gate cannot tell.
+    draws: 200  # With sampling on: from each of two prefixes, on each server.
+    alpha: 0.01  # The chance that their test fails some exact arm.
+
 report:
   include_private: false  # Prompts, outputs and token ids, in the report and in MLflow.

@@ -23,3 +23,11 @@ class EvidenceError(DraftgateError):
 
 class TimeLimitError(DraftgateError):
     """Training reached its hard time limit."""
+
+
+class ServerError(DraftgateError):
+    """A server did not start or answer. Only `cause` is public: its own words may quote prompts."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__("\n".join(filter(None, [cause, detail])))
+        self.cause = cause

@@ -6,7 +6,7 @@ from draftgate.analysis.costs import Cost, CostTable
 from draftgate.analysis.load_gain import Gain, limit, load_gain
 from draftgate.analysis.load_rows import Load
 from draftgate.experiment.arrivals import Mix, poisson
-from draftgate.experiment.load_pairs import capacity_per_s
+from draftgate.experiment.engine_load import capacity_per_s
 from draftgate.settings.decision import Thresholds
 
 BARS = Thresholds(min_speedup=1.05, max_contention=0.25)

@@ -8,6 +8,7 @@ from support.families import tiny
 
 import draftgate
 from draftgate.bench import llama_cpp
+from draftgate.bench.gguf_file import write_gguf
 from draftgate.bench.requests import Run, pool
 from draftgate.bench.steps import measure_steps
 from draftgate.bench.text import _peer
@@ -84,7 +85,7 @@ def test_figures_are_pooled_and_decode_only_leaves_out_the_first_token():
 
 def test_the_gguf_holds_every_matrix_in_16_bits(tmp_path):
     model = tiny("llama")
-    llama_cpp.write_gguf(model, tmp_path / "model.gguf")
+    write_gguf(model, tmp_path / "model.gguf")
     tensors = gguf.GGUFReader(tmp_path / "model.gguf").tensors
     expected = sum(one.numel() * (2 if one.ndim > 1 else 4) for one in model.parameters())
     assert sum(tensor.n_bytes for tensor in tensors) == expected

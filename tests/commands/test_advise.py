@@ -100,3 +100,50 @@ def test_a_column_that_would_change_the_answer_is_not_passed_over_in_silence(adv
 )
 def test_bad_measurements_are_refused_with_their_cause(advise, rounds, costs, message):
     assert message in advise(rounds, costs)
+
+
+METRICS = """\
+# HELP {0}:spec_decode_num_drafts_total Drafts.
+# TYPE {0}:spec_decode_num_drafts_total counter
+{0}:spec_decode_num_drafts_total{{engine="0"}} 60.0
+{0}:spec_decode_num_drafts_total{{engine="1"}} 40.0
+{0}:spec_decode_num_draft_tokens_total 300
+{0}:spec_decode_num_accepted_tokens_total 150
+{0}:spec_decode_num_accepted_tokens_per_pos_total{{position="0"}} 70
+{0}:spec_decode_num_accepted_tokens_per_pos_total{{position="1"}} 50
+{0}:spec_decode_num_accepted_tokens_per_pos_total{{position="2"}} 30
+"""
+
+
+def from_metrics(page, tmp_path, capsys):
+    (tmp_path / "metrics").write_text(page)
+    (tmp_path / "costs").write_text(COSTS)
+    files = ["--metrics", str(tmp_path / "metrics"), "--costs", str(tmp_path / "costs")]
+    status = main(["advise", *files, "--json"])
+    out, err = capsys.readouterr()
+    return err if status else json.loads(out)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        METRICS.format("vllm")
+        + "vllm:generation_tokens_total 310\nvllm:request_success_total 10\n",
+        METRICS.format("llamacpp") + "llamacpp:tokens_predicted_total 300\n",
+    ],
+)
+def test_a_servers_counters_give_what_its_rounds_would(advise, page, tmp_path, capsys):
+    expected = advise(as_csv({(0, 0): 50, (3, 0): 30, (3, 1): 20, (3, 2): 20, (3, 3): 30}))
+    assert from_metrics(page, tmp_path, capsys) | {"notes": []} == expected
+
+
+@pytest.mark.parametrize(
+    ("page", "said"),
+    [
+        ("<html>Not Found</html>", "is not the text of a server's /metrics"),
+        ("vllm:generation_tokens_total 9\n", "counts no drafts by position"),
+        (METRICS.format("v").replace("} 50", "} 90") + "v:generation_tokens 300\n", "contradict"),
+    ],
+)
+def test_counters_that_cannot_be_used_are_refused(page, said, tmp_path, capsys):
+    assert said in from_metrics(page, tmp_path, capsys)

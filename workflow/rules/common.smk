@@ -8,8 +8,8 @@ import sys
 
 from draftgate.errors import DraftgateError
 from draftgate.evidence.notes import one_line, take_notes
+from draftgate.host.keeper import own_servers
 from draftgate.pipeline.forecast import forecast
-from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.resources import request_of
@@ -26,6 +26,7 @@ def refusing(action, *arguments):
 typed = dict(word.split("=", 1) for word in workflow.config_settings.config_args or [])
 plan = refusing(Plan.for_snakemake, config | {key: typed[key] for key in typed.keys() & {"set"}})
 markers = Markers(plan)
+own_servers()
 if workflow.is_main_process and plan.root.is_dir():
     refusing(markers.claim)
 
@@ -58,14 +59,15 @@ def needs(job):
 
     def markers_needed(wildcards):
         freeze()
-        return markers.needs(job.format(**wildcards))
+        return refusing(markers.needs, job.format(**wildcards))
 
     return markers_needed
 
 
 def goes_on_after(stage):
     """A run that ends with this stage prints its result anyway."""
-    return set(workflow.dag_settings.targets) != {stage}
+    asked = set(workflow.dag_settings.targets) or {"all"}
+    return asked != {stage} and (asked, plan.stages_of("all")) != ({"all"}, [stage])
 
 
 def alone(wildcards, rulename):

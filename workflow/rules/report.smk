@@ -5,7 +5,7 @@ REPORT = "{PYTHON:q} -m draftgate.pipeline.publish report {PLAN_FILE:q}" + FINIS
 
 def shown_after(wildcards):
     freeze()
-    stages = {"all": ["go_no_go"], "protocol": STAGES}.get(wildcards.get("after"), [])
+    stages = plan.stages_of(after) if (after := wildcards.get("after")) else []
     return [markers.of(stage) for stage in stages]
 
 

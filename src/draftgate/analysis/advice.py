@@ -1,5 +1,6 @@
 """Our cost model, applied to rounds and costs that any engine measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 from draftgate.analysis.acceptance import acceptance, survival
 from draftgate.analysis.costs import Cost, CostTable
 from draftgate.errors import InputError
+
+_MOST_ROUNDS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,3 +73,23 @@ def advise(rounds: pd.DataFrame, costs: pd.DataFrame) -> Advice:
         best_max_draft=max(by_cap, key=by_cap.__getitem__),
         speedup_by_max_draft=by_cap,
     )
+
+
+def rounds_from_totals(
+    passes: int, drafts: int, drafted: int, survived: Sequence[int]
+) -> pd.DataFrame:
+    """Rounds that have these totals, or the same shares if they are very many.
+
+    `survived` counts the drafts that had at least 1, 2, ... tokens accepted.
+    """
+    by_accepted = -np.diff([drafts, *survived, 0])
+    if (by_accepted < 0).any() or not max(drafts, sum(survived)) <= drafted <= 4096 * drafts:
+        raise InputError("the counters contradict each other; save them while the server is idle")
+    scale = min(1.0, _MOST_ROUNDS / max(passes, drafts))
+    accepted = np.repeat(np.arange(len(by_accepted)), np.round(scale * by_accepted).astype(int))
+    lengths = np.maximum(accepted, 1)
+    while len(lengths) and (left := round(scale * drafted) - lengths.sum()) > 0:
+        lengths[np.flatnonzero(lengths == lengths.min())[::-1][:left]] += 1
+    plain = (0, round(scale * max(passes - drafts, 0)))
+    rounds = pd.DataFrame({"drafted": np.pad(lengths, plain), "accepted": np.pad(accepted, plain)})
+    return rounds.assign(committed=rounds["accepted"] + 1, depth=rounds["drafted"], arm="")

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from draftgate.bench.gguf_file import write_gguf
 from draftgate.errors import UnsupportedError
 
 # The instructions that set a matrix product's speed: llama.cpp's name for each, and torch's.
@@ -73,43 +74,3 @@ def _instructions(bench: Path, absent: Path) -> list[str] | None:
         return None
     line = re.search(r"system_info:.*CPU :(.*)", done.stdout + done.stderr)
     return re.findall(r"(\w+) = 1", line[1]) if line else None
-
-
-def write_gguf(model: Any, path: Path) -> None:
-    """Matrices in F16, its fastest 16-bit format. `llama-bench` needs no vocabulary."""
-    try:
-        import gguf
-    except ImportError as error:
-        raise UnsupportedError("the gguf package is not installed") from error
-    config, head_dim = model.config, model.model.layers[0].self_attn.head_dim
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_tokenizer_model("no_vocab")
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(head_dim)
-    writer.add_value_length(head_dim)
-    writer.add_rope_dimension_count(head_dim)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        weight = weight.detach()
-        if ".q_proj." in name or ".k_proj." in name:
-            weight = _adjacent_pairs(weight, head_dim)
-        known = names.get_name(name, try_suffixes=(".weight", ".bias"))
-        writer.add_tensor(known, (weight.half() if weight.ndim > 1 else weight.float()).numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def _adjacent_pairs(weight: torch.Tensor, head_dim: int) -> torch.Tensor:
-    """llama.cpp rotates neighbouring channels, where transformers rotates a head's two halves."""
-    return weight.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)

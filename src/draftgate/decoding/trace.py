@@ -43,3 +43,8 @@ class Result:
     prefill_ms: float  # Up to the first token.
     total_ms: float
     approximate: bool = False  # Lenient acceptance: not the target's law.
+
+    @property
+    def counts(self) -> tuple[int | None, int | None]:
+        """Tokens drafted, and those accepted."""
+        return sum(one.drafted for one in self.rounds), sum(one.accepted for one in self.rounds)

@@ -5,7 +5,7 @@ import errno
 import re
 from pathlib import Path
 
-from draftgate.errors import DraftgateError, InputError
+from draftgate.errors import DraftgateError, InputError, ServerError
 
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])+\1""")
 
@@ -21,7 +21,7 @@ def one_line(error: BaseException) -> str:
 
 def public_line(error: BaseException) -> str:
     """For the report and MLflow. What a refusal quotes from an input may be a prompt's text."""
-    line = one_line(error)
+    line = error.cause if isinstance(error, ServerError) else one_line(error)
     return _QUOTED.sub("'…'", line) if isinstance(error, InputError) else line
 
 

@@ -47,6 +47,7 @@ class Job(Evidence):
     ) -> None:
         super().__init__(folder, spec.ingredients, upstream)
         self._inputs, self._gates = spec.inputs, {**upstream, **(gates or {})}
+        self.config = spec.config  # Only for what cannot shape a result, such as a time-out.
         self.outputs: dict[str, Output] = {}
         self.input_hashes: dict[str, dict[str, str]] = {}
         self.engine: dict[str, Any] | None = None
@@ -95,6 +96,13 @@ class Job(Evidence):
         self.outputs[name] = Output(
             sha256=file_hash(path), rows=None, private=private, derived=False
         )
+
+    def is_first_try(self, work: str) -> bool:
+        """False if a start that did not finish had already begun the work of this name."""
+        mark = self.folder / "shards" / f"begun-{work}"
+        first = not mark.exists()
+        write_text(mark, "")
+        return first
 
     def in_shards(
         self,

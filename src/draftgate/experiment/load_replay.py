@@ -110,11 +110,13 @@ class LoadReplay:
         for request, tokens in emitted:
             row = self._running[request]
             if not row.tokens:
-                row.prefill_ms, row.first_token_ms = now_ms - began_ms, now_ms - row.arrival_ms
-            wanted = self._schedule[row.request].cancel_after or row.max_new_tokens
+                row.first_token_ms = now_ms - row.arrival_ms
+                row.prefill_ms = row.first_token_ms - (row.queue_ms or 0.0)
+            leaves_at = self._schedule[row.request].cancel_after
+            wanted = leaves_at or row.max_new_tokens
             self._bursts.append(Burst(row.request, now_ms, min(len(tokens), wanted - row.tokens)))
             row.tokens += self._bursts[-1].tokens
-            if row.tokens == wanted:
+            if row.tokens == leaves_at:
                 request.cancel()
         for request in [request for request in self._running if request.stop_reason]:
             self._retire(request, self._running.pop(request), now_ms)
@@ -125,8 +127,7 @@ class LoadReplay:
         except Exception as error:
             self._end(row, "failed", f"{type(error).__name__}: {error}", now_ms)
             return
-        row.drafted = sum(one.drafted for one in result.rounds)
-        row.accepted = sum(one.accepted for one in result.rounds)
+        row.drafted, row.accepted = result.counts
         if result.stop_reason == "cancelled" or len(result.tokens) > row.tokens:
             self._end(row, "cancelled", "cancelled", now_ms)
         else:

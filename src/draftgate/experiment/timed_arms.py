@@ -1,77 +1,38 @@
-"""The paired timer as a job: its tables, its warm-up, and what its outputs allow it to claim."""
+"""The paired timer on our engine: its warm-up, and what its outputs allow it to claim."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
 from draftgate.analysis.exactness import exactness, unsteady_arm
 from draftgate.backends.framework import GenerateBackend
 from draftgate.backends.protocol import Backend
-from draftgate.decoding.trace import Round
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.arms import GENERATE, Arm
 from draftgate.experiment.audit import Audit
-from draftgate.experiment.findings import Check, Identity, Mismatch
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.prompts import Encoded, prompts_of
 from draftgate.experiment.target import open_reference
+from draftgate.experiment.timed_rows import (
+    MISMATCHES,
+    OUTPUTS,
+    REQUESTS,
+    ROUNDS,
+    TABLES,
+    WARM_UP_TOKENS,
+    Condition,
+    RequestKey,
+    RequestRow,
+    Tokens,
+)
 from draftgate.experiment.timer import time_turn
 from draftgate.host.contention import watch_contention
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import copied_share, loops
-
-WARM_UP_TOKENS = 8
-Condition = Literal["cold", "warmup", "measured"]
-
-
-@dataclass(frozen=True, slots=True)
-class RequestRow:
-    request: str  # Joins the four tables.
-    prompt_id: str
-    stratum: str
-    document: str
-    arm: str
-    drafter: str
-    cap: int
-    condition: Condition  # Cold: the arm's first call in its process.
-    repeat: int
-    place: int  # In the order of its turn.
-    prompt_tokens: int
-    output_tokens: int
-    stop_reason: str
-    prefill_ms: float
-    total_ms: float
-    peak_memory_bytes: int  # Of the process, with the reference model if that is timed.
-    other_cores: float
-    identity: Identity
-    loops: bool
-    copied_share: float
-    check: Check
-    subsample: bool  # Its prompt is one of those on which the controls were timed too.
-
-
-@dataclass(frozen=True, slots=True)
-class RequestKey:
-    request: str
-    prompt_id: str
-    arm: str
-    condition: Condition
-
-
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    tokens: list[int]
-
-
-REQUESTS = Table("requests", RequestRow)
-ROUNDS = Table("rounds", (RequestKey, Round))
-OUTPUTS = Table("outputs", (RequestKey, Tokens), private=True)
-MISMATCHES = Table("mismatches", (RequestKey, Mismatch), private=True)
-TABLES = [REQUESTS, ROUNDS, OUTPUTS, MISMATCHES]
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,11 @@ def _cpu_seconds() -> tuple[float, float]:
     times = psutil.cpu_times(percpu=True)
     ours = [times[cpu] for cpu in allowed_cpus() if cpu < len(times)]
     busy = sum(cpu.user + cpu.nice + cpu.system for cpu in ours)
-    return busy - sum(os.times()[:4]), sum(getattr(cpu, "steal", 0.0) for cpu in ours)
+    own = sum(os.times()[:4])
+    for child in psutil.Process().children(recursive=True):  # Such as the servers that we start.
+        with contextlib.suppress(psutil.Error):
+            own += sum(child.cpu_times()[:4])
+    return busy - own, sum(getattr(cpu, "steal", 0.0) for cpu in ours)
 
 
 @contextlib.contextmanager

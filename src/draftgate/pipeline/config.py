@@ -18,10 +18,12 @@ from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest, file_hash
 from draftgate.pipeline.project import PROJECT
 from draftgate.settings.root import Config
+from draftgate.settings.secrets import MASK, secrets_in
 
 # Free text, which Hydra's grammar would split at a comma or read as a number.
 _TEXT_KEY = re.compile(
-    r"\+*(.*\.)?(path|model|revision|results_dir|rights|id|machine|field|fields\..*)"
+    r"\+*(.*\.)?(path|model|revision|results_dir|rights|id|machine|field|fields\..*"
+    r"|command|flags|url|draft_model)"
 )
 
 
@@ -40,7 +42,16 @@ def split_overrides(snakemake_config: Mapping[str, Any]) -> list[str]:
 
 
 def load_config(overrides: Sequence[str]) -> Config:
-    quoted = [_quoted(override) for override in overrides]
+    try:
+        return _composed([_quoted(override) for override in overrides])
+    except ConfigError as error:  # It may quote a server's command or URL.
+        message = str(error)
+        for secret in {secret for override in overrides for secret in secrets_in(override)}:
+            message = message.replace(secret, MASK)
+        raise ConfigError(message) from None
+
+
+def _composed(quoted: list[str]) -> Config:
     try:
         with initialize_config_dir(str(PROJECT / "config"), version_base="1.3"):
             try:
@@ -60,6 +71,8 @@ def study_hash(config: Config) -> str:
     Where it runs and how it is shown are left out.
     """
     aside: Any = {"results_dir": True, "machine": True, "report": True, "study": {"prespecified"}}
+    if not config.server.dialect:
+        aside["server"] = True
     pinned = yaml.safe_load((PROJECT / "config" / "revisions.yaml").read_text())
     texts = [file_hash(path) for path in sorted((PROJECT / "data").rglob("*.json*"))]
     settings = config.model_dump(mode="json", exclude=aside)
@@ -82,6 +95,9 @@ def _quoted(override: str) -> str:
         raise ConfigError(f"a setting has the form KEY=VALUE, not {override!r}")
     if key.lstrip("+~").partition(".")[0].partition("/")[0] == "hydra":  # Hydra would take it.
         raise ConfigError(f"unknown config key {key}")
+    if key.startswith("server.arms."):  # Arms are the user's own, so they need no plus.
+        key = f"++{key}"
+        override = f"{key}={value}"
     already = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if not equals or not _TEXT_KEY.fullmatch(key) or value == "null" or already:
         return override

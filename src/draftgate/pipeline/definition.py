@@ -12,9 +12,9 @@ TABLE_LIBRARIES = ("numpy", "pandas", "scipy")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobDefinition:
-    # Its Snakemake rule, then `.part` if that rule runs several jobs. Its code is the module of
-    # the rule's name in `draftgate.stages`.
+    # Its Snakemake rule, then `.part` if that rule runs several jobs.
     name: str
+    module: str = ""  # Its code in `draftgate.stages`, if that is not named as its rule is.
     stage: str = ""  # The stage that it serves, if that is not its own name.
     settings: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, Input] = field(default_factory=dict)

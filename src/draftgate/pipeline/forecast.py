@@ -14,7 +14,6 @@ from draftgate.host.probe import probe
 from draftgate.host.progress import duration
 from draftgate.pipeline.catalog.common import target_input
 from draftgate.pipeline.durations import Durations
-from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.markers import Markers
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.sizes import model_size, prompt_sizes
@@ -31,6 +30,11 @@ def forecast(markers: Markers, targets: Iterable[str], forced: Collection[str]) 
     plan = markers.plan
     if not (jobs := pending(markers, targets, forced)):
         return "Nothing needs to be measured."
+    if plan.config.server.dialect:
+        return (
+            f"To run: {', '.join(dict.fromkeys(plan.specs[job].stage for job in jobs))}.\n"
+            "A server's speed is not known beforehand, so each job says how long it has left.\n"
+        )
     try:
         seconds, basis = expected_seconds(plan, jobs)
     except DraftgateError as error:
@@ -48,7 +52,7 @@ def forecast(markers: Markers, targets: Iterable[str], forced: Collection[str]) 
 def pending(markers: Markers, targets: Iterable[str], forced: Collection[str]) -> list[str]:
     """The jobs that these Snakemake targets will run, in the plan's order."""
     specs, store = markers.plan.specs, markers.plan.store()
-    groups = {"all": ["go_no_go"], "protocol": STAGES}
+    groups = {group: markers.plan.stages_of(group) for group in ("all", "protocol")}
     asked = {name for one in [*targets] or ["all"] for name in groups.get(one, [str(one)])}
     needed = {name for name in specs if {name, markers.of(name)} & asked}
     for name in reversed(specs):

@@ -1,6 +1,6 @@
 """Every job of the protocol, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from draftgate.pipeline.catalog import baseline, pilot, prefix_cache, serving
 from draftgate.pipeline.definition import JobDefinition
@@ -11,6 +11,8 @@ STAGES = (
     "verifier_gate",
     "stochastic_gate",
     "lookup_baseline",
+    "server_gate",
+    "server_baseline",
     "serving_decision",
     "prefix_cache_gate",
     "prefix_cache_bench",
@@ -18,11 +20,35 @@ STAGES = (
     "go_no_go",
     "serving",
 )
+_SERVER_STAGES = ("server_gate", "server_baseline")
 
 
 def definitions(config: Config) -> Iterator[JobDefinition]:
     """Each job comes after those that it needs."""
-    yield baseline.workload(config)
+    if not config.server.dialect:
+        yield baseline.workload(config)
+        yield from _left_out(_SERVER_STAGES, "no server is configured; see server.dialect")
+        yield from _engine_jobs(config)
+        return
+    from draftgate.pipeline.catalog.server import ServerStudy  # Only this needs an HTTP client.
+
+    study = ServerStudy(config)
+    yield study.workload()
+    yield from study.jobs()
+    if config.server.local_tokenizer:
+        yield from (j for j in _engine_jobs(config) if "serving_decision" not in (j.name, j.stage))
+    else:
+        others = [one for one in STAGES[1:] if one not in (*_SERVER_STAGES, "serving_decision")]
+        reason = "a stage of our own engine; with a server it needs server.local_tokenizer=true"
+        yield from _left_out(others, reason)
+
+
+def _left_out(stages: Sequence[str], reason: str) -> Iterator[JobDefinition]:
+    for stage in stages:
+        yield JobDefinition(name=stage, module="not_in_study", settings={"reason": reason})
+
+
+def _engine_jobs(config: Config) -> Iterator[JobDefinition]:
     yield baseline.verifier_gate(config)
     yield baseline.stochastic_gate(config)
     yield from baseline.lookup_baseline(config)

@@ -14,6 +14,7 @@ import psutil
 from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import one_line, take_notes
+from draftgate.host.keeper import own_servers
 from draftgate.host.machine import allowed_cpus
 from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.jobs import STAGES
@@ -64,6 +65,7 @@ def launch(
             take_notes(plan.jobs_folder)
         print(forecast(markers, targets, forced), file=sys.stderr, flush=True)
         command += ["--config", plan.as_argument(plan.jobs_folder)]
+        own_servers()
         faults = _snakemake(plan, command, cluster=profile is not None)
         try:
             from draftgate.pipeline.publish import publish

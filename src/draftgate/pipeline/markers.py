@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from draftgate.errors import EvidenceError
+from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.hashing import digest, write_text
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import take_notes
@@ -29,14 +29,17 @@ class Markers:
         self._plan_key = digest([spec.key for spec in plan.specs.values()])[:16]
 
     def of(self, job: str) -> str:
-        return str(self._folder / f"{job}.{self.plan.specs[job].key}.done")
+        """The Snakefile has rules for jobs that this study lacks, too."""
+        key = self.plan.specs[job].key if job in self.plan.specs else "absent"
+        return str(self._folder / f"{job}.{key}.done")
 
     def pattern(self, rule: str) -> str:
         """For a rule that runs several jobs, named `<rule>.<part>`."""
         return str(self._folder / f"{rule}.{{part}}.{{key}}.done")
 
     def needs(self, job: str) -> list[str]:
-        spec = self.plan.specs[job]
+        if not (spec := self.plan.specs.get(job)):
+            raise ConfigError(f"{job} is no job of this study")
         return [self.of(name) for name in (*spec.ingredients.upstream, *spec.gates)]
 
     def report(self, after: str) -> str:

@@ -16,8 +16,9 @@ from draftgate.evidence.source import Sources
 from draftgate.evidence.store import Store
 from draftgate.host.machine import this_machine
 from draftgate.pipeline.definition import JobDefinition
-from draftgate.pipeline.jobs import definitions
+from draftgate.pipeline.jobs import STAGES, definitions
 from draftgate.settings.root import Config
+from draftgate.settings.secrets import masked
 
 RUNNER = "draftgate.stages.runner"
 _FROZEN = "frozen_plan"
@@ -33,7 +34,7 @@ class Plan:
     def __init__(self, overrides: Sequence[str]) -> None:
         from draftgate.pipeline.config import load_config  # A frozen plan needs no Hydra.
 
-        self._begin(list(overrides), load_config(overrides))
+        self._begin([masked(word) for word in overrides], load_config(overrides))
         if set(self.config.results_dir) & set("{}<>"):
             raise ConfigError("results_dir: Snakemake takes { } < > in a path for placeholders")
         for definition in definitions(self.config):
@@ -69,6 +70,11 @@ class Plan:
         same = ("experiment=", "results_dir=", "machine=", "report.")
         return [word for word in self.overrides if not word.lstrip("+").startswith(same)]
 
+    def stages_of(self, group: str) -> list[str]:
+        """What `all` or `protocol` asks for. A server study needs no pilot."""
+        last = "serving_decision" if self.config.server.dialect else "go_no_go"
+        return [last] if group == "all" else list(STAGES)
+
     def file_in(self, folder: Path) -> Path:
         jobs = [(spec.key, spec.gates, spec.model_dump()["inputs"]) for spec in self.specs.values()]
         whole = digest([self.overrides, self.config.model_dump(mode="json"), jobs])
@@ -86,7 +92,7 @@ class Plan:
         return Store(self.root, remembered_hash, self.specs.values())
 
     def spec(self, job: JobDefinition) -> Spec:
-        config, module = self.config, f"draftgate.stages.{job.rule}"
+        config, module = self.config, f"draftgate.stages.{job.module or job.rule}"
         settings, machine, threads = dict(job.settings), None, 1
         if job.on_machine or job.timed:
             machine = config.machine or this_machine().label

@@ -16,7 +16,7 @@ class Request:
 def request_of(plan: Plan, rule: str) -> Request:
     """The most that any job of the rule needs. A job that outlasts its time resumes next run."""
     specs = [spec for name, spec in plan.specs.items() if name.partition(".")[0] == rule]
-    if not any("torch" in spec.ingredients.libraries for spec in specs):
+    if not any({"torch", "httpx2"} & spec.ingredients.libraries.keys() for spec in specs):
         return Request()
     return Request(
         threads=max(spec.threads for spec in specs),

@@ -10,7 +10,14 @@ from tabulate import tabulate
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import Status, stage_statuses
 from draftgate.report.text import one_line
-from draftgate.report.wording import bracketed, departure_note, load_note, method_note
+from draftgate.report.wording import (
+    bracketed,
+    departure_note,
+    lines_to_copy,
+    load_note,
+    method_note,
+    server_answer,
+)
 
 
 def status_table(statuses: Mapping[str, Status]) -> str:
@@ -32,7 +39,11 @@ def decision_text(plan: Plan) -> str:
     standings = [
         store.standing(job, plan.specs[job].key) for job in ("go_no_go", "serving_decision")
     ]
-    if not (found := [one.manifest.summary for one in standings if one.usable and one.manifest]):
+    if not (
+        found := [
+            one.manifest.summary for one in standings if one.state == "passed" and one.manifest
+        ]
+    ):
         return ""
     summary = found[0]
     departure = departure_note(plan.config.study, plan.departures)
@@ -41,30 +52,43 @@ def decision_text(plan: Plan) -> str:
         textwrap.fill(one_line(note), 100, subsequent_indent="  ", break_on_hyphens=False)
         for note in notes
     )
-    parts = [one_line(summary["title"]), one_line(departure), _strata(summary), "\n".join(wrapped)]
+    parts = [one_line(summary["title"]), one_line(departure), _answer(summary), _strata(summary)]
+    parts.append("\n".join(wrapped))
     return "\n\n".join(filter(None, parts))
 
 
+def _answer(summary: Mapping[str, Any]) -> str:
+    """For a server. Its command stays on one line, to be copied."""
+    if not (server := summary.get("server")):
+        return ""
+    lines = [textwrap.fill(one_line(server_answer(summary)), 100, break_on_hyphens=False)]
+    lines += [f"{label}\n  {one_line(line)}" for label, line in lines_to_copy(server).items()]
+    return "\n".join(lines)
+
+
 def _strata(summary: Mapping[str, Any]) -> str:
+    drafting = [] if "server" in summary else ["drafter", "cap"]
     rows = [
         (
             one_line(row["stratum"]),
             row["verdict"],
-            row["drafter"],
-            row["cap"],
+            *(row[name] for name in drafting),
             bracketed(row["speedup"], row["low"], row["high"]),
             f"{row['documents']}, {row['ended']}",
         )
         for row in summary["serving"]
     ]
     speedup = f"speed-up [{summary['confidence']:.0%}]"
-    header = ["stratum", "serve", "drafter", "cap", speedup, "documents timed"]
+    header = ["stratum", "serve", *drafting, speedup, "documents timed"]
     return tabulate(rows, header, disable_numparse=True)
 
 
 def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Speed-up: {method_note(summary)}"
     yield f"Exactness: {summary['claim']}."
+    if server := summary.get("server"):
+        yield f"Arms: {', '.join(' '.join(pair) for pair in server['arms'].items())}."
+        yield from (f"{caveat}." for caveat in server["caveats"])
     for row in summary["serving"]:
         if row["verdict"] != "on":
             yield f"{row['stratum']}: {row['reason']}."

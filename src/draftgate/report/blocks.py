@@ -29,6 +29,13 @@ class Paragraph:
 
 
 @dataclass(frozen=True, slots=True)
+class Code:
+    """One line, to be copied as it stands."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Figure:
     label: str
     value: str
@@ -76,4 +83,4 @@ class Plot:
         return f"plots/{self.job}.{self.name}.svg"
 
 
-Block = Heading | Paragraph | Figures | Table | Plot
+Block = Heading | Paragraph | Code | Figures | Table | Plot

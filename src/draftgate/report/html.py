@@ -10,9 +10,9 @@ from draftgate.report.blocks import Block, Heading
 from draftgate.report.text import one_line
 
 _COLOURS = {
-    **dict.fromkeys(["on", "go", "passed", "enable"], "good"),
-    **dict.fromkeys(["inconclusive", "stale", "near tie"], "unsure"),
-    "failed": "bad",
+    **dict.fromkeys(["on", "go", "passed", "enable", "identical"], "good"),
+    **dict.fromkeys(["inconclusive", "stale", "near tie", "rounding"], "unsure"),
+    **dict.fromkeys(["failed", "fault"], "bad"),
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tabulate import DataRow, simple_separated_format, tabulate
 
-from draftgate.report.blocks import Block, Figures, Heading, Paragraph, Plot, Table, Verdict
+from draftgate.report.blocks import Block, Code, Figures, Heading, Paragraph, Plot, Table, Verdict
 from draftgate.report.text import one_line
 
 # Inline marks, an underscore that could open or close emphasis, and the start of a bare link.
@@ -33,6 +33,8 @@ def _block(block: Block) -> str:
             line = _LIST_MARK.sub(r"\1\\\2", _escaped(text))
             line = f"**{_escaped(verdict)}**: {line}" if verdict else line
             return {"warning": f"> {line}", "alarm": f"> **{line}**"}.get(tone, line)
+        case Code(text):
+            return f"    {one_line(text)}"
         case Figures(figures):
             return _table(Table([], [[one.label, one.value, one.note] for one in figures]))
         case Plot():

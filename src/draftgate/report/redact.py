@@ -30,6 +30,8 @@ def redact(value: Any, key: str = "") -> Any:
         return [redact(inner, key) for inner in value]
     if not isinstance(value, str):
         return value
+    if key in ("command", "flags"):
+        return redact_text(value)
     is_path = (key in _PATH_KEYS and "/" in value) or value.startswith(_STARTS)
     is_path |= key == "model" and value.count("/") > 1  # A hub id has one at most.
     return redact_path(value) if is_path else redact_text(value)

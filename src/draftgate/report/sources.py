@@ -13,6 +13,8 @@ from draftgate.report.redact import redact_path
 from draftgate.report.text import speedup
 from draftgate.settings.study import StudySettings
 
+_STAND_IN = "draftgate.stages.not_in_study"
+
 
 @dataclass(frozen=True, slots=True)
 class StageState:
@@ -35,12 +37,13 @@ class Sources:
     def of(cls, report: Evidence, *, include_private: bool) -> "Sources":
         """From the ingredients of a report job."""
         root: Path = report.folder.parents[2]
+        jobs = {name: report.upstream(name) for name in report.upstream_names}
         return cls(
             study=report.settings("study", StudySettings),
             policy=report.settings("policy", str),
             overrides=report.settings("overrides", list[str]),
             stages=report.settings("stages", dict[str, StageState]),
-            jobs={name: report.upstream(name) for name in report.upstream_names},
+            jobs={name: job for name, job in jobs.items() if job.manifest.module != _STAND_IN},
             retained=[Finished(root / name) for name in report.settings("retained", dict)],
             bootstrap=Bootstrap.of(report),
             include_private=include_private,

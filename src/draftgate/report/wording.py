@@ -19,6 +19,34 @@ def departure_note(study: StudySettings, overrides: Sequence[str]) -> str:
     return f"This run departs from the prespecified study: {cause}"
 
 
+def server_answer(summary: Mapping[str, Any]) -> str:
+    server = summary["server"]
+    overall, arm = server["overall"], server["arm"]
+    lead = {"on": "Turn speculation on", "off": "Leave speculation off"}
+    gain = bracketed(overall["speedup"], overall["low"], overall["high"]) or "no figure"
+    answer = (
+        f"{lead.get(overall['verdict'], 'No verdict yet')} for {summary['subject']}. The best arm, "
+        f"{arm}, gives {gain} on {several(overall['documents'], 'test document')}, one request at "
+        f"a time: {overall['reason']}."
+    )
+    load = summary["load"]
+    if overall["verdict"] == "on" and load["verdict"] != "on":
+        where = f"with {several(load['clients'], 'client')}" if "clients" in load else "under load"
+        answer += f" That gain is not shown {where}."
+    return answer
+
+
+def lines_to_copy(server: Mapping[str, Any]) -> dict[str, str]:
+    """By their labels. Only an "on" is worded as advice."""
+    on = server["overall"]["verdict"] == "on"
+    lines = {
+        "Add these flags:" if on else "The flags that were timed:": server["flags"],
+        "The whole command:": server["command"],
+        "Serve as this server does:" if on else "The server that was timed:": server["url"],
+    }
+    return {label: line for label, line in lines.items() if line}
+
+
 def method_note(summary: Mapping[str, Any]) -> str:
     note = (
         f"whole requests, one at a time, against ordinary decoding on {summary['subject']}. The "
@@ -42,6 +70,8 @@ def load_note(summary: Mapping[str, Any]) -> str:
         f"{load['verdict']} with {several(load['clients'], 'client')} at once, where {load['arm']} "
         f"gives {gain}: {load['reason']}."
     )
+    if server := summary.get("server"):
+        return f"{note} Over the loads tried, {server['load_limit']}. Under load, {load['claim']}."
     if load["verdict"] != "on" and any(row["verdict"] == "on" for row in summary["serving"]):
         note += ' So "on" is shown only for one request at a time.'
         note += " `draftgate run serving` tries other loads."

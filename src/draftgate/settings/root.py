@@ -19,6 +19,7 @@ from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.pilot import PilotSettings
 from draftgate.settings.prefix_cache import PrefixCacheSettings
 from draftgate.settings.report import ReportSettings
+from draftgate.settings.server import ServerSettings
 from draftgate.settings.serving import ServingSettings
 from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.stochastic import StochasticSettings
@@ -51,6 +52,7 @@ class Config(Section):
     prefix_cache: PrefixCacheSettings
     pilot: PilotSettings
     report: ReportSettings
+    server: ServerSettings = ServerSettings()
 
     @property
     def results(self) -> Path:
@@ -80,6 +82,8 @@ class Config(Section):
                     f"{name}.caps: {max(own)} is above verifier.max_draft, the widest draft that "
                     "the gate certifies"
                 )
+        if self.server.dialect and self.decoding.lenience:
+            raise ValueError("decoding.lenience is a setting of our own engine, and of no server")
         if unknown := set(self.timing.every_cap) - self.drafters.keys():
             raise ValueError(f"timing.every_cap: there is no drafter {min(unknown)}")
         if self.timing.generate_repeats > self.timing.repeats:

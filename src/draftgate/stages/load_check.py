@@ -1,7 +1,7 @@
 """A short closed loop, with speculation off and on: does the gain outlast a few clients?"""
 
+from draftgate.experiment.engine_load import EngineLoad, pair_findings
 from draftgate.experiment.job import Job, Skip
-from draftgate.experiment.load_pairs import LoadPairs, pair_findings
 from draftgate.experiment.target import certified_modes
 from draftgate.settings.serving import TrafficSettings
 
@@ -14,4 +14,4 @@ def measure(job: Job) -> None:
         raise Skip("decision.clients is null")
     if settings.max_batch > 1 and "batch" not in certified_modes(job):
         raise Skip("verifier_gate did not certify batches on this target")
-    LoadPairs(job).run()
+    EngineLoad(job).run()

@@ -1,8 +1,8 @@
 """Replay each schedule with speculation off and on, and check that greedy outputs agree."""
 
 from draftgate.errors import EvidenceError
+from draftgate.experiment.engine_load import EngineLoad, pair_findings
 from draftgate.experiment.job import Job
-from draftgate.experiment.load_pairs import LoadPairs, pair_findings
 from draftgate.experiment.target import certified_modes
 from draftgate.settings.serving import TrafficSettings
 
@@ -16,4 +16,4 @@ def measure(job: Job) -> None:
         raise EvidenceError(
             "verifier_gate did not certify batches on this target; set serving.max_batch=1"
         )
-    LoadPairs(job).run()
+    EngineLoad(job).run()

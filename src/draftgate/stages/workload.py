@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from draftgate.errors import InputError
@@ -14,7 +15,6 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import Encoded
 from draftgate.settings.workload import SplitSettings
-from draftgate.targets.checkpoint import load_config, load_tokenizer
 from draftgate.workloads.encode import encode
 from draftgate.workloads.read import read_prompts
 from draftgate.workloads.records import Prompt
@@ -43,12 +43,17 @@ class Messages:
     source: str  # The id of its document, as the file gave it.
 
 
+Encoder = Callable[[list[dict[str, str]]], list[int]]
 PROMPTS = Table("prompts", PromptRow)
 FINGERPRINT = Table("fingerprint", Fingerprint)
 PROMPT_TEXT = Table("prompt_text", (Encoded, Messages), private=True)
 
 
 def measure(job: Job) -> None:
+    freeze(job, read_workload(job), *local_encoder(job))
+
+
+def read_workload(job: Job) -> list[Prompt]:
     settings = job.settings("workload", SplitSettings)
     if job.has_input("prompts"):
         prompts = read_prompts(job.input("prompts"), fields={**settings.fields})  # type: ignore[dict-item]
@@ -58,22 +63,37 @@ def measure(job: Job) -> None:
         job.data_rights = settings.rights or "model-written, CC0-1.0"
     if any(prompt.stratum == POOLED for prompt in prompts):
         raise InputError(f"the category {POOLED} is reserved for the pooled figures; rename it")
+    return prompts
+
+
+def local_encoder(job: Job) -> tuple[Encoder, int | None]:
+    """The target's tokenizer, and its context."""
+    from draftgate.targets.checkpoint import load_config, load_tokenizer  # A server needs no torch.
+
     config = load_config(job.input("target")).get_text_config()
     if (tokenizer := load_tokenizer(job.input("target"))) is None:
         raise InputError("target.model has no tokenizer files, so prompts cannot be encoded")
+    return partial(encode, tokenizer), getattr(config, "max_position_embeddings", None)
+
+
+def freeze(
+    job: Job, prompts: list[Prompt], encoder: Encoder, context: int | None, unit: int = 1
+) -> None:
+    """`unit` is how many of the encoder's numbers make one token."""
+    settings = job.settings("workload", SplitSettings)
     # Up to 256 positions of the context are kept for the output.
-    context = getattr(config, "max_position_embeddings", None) or 2 * settings.max_prompt_tokens
+    context = context or 2 * settings.max_prompt_tokens
     longest = min(settings.max_prompt_tokens, max(context // 2, context - 256))
 
     def tokens_of(prompt: Prompt) -> list[int] | None:
-        tokens = encode(tokenizer, prompt.messages)
-        if len(tokens) > longest and settings.overlong == "refuse":
+        tokens = encoder(prompt.messages)
+        if (length := len(tokens) // unit) > longest and settings.overlong == "refuse":
             raise InputError(
-                f"prompt {prompt.id} has {len(tokens)} tokens, above the {longest} that "
+                f"prompt {prompt.id} has {length} tokens, above the {longest} that "
                 "workload.max_prompt_tokens and the model's context allow; set "
                 "workload.overlong=skip to leave such prompts out"
             )
-        return tokens if len(tokens) <= longest else None
+        return tokens if length <= longest else None
 
     every = len(prompts)
     pools = split_prompts(
@@ -92,7 +112,7 @@ def measure(job: Job) -> None:
             alias = aliases.setdefault(prompt.document, f"document-{len(aliases) + 1}")
             document = alias if job.has_input("prompts") else prompt.document
             names = prompt.id, split, prompt.stratum, document
-            rows.append(PromptRow(*names, len(tokens) if tokens else None, tokens is None))
+            rows.append(PromptRow(*names, len(tokens) // unit if tokens else None, tokens is None))
             if tokens is not None:
                 text = Messages(json.dumps(prompt.messages, ensure_ascii=False), prompt.document)
                 texts.append((Encoded(*names, tokens), text))

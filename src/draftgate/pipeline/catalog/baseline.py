@@ -12,7 +12,8 @@ from draftgate.settings.root import Config
 from draftgate.settings.stochastic import GatedSampling
 
 
-def workload(config: Config) -> JobDefinition:
+def workload(config: Config, *, encodes: bool = True) -> JobDefinition:
+    """If it `encodes`, it reads the target's tokenizer."""
     path = config.workload.path
     source = (
         {"prompts": local_input("file", path)}
@@ -26,7 +27,7 @@ def workload(config: Config) -> JobDefinition:
             "workload": config.workload.model_dump(exclude={"path"}),
             "format": "".join(Path(path).suffixes[-2:]) if path else None,  # It picks the reader.
         },
-        inputs={"target": target_input(config, "tokenizer"), **source},
+        inputs=({"target": target_input(config, "tokenizer")} if encodes else {}) | source,
         libraries=("transformers", "tokenizers", "jinja2"),
     )
 

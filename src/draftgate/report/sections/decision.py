@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
+from draftgate.report.blocks import Block, Code, Heading, Paragraph, Table, Verdict
 from draftgate.report.sources import Sources
 from draftgate.report.text import count, interval, several, times
-from draftgate.report.wording import load_note, method_note
+from draftgate.report.wording import lines_to_copy, load_note, method_note, server_answer
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
@@ -23,27 +23,31 @@ def blocks(sources: Sources) -> Iterator[Block]:
         return
     summary = sources.summary(sources.decider)
     yield Heading("Should I serve it?", level=3)
+    drafting = {"Drafter": lambda row: row.drafter, "Cap": lambda row: count(row.cap)}
+    if server := summary.get("server"):
+        yield Paragraph(server_answer(summary), verdict=server["overall"]["verdict"])
+        for label, line in lines_to_copy(server).items():
+            yield from (Paragraph(label, "note"), Code(line))
     yield Table.of(
         serving,
         {
             "Stratum": lambda row: row.stratum,
             "Serve": lambda row: Verdict(row.verdict),
-            "Drafter": lambda row: row.drafter,
-            "Cap": lambda row: count(row.cap),
+            **({} if server else drafting),
             "Speed-up": lambda row: times(row.speedup),
             f"{summary['confidence']:.0%} interval": lambda row: interval(row.low, row.high),
             "Documents": lambda row: count(row.documents),
             "Why": lambda row: row.reason,
         },
     )
+    chosen = "arm was" if server else "drafter and cap were"
     if "load" in summary:  # Format 1's first results have no load check.
         yield Paragraph(
             f"Under load: {load_note(summary)}",
             "plain" if summary["load"]["verdict"] == "on" else "warning",
         )
         yield Paragraph(
-            f"Speed-up: {method_note(summary)} The drafter and cap were chosen beforehand, on the "
-            "tune split.",
+            f"Speed-up: {method_note(summary)} The {chosen} chosen beforehand, on the tune split.",
             "note",
         )
     if training := sources.summary("go_no_go").get("training"):
@@ -51,7 +55,11 @@ def blocks(sources: Sources) -> Iterator[Block]:
         yield Paragraph(_sentence(training["reason"]), verdict=training["verdict"])
         yield Paragraph(f"Next: {training['next_step']}.", "note")
     yield Heading("Is it correct?", level=3)
-    yield _exactness(sources, summary["claim"])
+    if server:
+        yield Paragraph(_sentence(summary["claim"]), verdict=server["exactness"])
+        yield from (Paragraph(f"{caveat}.", "warning") for caveat in server["caveats"])
+    else:
+        yield _exactness(sources, summary["claim"])
 
 
 def _exactness(sources: Sources, claim: str) -> Paragraph:

@@ -13,8 +13,9 @@ _LIMITS = (
     "The intervals describe these prompts on this machine, engine and precision. They do not "
     "carry over to other hardware, nor to a load that was not replayed.",
     "Exactness is against the target's own outputs. Nothing here measures how good those are.",
-    "Timings vary from run to run, so a repeat will not give the same digits. Peak memory is that "
-    "of the whole process, which holds a second copy of the model as the reference.",
+    "Timings vary from run to run, so a repeat will not give the same digits. A job's peak "
+    "memory is that of its own process: with a second copy of the model as the reference, and "
+    "without any server.",
 )
 
 

@@ -14,6 +14,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
     if (gate := sources.manifest("verifier_gate")) and gate.engine:
         engine = "{engine} engine, {dtype} on {device}".format(**gate.engine)
         about = [target_name(gate), engine, gate.machine["label"], *about]
+    elif (gate := sources.manifest("server_gate")) and gate.summary:
+        about = [gate.summary["server"], gate.machine["label"], *about]
     yield Paragraph(" · ".join(about), "note")
     if study.smoke:
         yield Paragraph(

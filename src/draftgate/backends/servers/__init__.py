@@ -1,0 +1,1 @@
+"""Servers as backends: what they share, and one file for each dialect."""

@@ -1,0 +1,172 @@
+"""HTTP to one server. Every wait is bounded, and every fault is named by its cause."""
+
+import json
+import time
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from typing import Any, TypeVar
+
+import httpx2
+import tenacity
+
+from draftgate.errors import ServerError
+from draftgate.host.child import Child, is_loopback
+from draftgate.settings.secrets import MASK
+from draftgate.settings.server import Patience
+
+T = TypeVar("T")
+_BUSY = (429, 502, 503, 504)
+_LONGEST_PAUSE_S = 30.0
+
+
+class Fault(Exception):
+    """One try went wrong. `words` are the server's own."""
+
+    def __init__(
+        self,
+        cause: str,
+        words: str = "",
+        *,
+        passing: bool = False,
+        status: int = 0,
+        pause_s: float = 0,
+    ) -> None:
+        super().__init__(cause)
+        self.words, self.passing, self.status, self.pause_s = words, passing, status, pause_s
+
+
+class _Bounded(httpx2.SyncByteStream):
+    """A body with a deadline. The client's own time-out starts anew with every byte."""
+
+    def __init__(self, body: Any, deadline: float) -> None:
+        self._body, self._deadline = body, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._body:
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("")
+            yield chunk
+
+    def close(self) -> None:
+        self._body.close()
+
+
+class Connection:
+    def __init__(
+        self,
+        name: str,
+        url: str,
+        patience: Patience,
+        api_key: str | None = None,
+        secrets: Collection[str] = (),
+        child: Child | None = None,
+    ) -> None:
+        self.name, self.child = name, child
+        self._patience, self._secrets = patience, sorted(secrets, key=len, reverse=True)
+        self._client = httpx2.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=patience.timeout_s,
+            # Servers drop a connection that idles for five seconds.
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2.0),
+            trust_env=not is_loopback(httpx2.URL(url).host),
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def ask(self, path: str, body: Any = None) -> Any:
+        """One try at a JSON reply: a POST if there is a body."""
+        return _parsed("".join(self._exchange(path, body, stream=False)))
+
+    def page(self, path: str) -> str:
+        return "".join(self._exchange(path, None, stream=False))
+
+    def events(self, path: str, body: Any) -> Generator[Any]:
+        """One try at a stream of JSON events. Closing it hangs up."""
+        for data in self._exchange(path, body, stream=True):
+            if data and data != "[DONE]":
+                yield _parsed(data)
+
+    def persist(self, attempt: Callable[[], T], retries: int | None = None) -> tuple[T, int]:
+        """What `attempt` gives, and how many tries that took."""
+
+        def may_pass(error: BaseException) -> bool:
+            alive = not (self.child and self.child.ending())
+            return isinstance(error, Fault) and error.passing and alive
+
+        def pause_s(state: Any) -> float:
+            asked_s = state.outcome.exception().pause_s
+            return float(min(max(asked_s, 0.25 * 2**state.attempt_number), _LONGEST_PAUSE_S))
+
+        most = 1 + (self._patience.retries if retries is None else retries)
+        trying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(may_pass),
+            stop=tenacity.stop_after_attempt(most),
+            wait=pause_s,
+            reraise=True,
+        )
+        try:
+            return trying(attempt), trying.statistics["attempt_number"]
+        except Fault as fault:
+            tries = trying.statistics["attempt_number"]
+            raise self.error(
+                f"{fault}, in {tries} tries" if tries > 1 else str(fault), fault.words
+            ) from None
+        except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+            cause = "gave a reply of another shape; is server.dialect right?"
+            raise self.error(cause, f"{type(error).__name__}: {error}") from None
+
+    def error(self, cause: str, words: str = "") -> ServerError:
+        if self.child and (ending := self.child.ending(wait_s=1.0)):
+            cause, words = ending, ""
+        for secret in self._secrets:
+            words = words.replace(secret, MASK)
+        detail: Iterable[str] = [
+            words and f"It said: {' '.join(words.split())[:400]}",
+            self.child.tail() if self.child else "",
+        ]
+        return ServerError(f"the server `{self.name}` {cause}", "\n".join(filter(None, detail)))
+
+    def _exchange(self, path: str, body: Any, *, stream: bool) -> Iterator[str]:
+        method, limit_s = "GET" if body is None else "POST", self._patience.timeout_s
+        deadline = time.monotonic() + limit_s
+        try:
+            with self._client.stream(method, path, json=body) as response:
+                response.stream = _Bounded(response.stream, deadline)
+                if response.is_success and stream:
+                    yield from (event.data for event in httpx2.EventSource(response))
+                    return
+                response.read()
+                if not response.is_success:
+                    raise self._refusal(path, response)
+                yield response.text
+        except httpx2.TimeoutException:
+            raise Fault(f"did not finish {path} within server.timeout_s, {limit_s:g} s") from None
+        except httpx2.ConnectError as error:
+            raise Fault("cannot be reached", str(error), passing=True) from None
+        except httpx2.LocalProtocolError:  # Its text would quote the header.
+            raise Fault(
+                "cannot be sent its API key, which holds a line break or the like"
+            ) from None
+        except httpx2.RequestError as error:
+            raise Fault(f"cut its reply to {path} short", str(error), passing=True) from None
+
+    def _refusal(self, path: str, response: httpx2.Response) -> Fault:
+        status, pause = response.status_code, response.headers.get("retry-after", "")
+        cause = f"answered {path} with {status} {httpx2.codes.get_reason_phrase(status)}"
+        if status in (401, 403):
+            cause += f"; put its key in the variable {self._patience.api_key_env}"
+        elif status == 404:
+            cause += "; are server.dialect and server.model right?"
+        pause_s = float(pause) if pause.isdecimal() else 0.0
+        return Fault(cause, response.text, passing=status in _BUSY, status=status, pause_s=pause_s)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        found = json.loads(text)
+    except ValueError:
+        raise Fault("sent something that is not JSON", text, passing=True) from None
+    if isinstance(found, dict) and found.get("error"):
+        raise Fault("broke off with an error", json.dumps(found["error"]), passing=True)
+    return found

@@ -1,0 +1,134 @@
+"""llama-server, through its own `/completion`."""
+
+import functools
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from draftgate.backends.protocol import Query
+from draftgate.backends.servers.server import (
+    TOP,
+    UNSEEN,
+    Description,
+    Manner,
+    Progress,
+    Scores,
+    Server,
+    seed_of,
+)
+from draftgate.workloads.records import Messages
+
+_REASONS = {"eos": "eos", "limit": "length", "word": "stop_string"}
+_NEUTRAL = {
+    "samplers": [
+        "temperature",
+        "top_k",
+        "top_p",
+    ],  # No penalty or other filter, in the usual order.
+    "mirostat": 0,
+    "dynatemp_range": 0.0,
+    "ignore_eos": False,
+    "return_tokens": True,
+}
+_LONGEST_CHARACTER = 4  # Bytes.
+
+
+def _sized(method: str) -> str:
+    """Its own sizes wait for a match of 12 tokens, and so hardly ever draft."""
+    return f"--spec-type {method} --spec-{method}-size-n 3 --spec-{method}-size-m 8"
+
+
+class LlamaCpp(Server):
+    NAME = "llama.cpp"
+    KEY_VARIABLE = "LLAMA_API_KEY"
+    BUILD_FILES = ("libllama*", "libggml*", "../lib/libllama*", "../lib/libggml*")
+    PRESETS: ClassVar = {
+        "ngram_simple": _sized("ngram-simple"),
+        "ngram_map": _sized("ngram-map-k"),
+        "ngram_map4": _sized("ngram-map-k4v"),
+        "ngram_mod": "--spec-type ngram-mod --spec-ngram-mod-n-match 8 "
+        "--spec-ngram-mod-n-min 2 --spec-ngram-mod-n-max 16",
+        "ngram_cache": "--spec-type ngram-cache",
+    }
+
+    @classmethod
+    def draft_flags(cls, model: str) -> str:
+        return f"--spec-type draft-simple -md {shlex.quote(model)} --spec-draft-n-max 4"
+
+    @classmethod
+    def forgets(cls, command: str) -> bool:
+        methods = ",".join(re.findall(r"--spec-type[ =](\S+)", command)).split(",")
+        local = all(re.fullmatch(r"none|ngram-simple|draft-\S+", one) for one in methods)
+        return local and "--spec-default" not in command
+
+    def describe(self) -> Description:
+        props = self.connection.ask("/props")
+        defaults = props["default_generation_settings"]
+        details = [defaults, *map(props.get, ("total_slots", "chat_template", "model_ftype"))]
+        return Description(props["build_info"], props["model_path"], defaults["n_ctx"], details)
+
+    def encode(self, messages: Messages) -> list[int]:
+        text = self.connection.ask("/apply-template", {"messages": messages})["prompt"]
+        return self._tokenize(text, add_special=True)
+
+    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+        return "/completion", _NEUTRAL | {
+            "prompt": list(query.prompt),
+            "n_predict": query.max_new_tokens,
+            "temperature": query.sampling.temperature,
+            "top_k": query.sampling.top_k or 0,
+            "top_p": query.sampling.top_p or 1.0,
+            "seed": seed_of(query),
+            "stream": manner.stream,
+            "stop": [manner.stop] if manner.stop else [],
+            "cache_prompt": manner.cached,
+            "n_probs": TOP if manner.scored else 0,
+        }
+
+    def read(self, event: Any, progress: Progress) -> None:
+        # A stream leaves out each token that ends inside a character, but counts it.
+        hidden = event["tokens_predicted"] - len(progress.tokens) - len(event["tokens"])
+        at_the_end = event["stop"] and progress.tokens != [] == event["tokens"]
+        if not event["content"].isascii() or (at_the_end and hidden < _LONGEST_CHARACTER):
+            progress.tokens += [UNSEEN] * hidden
+        progress.tokens += event["tokens"]
+        progress.text += event["content"]
+        if event["stop"]:
+            timings = event["timings"]
+            progress.reason = _REASONS.get(event["stop_type"])
+            progress.prompt_tokens = event["tokens_evaluated"]
+            progress.drafted = timings.get("draft_n", 0)
+            progress.accepted = timings.get("draft_n_accepted", 0)
+            progress.server_ms = timings["prompt_ms"] + timings["predicted_ms"]
+            progress.scores = _aligned(event["tokens"], event.get("completion_probabilities", []))
+
+    def scores(self, prefix: Sequence[int], *, cached: bool) -> Scores:
+        """A token that ends inside a character gets none, so a plain one is forced in its place.
+
+        They are taken before the bias is added.
+        """
+        path, body = self.request(Query(prefix, 1), Manner(cached=cached, scored=True))
+
+        def ask() -> Scores:
+            reply = self.connection.ask(path, body | {"logit_bias": [[self._letter, 1e4]]})
+            return _aligned(reply["tokens"], reply.get("completion_probabilities", []))[0]
+
+        return self.connection.persist(ask)[0]
+
+    @functools.cached_property
+    def _letter(self) -> int:
+        return self._tokenize("a", add_special=False)[-1]
+
+    def _tokenize(self, text: str, *, add_special: bool) -> list[int]:
+        body = {"content": text, "add_special": add_special, "parse_special": True}
+        return list(self.connection.ask("/tokenize", body)["tokens"])
+
+
+def _aligned(tokens: list[int], shown: list[Any]) -> list[Scores]:
+    """`shown` lacks the tokens that end inside a character."""
+    left, scores = shown[::-1], []
+    for token in tokens:
+        best = left.pop().get("top_logprobs", []) if left and left[-1]["id"] == token else []
+        scores.append({one["id"]: one["logprob"] for one in best if one["logprob"] is not None})
+    return scores

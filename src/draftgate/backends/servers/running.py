@@ -1,0 +1,103 @@
+"""From an entry of the config to a server that answers: start it or reach it, and identify it."""
+
+import importlib
+import os
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from draftgate.backends.servers.command import Command
+from draftgate.backends.servers.connection import Connection, Fault
+from draftgate.backends.servers.server import Description, Server
+from draftgate.errors import ConfigError
+from draftgate.evidence.hashing import digest
+from draftgate.host.child import LOOPBACK, Child, free_port, is_loopback, listener
+from draftgate.settings.secrets import masked, restored, secrets_in
+from draftgate.settings.server import DIALECTS, ClientSettings, Endpoint, Patience
+
+_READY_POLL_S = 0.1
+
+
+def dialect_of(settings: ClientSettings) -> type[Server]:
+    module, _, name = DIALECTS.get(str(settings.dialect), str(settings.dialect)).rpartition(".")
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError):
+        found = None
+    if not (isinstance(found, type) and issubclass(found, Server)):
+        raise ConfigError(
+            f"server.dialect: {settings.dialect!r} is none of {', '.join(DIALECTS)}, nor the path "
+            "of a subclass of Server"
+        )
+    return found
+
+
+def open_server(
+    name: str, endpoint: Endpoint, settings: ClientSettings, patience: Patience, log: Path
+) -> Server:
+    """It is ready when this returns. `close_server` must follow."""
+    dialect, key = dialect_of(settings), os.environ.get(patience.api_key_env, "").strip()
+    given = [restored(text) for text in (endpoint.url, endpoint.command, endpoint.flags) if text]
+    secrets = {secret for text in given for secret in secrets_in(text)}
+    child, port = None, free_port()
+    if endpoint.url:
+        url = given[0]
+    else:
+        command, url = Command.of(endpoint), f"http://{LOOPBACK}:{port}"
+        environment = command.environment
+        own_key = command.value("--api-key") or environment.get(dialect.KEY_VARIABLE, "")
+        secrets |= {key, own_key, environment.get("HF_TOKEN", "")}
+        key = own_key.split(",")[0] or key
+        child = Child(command.listening_on(port), environment, log, secrets - {""})
+    connection = Connection(name, url, patience, key, (secrets | {key}) - {""}, child)
+    server = dialect(connection, settings)
+    try:
+        _await(server, patience.start_timeout_s, port)
+    except BaseException:
+        close_server(server)
+        raise
+    return server
+
+
+def close_server(server: Server) -> None:
+    server.connection.close()
+    if server.connection.child:
+        server.connection.child.stop()
+
+
+def identify(server: Server, endpoint: Endpoint) -> tuple[Description, str]:
+    """What it says of itself, and a hash that changes when a server behind a URL is changed."""
+    said, _ = server.connection.persist(server.describe)
+    command: list[str] = []
+    if is_local(endpoint) and (process := listener(urlsplit(str(endpoint.url)).port or 80)):
+        command = process.as_dict(["cmdline"])["cmdline"] or []
+    parts = [said.build, said.model, said.context, said.details, masked(" ".join(command))]
+    return said, digest(parts)[:16]
+
+
+def is_local(endpoint: Endpoint) -> bool:
+    """A URL of this machine."""
+    return is_loopback(urlsplit(endpoint.url or "").hostname or "")
+
+
+def _await(server: Server, limit_s: float, port: int) -> None:
+    connection, deadline = server.connection, time.monotonic() + limit_s
+    child = connection.child
+
+    def ready() -> bool:
+        if child and (open_to := {host for host in child.hosts(port) if not is_loopback(host)}):
+            raise Fault(f"listens on {min(open_to)}; make its command listen on {LOOPBACK} alone")
+        try:
+            connection.page(server.HEALTH)
+        except Fault as fault:
+            # Nothing behind a URL is a mistake. Nothing on our own port is a server that loads.
+            if fault.status == 503 or (child and fault.passing and not child.ending()):
+                return False
+            raise
+        return True
+
+    while not connection.persist(ready)[0]:
+        if time.monotonic() > deadline:
+            raise connection.error(f"was not ready within server.start_timeout_s, {limit_s:g} s")
+        time.sleep(_READY_POLL_S)
+    connection.persist(ready)  # It may have begun to listen just after the last look.

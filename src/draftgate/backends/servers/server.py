@@ -1,0 +1,219 @@
+"""What every dialect shares. A dialect says how to word a request, and how to read the reply."""
+
+import contextlib
+import queue
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from draftgate.backends.protocol import Query
+from draftgate.backends.servers.connection import Connection, Fault
+from draftgate.decoding.trace import Result
+from draftgate.errors import ServerError
+from draftgate.settings.server import ClientSettings
+from draftgate.workloads.records import Messages
+
+UNSEEN = -1  # Stands for a token that the server counted, and did not show.
+TOP = 20  # Alternatives that are asked for at a position: the most that vLLM allows by default.
+_POLL_S = 0.02
+
+Scores = dict[int, float]  # Log-probabilities of the likeliest tokens.
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """What a server says of itself."""
+
+    build: str
+    model: str
+    context: int | None  # Tokens that one request may hold.
+    details: Any = None  # Whatever else would show that it was changed. Only a hash is kept.
+
+
+@dataclass(frozen=True, slots=True)
+class Manner:
+    stream: bool = False
+    stop: str | None = None
+    cached: bool = False  # The server may use its prompt cache.
+    scored: bool = False
+
+
+@dataclass(slots=True)
+class Progress:
+    """A reply so far. Its counts are the server's own, and None where it gives none."""
+
+    tokens: list[int] = field(default_factory=list)
+    text: str = ""
+    reason: str | None = None  # eos, length, stop_string or cancelled.
+    scores: list[Scores] = field(default_factory=list)  # One for each token; it may be empty.
+    prompt_tokens: int | None = None
+    drafted: int | None = None
+    accepted: int | None = None
+    server_ms: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer(Result):
+    """It has no rounds: a client cannot see them."""
+
+    seen: Progress
+    bursts: list[tuple[float, int]]  # When tokens arrived, in ms, and how many.
+    tries: int
+
+    @property
+    def counts(self) -> tuple[int | None, int | None]:
+        return self.seen.drafted, self.seen.accepted
+
+
+class Server(ABC):
+    NAME: ClassVar[str]
+    SHOWS_IDS: ClassVar[bool] = True
+    HEALTH: ClassVar[str] = "/health"
+    KEY_VARIABLE: ClassVar[str] = ""  # Where the server itself looks for its API key.
+    BUILD_FILES: ClassVar[Sequence[str]] = ()  # Patterns, from the folder of its program.
+    PRESETS: ClassVar[Mapping[str, str]] = {}  # The flags of each method that needs no training.
+
+    def __init__(self, connection: Connection, settings: ClientSettings) -> None:
+        self.connection, self.settings = connection, settings
+        self._arrived: queue.SimpleQueue[tuple[_Pending, list[int] | None]] = queue.SimpleQueue()
+
+    @classmethod
+    def draft_flags(cls, model: str) -> str | None:
+        """The flags that make `model` its draft model."""
+        return None
+
+    @classmethod
+    def forgets(cls, command: str) -> bool:
+        """Its drafter is known to keep nothing from one request to the next."""
+        return False
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    @abstractmethod
+    def encode(self, messages: Messages) -> list[int]:
+        """The prompt that the server makes of a chat."""
+
+    @abstractmethod
+    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+        """The path and the body. Every sampling default is overridden."""
+
+    @abstractmethod
+    def read(self, event: Any, progress: Progress) -> None:
+        """Add one event of a stream, or a whole reply."""
+
+    def draft_totals(self) -> tuple[int, int] | None:
+        """Tokens drafted and accepted since it started, if its replies don't say."""
+        return None
+
+    def scores(self, prefix: Sequence[int], *, cached: bool) -> Scores:
+        """For the token that follows `prefix`."""
+        answer = self.exchange(Query(prefix, 1), Manner(cached=cached, scored=True))
+        return next(iter(answer.seen.scores), {})
+
+    def answer(self, query: Query) -> Answer:
+        return self.counted(query, Manner(stream=True, cached=self.settings.prompt_cache))
+
+    def counted(self, query: Query, manner: Manner) -> Answer:
+        """An exchange with its draft counts, which hold only if the server does nothing else."""
+        before, _ = self.connection.persist(self.draft_totals)
+        answer = self.exchange(query, manner)
+        if before and answer.seen.drafted is None:
+            after = self.connection.persist(self.draft_totals)[0] or before
+            answer.seen.drafted, answer.seen.accepted = after[0] - before[0], after[1] - before[1]
+        return answer
+
+    def exchange(
+        self,
+        query: Query,
+        manner: Manner,
+        listens: Callable[[list[int]], bool] | None = None,
+        retries: int | None = None,
+    ) -> Answer:
+        """`listens` gets each burst of tokens, and hangs up by giving False."""
+        (seen, bursts, total_ms), tries = self.connection.persist(
+            lambda: self._try(query, manner, listens), retries
+        )
+        first_ms = bursts[0][0] if bursts else total_ms
+        return Answer(
+            seen.tokens,
+            str(seen.reason),
+            [],
+            first_ms,
+            total_ms,
+            seen=seen,
+            bursts=bursts,
+            tries=tries,
+        )
+
+    def submit(self, query: Query) -> "_Pending":
+        """Under load nothing is tried again: a request that is turned away counts as lost."""
+        pending, manner = _Pending(), Manner(stream=True, cached=self.settings.prompt_cache)
+
+        def listens(tokens: list[int]) -> bool:
+            self._arrived.put((pending, tokens))
+            return not pending.cancelled
+
+        def run() -> None:
+            try:
+                pending.outcome = self.exchange(query, manner, listens, retries=0)
+            except ServerError as error:
+                pending.outcome = ServerError(error.cause)
+            finally:
+                self._arrived.put((pending, None))
+
+        threading.Thread(target=run, daemon=True).start()
+        return pending
+
+    def poll(self) -> list[tuple["_Pending", list[int]]]:
+        try:
+            pending, tokens = self._arrived.get(timeout=_POLL_S)
+        except queue.Empty:
+            return []
+        if tokens is None:
+            pending.stop_reason = "ended"
+        return [(pending, tokens)] if tokens and not pending.cancelled else []
+
+    def _try(
+        self, query: Query, manner: Manner, listens: Callable[[list[int]], bool] | None
+    ) -> tuple[Progress, list[tuple[float, int]], float]:
+        path, body = self.request(query, manner)
+        progress, bursts, began = Progress(), [], time.perf_counter()
+        if not manner.stream:
+            self.read(self.connection.ask(path, body), progress)
+        else:
+            with contextlib.closing(self.connection.events(path, body)) as events:
+                for event in events:
+                    at_ms, before = 1e3 * (time.perf_counter() - began), len(progress.tokens)
+                    self.read(event, progress)
+                    if fresh := progress.tokens[before:]:
+                        bursts.append((at_ms, len(fresh)))
+                        if listens and not listens(fresh):
+                            progress.reason = "cancelled"
+                            break
+        if progress.reason is None:
+            raise Fault("ended a reply before its output had ended", passing=True)
+        return progress, bursts, 1e3 * (time.perf_counter() - began)
+
+
+class _Pending:
+    def __init__(self) -> None:
+        self.stop_reason: str | None = None
+        self.cancelled = False
+        self.outcome: Answer | ServerError = ServerError("the client failed")
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def result(self) -> Answer:
+        if isinstance(self.outcome, ServerError):
+            raise self.outcome
+        return self.outcome
+
+
+def seed_of(query: Query) -> int:
+    """Within the range that every server takes."""
+    return query.seed % 2**31

@@ -1,0 +1,98 @@
+"""SGLang, through its own `/generate`."""
+
+import re
+import shlex
+import uuid
+from typing import Any, ClassVar
+
+from draftgate.backends.protocol import Query
+from draftgate.backends.servers.server import (
+    TOP,
+    Description,
+    Manner,
+    Progress,
+    Server,
+    seed_of,
+)
+from draftgate.workloads.records import Messages
+
+_NEUTRAL = {
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+}
+_TELLING = ("speculative_", "dtype", "quantization", "kv_cache_dtype", "tp_size", "chat_template")
+
+
+class Sglang(Server):
+    NAME = "SGLang"
+    BUILD_FILES = ("../lib/python*/*-packages/sglang*.dist-info/RECORD",)
+    PRESETS: ClassVar = {
+        "ngram": "--speculative-algorithm NGRAM --speculative-num-draft-tokens 8",
+        "ngram_wide": "--speculative-algorithm NGRAM --speculative-num-draft-tokens 16",
+    }
+
+    @classmethod
+    def draft_flags(cls, model: str) -> str:
+        return (
+            "--speculative-algorithm STANDALONE "
+            f"--speculative-draft-model-path {shlex.quote(model)} "
+            "--speculative-num-steps 4 --speculative-eagle-topk 1 --speculative-num-draft-tokens 5"
+        )
+
+    @classmethod
+    def forgets(cls, command: str) -> bool:
+        return bool(re.search(r"--speculative-algorithm[ =](STANDALONE|EAGLE3?|NEXTN)\b", command))
+
+    def describe(self) -> Description:
+        info = self.connection.ask("/server_info")
+        details = {name: value for name, value in info.items() if name.startswith(_TELLING)}
+        model = self.connection.ask("/model_info")
+        details["weight_version"] = model.get("weight_version")
+        context = self.connection.ask("/v1/models")["data"][0].get("max_model_len")
+        return Description(info["version"], model["model_path"], context, details)
+
+    def encode(self, messages: Messages) -> list[int]:
+        body = {"messages": messages, "add_generation_prompt": True}
+        return list(self.connection.ask("/tokenize", body)["tokens"])
+
+    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+        sampling = {
+            "max_new_tokens": query.max_new_tokens,
+            "temperature": query.sampling.temperature,
+            "top_k": query.sampling.top_k or -1,
+            "top_p": query.sampling.top_p or 1.0,
+            "sampling_seed": seed_of(query),
+            "stop": manner.stop,
+        }
+        return "/generate", {
+            "input_ids": list(query.prompt),
+            "sampling_params": _NEUTRAL | sampling,
+            "stream": manner.stream,
+            "extra_key": None if manner.cached else uuid.uuid4().hex,  # Parts the prompt cache.
+            "return_logprob": manner.scored,
+            "top_logprobs_num": TOP if manner.scored else 0,
+        }
+
+    def read(self, event: Any, progress: Progress) -> None:
+        meta, ids, text = event["meta_info"], event["output_ids"], event.get("text") or ""
+        # Each event holds the whole output so far, unless the server was told to send only news.
+        if len(progress.tokens) + len(ids) > meta["completion_tokens"]:
+            progress.tokens, progress.text = list(ids), text
+        else:
+            progress.tokens, progress.text = progress.tokens + ids, progress.text + text
+        if not (finish := meta["finish_reason"]):
+            return
+        if finish["type"] == "length":
+            progress.reason = "length"
+        elif finish["type"] == "stop":
+            progress.reason = "stop_string" if isinstance(finish.get("matched"), str) else "eos"
+        progress.prompt_tokens = meta["prompt_tokens"]
+        progress.drafted = meta.get("spec_num_proposed_drafts", 0)
+        progress.accepted = meta.get("spec_num_correct_drafts", 0)
+        progress.server_ms = 1e3 * meta["e2e_latency"] if "e2e_latency" in meta else None
+        progress.scores = [
+            {token: score for score, token, _ in best or [] if score is not None}
+            for best in meta.get("output_top_logprobs") or []
+        ]

@@ -1,0 +1,121 @@
+"""vLLM, through `/v1/completions` with token ids."""
+
+import functools
+import json
+import re
+import shlex
+import uuid
+from typing import Any, ClassVar
+
+from draftgate.backends.protocol import Query
+from draftgate.backends.servers.connection import Fault
+from draftgate.backends.servers.counters import Counters, read_counters
+from draftgate.backends.servers.server import (
+    TOP,
+    Description,
+    Manner,
+    Progress,
+    Server,
+    seed_of,
+)
+from draftgate.workloads.records import Messages
+
+# Left out, these would come from the checkpoint's generation config.
+_NEUTRAL = {
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+}
+
+
+def _flags(method: str, tokens: int, **others: Any) -> str:
+    config = {"method": method, "num_speculative_tokens": tokens, **others}
+    return f"--speculative-config {shlex.quote(json.dumps(config))}"
+
+
+class Vllm(Server):
+    NAME = "vLLM"
+    KEY_VARIABLE = "VLLM_API_KEY"
+    BUILD_FILES = ("../lib/python*/*-packages/vllm*.dist-info/RECORD",)
+    PRESETS: ClassVar = {
+        "ngram": _flags("ngram", 4, prompt_lookup_min=2, prompt_lookup_max=4),
+        "ngram_long": _flags("ngram", 8, prompt_lookup_min=4, prompt_lookup_max=8),
+        "suffix": _flags("suffix", 16),
+    }
+
+    @classmethod
+    def draft_flags(cls, model: str) -> str:
+        return _flags("draft_model", 4, model=model)
+
+    @classmethod
+    def forgets(cls, command: str) -> bool:
+        local = "ngram|ngram_gpu|draft_model|eagle|eagle3|mtp|medusa"
+        return bool(re.search(rf"method\W+({local})\b", command))
+
+    def describe(self) -> Description:
+        counters, model = self._counters(), self._model
+        details = [model["id"], counters and len(counters.survived)]
+        version = self.connection.ask("/version")["version"]
+        return Description(
+            version, model.get("root") or model["id"], model.get("max_model_len"), details
+        )
+
+    def encode(self, messages: Messages) -> list[int]:
+        body = {"model": self._model["id"], "messages": messages, "add_generation_prompt": True}
+        return list(self.connection.ask("/tokenize", body)["tokens"])
+
+    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+        return "/v1/completions", _NEUTRAL | {
+            "model": self._model["id"],
+            "prompt": list(query.prompt),
+            "max_tokens": query.max_new_tokens,
+            "temperature": query.sampling.temperature,
+            "top_k": query.sampling.top_k or -1,
+            "top_p": query.sampling.top_p or 1.0,
+            "seed": seed_of(query),
+            "stream": manner.stream,
+            "stop": [manner.stop] if manner.stop else [],
+            "cache_salt": None if manner.cached else uuid.uuid4().hex,
+            "logprobs": TOP if manner.scored else None,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+        }
+
+    def read(self, event: Any, progress: Progress) -> None:
+        for choice in event["choices"]:
+            progress.tokens += choice["token_ids"]
+            progress.text += choice["text"]
+            for best in (choice.get("logprobs") or {}).get("top_logprobs", []):
+                named = (best or {}).items()
+                progress.scores.append({int(k.removeprefix("token_id:")): v for k, v in named})
+            if choice.get("finish_reason") == "length":
+                progress.reason = "length"
+            elif choice.get("finish_reason") == "stop":
+                by_string = isinstance(choice.get("stop_reason"), str)
+                progress.reason = "stop_string" if by_string else "eos"
+        if own := (event.get("metrics") or {}).get("speculative_decoding"):
+            progress.drafted = own["num_draft_tokens"]
+            progress.accepted = own["num_accepted_draft_tokens"]
+
+    def draft_totals(self) -> tuple[int, int] | None:
+        counters = self._counters()
+        return counters and (counters.drafted, counters.accepted)
+
+    def _counters(self) -> Counters | None:
+        """None if it keeps no statistics, or a gateway hides them."""
+        try:
+            counters = read_counters(self.connection.page("/metrics"))
+        except Fault as fault:
+            if fault.status in (401, 403, 404):
+                return None
+            raise
+        return None if counters.generated is None else counters
+
+    @functools.cached_property
+    def _model(self) -> dict[str, Any]:
+        """The first is the base model, and any others are its aliases and adapters."""
+        models, wanted = self.connection.ask("/v1/models")["data"], self.settings.model
+        if not (found := [model for model in models if wanted in (None, model["id"])]):
+            raise Fault(f"does not serve {wanted}, but {', '.join(one['id'] for one in models)}")
+        return dict(found[0])

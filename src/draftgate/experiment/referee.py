@@ -1,0 +1,115 @@
+"""The audit of a server's output. The ordinary server is the reference for every token of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from draftgate.analysis.regret import regret
+from draftgate.backends.protocol import Query
+from draftgate.backends.servers.openai import OpenAI
+from draftgate.backends.servers.server import UNSEEN, Manner, Progress, Server
+from draftgate.experiment.findings import Finding, Identity, Mismatch
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """`near_tie` is rounding, and `mismatch` a fault. `unpaired` differs where ids are hidden."""
+
+    identity: Identity
+    divergences: list[Mismatch] = field(default_factory=list)  # Their margins are regrets.
+    breach: str = ""  # Why it is a fault.
+
+    @property
+    def largest_regret(self) -> float | None:
+        return max((one.margin for one in self.divergences if one.margin is not None), default=None)
+
+    @property
+    def finding(self) -> Finding:
+        last = self.divergences[-1] if self.divergences else None
+        return Finding(self.identity, "none" if self.identity == "sampled" else "ordinary", last)
+
+
+class Referee:
+    def __init__(self, ordinary: Callable[[], Server], limit: float, *, shows_ids: bool) -> None:
+        """`ordinary` is called only for an output that differs."""
+        self._ordinary, self._limit, self._shows_ids = ordinary, limit, shows_ids
+
+    def judge(
+        self, query: Query, actual: Progress, expected: Progress, stop: str | None = None
+    ) -> Ruling:
+        if len(actual.tokens) > query.max_new_tokens:
+            count, budget = len(actual.tokens), query.max_new_tokens
+            return Ruling("mismatch", breach=f"it gave {count} tokens for a budget of {budget}")
+        if query.sampling.temperature:
+            return Ruling("sampled")
+        if self._same(actual, expected):
+            return Ruling("identical")
+        if stop and stop in actual.text:
+            return Ruling("mismatch", breach="its text runs past the stop string")
+        if self._shows_ids:
+            return self._by_tokens(query, actual, expected, stop)
+        position, lost = cast(OpenAI, self._ordinary()).first_regret(query, actual.text)
+        first = Mismatch(position, None, None, lost, lost is not None and lost <= self._limit)
+        return Ruling("near_tie", [first]) if first.near_tie else self._fault([first])
+
+    def _same(self, actual: Progress, expected: Progress) -> bool:
+        # A stream may hold back a character that was cut short, where a whole reply marks it.
+        texts = [one.text.replace("\N{REPLACEMENT CHARACTER}", "") for one in (actual, expected)]
+        pairs = zip(actual.tokens, expected.tokens, strict=False)
+        agree = not self._shows_ids or all(a == b or UNSEEN in (a, b) for a, b in pairs)
+        if actual.reason == "cancelled":
+            return agree and texts[1].startswith(texts[0])
+        # Some servers leave the rest of a block among the ids after a stop string.
+        by_text = not self._shows_ids or actual.reason == "stop_string"
+        as_long = by_text or len(actual.tokens) == len(expected.tokens)
+        return agree and as_long and (texts[0], actual.reason) == (texts[1], expected.reason)
+
+    def _by_tokens(
+        self, query: Query, actual: Progress, expected: Progress, stop: str | None
+    ) -> Ruling:
+        """At each divergence, take its regret, and let the reference go on from that token."""
+        hidden = UNSEEN in actual.tokens
+        tokens = actual.tokens[: actual.tokens.index(UNSEEN)] if hidden else actual.tokens
+        known = self._continued(query, [], stop) if UNSEEN in expected.tokens else expected.tokens
+        divergences: list[Mismatch] = []
+        while (at := _shared(tokens, known)) < min(len(tokens), len(known)):
+            scores = self._ordinary().scores([*query.prompt, *tokens[:at]], cached=True)
+            lost = regret(scores, tokens[at])
+            near = tokens[at] in scores and lost is not None and lost <= self._limit
+            divergences.append(Mismatch(at, known[at], tokens[at], lost, near))
+            if not near:
+                return self._fault(divergences)
+            known = tokens[: at + 1]
+            if len(known) < len(tokens) or actual.reason == "length":
+                known = self._continued(query, known, stop)
+        if hidden or (divergences and actual.reason in ("cancelled", "stop_string")):
+            return Ruling("near_tie" if divergences else "unpaired", divergences)
+        if len(tokens) != len(known):
+            how = "went on after" if len(tokens) > len(known) else "ended before"
+            return Ruling("mismatch", divergences, f"it {how} the ordinary server's end")
+        if divergences:
+            return Ruling("near_tie", divergences)
+        if UNSEEN in expected.tokens:  # The two runs of the ordinary server differ, then.
+            return Ruling("unpaired")
+        return Ruling("mismatch", breach="its ids agree, but not its text or its reason to stop")
+
+    def _continued(self, query: Query, tokens: list[int], stop: str | None) -> list[int]:
+        if not (left := query.max_new_tokens - len(tokens)):
+            return tokens
+        rest = replace(query, prompt=[*query.prompt, *tokens], max_new_tokens=left)
+        return tokens + self._ordinary().exchange(rest, Manner(stop=stop, cached=True)).tokens
+
+    def _fault(self, divergences: list[Mismatch]) -> Ruling:
+        last = divergences[-1]
+        if last.margin is None:
+            why = "differs, and the server shows no log-probability that could prove it rounding"
+        elif last.margin <= self._limit:
+            why = "is none of the ordinary server's likeliest"
+        else:
+            why = f"has a regret of {last.margin:.2f} nats or more"
+        return Ruling("mismatch", divergences, f"token {last.position + 1} {why}")
+
+
+def _shared(a: Sequence[int], b: Sequence[int]) -> int:
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))

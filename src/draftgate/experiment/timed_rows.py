@@ -1,0 +1,58 @@
+"""The rows that the paired timer leaves. Reading them loads no torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from draftgate.decoding.trace import Round
+from draftgate.evidence.tables import Table
+from draftgate.experiment.findings import Check, Identity, Mismatch
+
+WARM_UP_TOKENS = 8
+# retried: some request of its turn was sent more than once, so no figure counts the turn.
+Condition = Literal["cold", "warmup", "measured", "retried"]
+
+
+@dataclass(frozen=True, slots=True)
+class RequestRow:
+    request: str  # Joins the four tables.
+    prompt_id: str
+    stratum: str
+    document: str
+    arm: str
+    drafter: str
+    cap: int
+    condition: Condition  # Cold: the arm's first call in its process.
+    repeat: int
+    place: int  # In the order of its turn.
+    prompt_tokens: int
+    output_tokens: int
+    stop_reason: str
+    prefill_ms: float
+    total_ms: float
+    peak_memory_bytes: int  # Of the process, with the reference model if that is timed.
+    other_cores: float
+    identity: Identity
+    loops: bool
+    copied_share: float
+    check: Check
+    subsample: bool  # Its prompt is one of those on which the controls were timed too.
+
+
+@dataclass(frozen=True, slots=True)
+class RequestKey:
+    request: str
+    prompt_id: str
+    arm: str
+    condition: Condition
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    tokens: list[int]
+
+
+REQUESTS = Table("requests", RequestRow)
+ROUNDS = Table("rounds", (RequestKey, Round))
+OUTPUTS = Table("outputs", (RequestKey, Tokens), private=True)
+MISMATCHES = Table("mismatches", (RequestKey, Mismatch), private=True)
+TABLES = [REQUESTS, ROUNDS, OUTPUTS, MISMATCHES]

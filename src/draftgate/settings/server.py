@@ -1,0 +1,131 @@
+"""The server that a study measures in place of our own engine."""
+
+import shlex
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from draftgate.settings.base import Count, Natural, Positive, Section, Text
+from draftgate.settings.baseline import Name
+from draftgate.settings.secrets import withhold
+
+ORDINARY = "ordinary"
+DIALECTS = {
+    "llama.cpp": "draftgate.backends.servers.llama_cpp.LlamaCpp",
+    "vllm": "draftgate.backends.servers.vllm.Vllm",
+    "sglang": "draftgate.backends.servers.sglang.Sglang",
+    "openai": "draftgate.backends.servers.openai.OpenAI",
+}
+_OPERATORS = {"|", "||", "&", "&&", ";", ">", ">>", "<", "2>", "2>&1", "&>"}
+
+
+def _one_line(command: object) -> object:
+    if isinstance(command, list):
+        return shlex.join(map(str, command))
+    return command.replace("\\\n", " ").strip() if isinstance(command, str) else command
+
+
+def _without_a_shell(command: str) -> str:
+    if operators := _OPERATORS.intersection(shlex.split(command)):
+        raise ValueError(f"no shell runs it, so {min(operators)} cannot work; use a script")
+    return withhold(command)
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must start with http:// or https://, and name a host")
+    if parts.query or parts.fragment:
+        raise ValueError(
+            "must not have ? or #; a key belongs in the variable of server.api_key_env"
+        )
+    return withhold(url.rstrip("/").removesuffix("/v1"))
+
+
+Words = Annotated[Text, BeforeValidator(_one_line), AfterValidator(_without_a_shell)]
+
+
+class Endpoint(Section):
+    """One server. Its credentials are masked."""
+
+    command: Words | None = None
+    url: Annotated[Text, AfterValidator(_base_url)] | None = None
+    flags: Words | None = None  # Added to its command, or else to the ordinary one.
+    remembers: bool | None = None
+
+    @property
+    def line(self) -> str:
+        return " ".join(filter(None, [self.command, self.flags]))
+
+
+class GateSettings(Section):
+    prompts: Count = 4
+    max_new_tokens: Annotated[int, Field(ge=12)] = 48
+    noise_samples: Annotated[int, Field(ge=4)] = 24
+    noise_multiple: Annotated[float, Field(ge=1)] = 2.0
+    floor: Positive = 0.05
+    ceiling: Positive = 2.0
+    draws: Annotated[int, Field(ge=20)] = 200
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.01
+
+
+class ClientSettings(Section):
+    """How the servers are spoken to."""
+
+    dialect: Text | None = None
+    model: Text | None = None
+    prompt_cache: bool = False
+
+
+class Patience(Section):
+    """In no key: these decide whether a job ends, and not what it finds."""
+
+    api_key_env: Text = "DRAFTGATE_API_KEY"
+    start_timeout_s: Positive = 600.0
+    timeout_s: Positive = 120.0
+    retries: Annotated[Natural, Field(le=10)] = 3
+
+
+class ServerSettings(ClientSettings, Patience):
+    ordinary: Endpoint = Endpoint()
+    arms: dict[Name, Endpoint | None] = Field(default_factory=dict)
+    presets: list[Name] | None = None
+    draft_model: Text | None = None
+    local_tokenizer: bool = False
+    together: bool | None = None
+    block: Count = 12
+    clients: list[Count] = Field(default=[2])
+    gate: GateSettings = GateSettings()
+
+    @property
+    def dialect_class(self) -> str:
+        return DIALECTS.get(self.dialect or "", self.dialect or "")
+
+    @property
+    def given_arms(self) -> dict[str, Endpoint]:
+        return {name: arm for name, arm in self.arms.items() if arm is not None}
+
+    @model_validator(mode="after")
+    def _names_servers(self) -> Self:
+        ordinary, known = self.ordinary, ", ".join(DIALECTS)
+        if self.dialect is None:
+            if ordinary != Endpoint() or self.given_arms or self.presets or self.draft_model:
+                raise ValueError(f"set server.dialect to one of {known}")
+            return self
+        if self.dialect_class.count(".") < 1 or self.dialect.lower() in DIALECTS.keys() - {
+            self.dialect
+        }:
+            raise ValueError(f"there is no dialect {self.dialect!r}; choose from {known}")
+        if bool(ordinary.command) == bool(ordinary.url) or ordinary.flags:
+            raise ValueError("set either server.ordinary.command or server.ordinary.url")
+        for name, arm in self.given_arms.items():
+            if name == ORDINARY:
+                raise ValueError("arms.ordinary: that name belongs to server.ordinary")
+            if bool(arm.url) == bool(arm.line):
+                raise ValueError(f"arms.{name} needs a command, flags or a url, and not a url too")
+            if arm.flags and not (arm.command or ordinary.command):
+                raise ValueError(f"arms.{name}.flags needs a command to be added to")
+        if ordinary.url and (self.presets or self.draft_model or not self.given_arms):
+            raise ValueError("presets need ordinary.command; with a url, give each arm's own")
+        return self

@@ -1,0 +1,55 @@
+"""Time the chosen arm on the test split, until every verdict is settled or the budget ends."""
+
+import itertools
+
+import pandas as pd
+
+from draftgate.analysis.server_looks import ServerLooks
+from draftgate.analysis.server_summary import claim
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.experiment.job import Job
+from draftgate.experiment.prompts import Encoded, document_ranks, prompts_of
+from draftgate.experiment.timed_servers import ServerTimer
+
+
+def measure(job: Job) -> None:
+    arm = job.upstream("server_sweep").manifest.summary["arm"]
+    looks, test = ServerLooks(job, arm), prompts_of(job, "test")
+    ranks, budget_ms = document_ranks(test), 60e3 * job.settings("max_minutes", float)
+    test.sort(key=lambda prompt: ranks[prompt.prompt_id])
+    parts = [
+        [prompt for prompt in test if start <= ranks[prompt.prompt_id] < end]
+        for start, end in itertools.pairwise([0, *looks.ranks])
+    ]
+    settled = False
+
+    def wanted(prompt: Encoded, so_far: pd.DataFrame) -> bool:
+        nonlocal settled
+        if (so_far["identity"] == "mismatch").any():
+            return False
+        if prompt in parts[0]:
+            return True
+        if not settled and prompt in (part[0] for part in parts):
+            settled = all(row.ended == "settled" for row in looks.verdicts(so_far))
+        further = so_far[so_far["prompt_id"].map(ranks) >= looks.ranks[0]]
+        return not settled and further["total_ms"].sum() < budget_ms
+
+    ServerTimer(job, [arm]).run(parts, wanted)
+
+
+def derive(evidence: Evidence) -> Findings:
+    arm, requests = (
+        evidence.upstream("server_sweep").manifest.summary["arm"],
+        evidence.frame("requests"),
+    )
+    if len(wrong := requests[requests["identity"] == "mismatch"]):
+        first = wrong.iloc[0]
+        return Findings(
+            "failed", f"{first['arm']} has a fault on {first['prompt_id']}: {first['breach']}"
+        )
+    own = requests[requests["arm"] == arm]
+    limit = evidence.upstream("server_gate").manifest.summary["limit"]
+    said = claim(own["identity"], own["largest_regret"].max(), limit)
+    retried = int((own["condition"] == "retried").sum())
+    rounded = int((own["identity"] == "near_tie").sum())
+    return Findings("passed", said, {"claim": said, "retried": retried, "rounded": rounded})
