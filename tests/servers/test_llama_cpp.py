@@ -35,6 +35,19 @@ def model_of(letters, jitter=0.0):
     return model
 
 
+def speller(word):
+    """It writes `word` over and over, a byte at a time."""
+    model, ids = tiny_model().requires_grad_(False), tiny_tokenizer().encode(word)
+    for layer in model.model.layers:
+        layer.self_attn.o_proj.weight.zero_()
+        layer.mlp.down_proj.weight.zero_()
+    model.model.embed_tokens.weight[:] = torch.eye(32)[len(ids) - 1]
+    model.model.embed_tokens.weight[ids] = torch.eye(32)[: len(ids)]
+    model.lm_head.weight.zero_()
+    model.lm_head.weight[ids[1:] + ids[:1]] = torch.eye(32)[: len(ids)]
+    return model
+
+
 @pytest.fixture(scope="module")
 def commands(tmp_path_factory):
     if not shutil.which("llama-server"):
@@ -44,7 +57,7 @@ def commands(tmp_path_factory):
     models = {
         "same": model_of(letters),
         "other": model_of(letters, 0.5),
-        "accents": model_of("aéüñ"),
+        "accents": speller("aé€"),
     }
     for name, model in models.items():
         write_gguf(model, folder / f"{name}.gguf", tiny_tokenizer())
@@ -124,6 +137,8 @@ def test_a_stream_counts_the_tokens_that_it_hides(commands, tmp_path):
         streamed, whole = server.answer(query).tokens, server.exchange(query, Manner()).tokens
         hidden = streamed.index(UNSEEN)
         scores = server.scores([*query.prompt, *whole[:hidden]], cached=False)
+        rest = server.continuation(Query([*query.prompt, *whole[:4]], 36), None)
+    assert rest == whole[4:]  # From inside the euro sign.
     assert len(streamed) == len(whole) == 40
     assert all(ours in (UNSEEN, theirs) for ours, theirs in zip(streamed, whole, strict=True))
     assert max(scores, key=scores.get) == whole[hidden]

@@ -102,7 +102,7 @@ def test_servers_that_do_not_fit_together_take_turns_in_blocks(study, command, r
     settings = "server.together=false", "server.block=6", "decision.clients=null"
     summary = study.on("vllm", command, *settings, arm=f"{command} --spec").run().manifest.summary
     pids = [line.split()[1] for line in lines(record, "prompt")[-48:]]
-    assert [len([*run]) for _, run in itertools.groupby(pids)] == [6, 12, 12, 12, 6]
+    assert [len([*run]) for _, run in itertools.groupby(pids)] == [6, 12, 6, 6, 12, 6]
     assert any("in blocks" in one for one in summary["server"]["caveats"])
 
 
@@ -113,7 +113,7 @@ def test_a_request_that_was_sent_again_counts_in_no_figure(study, serve, trouble
     summary = study.on("vllm", serve(), "decision.clients=null", arm=arm).run().manifest.summary
     retried = study.evidence("server_timing").frame("requests").query("condition == 'retried'")
     assert dict(zip(retried["arm"], retried["tries"], strict=True)) == {"ordinary": 1, "arm": 2}
-    assert summary["server"]["overall"]["documents"] == 23
+    assert study.evidence("server_baseline").frame("seen")["requests"].max() == 23
     assert any(
         "1 of the test prompts had to be sent again" in one for one in summary["server"]["caveats"]
     )

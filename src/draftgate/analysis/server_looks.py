@@ -13,15 +13,21 @@ class ServerLooks:
     """All strata are timed in step, so that the pooled figure always has the same mix."""
 
     def __init__(self, evidence: Evidence, arm: str) -> None:
-        available = evidence.upstream("workload").manifest.summary["test_documents"]
-        most = max(available.values())
+        prompts = (
+            evidence.upstream("workload").frame("prompts").query("split == 'test' and not overlong")
+        )
+        documents = prompts.drop_duplicates(["stratum", "document"])
+        ranks = documents.groupby("stratum").cumcount()
+        most = int(ranks.max()) + 1
         first = evidence.settings("documents", int | None) or most  # type: ignore[arg-type]
         self.ranks = looks_of(first, most)  # Documents of each stratum, at each look.
+        parts = {str(name): own for name, own in documents.groupby("stratum")}
+        if len(parts) > 1:  # Strata may share documents.
+            parts[POOLED] = documents
         looks = {
-            name: sorted({min(n, count) for n in self.ranks}) for name, count in available.items()
+            name: sorted({own.loc[ranks < rank, "document"].nunique() for rank in self.ranks})
+            for name, own in parts.items()
         }
-        if len(looks) > 1:
-            looks[POOLED] = [sum(min(n, count) for count in available.values()) for n in self.ranks]
         bars = evidence.settings("thresholds", Thresholds)
         self._looks = Looks(looks, dict.fromkeys(looks, arm), Bootstrap.of(evidence), bars)
 

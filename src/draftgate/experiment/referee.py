@@ -7,7 +7,7 @@ from typing import cast
 from draftgate.analysis.regret import regret
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.openai import OpenAI
-from draftgate.backends.servers.server import UNSEEN, Manner, Progress, Server
+from draftgate.backends.servers.server import UNSEEN, Progress, Server
 from draftgate.experiment.findings import Finding, Identity, Mismatch
 
 
@@ -97,7 +97,7 @@ class Referee:
         if not (left := query.max_new_tokens - len(tokens)):
             return tokens
         rest = replace(query, prompt=[*query.prompt, *tokens], max_new_tokens=left)
-        return tokens + self._ordinary().exchange(rest, Manner(stop=stop, cached=True)).tokens
+        return tokens + self._ordinary().continuation(rest, stop)
 
     def _fault(self, divergences: list[Mismatch]) -> Ruling:
         last = divergences[-1]

@@ -67,7 +67,7 @@ class ServerTimer:
         def timed(index: int) -> Rows:
             # Single prompts change the order within their own stratum.
             strata = [block[0].stratum if size == 1 else "" for block in blocks[: index + 1]]
-            turn = strata.count(strata[-1]) + [*dict.fromkeys(strata)].index(strata[-1])
+            turn = strata[:-1].count(strata[-1]) + [*dict.fromkeys(strata)].index(strata[-1])
             return self._block(index, blocks[index], turn)
 
         def is_wanted(index: int, so_far: pd.DataFrame) -> bool:

@@ -17,6 +17,7 @@ from draftgate.backends.servers.server import (
     Server,
     seed_of,
 )
+from draftgate.errors import ServerError
 from draftgate.workloads.records import Messages
 
 _REASONS = {"eos": "eos", "limit": "length", "word": "stop_string"}
@@ -115,6 +116,20 @@ class LlamaCpp(Server):
             return _aligned(reply["tokens"], reply.get("completion_probabilities", []))[0]
 
         return self.connection.persist(ask)[0]
+
+    def continuation(self, query: Query, stop: str | None) -> list[int]:
+        """Some builds refuse an output that starts inside a character, so that is finished first."""
+        tokens: list[int] = []
+        while left := query.max_new_tokens - len(tokens):
+            rest = Query([*query.prompt, *tokens], left)
+            try:
+                return tokens + super().continuation(rest, stop)
+            except ServerError:
+                if len(tokens) == _LONGEST_CHARACTER:
+                    raise
+            scores = self.scores(rest.prompt, cached=True)
+            tokens.append(max(scores, key=scores.__getitem__))
+        return tokens
 
     @functools.cached_property
     def _letter(self) -> int:

@@ -31,7 +31,7 @@ class OpenAI(Server):
     HEALTH = "/v1/models"
 
     def describe(self) -> Description:
-        card = next((one for one in self._cards if one["id"] == self._model), {})
+        card: dict[str, Any] = next((one for one in self._cards if one["id"] == self._model), {})
         details = {name: card[name] for name in card.keys() - {"created", "permission"}}
         return Description("", self._model, card.get("max_model_len"), details)
 

@@ -114,6 +114,10 @@ class Server(ABC):
         answer = self.exchange(Query(prefix, 1), Manner(cached=cached, scored=True))
         return next(iter(answer.seen.scores), {})
 
+    def continuation(self, query: Query, stop: str | None) -> list[int]:
+        """Of a prompt that ends inside an output."""
+        return self.exchange(query, Manner(stop=stop, cached=True)).tokens
+
     def answer(self, query: Query) -> Answer:
         return self.counted(query, Manner(stream=True, cached=self.settings.prompt_cache))
 

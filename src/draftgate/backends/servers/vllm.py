@@ -100,7 +100,7 @@ class Vllm(Server):
 
     def draft_totals(self) -> tuple[int, int] | None:
         counters = self._counters()
-        return counters and (counters.drafted, counters.accepted)
+        return (counters.drafted, counters.accepted) if counters else None
 
     def _counters(self) -> Counters | None:
         """None if it keeps no statistics, or a gateway hides them."""
