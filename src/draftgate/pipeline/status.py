@@ -8,6 +8,7 @@ from typing import Any
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import remembered_hash
+from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.store import State, Store
 from draftgate.pipeline.definition import JobDefinition
@@ -28,7 +29,10 @@ def stage_statuses(plan: Plan, store: Store) -> dict[str, Status]:
     statuses = {}
     for stage in STAGES:
         statuses[stage] = job_status(plan.specs[stage], store)
-        if statuses[stage].state in ("missing", "stale"):  # A part of it may be the cause.
+        if plan.specs[stage].module == NOT_IN_STUDY:
+            reason = plan.specs[stage].ingredients.settings["reason"]
+            statuses[stage] = Status("skipped", reason, statuses[stage].path)
+        elif statuses[stage].state in ("missing", "stale"):  # A part of it may be the cause.
             for spec in (spec for spec in plan.specs.values() if spec.stage == stage):
                 if (part := job_status(spec, store)).state == "failed":
                     statuses[stage] = Status("failed", f"{spec.name}: {part.reason}", part.path)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import Status, stage_statuses
 from draftgate.report.text import one_line
@@ -27,6 +28,7 @@ def status_table(statuses: Mapping[str, Status]) -> str:
 
 def closing_text(plan: Plan, page: Path) -> str:
     statuses = stage_statuses(plan, plan.store())
+    statuses = {k: one for k, one in statuses.items() if plan.specs[k].module != NOT_IN_STUDY}
     if decision := decision_text(plan):
         statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
     parts = [decision, status_table(statuses) if statuses else "", f"Report: {page}"]

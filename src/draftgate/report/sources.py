@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from draftgate.analysis.bootstrap import Bootstrap
+from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.view import Evidence, Finished
 from draftgate.report.blocks import Number
 from draftgate.report.redact import redact_path
 from draftgate.report.text import speedup
 from draftgate.settings.study import StudySettings
-
-_STAND_IN = "draftgate.stages.not_in_study"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +42,7 @@ class Sources:
             policy=report.settings("policy", str),
             overrides=report.settings("overrides", list[str]),
             stages=report.settings("stages", dict[str, StageState]),
-            jobs={name: job for name, job in jobs.items() if job.manifest.module != _STAND_IN},
+            jobs={name: job for name, job in jobs.items() if job.manifest.module != NOT_IN_STUDY},
             retained=[Finished(root / name) for name in report.settings("retained", dict)],
             bootstrap=Bootstrap.of(report),
             include_private=include_private,

@@ -66,8 +66,8 @@ class Connection:
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=patience.timeout_s,
-            # Servers drop a connection that idles for five seconds.
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2.0),
+            # llama-server may close a connection just as it is used again, so none is.
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
             trust_env=not is_loopback(httpx2.URL(url).host),
         )
 
