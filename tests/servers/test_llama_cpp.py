@@ -138,7 +138,7 @@ def test_a_stream_counts_the_tokens_that_it_hides(commands, tmp_path):
         hidden = streamed.index(UNSEEN)
         scores = server.scores([*query.prompt, *whole[:hidden]], cached=False)
         rest = server.continuation(Query([*query.prompt, *whole[:4]], 36), None)
-    assert rest == whole[4:]  # From inside the euro sign.
+    assert rest.tokens == whole[4:]  # From inside the euro sign.
     assert len(streamed) == len(whole) == 40
     assert all(ours in (UNSEEN, theirs) for ours, theirs in zip(streamed, whole, strict=True))
     assert max(scores, key=scores.get) == whole[hidden]
@@ -182,6 +182,7 @@ def test_every_preset_starts_and_none_has_a_fault(study, commands):
     assert "fault" not in summary["arms"].values()
 
 
+@pytest.mark.slow
 def test_the_openai_dialect_reads_llama_server_too(study, commands):
     plain = commands["same"]
     summary = (

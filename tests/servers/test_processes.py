@@ -14,6 +14,7 @@ from draftgate.errors import ConfigError, ServerError
 from draftgate.host.child import Child
 from draftgate.host.contention import _cpu_seconds
 from draftgate.pipeline.config import load_config
+from draftgate.settings.secrets import masked
 from draftgate.settings.server import Endpoint
 
 SECRET = "canary-7Qx"
@@ -55,6 +56,24 @@ def test_a_usual_command_is_made_to_listen_on_loopback(given, run):
     assert Command.of(Endpoint(command=given)).listening_on(7) == run.split()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "vllm serve m --api-key one {0} --port 1",
+        "vllm '--api-key' '{0}' '--port' 1",
+        "s --api-key \\\n  {0} --port 1",
+        "HF_TOKEN={0} s --port 1",
+        "s -mu https://host/m.gguf?token={0} --port 1",
+        "s --peer http://me:a/{0}@host --port 1",
+    ],
+)
+def test_credentials_in_a_command_are_masked_and_still_reach_the_server(study, text):
+    endpoint = Endpoint(command=text.format(SECRET))
+    assert SECRET not in endpoint.line + masked(text.format(SECRET))
+    assert "--port" in endpoint.line
+    assert SECRET in repr(Command.of(endpoint))
+
+
 def test_the_flags_to_copy_are_what_an_arm_adds():
     ordinary = Endpoint(command="s -m a.gguf --port {port}")
     assert (
@@ -68,6 +87,7 @@ def test_the_flags_to_copy_are_what_an_arm_adds():
     [
         (["ordinary.command=s"], "set server.dialect"),
         (["dialect=vLLM", "ordinary.command=s"], "no dialect 'vLLM'; choose from llama.cpp"),
+        (["dialect=vllm", "ordinary.url=http://127.0.0.1:abc"], "has no valid port"),
         (["dialect=vllm"], "either server.ordinary.command or"),
         (["dialect=vllm", "ordinary.command=s > log"], "no shell runs it"),
         (["dialect=vllm", f"ordinary.command=s --api-key {SECRET} 'open"], "No closing quotation"),

@@ -1,15 +1,20 @@
 """From the gate to the decision, on stand-ins."""
 
+import hashlib
 import itertools
+import json
 from collections import Counter
 
 import pytest
 
+from draftgate.analysis.server_looks import ServerLooks
 from draftgate.errors import EvidenceError, ServerError
 from draftgate.pipeline.status import stage_statuses
 from draftgate.pipeline.terminal import decision_text
 from draftgate.pipeline.verify import verify
 from draftgate.stages import runner
+
+pytestmark = pytest.mark.slow
 
 
 def lines(record, kind):
@@ -20,7 +25,6 @@ def is_timed(body):
     return body.get("stream") and body["max_tokens"] == 16
 
 
-@pytest.mark.slow
 def test_the_answer_is_the_flags_of_the_arm_that_the_tune_split_chose(study, command, record):
     arms = {
         "slow": "--spec --step-ms 40",
@@ -200,3 +204,34 @@ def test_a_preset_that_the_server_lacks_is_left_out(study, command):
     summary = study.run("server_gate").manifest.summary
     assert summary["arms"] == {"arm": "identical"}
     assert summary["left_out"] == {"suffix": "the server `suffix` exited with 2"}
+
+
+def test_a_prompt_that_a_log_repeats_is_timed_once_on_a_server_that_may_remember(
+    study, serve, tmp_path
+):
+    texts = [hashlib.sha256(bytes(at % 20)).hexdigest() for at in range(60)]
+    (log := tmp_path / "log.jsonl").write_text(
+        "".join(json.dumps({"id": at, "prompt": text}) + "\n" for at, text in enumerate(texts))
+    )
+    arm = serve("--spec")
+    study.on("vllm", serve(), f"workload.path={log}", arm=arm).run()
+    assert set(
+        Counter(tuple(body["prompt"]) for body in arm.bodies if is_timed(body)).values()
+    ) == {1}
+
+
+def test_no_on_rests_on_prompts_that_a_url_may_remember_from_an_earlier_run(study, serve):
+    study.on("vllm", serve(), "decision.clients=null", arm=serve("--spec")).run()
+    assert not study.evidence("server_timing").frame("requests")["sent_before"].any()
+    study.run("serving_decision", "decision.min_speedup=1.0")
+    timing = study.evidence("server_timing", "decision.min_speedup=1.0")
+    requests, looks = timing.frame("requests").assign(loops=False), ServerLooks(timing, "arm")
+    requests["total_ms"] = requests["output_tokens"] * requests["arm"].map(
+        {"ordinary": 2, "arm": 1}
+    )
+    assert "an earlier run sent these prompts" in looks.verdicts(requests)[-1].reason
+
+    requests["sent_before"] = False
+    assert looks.verdicts(requests)[-1].verdict == "on"
+    requests.loc[requests["stratum"] == "edit", "condition"] = "retried"
+    assert "33% of the prompts had to be sent again" in looks.verdicts(requests)[-1].reason

@@ -49,7 +49,8 @@ def scores_after(history):
     earlier = text.rfind(text[-8:], 0, len(text) - 1) if len(text) > 8 else -1
     best = history[earlier + 8] if earlier >= 0 else 97 + mixed % 26
     margin = TIE if earlier < 0 and mixed % 7 == 0 else MARGIN
-    return {best: -0.1, 65 + mixed % 26: -0.1 - margin, 48: -9.0}
+    rival, worst = [token for token in (65 + mixed % 26, 48, 49) if token != best][:2]
+    return {best: -0.1, rival: -0.1 - margin, worst: -9.0}
 
 
 class Standin(ThreadingHTTPServer):
@@ -91,7 +92,7 @@ class Standin(ThreadingHTTPServer):
                     token = draws.choices([*scores], weights)[0]
                 tie = scores[best] - scores[rival] < 1
                 wrong = {"rounding": tie and done, "swap": not tie and done == 5}
-                wrong["late"] = not tie and done == 20
+                wrong["late"] = not tie and done == 20 and budget < 48
                 wrong["unsteady"] = random.random() < 0.2
                 token = rival if wrong.get(asked.flaw) else token
                 scores[rival] += asked.noise * (not done)
@@ -207,7 +208,11 @@ class Reply:
             "choices": [
                 {"index": 0, "finish_reason": {"eos": "stop"}.get(reason, reason), **choice}
             ],
-            "usage": counts | {"total_tokens": sum(counts.values())} if reason else None,
+            "usage": None
+            if self.server.asked.flaw == "uncounted"
+            else counts | {"total_tokens": sum(counts.values())}
+            if reason
+            else None,
         }
 
     def vllm(self, tokens, shown, reason):

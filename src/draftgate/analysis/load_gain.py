@@ -38,6 +38,11 @@ def load_gain(
     """
     sums = outcomes.groupby(["group", "speculation"])[["tokens", "completion_ms"]].sum()
     totals = sums.to_numpy(dtype=float).reshape(-1, 4)  # [groups, (tokens, ms) off and on]
+    # A request that is turned away waits for nothing, and shortens the wait of the others.
+    lost = outcomes["status"].isin(["failed", "dropped"]).groupby(outcomes["speculation"]).sum()
+    losses = f"{lost.loc[True]} requests are lost with speculation, and {lost.loc[False]} without"
+    if not totals.all() and lost.loc[True] > lost.loc[False]:
+        return Gain(None, None, None, None, "off", losses)
     if not totals.all():
         return Gain(None, None, None, None, "inconclusive", "a replay delivered no token")
     off_tokens, off_ms, on_tokens, on_ms = leave_each_out(totals).T
@@ -49,9 +54,6 @@ def load_gain(
         Gain, found.value, found.low, found.high, float(rates.loc[True] / rates.loc[False])
     )
 
-    # A request that is turned away waits for nothing, and shortens the wait of the others.
-    lost = outcomes["status"].isin(["failed", "dropped"]).groupby(outcomes["speculation"]).sum()
-    losses = f"{lost.loc[True]} requests are lost with speculation, and {lost.loc[False]} without"
     bar = f"{bars.min_speedup:g}x"
     if (others := replays["other_cores"].max()) > bars.max_contention:
         return gain("inconclusive", f"other work kept {others:.2f} cores busy")

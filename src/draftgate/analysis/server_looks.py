@@ -1,5 +1,7 @@
 """The verdicts of a server study. A server has one command, so the pooled one is the answer."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from draftgate.analysis.bootstrap import Bootstrap
@@ -7,6 +9,8 @@ from draftgate.analysis.looks import Looks, ServingRow, looks_of
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence
 from draftgate.settings.decision import Thresholds
+
+_MOST_RETRIED = 0.2
 
 
 class ServerLooks:
@@ -33,12 +37,23 @@ class ServerLooks:
 
     def verdicts(self, requests: pd.DataFrame) -> list[ServingRow]:
         """Of each stratum; the last is that of all the traffic."""
+        both = pd.concat([requests, requests.assign(stratum=POOLED)], ignore_index=True)
+        return [self._verdict(name, both[both["stratum"] == name]) for name in self._looks.looks]
+
+    def _verdict(self, stratum: str, requests: pd.DataFrame) -> ServingRow:
         measured = requests[requests["condition"] == "measured"]
-        measured = pd.concat([measured, measured.assign(stratum=POOLED)], ignore_index=True)
-        lost = "each of its requests had to be sent again, so none counts"
-        return [
-            self._looks.verdict(stratum, measured)
-            if (measured["stratum"] == stratum).any()
-            else ServingRow(stratum, "inconclusive", lost)
-            for stratum in self._looks.looks
-        ]
+        if measured.empty:
+            return ServingRow(
+                stratum, "inconclusive", "none of its prompts was timed at a first try"
+            )
+        row = self._looks.verdict(stratum, measured)
+        if (retried := 1 - len(measured) / len(requests)) > _MOST_RETRIED:
+            reason = f"{retried:.0%} of the prompts had to be sent again, which is too many"
+        elif row.verdict == "on" and measured["sent_before"].any():
+            reason = (
+                "an earlier run sent these prompts to a URL that may remember them; restart that "
+                "server and use a new results_dir, or set its `remembers` to false"
+            )
+        else:
+            return row
+        return replace(row, verdict="inconclusive", reason=reason)

@@ -67,5 +67,5 @@ def claim(identities: pd.Series, largest_regret: float, limit: float) -> str:
             f", {rounded} differ by rounding (at most {largest_regret:.3f} nats; limit {limit:.3f})"
         )
     if hidden := counts["unpaired"]:
-        said += f", {hidden} could not be audited in full"
+        said += f", {hidden} were lost, or differ where a stream hid the ids"
     return said

@@ -1,6 +1,6 @@
 """The servers of one job: which of them run, and what each has been sent since it started."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,6 +9,8 @@ from draftgate.backends.servers.running import close_server, dialect_of, identif
 from draftgate.backends.servers.server import Server
 from draftgate.errors import EvidenceError
 from draftgate.experiment.job import Job
+from draftgate.experiment.ledger import Ledger
+from draftgate.experiment.prompts import Encoded
 from draftgate.host.memory import free_bytes
 from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, Patience
 
@@ -41,7 +43,12 @@ class Fleet:
             **{key: job.config["server"][key] for key in Patience.model_fields}
         )
         self._open: dict[str, Server] = {}
-        self._sent: dict[str, set[str]] = {}
+        self._sent: dict[str, set[tuple[int, ...]]] = {}
+        self._ledgers = {
+            name: Ledger(job.folder, one)
+            for name, one in self.endpoints.items()
+            if one.url and one.remembers
+        }
         self._free_before = free_bytes()
 
     def __enter__(self) -> Self:
@@ -59,9 +66,9 @@ class Fleet:
         for log in sorted(self._job.folder.glob("logs/*.log")):
             self._job.keep(log, private=True)
 
-    def server(self, name: str, to_time: Iterable[str] = ()) -> Server:
-        """`to_time` names prompts. One of ours that may remember any of them is started anew."""
-        endpoint, prompts = self.endpoints[name], set(to_time)
+    def server(self, name: str, to_time: Iterable[Sequence[int]] = ()) -> Server:
+        """`to_time` has prompts. One of ours that may remember any of them is started anew."""
+        endpoint, prompts = self.endpoints[name], set(map(tuple, to_time))
         if endpoint.remembers and not endpoint.url and prompts & self._sent.get(name, set()):
             self._close(name)
         if name not in self._open:
@@ -72,6 +79,8 @@ class Fleet:
             self._check_identity(name)
             if self._warm_up:
                 self._warm_up(self._open[name])
+        if name in self._ledgers:
+            self._ledgers[name].add(prompts)
         self._sent.setdefault(name, set()).update(prompts)
         return self._open[name]
 
@@ -88,7 +97,19 @@ class Fleet:
 
     def never_forgets(self, names: Iterable[str]) -> bool:
         """One of them may remember requests, and we cannot start it anew."""
-        return any(self.endpoints[name].url and self.endpoints[name].remembers for name in names)
+        return any(name in self._ledgers for name in names)
+
+    def senders(self, names: Iterable[str], prompt: Sequence[int]) -> set[str]:
+        """Who has timed this prompt on such a server: `this` job, or an `earlier` one."""
+        ledgers = (self._ledgers[name] for name in names if name in self._ledgers)
+        return {sender for ledger in ledgers for sender in ledger.senders(prompt)}
+
+    def unrepeated(self, names: Iterable[str], prompts: list[Encoded]) -> list[Encoded]:
+        """If one of these servers may remember, only the first of equal prompts."""
+        if not any(self.endpoints[name].remembers for name in names):
+            return prompts
+        first = {tuple(one.tokens): one for one in reversed(prompts)}
+        return [one for one in prompts if first[tuple(one.tokens)] is one]
 
     def resident_bytes(self, name: str) -> int | None:
         child = self._open[name].connection.child if name in self._open else None

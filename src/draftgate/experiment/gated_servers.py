@@ -7,7 +7,7 @@ from draftgate.experiment.fleet import Fleet
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import Encoded, prompts_of, spread
 from draftgate.experiment.referee import Referee
-from draftgate.experiment.timed_rows import WARM_UP_TOKENS
+from draftgate.experiment.timed_rows import WARM_UP_TOKENS, Tokens
 
 
 def gate_prompts(evidence: Evidence, count: int) -> list[Encoded]:
@@ -22,7 +22,7 @@ def passed_arms(evidence: Evidence) -> list[str]:
 
 def gated_fleet(job: Job) -> tuple[Fleet, Referee]:
     gate = job.upstream("server_gate").manifest.summary
-    warm = Query(gate_prompts(job, 1)[0].tokens, WARM_UP_TOKENS)
+    warm = Query(job.upstream("workload").rows("built_in", Tokens)[0].tokens, WARM_UP_TOKENS)
     fleet = Fleet(
         job, together=gate["together"], warm_up=lambda one: one.exchange(warm, Manner(stream=True))
     )

@@ -97,13 +97,6 @@ class Job(Evidence):
             sha256=file_hash(path), rows=None, private=private, derived=False
         )
 
-    def is_first_try(self, work: str) -> bool:
-        """False if a start that did not finish had already begun the work of this name."""
-        mark = self.folder / "shards" / f"begun-{work}"
-        first = not mark.exists()
-        write_text(mark, "")
-        return first
-
     def in_shards(
         self,
         tables: Sequence[Table],

@@ -7,7 +7,7 @@ from typing import cast
 from draftgate.analysis.regret import regret
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.openai import OpenAI
-from draftgate.backends.servers.server import UNSEEN, Progress, Server
+from draftgate.backends.servers.server import UNSEEN, Manner, Progress, Server
 from draftgate.experiment.findings import Finding, Identity, Mismatch
 
 
@@ -39,18 +39,29 @@ class Referee:
     ) -> Ruling:
         if len(actual.tokens) > query.max_new_tokens:
             count, budget = len(actual.tokens), query.max_new_tokens
-            return Ruling("mismatch", breach=f"it gave {count} tokens for a budget of {budget}")
+            return _broken(budget, f"it gave {count} tokens for a budget of {budget}")
         if query.sampling.temperature:
             return Ruling("sampled")
         if self._same(actual, expected):
             return Ruling("identical")
         if stop and stop in actual.text:
-            return Ruling("mismatch", breach="its text runs past the stop string")
+            return _broken(len(expected.tokens), "its text runs past the stop string")
         if self._shows_ids:
             return self._by_tokens(query, actual, expected, stop)
         position, lost = cast(OpenAI, self._ordinary()).first_regret(query, actual.text)
         first = Mismatch(position, None, None, lost, lost is not None and lost <= self._limit)
         return Ruling("near_tie", [first]) if first.near_tie else self._fault([first])
+
+    def judge_stream(
+        self, query: Query, actual: Progress, expected: Progress, server: Callable[[], Server]
+    ) -> Ruling:
+        """Where a stream hid the ids that matter, its `server` is asked for a whole reply."""
+        ruling = self.judge(query, actual, expected)
+        if ruling.identity != "unpaired" or UNSEEN not in actual.tokens:
+            return ruling
+        whole = server().exchange(query, Manner()).seen
+        again = self.judge(query, whole, expected)
+        return again if again.identity == "mismatch" or self._same(whole, actual) else ruling
 
     def _same(self, actual: Progress, expected: Progress) -> bool:
         # A stream may hold back a character that was cut short, where a whole reply marks it.
@@ -70,34 +81,38 @@ class Referee:
         """At each divergence, take its regret, and let the reference go on from that token."""
         hidden = UNSEEN in actual.tokens
         tokens = actual.tokens[: actual.tokens.index(UNSEEN)] if hidden else actual.tokens
-        known = self._continued(query, [], stop) if UNSEEN in expected.tokens else expected.tokens
+        known = self._continued(query, [], stop) if UNSEEN in expected.tokens else expected
         divergences: list[Mismatch] = []
-        while (at := _shared(tokens, known)) < min(len(tokens), len(known)):
+        while (at := _shared(tokens, known.tokens)) < min(len(tokens), len(known.tokens)):
             scores = self._ordinary().scores([*query.prompt, *tokens[:at]], cached=True)
             lost = regret(scores, tokens[at])
             near = tokens[at] in scores and lost is not None and lost <= self._limit
-            divergences.append(Mismatch(at, known[at], tokens[at], lost, near))
+            divergences.append(Mismatch(at, known.tokens[at], tokens[at], lost, near))
             if not near:
                 return self._fault(divergences)
-            known = tokens[: at + 1]
-            if len(known) < len(tokens) or actual.reason == "length":
-                known = self._continued(query, known, stop)
-        if hidden or (divergences and actual.reason in ("cancelled", "stop_string")):
-            return Ruling("near_tie" if divergences else "unpaired", divergences)
-        if len(tokens) != len(known):
-            how = "went on after" if len(tokens) > len(known) else "ended before"
-            return Ruling("mismatch", divergences, f"it {how} the ordinary server's end")
-        if divergences:
+            if at + 1 == len(tokens) and actual.reason in ("eos", "stop_string"):
+                return Ruling("near_tie", divergences)  # That token may be what ended it.
+            known = self._continued(query, tokens[: at + 1], stop)
+        if hidden:
+            return Ruling("unpaired", divergences)
+        if divergences and actual.reason in ("cancelled", "stop_string"):
             return Ruling("near_tie", divergences)
-        if UNSEEN in expected.tokens:  # The two runs of the ordinary server differ, then.
+        if len(tokens) != len(known.tokens):
+            how = "went on after" if len(tokens) > len(known.tokens) else "ended before"
+            return _broken(at, f"it {how} the ordinary server's end", divergences)
+        same_end = actual.reason == known.reason or len(tokens) == query.max_new_tokens
+        if divergences and same_end:
+            return Ruling("near_tie", divergences)
+        if UNSEEN in expected.tokens and same_end:  # Two runs of the ordinary server differ, then.
             return Ruling("unpaired")
-        return Ruling("mismatch", breach="its ids agree, but not its text or its reason to stop")
+        return _broken(at, "its ids agree, but not its text or its reason to stop", divergences)
 
-    def _continued(self, query: Query, tokens: list[int], stop: str | None) -> list[int]:
+    def _continued(self, query: Query, tokens: list[int], stop: str | None) -> Progress:
         if not (left := query.max_new_tokens - len(tokens)):
-            return tokens
+            return Progress(tokens, reason="length")
         rest = replace(query, prompt=[*query.prompt, *tokens], max_new_tokens=left)
-        return tokens + self._ordinary().continuation(rest, stop)
+        more = self._ordinary().continuation(rest, stop)
+        return Progress(tokens + more.tokens, reason=more.reason)
 
     def _fault(self, divergences: list[Mismatch]) -> Ruling:
         last = divergences[-1]
@@ -107,7 +122,13 @@ class Referee:
             why = "is none of the ordinary server's likeliest"
         else:
             why = f"has a regret of {last.margin:.2f} nats or more"
+            if not self._shows_ids:
+                why += ", which may yet be rounding: this dialect's limit is only server.gate.floor"
         return Ruling("mismatch", divergences, f"token {last.position + 1} {why}")
+
+
+def _broken(position: int, rule: str, earlier: Sequence[Mismatch] = ()) -> Ruling:
+    return Ruling("mismatch", [*earlier, Mismatch(position, None, None, None, False)], rule)
 
 
 def _shared(a: Sequence[int], b: Sequence[int]) -> int:

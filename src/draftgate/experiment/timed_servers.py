@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import pandas as pd
@@ -33,6 +34,7 @@ class Served:
     accepted: int | None
     server_ms: float | None
     tries: int
+    sent_before: bool  # By an earlier run, to a URL that may remember it.
     divergences: int
     largest_regret: float | None
     breach: str
@@ -62,6 +64,8 @@ class ServerTimer:
     ) -> None:
         """No block crosses from one part to the next. `wanted` is asked of its first prompt."""
         size = 1 if self._fleet.together else self._job.settings("block", int)
+        kept = self._fleet.unrepeated(self._names, [prompt for part in parts for prompt in part])
+        parts = [[prompt for prompt in part if prompt in kept] for part in parts]
         blocks = [part[at : at + size] for part in parts for at in range(0, len(part), size)]
 
         def timed(index: int) -> Rows:
@@ -81,11 +85,10 @@ class ServerTimer:
     def _block(self, index: int, prompts: Sequence[Encoded], turn: int) -> Rows:
         fleet, names, seed = self._fleet, self._names, self._job.settings("seed", int)
         queries = [prompt.query(self._decoding, seed, 0) for prompt in prompts]
-        ids, resident = [prompt.prompt_id for prompt in prompts], dict[str, int]()
-        seen_before = not self._job.is_first_try(str(index)) and fleet.never_forgets(names)
+        senders, resident = [fleet.senders(names, one.tokens) for one in prompts], dict[str, int]()
 
         def backend_of(name: str) -> Any:
-            server = fleet.server(name, ids)
+            server = fleet.server(name, (prompt.tokens for prompt in prompts))
             resident[name] = fleet.resident_bytes(name) or 0
             return server
 
@@ -95,10 +98,12 @@ class ServerTimer:
         rows: dict[Table, list[Any]] = {table: [] for table in TABLES}
         for at, (prompt, query) in enumerate(zip(prompts, queries, strict=True)):
             answers = {name: cast(Answer, own[at].result) for name, own in calls.items()}
-            retried = seen_before or any(answer.tries > 1 for answer in answers.values())
+            retried = "this" in senders[at] or any(answer.tries > 1 for answer in answers.values())
             condition: Condition = "retried" if retried else "measured"
             for name, answer in answers.items():
-                ruling = self._referee.judge(query, answer.seen, answers[ORDINARY].seen)
+                ruling = self._referee.judge_stream(
+                    query, answer.seen, answers[ORDINARY].seen, partial(fleet.server, name)
+                )
                 key = RequestKey(f"{index}/{at}/{name}", prompt.prompt_id, name, condition)
                 rows[MISMATCHES] += [(key, one) for one in ruling.divergences]
                 rows[OUTPUTS].append((key, Tokens(answer.tokens)))
@@ -127,16 +132,17 @@ class ServerTimer:
                     check=ruling.finding.check,
                     subsample=False,
                 )
-                rows[REQUESTS].append((request, _served(answer, ruling)))
+                rows[REQUESTS].append((request, _served(answer, ruling, "earlier" in senders[at])))
         return rows
 
 
-def _served(answer: Answer, ruling: Ruling) -> Served:
+def _served(answer: Answer, ruling: Ruling, sent_before: bool) -> Served:
     return Served(
         drafted=answer.seen.drafted,
         accepted=answer.seen.accepted,
         server_ms=answer.seen.server_ms,
         tries=answer.tries,
+        sent_before=sent_before,
         divergences=len(ruling.divergences),
         largest_regret=ruling.largest_regret,
         breach=ruling.breach,

@@ -89,7 +89,7 @@ def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Speed-up: {method_note(summary)}"
     yield f"Exactness: {summary['claim']}."
     if server := summary.get("server"):
-        yield f"Arms: {', '.join(' '.join(pair) for pair in server['arms'].items())}."
+        yield f"Arms in the gate: {', '.join(' '.join(pair) for pair in server['arms'].items())}."
         yield from (f"{caveat}." for caveat in server["caveats"])
     for row in summary["serving"]:
         if row["verdict"] != "on":

@@ -8,11 +8,14 @@ from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest
 
 MASK = "***"
-_VALUE = r"""('[^']*'|"[^"]*"|[^\s'"]+)"""
+_VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s'"\\]+)"""
+_FLAG = r"""(?:--(?:admin[-_])?api[-_]key|--hf[-_]token|(?<!\S)-hft)['"]?(?:[=,]|[\s\\]+)"""
+# In each, the second group is secret.
 _SECRETS = [
-    re.compile(r"(://)([^/\s]+)(?=@)"),
-    re.compile(rf"((?:--(?:admin[-_])?api[-_]key|--hf[-_]token|(?<!\S)-hft)(?:=|\s+)){_VALUE}"),
-    re.compile(rf"(\b[A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASSWORD)=){_VALUE}"),
+    re.compile(r"(://)(\S+)(?=@)"),
+    re.compile(rf"({_FLAG})({_VALUE}(?:[\s\\]+(?![-'\"]?-){_VALUE})*)"),  # vLLM takes several.
+    re.compile(rf"(\b[A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASSWORD)=)({_VALUE})"),
+    re.compile(r"""([?&]\w*(?:key|token|signature)=)([^\s&'"]+)""", re.IGNORECASE),
 ]
 
 
@@ -39,10 +42,9 @@ def restored(public: str) -> str:
 
 
 def secrets_in(text: str) -> set[str]:
-    found = {match[2].strip("'\"") for pattern in _SECRETS for match in pattern.finditer(text)}
-    found |= {
-        password for match in _SECRETS[0].finditer(text) for password in match[2].split(":")[1:]
-    }
+    groups = [match[2] for pattern in _SECRETS for match in pattern.finditer(text)]
+    found = {value.strip("'\"") for group in groups for value in re.findall(_VALUE, group)}
+    found |= {match[2].partition(":")[2] for match in _SECRETS[0].finditer(text)}  # A password.
     return {spelling for secret in found for spelling in (secret, unquote(secret))} - {""}
 
 

@@ -36,6 +36,10 @@ def _base_url(url: str) -> str:
     parts = urlsplit(url := url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must start with http:// or https://, and name a host")
+    try:
+        _ = parts.port
+    except ValueError:
+        raise ValueError("has no valid port; in a password, write / as %2F") from None
     if parts.query or parts.fragment:
         raise ValueError(
             "must not have ? or #; a key belongs in the variable of server.api_key_env"

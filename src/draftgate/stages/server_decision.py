@@ -67,13 +67,16 @@ def derive(evidence: Evidence) -> Findings:
 
 def _exactness(gate: Finished, timed: list[Finished], arm: str) -> str:
     """A clean gate must not hide what later outputs showed."""
-    rounded = any(job.manifest.summary.get("rounded") for job in timed)
-    return "rounding" if rounded else str(gate.manifest.summary["arms"][arm])
+    later = {identity for job in timed for identity in job.manifest.summary.get("outputs", {})}
+    words = {"sampled": "passed", "unpaired": "partly audited", "near_tie": "rounding"}
+    outcome = gate.manifest.summary["arms"][arm]
+    return str(next((word for identity, word in words.items() if identity in later), outcome))
 
 
 def _claim(gate: Finished, timing: Finished, arm: str) -> str:
     reason = next(row.reason for row in gate.records("arms") if row.arm == arm)
-    claim = f"in the gate, {reason}; on the test split, {timing.manifest.summary['claim']}"
+    claim = f"in the gate's greedy requests, {reason}; on the test split, "
+    claim += timing.manifest.summary["claim"]
     if law := gate.manifest.summary["law"]:
         claim += (
             f"; {law['draws']} draws from each of two prefixes agree with the ordinary server's, "
@@ -117,8 +120,10 @@ def _caveats(
             "first difference. It cannot switch off the prompt cache or the server's own "
             "sampling filters"
         )
-    elif not found["noise_samples"]:
-        yield "The server's noise could not be measured, so the limit on rounding is its floor"
+    if not found["noise_samples"]:
+        yield "No noise could be measured, so the limit on rounding is server.gate.floor"
+    for untested in found["untested"]:
+        yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
     if next(row.drafted for row in gate.records("arms") if row.arm == arm) is None:
         yield f"{arm} shows no draft counts, so nothing proves that it speculated"
     if not found["together"]:

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -34,25 +35,17 @@ REGRETS = Table("regrets", Regret)
 
 def measure(job: Job) -> None:
     if not job.settings("clients", list[int]):
-        raise Skip("decision.clients is null")
+        raise Skip("decision.clients asks for no load")
     names = ORDINARY, job.upstream("server_sweep").manifest.summary["arm"]
-    (fleet, referee), sampling = (
-        gated_fleet(job),
-        sampling_of(job.settings("decoding", DecodingSettings)),
-    )
-    if not (
-        pairs := sorted(_pairs(job, fleet, names), key=lambda one: (one.repeat, one.load.level))
-    ):
-        raise Skip(
-            "a server may remember its requests, and too few prompts are left that it has not "
-            "seen; raise workload.train_documents, or set its `remembers` to false"
-        )
+    fleet, referee = gated_fleet(job)
+    sampling = sampling_of(job.settings("decoding", DecodingSettings))
+    pairs = sorted(_pairs(job, fleet, names), key=lambda one: (one.repeat, one.load.level))
 
     def replayed(pair: Pair) -> Rows:
         regrets: list[Regret] = []
 
         def replay_on(on: bool, schedule: Sequence[Arrival]) -> Replay:
-            server = fleet.server(names[on], (one.prompt_id for one in schedule))
+            server = fleet.server(names[on], (one.prompt for one in schedule))
             replay = LoadReplay(server, sampling, int(pair.load.level), 0).run(schedule)
             for row in replay.requests:  # To be turned away is a result. Any other end is a fault.
                 if row.status == "failed" and not re.search(r"with (429|503)", row.reason):
@@ -62,13 +55,15 @@ def measure(job: Job) -> None:
 
         def check(asked: Arrival, index: int, replays: dict[bool, Replay]) -> Finding:
             off, on = (cast(Answer, replays[side].results[index]).seen for side in (False, True))
-            ruling = referee.judge(asked.query(sampling), on, off)
+            ruling = referee.judge_stream(
+                asked.query(sampling), on, off, lambda: fleet.server(names[1])
+            )
             regrets.extend(
                 Regret(one.margin) for one in ruling.divergences if one.margin is not None
             )
             return ruling.finding
 
-        if not job.is_first_try(f"{pair.load.level}-{pair.repeat}") and fleet.never_forgets(names):
+        if any(fleet.senders(names, one.prompt) for one in pair.schedule):
             return {}
         return {
             **replay_pair(pair, replay_on, check, watched=fleet.all_ours(names)),
@@ -88,11 +83,12 @@ def _pairs(job: Job, fleet: Fleet, names: Sequence[str]) -> Iterator[Pair]:
             job.upstream("server_timing").frame("requests"),
         )
         sent = {prompt_id for frame in asked for prompt_id in frame["prompt_id"]}
-        pool = [one for one in prompts_of(job, "test", "train") if one.prompt_id not in sent]
-    budget, schedules = (
-        job.settings("decoding", DecodingSettings).max_new_tokens,
-        job.settings("schedules", int),
-    )
+        everything = prompts_of(job, "test", "train")
+        known = [one.tokens for one in everything if one.prompt_id in sent]
+        pool = [one for one in everything if one.tokens not in known]
+    pool = fleet.unrepeated(names, pool)
+    budget = job.settings("decoding", DecodingSettings).max_new_tokens
+    schedules = job.settings("schedules", int)
     for at, clients in enumerate(job.settings("clients", list[int])):
         most = min(schedules, len(pool) // clients) if once else schedules
         for repeat, group in enumerate(by_document(pool, most) if most else []):
@@ -108,12 +104,15 @@ def _pairs(job: Job, fleet: Fleet, names: Sequence[str]) -> Iterator[Pair]:
 
 
 def derive(evidence: Evidence) -> Findings:
-    served, limit = (
-        evidence.frame("served"),
-        evidence.upstream("server_gate").manifest.summary["limit"],
-    )
+    if (served := evidence.frame("served")).empty:
+        return Findings(
+            "skipped",
+            "a server may remember its requests, and too few prompts are left that it has not "
+            "seen; raise workload.train_documents, or set its `remembers` to false",
+        )
+    limit = evidence.upstream("server_gate").manifest.summary["limit"]
     own = served.loc[served["speculation"], "identity"]
     said = claim(own, evidence.frame("regrets")["nats"].max(), limit)
     if (own == "mismatch").any():
         return Findings("failed", f"under load, {said}; see mismatches.parquet")
-    return Findings("passed", said, {"claim": said, "rounded": int((own == "near_tie").sum())})
+    return Findings("passed", said, {"claim": said, "outputs": dict(Counter(own))})

@@ -1,6 +1,7 @@
 """Time the chosen arm on the test split, until every verdict is settled or the budget ends."""
 
 import itertools
+from collections import Counter
 
 import pandas as pd
 
@@ -21,7 +22,7 @@ def measure(job: Job) -> None:
         [prompt for prompt in test if start <= ranks[prompt.prompt_id] < end]
         for start, end in itertools.pairwise([0, *looks.ranks])
     ]
-    settled = False
+    settled, looked_at = False, {0}
 
     def wanted(prompt: Encoded, so_far: pd.DataFrame) -> bool:
         nonlocal settled
@@ -29,7 +30,11 @@ def measure(job: Job) -> None:
             return False
         if prompt in parts[0]:
             return True
-        if not settled and prompt in (part[0] for part in parts):
+        if (
+            not settled
+            and (part := next(at for at, one in enumerate(parts) if prompt in one)) not in looked_at
+        ):
+            looked_at.add(part)
             settled = all(row.ended == "settled" for row in looks.verdicts(so_far))
         further = so_far[so_far["prompt_id"].map(ranks) >= looks.ranks[0]]
         return not settled and further["total_ms"].sum() < budget_ms
@@ -51,5 +56,5 @@ def derive(evidence: Evidence) -> Findings:
     limit = evidence.upstream("server_gate").manifest.summary["limit"]
     said = claim(own["identity"], own["largest_regret"].max(), limit)
     retried = int((own["condition"] == "retried").sum())
-    rounded = int((own["identity"] == "near_tie").sum())
-    return Findings("passed", said, {"claim": said, "retried": retried, "rounded": rounded})
+    outputs = dict(Counter(own["identity"]))
+    return Findings("passed", said, {"claim": said, "retried": retried, "outputs": outputs})

@@ -11,14 +11,16 @@ from draftgate.stages.workload import Encoder, derive, freeze, local_encoder, re
 __all__ = ["derive", "measure"]
 
 BUILT_IN = Table("built_in", Tokens)  # The gate's own prompts.
-_LETTERS_A_TOKEN = 4
+_LETTERS_A_TOKEN, _LONGEST_DRAFT = 4, 64
 
 
 def measure(job: Job) -> None:
     prompts = read_workload(job)
 
     def freeze_with(encode: Encoder, context: int | None, unit: int = 1) -> None:
-        freeze(job, prompts, encode, context, unit)
+        # At the end of its context a server may stop a whole draft sooner than an ordinary one.
+        room = context and max(1, context - job.settings("longest_output", int) - _LONGEST_DRAFT)
+        freeze(job, prompts, encode, room, unit)
         job.write(BUILT_IN, [Tokens(encode(messages)) for messages in (ECHO, WORD)])
 
     if job.has_input("target"):

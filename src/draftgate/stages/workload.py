@@ -50,7 +50,9 @@ PROMPT_TEXT = Table("prompt_text", (Encoded, Messages), private=True)
 
 
 def measure(job: Job) -> None:
-    freeze(job, read_workload(job), *local_encoder(job))
+    prompts, (encoder, context) = read_workload(job), local_encoder(job)
+    # Up to 256 positions of the context are kept for the output.
+    freeze(job, prompts, encoder, context and max(context // 2, context - 256))
 
 
 def read_workload(job: Job) -> list[Prompt]:
@@ -77,13 +79,11 @@ def local_encoder(job: Job) -> tuple[Encoder, int | None]:
 
 
 def freeze(
-    job: Job, prompts: list[Prompt], encoder: Encoder, context: int | None, unit: int = 1
+    job: Job, prompts: list[Prompt], encoder: Encoder, room: int | None, unit: int = 1
 ) -> None:
-    """`unit` is how many of the encoder's numbers make one token."""
+    """`room` is the longest prompt that fits; `unit` of the encoder's numbers make one token."""
     settings = job.settings("workload", SplitSettings)
-    # Up to 256 positions of the context are kept for the output.
-    context = context or 2 * settings.max_prompt_tokens
-    longest = min(settings.max_prompt_tokens, max(context // 2, context - 256))
+    longest = min(settings.max_prompt_tokens, room or settings.max_prompt_tokens)
 
     def tokens_of(prompt: Prompt) -> list[int] | None:
         tokens = encoder(prompt.messages)

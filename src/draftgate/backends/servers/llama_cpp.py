@@ -117,19 +117,20 @@ class LlamaCpp(Server):
 
         return self.connection.persist(ask)[0]
 
-    def continuation(self, query: Query, stop: str | None) -> list[int]:
-        """Some builds refuse an output that starts inside a character, so that is finished first."""
+    def continuation(self, query: Query, stop: str | None) -> Progress:
+        """Some builds refuse to start an output inside a character, so that is ended first."""
         tokens: list[int] = []
         while left := query.max_new_tokens - len(tokens):
             rest = Query([*query.prompt, *tokens], left)
             try:
-                return tokens + super().continuation(rest, stop)
+                more = super().continuation(rest, stop)
+                return Progress(tokens + more.tokens, reason=more.reason)
             except ServerError:
                 if len(tokens) == _LONGEST_CHARACTER:
                     raise
             scores = self.scores(rest.prompt, cached=True)
             tokens.append(max(scores, key=scores.__getitem__))
-        return tokens
+        return Progress(tokens, reason="length")
 
     @functools.cached_property
     def _letter(self) -> int:

@@ -66,8 +66,9 @@ class OpenAI(Server):
             if finish := choice.get("finish_reason"):
                 progress.reason = "length" if finish == "length" else "eos"
         if progress.reason and (usage := event.get("usage")):
-            progress.tokens += [UNSEEN] * (usage["completion_tokens"] - len(progress.tokens))
-            progress.prompt_tokens = usage.get("prompt_tokens")
+            count = usage["completion_tokens"]
+            progress.tokens = (progress.tokens + [UNSEEN] * count)[:count]
+            progress.prompt_tokens = usage["prompt_tokens"]
         if timings := event.get("timings"):  # As llama-server adds them.
             progress.drafted = timings.get("draft_n", 0)
             progress.accepted = timings.get("draft_n_accepted", 0)

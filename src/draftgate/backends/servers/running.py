@@ -22,7 +22,7 @@ def dialect_of(settings: ClientSettings) -> type[Server]:
     module, _, name = DIALECTS.get(str(settings.dialect), str(settings.dialect)).rpartition(".")
     try:
         found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError):
+    except (ImportError, AttributeError, TypeError, ValueError):
         found = None
     if not (isinstance(found, type) and issubclass(found, Server)):
         raise ConfigError(

@@ -114,9 +114,9 @@ class Server(ABC):
         answer = self.exchange(Query(prefix, 1), Manner(cached=cached, scored=True))
         return next(iter(answer.seen.scores), {})
 
-    def continuation(self, query: Query, stop: str | None) -> list[int]:
+    def continuation(self, query: Query, stop: str | None) -> Progress:
         """Of a prompt that ends inside an output."""
-        return self.exchange(query, Manner(stop=stop, cached=True)).tokens
+        return self.exchange(query, Manner(stop=stop, cached=True)).seen
 
     def answer(self, query: Query) -> Answer:
         return self.counted(query, Manner(stream=True, cached=self.settings.prompt_cache))
@@ -200,6 +200,8 @@ class Server(ABC):
                             break
         if progress.reason is None:
             raise Fault("ended a reply before its output had ended", passing=True)
+        if not (self.SHOWS_IDS or progress.prompt_tokens or progress.reason == "cancelled"):
+            raise Fault("reports no `usage`, so its tokens cannot be counted")
         return progress, bursts, 1e3 * (time.perf_counter() - began)
 
 

@@ -16,7 +16,8 @@ _ASK = {"role": "user", "content": f"Say exactly this: {_SENTENCE}"}
 # long blocks, and these run across the budget, a stop string and the EOS.
 ECHO: Messages = [_ASK, {"role": "assistant", "content": _SENTENCE}, _ASK]
 WORD: Messages = [{"role": "user", "content": "a"}]  # For a dialect that cannot send one token.
-_BUDGETS = (1, 2, 3, 5)
+EOS, STOP_STRING = "an EOS", "a stop string"  # These cases need an output that allows them.
+_BUDGETS, _LONG_BUDGET = (1, 2, 3, 5), 512
 _HANG_UP_AFTER = 3  # Tokens.
 _AT_ONCE = 4
 
@@ -68,14 +69,13 @@ def edge_cases(
         return case_of(name, "built-in", query, ordinary.exchange(query, Manner(stop=stop)), stop)
 
     repeated = asked("repeated text", echo, budget)
-    yield (
-        replace(repeated, case="repeated text, to its EOS")
-        if repeated.reason == "eos"
-        else repeated
-    )
+    yield repeated
+    ended = repeated if repeated.reason == "eos" else asked(EOS, echo, _LONG_BUDGET)
+    if ended.reason == "eos":
+        yield replace(ended, case=EOS)
     yield from (asked(f"budget of {size}", echo, size) for size in _BUDGETS)
     if word := re.search(r"[!-~]{2,4}", repeated.text[len(repeated.text) // 2 :]):
-        yield asked("stop string", echo, budget, word[0])
+        yield asked(STOP_STRING, echo, budget, word[0])
     yield (short := asked("shortest prompt", shortest, budget))
     yield replace(repeated, case="streamed", how="streamed")
     yield replace(repeated, case="cancelled", how="cancelled")

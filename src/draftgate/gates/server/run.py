@@ -1,12 +1,13 @@
 """Run the server gate: the ordinary server's answers and noise, and then each server's trial."""
 
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 from draftgate.analysis.regret import noise, regret_limit
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.server import Answer, Manner, Server
-from draftgate.errors import ServerError
+from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.tables import Table
 from draftgate.experiment.fleet import Fleet
 from draftgate.experiment.gated_servers import gate_prompts
@@ -15,11 +16,12 @@ from draftgate.experiment.prompts import Encoded, sampling_of
 from draftgate.experiment.referee import Referee
 from draftgate.experiment.timed_rows import Tokens
 from draftgate.gates.server import records
-from draftgate.gates.server.cases import Case, answers_to, case_of, edge_cases
+from draftgate.gates.server.cases import ECHO, Case, answers_to, case_of, edge_cases
 from draftgate.gates.server.law import Draw, draws_of, events
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.server import ORDINARY, GateSettings
 
+_SAME_IDS = 12
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES, records.DRAWS]
 _TRIAL = [
     *(records.CHECKS, records.SERVERS, records.EVENTS),
@@ -48,11 +50,13 @@ class ServerGate:
     def _reference(self) -> Rows:
         fleet, budget = self._fleet, self._settings.max_new_tokens
         ordinary, prompts = fleet.ordinary(), gate_prompts(self._job, self._settings.prompts)
+        echo, word = (one.tokens for one in self._job.upstream("workload").rows("built_in", Tokens))
+        if "target" in self._job.upstream("workload").manifest.inputs:
+            _check_tokenizer(ordinary, echo)
         scored, cases, answers = Manner(scored=ordinary.SHOWS_IDS), [], []
         for prompt in prompts:
             answers.append(ordinary.exchange(query := Query(prompt.tokens, budget), scored))
             cases.append(case_of("whole output", prompt.prompt_id, query, answers[-1]))
-        echo, word = (one.tokens for one in self._job.upstream("workload").rows("built_in", Tokens))
         shortest = echo[:1] if ordinary.SHOWS_IDS else word
         cases += list(edge_cases(ordinary, cases, echo, shortest, budget))
         together = self._job.settings("together", bool | None)  # type: ignore[arg-type]
@@ -109,9 +113,13 @@ class ServerGate:
             rows[records.EVENTS] += events(
                 name, job.rows("draws", Draw), self._draws(server, cases)
             )
-            fleet.release(name)
         for case, answer in answers:
-            ruling = referee.judge(case.query, answer.seen, case.expected, case.stop)
+            if case.how == "streamed":
+                ruling = referee.judge_stream(
+                    case.query, answer.seen, case.expected, lambda: fleet.server(name)
+                )
+            else:
+                ruling = referee.judge(case.query, answer.seen, case.expected, case.stop)
             asked = records.Asked(name, case.case, case.prompt_id)
             audited = records.Audited(
                 identity=ruling.identity,
@@ -126,4 +134,16 @@ class ServerGate:
             rows[records.CHECKS].append((asked, audited))
             rows[records.OUTPUTS].append((asked, Tokens(answer.tokens)))
             rows[records.MISMATCHES] += [(asked, one, texts) for one in ruling.divergences]
+        if name != ORDINARY:
+            fleet.release(name)
         return rows
+
+
+def _check_tokenizer(ordinary: Server, echo: list[int]) -> None:
+    """Templates may differ, but the ids of the echo's sentence must not."""
+    try:
+        theirs, _ = ordinary.connection.persist(lambda: ordinary.encode(ECHO))
+    except ServerError:
+        return  # It cannot encode a chat, which is a reason to use a local tokenizer.
+    if SequenceMatcher(None, echo, theirs, autojunk=False).find_longest_match().size < _SAME_IDS:
+        raise ConfigError("server.local_tokenizer: target.model's tokenizer is not the server's")

@@ -8,6 +8,7 @@ import pandas as pd
 from draftgate.analysis.regret import regret_limit
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.gates.server.cases import EOS, STOP_STRING
 from draftgate.gates.server.law import Event, detectable_gap
 from draftgate.gates.server.records import LeftOut, Setup
 from draftgate.gates.stochastic.binomial import POWER
@@ -51,6 +52,7 @@ def verdict(evidence: Evidence) -> Findings:
         "noise": max(noises, default=None),
         "noise_samples": len(noises),
         "limit": limit,
+        "untested": sorted({EOS, STOP_STRING} - set(evidence.frame("checks")["case"])),
         "law": None,
     }
     if events:
@@ -103,12 +105,12 @@ def _arm(
     elif name != ORDINARY and (drafted == 0 or {event.drafted for event in events} == {0}):
         outcome, reason = "no_drafts", "the server's counters show no drafted token"
         reason += " while sampling" * bool(drafted)
+    elif (checks["identity"] == "unpaired").any():
+        outcome, reason = "fault", "its stream differs where the server hides the token ids"
     elif divergences:
         outcome = "rounding"
         reason = f"{divergences} of {tokens} tokens differ, by {largest:.3f} nats at most"
         reason += f" (limit {limit:.3f})"
-    elif (checks["identity"] != "identical").any():
-        outcome, reason = "fault", "its stream differs where the server hides the token ids"
     else:
         outcome, reason = "identical", f"all {tokens} tokens are the ordinary server's"
     return ArmRow(name, outcome, reason, tokens, drafted, accepted, divergences, largest)

@@ -48,7 +48,9 @@ class ServerStudy:
     def workload(self) -> JobDefinition:
         local = self._config.server.local_tokenizer
         own = baseline.workload(self._config, encodes=local)
-        own = replace(own, module="server_workload")
+        longest = max(self._config.decoding.max_new_tokens, self._config.server.gate.max_new_tokens)
+        settings = {**own.settings, "longest_output": longest}
+        own = replace(own, module="server_workload", settings=settings)
         if local:
             return own
         job = self._on_servers([ORDINARY], name=own.name, module=own.module, settings=own.settings)
