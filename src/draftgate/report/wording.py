@@ -41,7 +41,7 @@ def lines_to_copy(server: Mapping[str, Any]) -> dict[str, str]:
     on = server["overall"]["verdict"] == "on"
     lines = {
         "Add these flags:" if on else "The flags that were timed:": server["flags"],
-        "The whole command:": server["command"],
+        "The whole command:" if on else "The command that was timed:": server["command"],
         "Serve as this server does:" if on else "The server that was timed:": server["url"],
     }
     return {label: line for label, line in lines.items() if line}

@@ -18,6 +18,13 @@ from draftgate.workloads.records import Messages
 
 UNSEEN = -1  # Stands for a token that the server counted, and did not show.
 TOP = 20  # Alternatives that are asked for at a position: the most that vLLM allows by default.
+# Left out, these would come from the checkpoint's generation config.
+NO_PENALTIES = {
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+}
 _POLL_S = 0.02
 
 Scores = dict[int, float]  # Log-probabilities of the likeliest tokens.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.server import (
+    NO_PENALTIES,
     TOP,
     Description,
     Manner,
@@ -16,12 +17,6 @@ from draftgate.backends.servers.server import (
 )
 from draftgate.workloads.records import Messages
 
-_NEUTRAL = {
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-    "frequency_penalty": 0.0,
-    "presence_penalty": 0.0,
-}
 _TELLING = ("speculative_", "dtype", "quantization", "kv_cache_dtype", "tp_size", "chat_template")
 
 
@@ -68,7 +63,7 @@ class Sglang(Server):
         }
         return "/generate", {
             "input_ids": list(query.prompt),
-            "sampling_params": _NEUTRAL | sampling,
+            "sampling_params": NO_PENALTIES | sampling,
             "stream": manner.stream,
             "extra_key": None if manner.cached else uuid.uuid4().hex,  # Parts the prompt cache.
             "return_logprob": manner.scored,

@@ -11,6 +11,7 @@ from draftgate.backends.protocol import Query
 from draftgate.backends.servers.connection import Fault
 from draftgate.backends.servers.counters import Counters, read_counters
 from draftgate.backends.servers.server import (
+    NO_PENALTIES,
     TOP,
     Description,
     Manner,
@@ -19,14 +20,6 @@ from draftgate.backends.servers.server import (
     seed_of,
 )
 from draftgate.workloads.records import Messages
-
-# Left out, these would come from the checkpoint's generation config.
-_NEUTRAL = {
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-    "frequency_penalty": 0.0,
-    "presence_penalty": 0.0,
-}
 
 
 def _flags(method: str, tokens: int, **others: Any) -> str:
@@ -66,7 +59,7 @@ class Vllm(Server):
         return list(self.connection.ask("/tokenize", body)["tokens"])
 
     def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
-        return "/v1/completions", _NEUTRAL | {
+        return "/v1/completions", NO_PENALTIES | {
             "model": self._model["id"],
             "prompt": list(query.prompt),
             "max_tokens": query.max_new_tokens,

@@ -73,10 +73,12 @@ def _study(sources: Sources) -> dict[str, str | None]:
 
 
 def _set_up(sources: Sources) -> dict[str, str | None]:
-    gate = sources.manifest("verifier_gate")
-    if not gate or not gate.engine:
+    if not (gate := sources.manifest("verifier_gate") or sources.manifest("server_gate")):
         return {}
     hardware = "{processor}, {cores} cores, {memory_gib} GiB, {system}".format(**gate.machine)
+    if not gate.engine:
+        machine = ", ".join([hardware, *gate.machine["gpus"]])
+        return {"Server": sources.summary("serving_decision").get("subject"), "Machine": machine}
     libraries = gate.ingredients.libraries.items()
     return {
         "Target": target_name(gate),
