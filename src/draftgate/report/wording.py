@@ -71,7 +71,7 @@ def load_note(summary: Mapping[str, Any]) -> str:
         f"gives {gain}: {load['reason']}."
     )
     if server := summary.get("server"):
-        return f"{note} Over the loads tried, {server['load_limit']}. Under load, {load['claim']}."
+        return f"{note} Over the loads tried, {server['load_limit']}."
     if load["verdict"] != "on" and any(row["verdict"] == "on" for row in summary["serving"]):
         note += ' So "on" is shown only for one request at a time.'
         note += " `draftgate run serving` tries other loads."

@@ -42,7 +42,7 @@ def derive(evidence: Evidence) -> Findings:
         "prespecified": study.prespecified,
         "subject": f"{kind} with {servers[arm].model}",
         "policy": policy,
-        "claim": _claim(gate, timing, arm),
+        "claim": _claim(gate, timing, load, arm),
         "confidence": found["confidence"],
         "serving": [asdict(row) for row in serving],
         "retimed": None,
@@ -73,10 +73,12 @@ def _exactness(gate: Finished, timed: list[Finished], arm: str) -> str:
     return str(next((word for identity, word in words.items() if identity in later), outcome))
 
 
-def _claim(gate: Finished, timing: Finished, arm: str) -> str:
+def _claim(gate: Finished, timing: Finished, load: dict[str, Any], arm: str) -> str:
     reason = next(row.reason for row in gate.records("arms") if row.arm == arm)
     claim = f"in the gate's greedy requests, {reason}; on the test split, "
     claim += timing.manifest.summary["claim"]
+    if "claim" in load:
+        claim += f"; under load, {load['claim']}"
     if law := gate.manifest.summary["law"]:
         claim += (
             f"; {law['draws']} draws from each of two prefixes agree with the ordinary server's, "
