@@ -63,7 +63,8 @@ def claim(identities: pd.Series, largest_regret: float, limit: float) -> str:
         return f"{total} outputs were sampled, so their tokens were not compared"
     said = f"{counts['identical']} of {total} outputs are identical to the ordinary server's"
     if rounded := counts["near_tie"]:
-        said += f", and rounding changed {rounded} (at most {largest_regret:.3f} nats; limit {limit:.3f})"
+        said += f", and rounding changed {rounded}"
+        said += f" (at most {largest_regret:.3f} nats; limit {limit:.3f})"
     if hidden := counts["unpaired"]:
         said += f", {hidden} were lost, or differ where a stream hid the ids"
     return said
