@@ -1,5 +1,5 @@
 """Names that the tables reserve."""
 
 POOLED = "(all strata)"
-NOT_IN_STUDY = "draftgate.stages.not_in_study"  # Stands in for a stage that a study lacks.
+NOT_IN_STUDY = "not_in_study"  # The module that stands in for a stage that a study lacks.
 PILOT_PREFIX = "pilot_"  # Keeps a trained arm apart from a free drafter of the same name.

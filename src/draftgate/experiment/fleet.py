@@ -11,7 +11,7 @@ from draftgate.errors import EvidenceError
 from draftgate.experiment.job import Job
 from draftgate.experiment.ledger import Ledger
 from draftgate.experiment.prompts import Encoded
-from draftgate.host.memory import free_bytes
+from draftgate.host.machine import free_bytes
 from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, Patience
 
 _HEADROOM = 1.25  # A speculative server holds more than the ordinary one.

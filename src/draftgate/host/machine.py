@@ -43,6 +43,16 @@ def gpus() -> Iterator[list[Any]]:
         pynvml.nvmlShutdown()
 
 
+def free_bytes() -> list[int]:
+    """Memory of the host, and then of each GPU."""
+    import pynvml
+
+    free = [psutil.virtual_memory().available]
+    with gpus() as handles, contextlib.suppress(pynvml.NVMLError):
+        free += [pynvml.nvmlDeviceGetMemoryInfo(handle).free for handle in handles]
+    return free
+
+
 def allowed_cpus() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))

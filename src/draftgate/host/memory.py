@@ -1,15 +1,10 @@
-"""Peak resident memory, of the whole process and of one stretch of it; and what is free."""
+"""Peak resident memory, of the whole process and of one stretch of it."""
 
 import contextlib
 import re
 import resource
 import sys
 from pathlib import Path
-
-import psutil
-import pynvml
-
-from draftgate.host.machine import gpus
 
 _before_restart = 0
 
@@ -32,11 +27,3 @@ def restart_peak() -> None:
     _before_restart = process_peak_bytes()
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-
-
-def free_bytes() -> list[int]:
-    """Of the host, and then of each GPU."""
-    free = [psutil.virtual_memory().available]
-    with gpus() as handles, contextlib.suppress(pynvml.NVMLError):
-        free += [pynvml.nvmlDeviceGetMemoryInfo(handle).free for handle in handles]
-    return free

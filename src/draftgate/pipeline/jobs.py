@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.pipeline.catalog import baseline, pilot, prefix_cache, serving
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.settings.root import Config
@@ -45,7 +46,7 @@ def definitions(config: Config) -> Iterator[JobDefinition]:
 
 def _left_out(stages: Sequence[str], reason: str) -> Iterator[JobDefinition]:
     for stage in stages:
-        yield JobDefinition(name=stage, module="not_in_study", settings={"reason": reason})
+        yield JobDefinition(name=stage, module=NOT_IN_STUDY, settings={"reason": reason})
 
 
 def _engine_jobs(config: Config) -> Iterator[JobDefinition]:

@@ -29,7 +29,7 @@ def stage_statuses(plan: Plan, store: Store) -> dict[str, Status]:
     statuses = {}
     for stage in STAGES:
         statuses[stage] = job_status(plan.specs[stage], store)
-        if plan.specs[stage].module == NOT_IN_STUDY:
+        if plan.specs[stage].module.endswith(NOT_IN_STUDY):
             reason = plan.specs[stage].ingredients.settings["reason"]
             statuses[stage] = Status("skipped", reason, statuses[stage].path)
         elif statuses[stage].state in ("missing", "stale"):  # A part of it may be the cause.

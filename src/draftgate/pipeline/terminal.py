@@ -28,7 +28,9 @@ def status_table(statuses: Mapping[str, Status]) -> str:
 
 def closing_text(plan: Plan, page: Path) -> str:
     statuses = stage_statuses(plan, plan.store())
-    statuses = {k: one for k, one in statuses.items() if plan.specs[k].module != NOT_IN_STUDY}
+    statuses = {
+        k: one for k, one in statuses.items() if not plan.specs[k].module.endswith(NOT_IN_STUDY)
+    }
     if decision := decision_text(plan):
         statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
     parts = [decision, status_table(statuses) if statuses else "", f"Report: {page}"]

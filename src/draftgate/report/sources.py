@@ -42,7 +42,11 @@ class Sources:
             policy=report.settings("policy", str),
             overrides=report.settings("overrides", list[str]),
             stages=report.settings("stages", dict[str, StageState]),
-            jobs={name: job for name, job in jobs.items() if job.manifest.module != NOT_IN_STUDY},
+            jobs={
+                name: job
+                for name, job in jobs.items()
+                if not job.manifest.module.endswith(NOT_IN_STUDY)
+            },
             retained=[Finished(root / name) for name in report.settings("retained", dict)],
             bootstrap=Bootstrap.of(report),
             include_private=include_private,
