@@ -43,6 +43,13 @@ class ServingRow:
     confidence: float | None = None  # Of this interval alone.
 
 
+def untimed_strata(evidence: Evidence, timed: list[ServingRow]) -> list[ServingRow]:
+    """A row for each stratum of the workload that `timed` lacks."""
+    strata = set(evidence.upstream("workload").frame("prompts")["stratum"])
+    untimed = sorted(strata - {row.stratum for row in timed})
+    return [ServingRow(name, "inconclusive", "it has no test prompts") for name in untimed]
+
+
 def looks_of(first: int, available: int) -> list[int]:
     """The numbers of documents at which a verdict may be taken. Too few give no interval."""
     looks = [min(max(first, MIN_DOCUMENTS), available)]

@@ -12,7 +12,7 @@ from draftgate.backends.protocol import Query
 from draftgate.decoding.options import Options
 from draftgate.decoding.processors import logits_processors, process
 from draftgate.decoding.stopping import StopRule
-from draftgate.experiment.findings import Check, Finding, Mismatch
+from draftgate.experiment.findings import Check, Finding, Mismatch, shared_length
 from draftgate.targets.protocol import Target
 
 # The widest logit margin that is a near tie. A block and single steps differ by about 5e-5 in
@@ -83,8 +83,7 @@ def compare(
     **overrides: Any,
 ) -> Mismatch | None:
     """None if the outputs are equal. The model runs only if they hold two different tokens."""
-    shared = min(len(expected), len(actual))
-    position = next((i for i in range(shared) if expected[i] != actual[i]), shared)
+    position = shared_length(expected, actual)
     wanted, got = (int(s[position]) if position < len(s) else None for s in (expected, actual))
     if wanted is None or got is None:
         return None if wanted == got else Mismatch(position, wanted, got, None, near_tie=False)

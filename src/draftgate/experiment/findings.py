@@ -1,5 +1,6 @@
 """What the audit says of one output. Reading this loads no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,3 +26,9 @@ class Finding:
     identity: Identity
     check: Check
     mismatch: Mismatch | None = None
+
+
+def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
+    """How many tokens two outputs have in common before they part."""
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))

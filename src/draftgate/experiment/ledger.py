@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from draftgate.backends.servers.running import is_local
+from draftgate.backends.servers.running import process_behind
 from draftgate.evidence.hashing import digest
-from draftgate.host.child import listener
 from draftgate.settings.server import Endpoint
 
 
@@ -14,7 +12,7 @@ class Ledger:
     """One file in the results folder. A server of this machine gets a new one when it restarts."""
 
     def __init__(self, attempt: Path, endpoint: Endpoint) -> None:
-        process = listener(urlsplit(str(endpoint.url)).port or 80) if is_local(endpoint) else None
+        process = process_behind(endpoint)
         self._file = attempt.parents[2] / ".sent" / digest([endpoint.url, process and process.pid])
         self._attempt = ".".join(attempt.parts[-3:])
 

@@ -8,7 +8,7 @@ from draftgate.analysis.regret import regret
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.openai import OpenAI
 from draftgate.backends.servers.server import UNSEEN, Manner, Progress, Server
-from draftgate.experiment.findings import Finding, Identity, Mismatch
+from draftgate.experiment.findings import Finding, Identity, Mismatch, shared_length
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,7 @@ class Referee:
         tokens = actual.tokens[: actual.tokens.index(UNSEEN)] if hidden else actual.tokens
         known = self._continued(query, [], stop) if UNSEEN in expected.tokens else expected
         divergences: list[Mismatch] = []
-        while (at := _shared(tokens, known.tokens)) < min(len(tokens), len(known.tokens)):
+        while (at := shared_length(tokens, known.tokens)) < min(len(tokens), len(known.tokens)):
             scores = self._ordinary().scores([*query.prompt, *tokens[:at]], cached=True)
             lost = regret(scores, tokens[at])
             near = tokens[at] in scores and lost is not None and lost <= self._limit
@@ -129,8 +129,3 @@ class Referee:
 
 def _broken(position: int, rule: str, earlier: Sequence[Mismatch] = ()) -> Ruling:
     return Ruling("mismatch", [*earlier, Mismatch(position, None, None, None, False)], rule)
-
-
-def _shared(a: Sequence[int], b: Sequence[int]) -> int:
-    pairs = enumerate(zip(a, b, strict=False))
-    return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))

@@ -81,6 +81,10 @@ class ClientSettings(Section):
     model: Text | None = None
     prompt_cache: bool = False
 
+    @property
+    def dialect_class(self) -> str:
+        return DIALECTS.get(self.dialect or "", self.dialect or "")
+
 
 class Patience(Section):
     """In no key: these decide whether a job ends, and not what it finds."""
@@ -101,10 +105,6 @@ class ServerSettings(ClientSettings, Patience):
     block: Count = 12
     clients: list[Count] = Field(default=[2])
     gate: GateSettings = GateSettings()
-
-    @property
-    def dialect_class(self) -> str:
-        return DIALECTS.get(self.dialect or "", self.dialect or "")
 
     @property
     def given_arms(self) -> dict[str, Endpoint]:

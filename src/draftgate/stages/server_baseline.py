@@ -43,17 +43,14 @@ def derive(evidence: Evidence) -> Findings:
         overall.reason,
     )
     curve = {Load("closed_loop", 1): alone} | _gains(evidence)
+    pooled = next((one for one in reversed(clients) if one.arm == arm), None)
     summary = {
         "arm": arm,
         "confidence": Bootstrap.of(evidence).confidence,
         "overall": asdict(overall),
         "limit": asdict(limit(list(curve.items()))),
-        **{
-            name: getattr(
-                next((one for one in reversed(clients) if one.arm == arm), None), name, None
-            )
-            for name in ("hit_rate", "client_overhead")
-        },
+        "hit_rate": pooled and pooled.hit_rate,
+        "client_overhead": pooled and pooled.client_overhead,
     }
     figure = (
         "no figure" if overall.speedup is None else f"{overall.speedup:.2f}x the ordinary server"

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from draftgate.analysis.load_gain import Gain
-from draftgate.analysis.looks import ServingRow
+from draftgate.analysis.looks import ServingRow, untimed_strata
 from draftgate.backends.servers.command import added_flags
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence, Findings, Finished
@@ -25,12 +25,7 @@ def derive(evidence: Evidence) -> Findings:
     servers = {row.arm: row for row in gate.records("servers")}
     policy = timing.settings("decoding", DecodingSettings).policy
     serving = [row for row in baseline.rows("serving", ServingRow) if row.stratum != POOLED]
-    untimed = set(evidence.upstream("workload").frame("prompts")["stratum"]) - {
-        row.stratum for row in serving
-    }
-    serving += [
-        ServingRow(one, "inconclusive", "it has no test prompts") for one in sorted(untimed)
-    ]
+    serving += untimed_strata(evidence, serving)
     kind, load = (
         f"{gate.manifest.summary['server']} {servers[arm].build}".strip(),
         _load(evidence, arm),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from draftgate.analysis.exactness import exactness
 from draftgate.analysis.load_gain import load_gain
-from draftgate.analysis.looks import Looks, ServingRow
+from draftgate.analysis.looks import Looks, ServingRow, untimed_strata
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.decision import Thresholds
@@ -25,10 +25,7 @@ def derive(evidence: Evidence) -> Findings:
     measured = [one[one["condition"] == "measured"] for one in calls]
     looks, requests = Looks.declared(evidence, measured[0]), pd.concat(measured, ignore_index=True)
     serving = [looks.verdict(stratum, requests) for stratum in looks.looks]
-    untimed = set(evidence.upstream("workload").frame("prompts")["stratum"]) - looks.looks.keys()
-    serving += [
-        ServingRow(one, "inconclusive", "it has no test prompts") for one in sorted(untimed)
-    ]
+    serving += untimed_strata(evidence, serving)
 
     baseline, load = evidence.upstream("lookup_baseline").manifest.summary, _load(evidence)
     exact = exactness(pd.concat(calls), timings[0].settings("decoding", DecodingSettings))

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
+
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.connection import Connection, Fault
 from draftgate.backends.servers.server import Description, Server
@@ -19,7 +21,7 @@ _READY_POLL_S = 0.1
 
 
 def dialect_of(settings: ClientSettings) -> type[Server]:
-    module, _, name = DIALECTS.get(str(settings.dialect), str(settings.dialect)).rpartition(".")
+    module, _, name = settings.dialect_class.rpartition(".")
     try:
         found = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, TypeError, ValueError):
@@ -69,7 +71,7 @@ def identify(server: Server, endpoint: Endpoint) -> tuple[Description, str]:
     """What it says of itself, and a hash that changes when a server behind a URL is changed."""
     said, _ = server.connection.persist(server.describe)
     command: list[str] = []
-    if is_local(endpoint) and (process := listener(urlsplit(str(endpoint.url)).port or 80)):
+    if process := process_behind(endpoint):
         command = process.as_dict(["cmdline"])["cmdline"] or []
     parts = [said.build, said.model, said.context, said.details, masked(" ".join(command))]
     return said, digest(parts)[:16]
@@ -78,6 +80,11 @@ def identify(server: Server, endpoint: Endpoint) -> tuple[Description, str]:
 def is_local(endpoint: Endpoint) -> bool:
     """A URL of this machine."""
     return is_loopback(urlsplit(endpoint.url or "").hostname or "")
+
+
+def process_behind(endpoint: Endpoint) -> psutil.Process | None:
+    """What listens at its URL, if that is on this machine."""
+    return listener(urlsplit(str(endpoint.url)).port or 80) if is_local(endpoint) else None
 
 
 def _await(server: Server, limit_s: float, port: int) -> None:
