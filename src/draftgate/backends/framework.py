@@ -21,6 +21,7 @@ _PLAIN = {
     "assistant_early_exit": None,
     "return_dict_in_generate": False,
     "max_length": None,
+    "use_cache": True,  # A trainer switches it off, which only makes `generate` slower.
 }
 
 

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,10 @@ class Options:
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         if isinstance(ids, int):
             ids = [ids]
-        return frozenset(_integers("eos_token_id", ids or []))
+        found = frozenset(_integers("eos_token_id", ids or []))
+        if not all(abs(one) < 2**63 for one in found):
+            raise ConfigError(f"eos_token_id={max(found, key=abs)} is too large for a token id")
+        return found
 
 
 def prompt_tokens(prompt_ids: Any, vocab_size: int) -> list[int]:
@@ -73,6 +76,8 @@ def prompt_tokens(prompt_ids: Any, vocab_size: int) -> list[int]:
     ids = prompt_ids.tolist() if hasattr(prompt_ids, "tolist") else prompt_ids
     if isinstance(ids, list) and len(ids) == 1 and isinstance(ids[0], list):
         ids = ids[0]
+    if isinstance(ids, bytes | bytearray | Set | Mapping):
+        raise ConfigError(f"prompt_ids must be token ids in order, not {type(ids).__name__}")
     tokens = _integers("prompt_ids", ids)
     if not tokens:
         raise ConfigError("the prompt is empty")

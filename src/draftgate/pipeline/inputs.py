@@ -12,7 +12,8 @@ from draftgate.evidence.hashing import digest, remembered_hash, write_text
 from draftgate.evidence.inputs import input_hashes
 from draftgate.evidence.records import Input
 from draftgate.pipeline.project import PROJECT
-from draftgate.targets.sources import TINY, check_folder, refuse_missing_folder, unreachable
+from draftgate.targets.folder import check_folder
+from draftgate.targets.sources import TINY, refuse_missing_folder, unreachable
 
 Kind = Literal["file", "folder", "checkpoint", "tokenizer"]
 

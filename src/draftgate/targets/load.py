@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from draftgate.errors import ConfigError
-from draftgate.targets.checkpoint import load_model, load_tokenizer
+from draftgate.targets.checkpoint import Checkpoint, load_model, load_tokenizer
 from draftgate.targets.choices import ENGINES
-from draftgate.targets.fused.engine import FusedTarget
+from draftgate.targets.fused.engine import FusedTarget, held_bytes
 from draftgate.targets.fused.weights import missing_feature
 from draftgate.targets.protocol import Target
+from draftgate.targets.sources import TINY
 from draftgate.targets.stock.engine import TransformersTarget
 
 
@@ -27,8 +28,20 @@ def load_target(
     """
     if engine not in ENGINES:
         raise ConfigError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
-    model = load_model(name_or_folder, revision, dtype, device)
+    if name_or_folder == TINY or engine == "transformers":
+        model = load_model(name_or_folder, revision, dtype, device)
+    else:
+        model = _for_fusing(Checkpoint.open(name_or_folder, revision, dtype, device))
     tokenizer = load_tokenizer(name_or_folder, revision)
     if engine == "fused" or (engine == "auto" and not missing_feature(model)):
         return FusedTarget(model, tokenizer)
     return TransformersTarget(model, tokenizer)
+
+
+def _for_fusing(checkpoint: Checkpoint) -> Any:
+    """Left in its files where the fused engine can take it from there, a matrix at a time."""
+    model = checkpoint.mapped()
+    if model is None or missing_feature(model):
+        return checkpoint.whole()
+    checkpoint.require(held_bytes(checkpoint.stored, checkpoint.dtype, checkpoint.device))
+    return model

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 
 from draftgate.errors import ConfigError, UnsupportedError
 
@@ -23,19 +22,18 @@ def available_bytes() -> float:
     return min(found)
 
 
-def refuse_too_large(model: str | Path, folder: Path, bytes_per_weight: int) -> None:
-    shards = sorted(folder.glob("model*.safetensors"))
-    weights = 0
-    for path in (
-        [folder / "model.safetensors"] if (folder / "model.safetensors").exists() else shards
-    ):
-        # The loader reports a damaged file.
-        with contextlib.suppress(SafetensorError, OSError), safe_open(path, "pt") as file:
-            weights += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
-    if (needed := weights * bytes_per_weight) > (available := available_bytes()):
+def refuse_too_large(model: str | Path, needed: int, what: str, device: torch.device) -> None:
+    if device.type in ("cuda", "xpu"):
+        module, memory = torch.get_device_module(device), f"memory on {device}"
+        idle = module.memory_reserved(device) - module.memory_allocated(device)
+        available = module.mem_get_info(device)[0] + idle
+    else:  # Apple's GPU has the host's memory.
+        available, memory = available_bytes(), "memory"
+    if needed > available:
         raise UnsupportedError(
-            f"{model} needs {needed / 1e9:.3g} GB of memory for one copy of its weights, and "
-            f"{available / 1e9:.3g} GB is available; use a smaller model or dtype"
+            f"{model} needs {needed / 1e9:.3g} GB of {memory} for {what}, and "
+            f"{available / 1e9:.3g} GB is available; use a smaller model or dtype, or study the "
+            "server that runs it (docs/servers.md)"
         )
 
 

@@ -1,16 +1,23 @@
 """Where a checkpoint's files are: a folder, the hub's cache, or nowhere for the built-in model."""
 
-import contextlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from draftgate.errors import ConfigError, InputError, refuse_lfs_pointer
+from draftgate.errors import ConfigError, InputError
+from draftgate.targets.folder import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    TEXT_PATTERNS,
+    WEIGHTS,
+    json_object,
+    refuse_quantised,
+    weight_names,
+)
+from draftgate.targets.folder import checkpoint_files as checkpoint_files
 
 TINY = "builtin:tiny"
-WEIGHT_PATTERNS = ("*.safetensors",)
-TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
-_MORE_TEMPLATES = "additional_chat_templates/*.jinja"
 _HUB_CAUSES = {
     "GatedRepoError": "it is gated; accept its terms on the hub, and log in with `hf auth login`",
     "RepositoryNotFoundError": "there is no such model, or it is private",
@@ -28,6 +35,48 @@ def local_folder(model: str | Path, revision: str | None = None, *, weights: boo
     folder = Path(model).expanduser()
     if folder.is_dir():
         return folder
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    refuse_missing_folder(model)
+    try:
+        folder = _download(model, revision, TEXT_PATTERNS)
+    except InputError as refusal:
+        if not isinstance(refusal.__cause__, LocalEntryNotFoundError):
+            raise
+        # The framework caches only the texts that it reads, which are all that we need.
+        folder = _download(model, revision, ["config.json", ADAPTER_CONFIG], local_files_only=True)
+    if weights:
+        refuse_quantised(model, folder)
+        whole = (folder / "config.json").is_file()
+        names = (weight_names(folder) or [WEIGHTS]) if whole else []
+        names += [ADAPTER_WEIGHTS] * (folder / ADAPTER_CONFIG).is_file()
+        if missing := [name for name in names if not (folder / name).is_file()]:
+            _download(model, folder.name, missing)  # The folder is named for its commit.
+    return folder
+
+
+def base_folder(folder: Path, *, weights: bool = True) -> Path:
+    """Where the model's own config and weights are: elsewhere, for an adapter saved alone."""
+    if (folder / "config.json").is_file() or not (folder / ADAPTER_CONFIG).is_file():
+        return folder
+    adapter = json_object(folder / ADAPTER_CONFIG)
+    if not (base := adapter.get("base_model_name_or_path")):
+        raise InputError(
+            f"{folder} holds a LoRA adapter that names no base model; set "
+            f"base_model_name_or_path in its {ADAPTER_CONFIG}, or merge it first"
+        )
+    try:
+        found = local_folder(base, adapter.get("revision"), weights=weights)
+    except InputError as error:
+        raise InputError(f"{folder} holds a LoRA adapter, but of its base: {error}") from error
+    if (found / ADAPTER_CONFIG).is_file():
+        raise InputError(f"the base of the adapter in {folder} is an adapter too; merge it first")
+    return found
+
+
+def _download(
+    model: str | Path, revision: str | None, patterns: Sequence[str], **options: Any
+) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm
 
@@ -35,16 +84,15 @@ def local_folder(model: str | Path, revision: str | None = None, *, weights: boo
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"delay": 1.5})
 
-    refuse_missing_folder(model)
-    patterns = [*TEXT_PATTERNS, *(WEIGHT_PATTERNS if weights else ())]
     try:
         return Path(
             snapshot_download(
                 str(model),
                 revision=revision,
-                allow_patterns=patterns,
+                allow_patterns=list(patterns),
                 ignore_patterns=[f"*/{one}" for one in patterns if one != "*.jinja"],
                 tqdm_class=Delayed,
+                **options,
             )
         )
     except Exception as error:  # The hub client raises its own errors and its HTTP library's.
@@ -58,28 +106,8 @@ def refuse_missing_folder(model: str | Path) -> None:
         raise InputError(f"there is no checkpoint folder {name}")
 
 
-def check_folder(model: str | Path, folder: Path, *, weights: bool = True) -> None:
-    """Refuse what would load as another model than was meant, or fail without naming the cause."""
-    if (folder / "adapter_config.json").is_file():
-        raise InputError(
-            f"{model} holds a LoRA or other adapter, which would not be applied; merge it into its "
-            "base model first, with peft's merge_and_unload, and give that folder"
-        )
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{model} has no config.json, so it is not a transformers checkpoint")
-    for path in checkpoint_files(folder, weights=weights):
-        with contextlib.suppress(OSError), path.open("rb") as file:  # The loader reports that.
-            refuse_lfs_pointer(path, file.read(64))
-
-
 def unreachable(model: str | Path, error: Exception) -> InputError:
     causes = (_HUB_CAUSES.get(kind.__name__) for kind in type(error).__mro__)
     first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
     cause = next(filter(None, causes), first_line)
     return InputError(f"{model} is not a folder, and the model hub did not serve it: {cause}")
-
-
-def checkpoint_files(folder: Path, *, weights: bool = True) -> list[Path]:
-    """The files that loading may read."""
-    patterns = [*TEXT_PATTERNS, _MORE_TEMPLATES, *(WEIGHT_PATTERNS if weights else ())]
-    return sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())

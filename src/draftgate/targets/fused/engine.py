@@ -14,6 +14,7 @@ from draftgate.targets.fused.native import NativeBackend
 from draftgate.targets.fused.portable import PortableBackend
 from draftgate.targets.fused.weights import missing_feature
 from draftgate.targets.protocol import Block, FeatureKind, TargetInfo
+from draftgate.targets.stored import Stored
 
 _MOST_RESERVED = 1024  # A generous budget should not cost memory until it is used.
 _SPARE_SLOTS = 32  # For the rejected rows of a last block.
@@ -180,8 +181,18 @@ def _slots(prompt: Sequence[int], reserve: int) -> int:
     return len(prompt) + min(reserve, _MOST_RESERVED) + _SPARE_SLOTS
 
 
+def held_bytes(stored: Stored, dtype: torch.dtype, device: torch.device) -> int:
+    """The native kernel keeps bfloat16 weights as they are."""
+    narrow = _is_native(dtype, device) and stored.dtype == torch.bfloat16
+    return stored.count * (stored.dtype if narrow else dtype).itemsize
+
+
+def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    return device.type == "cpu" and dtype == torch.float32
+
+
 def _fastest_backend(model: Any) -> Backend:
-    if model.device.type == "cpu" and model.dtype == torch.float32:
+    if _is_native(model.dtype, model.device):
         try:
             return NativeBackend(model)
         except UnsupportedError as error:

@@ -12,7 +12,7 @@ import torch
 from draftgate.targets.fused import abi
 from draftgate.targets.fused.backend import Output, Rows
 from draftgate.targets.fused.packing import Packer, zeroed_bytes
-from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape
+from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape, is_tied
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +37,14 @@ class NativeBackend:
         self._workspace = torch.empty(0)
         self._workspace_lock = threading.Lock()
 
+        # The largest go first, while there is the most room for their passing copies.
+        head = embedding = packer.matrix(Linear.of(model.lm_head))
+        if not is_tied(model):
+            embedding = packer.matrix(Linear.of(model.model.embed_tokens))
         layers = [self._pack(LayerWeights.of(layer)) for layer in model.model.layers]
-        head = packer.matrix(Linear.of(model.lm_head))
-        tied = model.lm_head.weight is model.model.embed_tokens.weight
         self._model = abi.Model(
             (abi.Layer * len(layers))(*layers),
-            head if tied else packer.matrix(Linear.of(model.model.embed_tokens)),
+            embedding,
             head,
             packer.vector(model.model.norm.weight),
             *(shape.layers, shape.width, shape.heads, shape.kv_heads, shape.head_dim),

@@ -43,7 +43,7 @@ class Packer:
     def matrix(self, linear: Linear, *, paired: bool = False) -> abi.Matrix:
         """`paired` puts output i of the first half beside output i of the second, in one panel."""
         narrow = linear.weight.bfloat16()
-        exact = torch.equal(narrow.float(), linear.weight)
+        exact = narrow is linear.weight or torch.equal(narrow.float(), linear.weight)
         halves = self._halves(narrow if exact else linear.weight, paired)  # [panel, 2, lane, in]
         panels = halves.permute(0, 3, 2, 1) if exact else halves.permute(0, 3, 1, 2)
         stored = self._allocate(panels.nbytes).view(panels.dtype).view(panels.shape)

@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from draftgate.targets.attention import without_cudnn_attention
 from draftgate.targets.fused.backend import Output, Rows
-from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape
+from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape, is_tied
+
+_MASK_ALIGNMENT = 16  # CUDA's kernel copies a mask whose rows start elsewhere.
 
 
 def _apply(linear: Linear, x: torch.Tensor) -> torch.Tensor:
@@ -23,10 +26,12 @@ class PortableBackend:
     def __init__(self, model: Any) -> None:
         self._shape = Shape.of(model)
         self._rotary = Rotary(model)
-        self._layers = [LayerWeights.of(layer) for layer in model.model.layers]
-        self._embedding = model.model.embed_tokens.weight.detach()
+        self._head = embedding = Linear.of(model.lm_head, dtype=model.dtype)
+        if not is_tied(model):
+            embedding = Linear.of(model.model.embed_tokens, dtype=model.dtype)
+        self._embedding = embedding.weight
+        self._layers = [LayerWeights.of(layer, model.dtype) for layer in model.model.layers]
         self._final_norm = model.model.norm.weight.detach()
-        self._head = Linear.of(model.lm_head)
         read = [m for one in self._layers for m in (one.qkv, one.out, one.gate_up, one.down)]
         self.weight_bytes = sum(linear.weight.nbytes for linear in [*read, self._head])
 
@@ -43,6 +48,7 @@ class PortableBackend:
         cache[..., length : length + len(path), :] = cache[..., [length + row for row in path], :]
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
         shape = self._shape
         positions = [rows.length + depth for rows in work for depth in rows.depths]
@@ -74,26 +80,33 @@ class PortableBackend:
         with torch.inference_mode(False):  # The caller may change these in place, or train on them.
             return Output(logits.to(torch.float32, copy=True), x.clone() if hidden else None)
 
-    def _mask(self, rows: Rows) -> torch.Tensor | None:
-        count = len(rows.depths)
-        if count == 1:
-            return None
-        visible = torch.ones(count, rows.length + count, dtype=torch.bool).tril(rows.length)
-        if not rows.block.is_chain:
-            visible[:, rows.length :] = rows.block.visibility()
-        return visible.to(self._embedding.device)
+    def _mask(self, rows: Rows) -> torch.Tensor:
+        """Added to the scores, as `_attend` lays out its queries. A single row has one too."""
+        count, end = len(rows.depths), rows.length + len(rows.depths)
+        mask = self._embedding.new_zeros(count, end + -end % _MASK_ALIGNMENT)
+        if rows.block.is_chain:
+            hidden = torch.ones(count, count, dtype=torch.bool, device=mask.device).triu(1)
+        else:
+            hidden = ~rows.block.visibility().to(mask.device)
+        mask[:, rows.length : end].masked_fill_(hidden, -torch.inf)
+        return mask.repeat(self._shape.heads // self._shape.kv_heads, 1)[:, :end]
 
     @staticmethod
     def _attend(
-        cache: torch.Tensor, length: int, mask: torch.Tensor | None, *qkv: torch.Tensor
+        cache: torch.Tensor, length: int, mask: torch.Tensor, *qkv: torch.Tensor
     ) -> torch.Tensor:
+        """Steps and verify passes make the same call, so that a device gives both one kernel.
+
+        Query heads that share a key head become more rows: with grouped heads and a mask, CUDA
+        falls back to its slowest kernel.
+        """
         q, k, v = (part.transpose(0, 1) for part in qkv)  # [heads, rows, head_dim]
         end = length + q.shape[1]
         cache[0, :, length:end], cache[1, :, length:end] = k, v
         mixed = functional.scaled_dot_product_attention(
-            q[None], cache[:1, :, :end], cache[1:, :, :end], mask, enable_gqa=True
+            q.reshape(1, len(k), -1, q.shape[2]), cache[:1, :, :end], cache[1:, :, :end], mask
         )
-        return mixed[0].transpose(0, 1).flatten(1)
+        return mixed.reshape(q.shape).transpose(0, 1).flatten(1)
 
     def _norm(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         # The framework normalises in float32 and rounds before it scales; 16-bit dtypes notice.

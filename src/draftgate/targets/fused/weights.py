@@ -35,17 +35,21 @@ def missing_feature(model: Any) -> str | None:
     return None
 
 
+def is_tied(model: Any) -> bool:
+    return model.lm_head.weight is model.model.embed_tokens.weight
+
+
 @dataclass(frozen=True, slots=True)
 class Linear:
     weight: torch.Tensor  # [out, in]
     bias: torch.Tensor | None
 
     @classmethod
-    def of(cls, *modules: Any) -> "Linear":
+    def of(cls, *modules: Any, dtype: torch.dtype | None = None) -> "Linear":
         """One product that gives the outputs of all `modules`, side by side."""
 
         def joined(parts: list[torch.Tensor]) -> torch.Tensor:
-            return (parts[0] if len(parts) == 1 else torch.cat(parts)).detach()
+            return (parts[0] if len(parts) == 1 else torch.cat(parts)).detach().to(dtype=dtype)
 
         biased = getattr(modules[0], "bias", None) is not None
         return cls(
@@ -66,14 +70,14 @@ class LayerWeights:
     k_norm: torch.Tensor | None
 
     @classmethod
-    def of(cls, layer: Any) -> "LayerWeights":
+    def of(cls, layer: Any, dtype: torch.dtype | None = None) -> "LayerWeights":
         attention, mlp = layer.self_attn, layer.mlp
         normed = hasattr(attention, "q_norm")
         return cls(
-            qkv=Linear.of(attention.q_proj, attention.k_proj, attention.v_proj),
-            out=Linear.of(attention.o_proj),
-            gate_up=Linear.of(mlp.gate_proj, mlp.up_proj),
-            down=Linear.of(mlp.down_proj),
+            qkv=Linear.of(attention.q_proj, attention.k_proj, attention.v_proj, dtype=dtype),
+            out=Linear.of(attention.o_proj, dtype=dtype),
+            gate_up=Linear.of(mlp.gate_proj, mlp.up_proj, dtype=dtype),
+            down=Linear.of(mlp.down_proj, dtype=dtype),
             attention_norm=layer.input_layernorm.weight.detach(),
             mlp_norm=layer.post_attention_layernorm.weight.detach(),
             q_norm=attention.q_norm.weight.detach() if normed else None,

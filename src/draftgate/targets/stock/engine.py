@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from draftgate.errors import UnsupportedError
+from draftgate.targets.attention import without_cudnn_attention
 from draftgate.targets.protocol import Block, FeatureKind, TargetInfo
 from draftgate.targets.stock.arguments import check_tokens, check_work
 from draftgate.targets.stock.features import capture, tap_final_norm
@@ -91,6 +92,7 @@ class TransformersTarget:
         return self._owned(logits)
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def _forward(
         self,
         tokens: Sequence[int],

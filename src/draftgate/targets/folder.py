@@ -1,0 +1,75 @@
+"""The files of a checkpoint's folder that loading reads, and what they alone can rule out."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from draftgate.errors import InputError, UnsupportedError, refuse_lfs_pointer
+
+TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
+WEIGHTS, ADAPTER_WEIGHTS = "model.safetensors", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+_MORE_TEMPLATES = "additional_chat_templates/*.jinja"
+_QUANTISERS = {"hf_quant_config.json": "ModelOpt", "quantize_config.json": "GPTQ"}
+
+
+def checkpoint_files(folder: Path, *, weights: bool = True) -> list[Path]:
+    """The files that loading may read."""
+    found = {path for pattern in (*TEXT_PATTERNS, _MORE_TEMPLATES) for path in folder.glob(pattern)}
+    if weights:
+        found |= {folder / name for name in (*weight_names(folder), ADAPTER_WEIGHTS)}
+    return sorted(filter(Path.is_file, found))
+
+
+def weight_names(folder: Path) -> list[str]:
+    """The weight files that the framework would choose, whether or not they are there."""
+    name = json_object(folder / "config.json").get("transformers_weights") or WEIGHTS
+    if name == WEIGHTS and not (folder / name).is_file():
+        name = f"{WEIGHTS}.index.json"
+    if not str(name).endswith(".json"):
+        return [str(name)]
+    shards = json_object(folder / name).get("weight_map")
+    return sorted({*map(str, shards.values())}) if isinstance(shards, dict) else []
+
+
+def check_folder(model: str | Path, folder: Path, *, weights: bool = True) -> None:
+    """Refuse what would fail without naming the cause."""
+    if not any((folder / name).is_file() for name in ("config.json", ADAPTER_CONFIG)):
+        raise InputError(f"{model} has no config.json, so it is not a transformers checkpoint")
+    for path in checkpoint_files(folder, weights=weights):
+        with contextlib.suppress(OSError), path.open("rb") as file:  # The loader reports that.
+            refuse_lfs_pointer(path, file.read(64))
+
+
+def refuse_quantised(model: str | Path, folder: Path) -> None:
+    config = json_object(folder / "config.json")
+    for part in (config, config.get("text_config")):
+        for key in ("quantization_config", "compression_config", "quantization"):
+            if isinstance(part, dict) and isinstance(asked := part.get(key), dict) and asked:
+                raise quantised(model, asked.get("quant_method") or f"{key} in config.json")
+    for name, tool in _QUANTISERS.items():
+        if (folder / name).is_file():
+            raise quantised(model, f"{tool}, by its {name}")
+
+
+def quantised(model: str | Path, how: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{model} is quantised ({how}), and our own engine runs only unquantised weights. To "
+        "measure it as you deploy it, study the server that runs it: set server.dialect and "
+        "server.ordinary.command (docs/servers.md)"
+    )
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    if not path.is_file():
+        return {}
+    refuse_lfs_pointer(path, content := path.read_bytes())
+    try:
+        found = json.loads(content)
+    except ValueError as error:
+        raise InputError(f"{path} cannot be loaded: it is not valid JSON") from error
+    if not isinstance(found, dict):
+        raise InputError(f"{path} cannot be loaded: it holds no JSON object")
+    return found
