@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from draftgate.analysis.bootstrap import MIN_DOCUMENTS
 from draftgate.analysis.interval import Ratio
 
+NOTHING_TO_SPECULATE_ON = "nothing to speculate on: every output ends at its first token"
+
 
 @dataclass(frozen=True, slots=True)
 class Decision:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from draftgate.analysis.bootstrap import MIN_DOCUMENTS, Bootstrap
 from draftgate.analysis.comparison import whole_ratio
-from draftgate.analysis.decision import serving_decision
+from draftgate.analysis.decision import NOTHING_TO_SPECULATE_ON, Decision, serving_decision
 from draftgate.analysis.interval import Ratio
 from draftgate.analysis.ranking import Ranking
 from draftgate.evidence.names import POOLED
@@ -124,6 +124,8 @@ class Looks:
             min_speedup=self._bars.min_speedup,
             max_contention=self._bars.max_contention,
         )
+        if (requests["output_tokens"] <= 1).all():  # No drafter was asked: any gain is noise.
+            decision = Decision("off", NOTHING_TO_SPECULATE_ON)
         settled = decision.verdict != "inconclusive"
         return ServingRow(
             stratum=stratum,

@@ -61,6 +61,14 @@ class Screening:
             rows += self._rank(stratum, [row[0].arm for row in pooled] if few else None)
         return rows + pooled
 
+    def unranked(self, arms: pd.DataFrame) -> list[Row]:
+        """With no round to tell them apart, `arms` keep their order, and none gains anything."""
+        nothing = acceptance(self.rounds), Prediction(predicted_speedup=1.0)
+        return [
+            (Ranked(POOLED, one.arm, one.drafter, int(one.cap), "live", rank, False), *nothing)
+            for rank, one in enumerate(arms.itertuples(), 1)
+        ]
+
     def _rank(self, stratum: str, order: list[str] | None) -> list[Row]:
         arms = _within(self.rounds, stratum).groupby(
             ["arm", "drafter", "cap", "method"], sort=False

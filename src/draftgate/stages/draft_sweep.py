@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pandas as pd
 
-from draftgate.analysis.screening import PREDICTIONS, Ranked, Screening
+from draftgate.analysis.screening import PREDICTIONS, Ranked, Row, Screening
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
@@ -35,19 +35,29 @@ class Ceiling:
     headroom_high: float | None
 
 
+@dataclass(frozen=True, slots=True)
+class Tried:
+    arm: str
+    drafter: str
+    cap: int
+
+
 CEILINGS = Table("ceilings", Ceiling)
+TRIED = Table("tried", Tried)
 
 
 def measure(job: Job) -> None:
     target, streams = open_certified(job), job.upstream("target_streams").records("streams")
     recordings = {one.prompt_id: Recording(one.tokens) for one in streams}
-    sweep(job, target, free_arms(job, target), prompts_of(job, "tune"), recordings)
+    arms = free_arms(job, target)
+    job.write(TRIED, [Tried(arm.id, arm.name, arm.cap) for arm in arms])
+    sweep(job, target, arms, prompts_of(job, "tune"), recordings)
 
 
 def derive(evidence: Evidence) -> Findings:
     screening = Screening.of(evidence)
     if not (rows := screening.ranking()):
-        return Findings("failed", "every tune output ends at its first token: nothing to draft")
+        return _nothing_drafted(evidence, screening.unranked(evidence.frame("tried")))
     streams = evidence.upstream("target_streams").frame("stream_costs")
     ceilings = [_ceiling(screening, best, streams) for best, _, _ in rows if best.rank == 1]
     pooled, prompts = ceilings[-1], screening.prompts(POOLED)
@@ -67,6 +77,20 @@ def derive(evidence: Evidence) -> Findings:
         "headroom_high": pooled.headroom_high,
     }
     return Findings("passed", reason, summary, {PREDICTIONS: rows, CEILINGS: ceilings})
+
+
+def _nothing_drafted(evidence: Evidence, rows: list[Row]) -> Findings:
+    """The test split may yet have longer outputs, so the first arm goes on to be timed."""
+    first, _, predicted = rows[0]
+    ratios = ("best_free_speedup", "ceiling_speedup", "headroom", "headroom_low", "headroom_high")
+    summary = {
+        "policy": evidence.settings("decoding", DecodingSettings).policy,
+        "finalists": asdict(predicted),
+        "best_free_arm": first.arm,
+        **dict.fromkeys(ratios, 1.0),
+    }
+    reason = f"every tune output ends at its first token, so no arm is better than {first.arm}"
+    return Findings("passed", reason, summary, {PREDICTIONS: rows, CEILINGS: []})
 
 
 def _ceiling(screening: Screening, best: Ranked, streams: pd.DataFrame) -> Ceiling:

@@ -8,6 +8,7 @@ import pandas as pd
 from draftgate.analysis.acceptance import Acceptance, Survival, acceptance, survival
 from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.analysis.comparison import Speed, decode_ratio, speed, whole_ratio
+from draftgate.analysis.decision import NOTHING_TO_SPECULATE_ON
 from draftgate.analysis.prediction import CostModel, FittedCosts, Prediction, Repriced
 from draftgate.analysis.ranking import Ranking
 from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
@@ -43,6 +44,14 @@ STRATA = Table("strata", StratumRow)
 def derive(evidence: Evidence) -> Findings:
     timing = evidence.upstream("baseline_timing")
     runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), Bootstrap.of(evidence)
+    summary = {
+        "policy": timing.manifest.summary["policy"],
+        "claim": timing.manifest.summary["claim"],
+        "confidence": bootstrap.confidence,
+        "retimed": None,
+    }
+    if runs.rounds.empty:  # What is gated on this job has nothing to measure either.
+        return Findings("skipped", NOTHING_TO_SPECULATE_ON, summary)
     costs = FittedCosts.of_runs(CostModel.frozen(evidence), runs, bootstrap.shares)
     arms, curves, strata = [], [], []
     for part, own in slices(runs):
@@ -62,12 +71,7 @@ def derive(evidence: Evidence) -> Findings:
     engine = whole_ratio(ordinary, generate, bootstrap)
     overhead = decode_ratio(ordinary, empty, bootstrap)
     best = next(row[2] for row in arms if row[0] == Slice(POOLED, "all") and row[1].finalist)
-    if best.decode_speedup is None:
-        return Findings("failed", "every test output ends at its first token: nothing was verified")
-    summary = {
-        "policy": timing.manifest.summary["policy"],
-        "claim": timing.manifest.summary["claim"],
-        "confidence": bootstrap.confidence,
+    summary |= {
         "speedup": best.speedup,
         "decode_speedup": best.decode_speedup,
         "break_even_accepted": best.break_even_accepted,
