@@ -1,6 +1,8 @@
-"""Every refusal that draftgate makes."""
+"""Every refusal that draftgate makes, and how to tell its own errors from those of other code."""
 
+import opcode
 from pathlib import Path
+from types import TracebackType
 
 
 class DraftgateError(Exception):
@@ -39,3 +41,29 @@ def refuse_lfs_pointer(path: Path, start: bytes) -> None:
     """`start` is the first of the file's bytes."""
     if start.startswith(b"version https://git-lfs."):
         raise InputError(f"{path} is a Git LFS pointer, and not the file itself; run git lfs pull")
+
+
+def worded_here(error: BaseException) -> bool:
+    """Whether draftgate wrote the message. Any other may quote a prompt, whatever its class."""
+    if not (origin := _origin(error)):
+        return isinstance(error, DraftgateError)
+    frame = origin.tb_frame
+    # Without a `raise`, a built-in or compiled function failed, in words of its own.
+    raised = frame.f_code.co_code[origin.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
+    return raised and str(frame.f_globals.get("__package__")).partition(".")[0] == "draftgate"
+
+
+def kind_and_place(error: BaseException) -> str:
+    """What may be published of any error."""
+    if not (origin := _origin(error)):
+        return type(error).__name__
+    code = origin.tb_frame.f_code
+    place = f"{Path(code.co_filename).name}:{origin.tb_lineno}"
+    return f"{type(error).__name__} in {code.co_name} ({place})"
+
+
+def _origin(error: BaseException) -> TracebackType | None:
+    origin = error.__traceback__
+    while origin and origin.tb_next:
+        origin = origin.tb_next
+    return origin

@@ -1,4 +1,17 @@
-from support.workflow import TINY, fresh  # noqa: F401
+import json
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from support.workflow import CHECKOUT, TINY, finished, fresh, project  # noqa: F401
+
+from draftgate.errors import EvidenceError
+from draftgate.evidence.layout import point
+from draftgate.evidence.records import Manifest
+from draftgate.report.bundle import export
+from draftgate.tracking.database import Database
+from draftgate.tracking.refresh import refresh_index
 
 
 def test_text_that_a_refusal_quotes_reaches_the_terminal_but_no_report_index_or_bundle(fresh):
@@ -15,3 +28,45 @@ def test_text_that_a_refusal_quotes_reaches_the_terminal_but_no_report_index_or_
         "starts",
         "logs",
     }
+
+
+def holders(project, word=b"Zanzibar"):
+    """The folders of the files that hold the word, in the results, the index and any bundle."""
+    tables = (pd.read_parquet(path).to_csv().encode() for path in project.work.rglob("*.parquet"))
+    assert not any(word in table for table in tables)
+    files = [path for path in project.work.glob("*/**/*") if path.is_file()]
+    return {path.parent.name for path in files if word in path.read_bytes()}
+
+
+def test_a_foreign_error_in_any_job_reaches_the_terminal_but_no_report_index_or_bundle(project):
+    done = project.python(str(CHECKOUT / "tests" / "support" / "canary.py"), TINY)
+    ended = json.loads(done.stdout.splitlines()[-1])
+    assert {"draft_sweep", "baseline_timing", "pilot_sweep", "pilot_timing"} <= {
+        job for job, how in ended.items() if how == "drafter"
+    }
+    for job in ended:
+        assert re.search(rf"\[{job}\] .*Zanzibar", done.stderr), job
+    project.python("-m", "draftgate.cli", "export", "bundle", TINY)
+    assert "KeyError in " in (project.work / "bundle" / "report.md").read_text()
+    assert holders(project) == {"starts"}
+
+
+def test_an_error_that_an_earlier_version_put_in_its_report_is_not_published(fresh):
+    (fresh.work / "headless.csv").write_text("dose,said\nmore,text\n")
+    settings = ["workload.path=headless.csv"]
+    fresh.draftgate("run", "workload")
+    fresh.draftgate("run", "workload", *settings, check=False)
+    folder = fresh.attempts("report")[-1]
+    old = fresh.evidence("report")
+    del old["ingredients"]["settings"]["errors_screened"]
+    old["ingredients"]["settings"]["stages"]["workload"]["reason"] = "KeyError: 'Zanzibar'"
+    old["key"] = Manifest.model_validate(old).ingredients.key
+    moved = folder.parent.rename(folder.parents[1] / old["key"]) / folder.name
+    Manifest.model_validate(old).write(moved)
+    point(fresh.results / "report" / "latest", moved)
+    shutil.rmtree(Database(fresh.results).folder)
+
+    refresh_index(fresh.results, include_private=False)
+    assert holders(fresh) == {moved.name}
+    with pytest.raises(EvidenceError, match="no current report"):
+        export(fresh.results, fresh.work / "bundle", include_private=False)

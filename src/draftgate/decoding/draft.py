@@ -189,7 +189,7 @@ def check_laws(draft: Draft, vocab_size: int) -> None:
         if not isinstance(q, np.ndarray) or q.shape != (vocab_size,):
             raise MalformedDraftError(f"a q is not a NumPy array of {vocab_size} probabilities")
         if not (abs(q.sum() - 1) < 1e-5 and q.min() >= 0 and q[token] > 0):
-            raise MalformedDraftError(f"token {token} cannot have been drawn from its q")
+            raise MalformedDraftError("a token cannot have been drawn from its q")
 
 
 def clip(draft: Draft, *, most: int, deepest: int, ends: Collection[int]) -> Draft:

@@ -1,5 +1,6 @@
 """One request: everything that the loop knows about it, and the three parts of its round."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -32,7 +33,7 @@ from draftgate.decoding.stopping import StopRule
 from draftgate.decoding.streams import Streams
 from draftgate.decoding.trace import Result, Round
 from draftgate.decoding.transform import Transform
-from draftgate.errors import ConfigError
+from draftgate.errors import ConfigError, kind_and_place, worded_here
 from draftgate.targets.protocol import Block, Target
 
 
@@ -116,7 +117,7 @@ class Request:
                         f"{drafter_name(self._options.drafter)} samples its drafts, so skipping a "
                         f"bad one would bias the output: {fault}"
                     ) from fault
-                self._note = f"proposal rejected: {fault}"
+                self._note = f"proposal rejected: {_for_the_trace(fault)}"
         self._propose_ms = self._now_ms() - began_ms
         return self._draft.block(self._history[-1])
 
@@ -211,6 +212,14 @@ class Request:
 
     def _now_ms(self) -> float:
         return now_ms(self._target.info.device)
+
+
+def _for_the_trace(fault: MalformedDraftError) -> str:
+    """A trace may be published, so a drafter's own words go to the log instead."""
+    if worded_here(fault):
+        return str(fault)
+    logging.getLogger(__name__).warning("proposal rejected: %s", fault)
+    return kind_and_place(fault)
 
 
 def _sampler(target: Target, options: Options) -> Sampler | None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from draftgate.decoding.costs import Cost, CostTable
 from draftgate.decoding.draft import (
@@ -20,6 +21,7 @@ from draftgate.decoding.draft import (
     start,
 )
 from draftgate.decoding.sampling import DraftSampler
+from draftgate.drafters.arguments import replaced
 from draftgate.drafters.learned.binding import Binding
 from draftgate.drafters.learned.file import LearnedFile
 from draftgate.drafters.recipe import Recipe
@@ -50,7 +52,7 @@ def write_exported(folder: Path, recipe: Recipe, arm: str, cap: int, target: Tar
         (folder / _RESPONSES).write_text(json.dumps(recipe.responses, separators=(",", ":")))
     if recipe.learned:
         shutil.copyfile(recipe.learned.path, folder / _WEIGHTS)
-    files = {name: Path(name, path.name) for name, path in recipe.files.items()}
+    files = {name: Path(quote(name, safe=""), path.name) for name, path in recipe.files.items()}
     for name, path in recipe.files.items():
         (folder / files[name]).parent.mkdir()
         (shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / files[name])
@@ -61,7 +63,7 @@ def write_exported(folder: Path, recipe: Recipe, arm: str, cap: int, target: Tar
         "arm": arm,
         "cap": cap,
         "factory": recipe.factory,
-        "arguments": dict(recipe.arguments),
+        "arguments": replaced(recipe.arguments, dict.fromkeys(files)),
         "files": {name: path.as_posix() for name, path in files.items()},
         "takes_target": recipe.takes_target,
         "learned_shape": recipe.learned.shape if recipe.learned else None,

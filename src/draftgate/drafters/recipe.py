@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from draftgate.decoding.costs import CostTable
 from draftgate.decoding.draft import AnyDrafter
+from draftgate.drafters.arguments import leaves, replaced
 from draftgate.drafters.policies import with_policy
 from draftgate.targets.protocol import Target
 
@@ -30,7 +31,8 @@ class Learned(Protocol):
 class Recipe:
     factory: str | None = None  # A class or function, by its dotted path.
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    files: Mapping[str, Path] = field(default_factory=dict)  # Arguments that are files or folders.
+    # Files and folders, by their place in `arguments`. Each fills it, if it is None or absent.
+    files: Mapping[str, Path] = field(default_factory=dict)
     takes_target: bool = False
     responses: Sequence[Sequence[int]] | None = None  # For its n-grams.
     learned: Learned | None = None
@@ -48,6 +50,11 @@ class Recipe:
         if self.factory is None:
             drafter = given["learned"]
         else:
-            files = {name: str(path) for name, path in self.files.items()}
-            drafter = bind(self.factory, {**self.arguments, **files})(**given)
+            drafter = bind(self.factory, self._with_files())(**given)
         return with_policy(drafter, tau=self.tau, costs=self.costs)
+
+    def _with_files(self) -> dict[str, Any]:
+        typed = dict(leaves(self.arguments))
+        files = {place: str(path) for place, path in self.files.items() if not typed.get(place)}
+        absent = {place: path for place, path in files.items() if place not in typed}
+        return {**replaced(self.arguments, files), **absent}

@@ -3,28 +3,25 @@
 import contextlib
 import errno
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeGuard
 
-from draftgate.errors import DraftgateError, InputError, ServerError
+from draftgate.errors import DraftgateError
 
-_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])+\1""")
+DISK_FULL = "the disk is full{}; free some space and run again to resume"
+
+
+def is_disk_full(error: BaseException) -> TypeGuard[OSError]:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def one_line(error: BaseException) -> str:
     if isinstance(error, DraftgateError):
         return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        where = f" at {error.filename}" if error.filename else ""
-        return f"the disk is full{where}; free some space and run again to resume"
+    if is_disk_full(error):
+        return DISK_FULL.format(f" at {error.filename}" if error.filename else "")
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
-
-
-def public_line(error: BaseException) -> str:
-    """For the report and MLflow. What a refusal quotes from an input may be a prompt's text."""
-    line = error.cause if isinstance(error, ServerError) else one_line(error)
-    return _QUOTED.sub("'…'", line) if isinstance(error, InputError) else line
 
 
 def leave_note(spec_file: Path, messages: Sequence[str]) -> None:

@@ -67,6 +67,10 @@ def _parse(code: bytes, package: str) -> Parsed:
                     imported.update(f"{base}.{alias.name}" for alias in names)
                 case ast.Attribute(ast.Name("draftgate"), attribute):
                     imported.add(f"draftgate.{attribute}")
+                case ast.Call(
+                    ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module")
+                ):
+                    imported.update(_imported_by(node, package))
                 case ast.Constant(str(text)) if _MODULE.fullmatch(text):  # For importlib.
                     imported.add(text)
                 case ast.Constant(str(text)) if _ASSET.fullmatch(text):
@@ -74,6 +78,17 @@ def _parse(code: bytes, package: str) -> Parsed:
             stack += [getattr(node, field, None) for field in node._fields]
     code_hash = hashlib.sha256("\n".join(words).encode()).hexdigest()
     return Parsed(code_hash, sorted(imported), sorted(named))
+
+
+def _imported_by(call: ast.Call, package: str) -> list[str]:
+    """The module of an `import_module`, if its name is written out."""
+    given = dict(zip(("name", "package"), call.args, strict=False))
+    given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+    texts = {key: one.value for key, one in given.items() if isinstance(one, ast.Constant)}
+    if isinstance(name := texts.get("name"), str):
+        with contextlib.suppress(ImportError):
+            return [importlib.util.resolve_name(name, str(texts.get("package") or package))]
+    return []
 
 
 def _prune(node: ast.AST) -> None:

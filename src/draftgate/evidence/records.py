@@ -22,7 +22,7 @@ class Record(BaseModel):
 class Input(Record):
     """Something from outside. Only its digest is in a key, so moving it re-runs nothing."""
 
-    kind: Literal["file", "folder", "checkpoint", "tokenizer"]
+    kind: Literal["file", "folder", "tree", "checkpoint", "tokenizer"]  # A tree has subfolders.
     location: str
     revision: str | None = None  # Of a hub model.
     digest: str
@@ -101,6 +101,7 @@ class Manifest(Record):
     dirty: bool | None
     source_digest: str
     undigested_modules: list[str]  # Loaded, though the digest did not foresee it.
+    undigested_files: list[str] = []  # Read by the user's code, and not in the key.
     ingredients: Ingredients
     config: dict[str, Any]
     overrides: list[str]
@@ -120,6 +121,12 @@ class Manifest(Record):
     def ruled_out(self) -> bool:
         """Skipped before it measured anything."""
         return self.verdict == "skipped" and not self.outputs
+
+    @property
+    def outside_key(self) -> list[str]:
+        """The user's modules and files that it used, and whose editing will not make it stale."""
+        own = [name for name in self.undigested_modules if name.partition(".")[0] != "draftgate"]
+        return sorted([*own, *self.undigested_files])
 
     def write(self, folder: Path) -> None:
         content = self.model_dump(mode="json")

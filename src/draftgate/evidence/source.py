@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import re
 import sys
@@ -21,6 +22,26 @@ def source_hashes(names: Iterable[str]) -> dict[str, str]:
     return Sources().hashes(names)
 
 
+def is_ours(name: str) -> bool:
+    """Of a dotted name, or of a name in a digest."""
+    return re.split("[./]", name)[0] == "draftgate"
+
+
+def is_installed(path: Path) -> bool:
+    in_library = bool({"site-packages", "dist-packages"} & set(path.parts))
+    return in_library or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def distributions(names: Iterable[str]) -> set[str]:
+    """Those that provide these dotted names, where they are installed."""
+    tops = {name.partition(".")[0] for name in names if not is_ours(name)}
+    installed = [top for top in tops if any(map(is_installed, _roots(top)))]
+    return {name for top in installed for name in _providers().get(top, ())}
+
+
+_providers = functools.cache(importlib.metadata.packages_distributions)  # It reads every record.
+
+
 class Sources:
     """A view of one moment: each file is read once, however many jobs import it."""
 
@@ -29,6 +50,7 @@ class Sources:
         self._locate = functools.cache(self._find)
         self._read = functools.cache(self._open)
         self._is_library = functools.cache(self._installed)
+        self.files: set[Path] = set()  # Those that it has hashed.
 
     def hashes(self, names: Iterable[str]) -> dict[str, str]:
         """Hashes of these dotted names' modules, what they import, and the files beside them that
@@ -50,6 +72,21 @@ class Sources:
                 queue += imported - seen
                 seen |= imported
         return dict(sorted(hashes.items()))
+
+    def own_module(self, name: str) -> str | None:
+        """The module that a dotted name lies in, if that is draftgate's or is not installed."""
+        top = name.partition(".")[0]
+        if not all(map(str.isidentifier, name.split("."))):
+            return None
+        if top != "draftgate" and self._is_library(top):
+            return None
+        return next(filter(self._locate, reversed(_with_parents(_home(name)))), None)
+
+    def libraries(self, names: Iterable[str]) -> set[str]:
+        """The installed distributions that the user's code among these names imports itself."""
+        theirs = [name for name in names if not is_ours(name)]
+        modules = [one for one in self.hashes(theirs) if "/" not in one and not is_ours(one)]
+        return distributions(name for module in modules for name in self._read(module)[1])
 
     def _refuse_unknown(self, name: str) -> None:
         found = [(one, path) for one in _with_parents(name) if (path := self._locate(one))]
@@ -75,11 +112,7 @@ class Sources:
         return None
 
     def _installed(self, top: str) -> bool:
-        return all(
-            {"site-packages", "dist-packages"} & set(root.parts)
-            or root.is_relative_to(sysconfig.get_path("stdlib"))
-            for root in self._roots(top)
-        )
+        return all(map(is_installed, self._roots(top)))
 
     def _open(self, module: str) -> tuple[dict[str, str], set[str]]:
         """The hashes of a module and its assets, and the names that may be modules it imports."""
@@ -90,6 +123,7 @@ class Sources:
         except (SyntaxError, ImportError, ValueError) as error:
             raise ConfigError(f"{path} is not valid Python: {error}") from error
         assets = [asset for name in parsed.named if (asset := path.with_name(name)).is_file()]
+        self.files |= {path, *assets}
         hashes = {f"{package}/{asset.name}": _asset_hash(asset) for asset in assets}
         imported = {one for name in parsed.imported for one in _with_parents(_home(name))}
         return {module: parsed.code_hash, **hashes}, imported

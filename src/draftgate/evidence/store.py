@@ -113,6 +113,6 @@ def _unfinished(folder: Path) -> Standing:
     last = [None, *read_starts(folder)][-1]
     if last and last.finished:
         return Standing("failed", f"{MANIFEST} was deleted", folder, damaged=True)
-    if last and last.error:
-        return Standing("failed", last.error, folder)
+    if last and last.public_error:
+        return Standing("failed", last.public_error, folder)
     return Standing("missing", "is running or was interrupted; the next run resumes it", folder)

@@ -16,7 +16,7 @@ from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError
 from draftgate.experiment.job import Job
-from draftgate.settings.baseline import DrafterSettings
+from draftgate.settings.baseline import DECLARED, DrafterSettings
 from draftgate.targets.protocol import Target
 
 
@@ -35,7 +35,6 @@ class Arm:
 
 
 Recipes = dict[str, tuple[Recipe, list[int]]]  # By the drafter's name, with its caps.
-_INPUTS = ("model", "path")
 GENERATE, ORDINARY = Arm("generate"), Arm("ordinary")
 
 
@@ -55,8 +54,11 @@ def free_recipes(job: Job) -> Recipes:
     costs, responses, recipes = CostModel.frozen(job).table, ngram_responses(job), {}
     for name, entry in job.settings("drafters", dict[str, DrafterSettings]).items():
         inputs = {
-            key: job.input(f"{name}.{key}") for key in _INPUTS if job.has_input(f"{name}.{key}")
+            key.removeprefix(f"{name}."): job.input(key)
+            for key in job.ingredients.inputs
+            if key.startswith(f"{name}.")
         }
+        inputs = {key: found for key, found in inputs.items() if not key.startswith(DECLARED)}
         with _naming(name):
             wanted = set(inspect.signature(get_object(entry.target)).parameters)
         wanted -= entry.arguments.keys()

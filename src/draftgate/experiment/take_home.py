@@ -18,6 +18,8 @@ from draftgate.experiment.candidates import pilot_recipes
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import prompts_of
 from draftgate.experiment.target import open_target
+from draftgate.host.progress import say
+from draftgate.settings.baseline import DECLARED
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.targets.protocol import Target
 
@@ -48,6 +50,9 @@ def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Tak
         write_exported(made, recipe, arm, int(cap), target)
         replayed = _replay(jobs, made, arm, target)
         made.replace(destination)
+    for key, source in jobs[sweep.ingredients.job].manifest.inputs.items():
+        if key.startswith(f"{drafter}.{DECLARED}"):
+            say(arm, f"needs {source.location} to stay: no argument names it, so it is not copied")
     return Taken(arm, recipe, needs_trust(recipe), replayed)
 
 

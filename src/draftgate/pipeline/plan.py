@@ -113,7 +113,7 @@ class Plan:
                 source=self._sources.hashes([RUNNER, module, *job.classes]),
                 settings=to_jsonable_python(settings),
                 inputs={name: source.digest for name, source in job.inputs.items()},
-                libraries=library_versions(job.libraries),
+                libraries=library_versions({*job.libraries, *self._sources.libraries(job.classes)}),
                 upstream={name: self.specs[name].key for name in job.reads},
                 machine=machine,
             ),

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from draftgate.evidence.hashing import remembered_hash
 from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.store import State, Store
+from draftgate.evidence.undigested import outside_key_note
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
@@ -36,7 +37,15 @@ def stage_statuses(plan: Plan, store: Store) -> dict[str, Status]:
             for spec in (spec for spec in plan.specs.values() if spec.stage == stage):
                 if (part := job_status(spec, store)).state == "failed":
                     statuses[stage] = Status("failed", f"{spec.name}: {part.reason}", part.path)
+        elif statuses[stage].state == "passed" and (names := _outside_key(plan, store, stage)):
+            reason = f"{statuses[stage].reason}; {outside_key_note(names)}"
+            statuses[stage] = replace(statuses[stage], reason=reason)
     return statuses
+
+
+def _outside_key(plan: Plan, store: Store, stage: str) -> list[str]:
+    jobs = (store.standing(one.name, one.key) for one in plan.specs.values() if one.stage == stage)
+    return sorted({name for job in jobs if job.manifest for name in job.manifest.outside_key})
 
 
 def report_spec(plan: Plan, store: Store) -> Spec:
@@ -60,6 +69,7 @@ def report_spec(plan: Plan, store: Store) -> Spec:
                     name: {"state": status.state, "reason": redact_text(status.reason, paths)}
                     for name, status in statuses.items()
                 },
+                "errors_screened": True,  # Tells it from a report of an earlier version.
                 "retained": dict(_retained_runs(store)),
                 "statistics": config.statistics,
                 "seed": config.seed,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from draftgate.errors import ConfigError, EvidenceError, InputError
 from draftgate.evidence.hashing import file_hash, write_text
+from draftgate.evidence.public import unscreened_stages
 from draftgate.evidence.records import MANIFEST, Manifest, Upstream
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Store
@@ -97,6 +98,7 @@ def _report(root: Path, experiment: str | None) -> Manifest:
         standing = store.standing("report", report.key)
         runs = report.ingredients.settings["retained"]
         whole = standing.current and all((root / run).is_dir() for run in runs)
+        whole = whole and not unscreened_stages(report)
         if whole and standing.manifest and experiment in (None, report.experiment):
             return standing.manifest
     raise EvidenceError(

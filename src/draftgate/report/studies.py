@@ -7,6 +7,7 @@ from typing import Any
 from draftgate.errors import ConfigError
 from draftgate.evidence.layout import report_link, study_name
 from draftgate.evidence.names import NOT_IN_STUDY
+from draftgate.evidence.public import WITHHELD, unscreened_stages
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
 from draftgate.report.attempts import Attempt, Inspector
@@ -66,6 +67,7 @@ def _study(inspector: Inspector, name: str, ran: list[tuple[Attempt, Manifest]])
     current = dict(_current(inspector, keys))
     stages = last.ingredients.settings.get("stages", {}) if reports else {}
     failed = {stage: one["reason"] for stage, one in stages.items() if one["state"] == "failed"}
+    failed |= dict.fromkeys(unscreened_stages(last), f"an error; {WITHHELD}")
     for manifest in (one.manifest for one in current.values() if one.manifest):
         if manifest.verdict == "failed":
             failed.setdefault(manifest.stage, manifest.reason)

@@ -28,11 +28,13 @@ from draftgate.evidence.gate import (
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.layout import point, spec_file
 from draftgate.evidence.locks import locked, machine_lock
-from draftgate.evidence.notes import leave_note, one_line, public_line
+from draftgate.evidence.notes import leave_note, one_line
 from draftgate.evidence.provenance import commit_and_dirty
+from draftgate.evidence.public import public_line
 from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
 from draftgate.evidence.starts import Start, read_starts
 from draftgate.evidence.store import Store
+from draftgate.evidence.undigested import Usage, outside_key_note
 from draftgate.evidence.view import Findings
 from draftgate.experiment.job import Job, ShardRecord, Skip
 from draftgate.host.contention import Contention, watch_contention
@@ -71,6 +73,8 @@ def run(spec: Spec, root: Path) -> str | None:
             manifest = _execute(spec, folder, upstream, gates, earlier_starts)
             manifest.write(folder)
         shutil.rmtree(folder / "shards", ignore_errors=True)  # Their rows are in the tables now.
+        if manifest.outside_key:
+            say(spec.name, outside_key_note(manifest.outside_key))
         say(spec.name, f"{manifest.verdict} in {manifest.seconds:.0f} s: {manifest.reason}")
         return f"{manifest.reason} (see {folder})" if manifest.verdict == "failed" else None
 
@@ -93,7 +97,8 @@ def _recorded_start(folder: Path, upstream: dict[str, Upstream]) -> Iterator[int
         yield earlier
         start.finished = True
     except Exception as error:
-        start.error, start.traceback = public_line(error), traceback.format_exc()
+        start.error, start.screened = public_line(error), True
+        start.traceback = traceback.format_exc()
         raise
     finally:
         with contextlib.suppress(OSError):  # The disk may be full.
@@ -112,13 +117,14 @@ def _execute(
     # Read when torch is imported, which the stage does. Snakemake sets them to its own count.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
     job = Job(folder, spec, upstream, gates)
-    with watch_contention() as contention:
+    usage = Usage(spec)
+    with watch_contention() as contention, usage.watched():
         findings = _find(spec, job)
     for table, rows in findings.tables.items():
         job.write(table, rows, derived=True)
 
     inherited = (job.upstream(name).manifest.data_rights for name in upstream)
-    loaded = {name for name in sys.modules if name.partition(".")[0] == "draftgate"}
+    modules, files = usage.undigested(job.input_hashes)
     return Manifest(
         study_id=spec.config["study"]["id"],
         experiment=spec.config["study"]["experiment"],
@@ -137,7 +143,8 @@ def _execute(
         commit=commit,
         dirty=dirty,
         source_digest=digest(spec.ingredients.source),
-        undigested_modules=sorted(loaded - spec.ingredients.source.keys()),
+        undigested_modules=modules,
+        undigested_files=files,
         ingredients=spec.ingredients,
         config=spec.config,
         overrides=spec.overrides,

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.layout import spec_file, study_name
+from draftgate.evidence.public import unscreened_stages
 from draftgate.evidence.records import MANIFEST, Manifest
 from draftgate.evidence.starts import read_starts
 from draftgate.report.attempts import (
@@ -80,6 +81,9 @@ def _finished(inspector: Inspector, attempt: Attempt, include_private: bool) -> 
     origin = _origin(attempt.folder) or manifest.started, manifest.config, manifest.started
     if attempt.faults:
         return Entry(attempt.name, "damaged", attempt.faults[0], *origin)
+    if unscreened_stages(manifest):
+        reason = "an earlier version wrote it, and it may quote a private error"
+        return Entry(attempt.name, "stale", reason, *origin)
     files = {MANIFEST: File(attempt.folder / MANIFEST, attempt.sha256)}
     for name, output in manifest.outputs.items():
         place = _FOLDERS.get(PurePosixPath(name).suffix)
@@ -94,8 +98,8 @@ def _finished(inspector: Inspector, attempt: Attempt, include_private: bool) -> 
 def _unfinished(folder: Path) -> Entry:
     start = [None, *read_starts(folder)][-1]
     origin = _origin(folder), _planned(folder), start.at if start else None
-    if start and start.error:
-        return Entry(attempt_name(folder), "crashed", start.error, *origin)
+    if start and start.public_error:
+        return Entry(attempt_name(folder), "crashed", start.public_error, *origin)
     return Entry(attempt_name(folder), "unfinished", "is running or was interrupted", *origin)
 
 

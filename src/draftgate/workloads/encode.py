@@ -70,8 +70,9 @@ class LocalEncoder:
             except _REJECTIONS as error:
                 cause = error
         roles = ", ".join(message["role"] for message in messages)
-        raise NoRequestError(
-            REJECTED, f"The model's chat template rejects a prompt with the roles {roles}: {cause}"
+        raise NoRequestError(  # Quoted, so that it stays private wherever this is repeated.
+            REJECTED,
+            f"The model's chat template rejects a prompt with the roles {roles}: {str(cause)!r}",
         )
 
     def _render(self, messages: Messages, **arguments: Any) -> tuple[int, ...]:

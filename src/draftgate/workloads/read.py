@@ -103,7 +103,9 @@ class _Reader:
                 way = 'To pass over such records, give unreadable="skip" (workload.unreadable).'
                 raise refusal(self.path, row.place, f"{error} {way}") from None
             self._skip(getattr(error, "cause", "a field that cannot be read"), row.place)
-            self._first_fault = self._first_fault or refusal(self.path, row.place, str(error))
+            if not self._first_fault:
+                self._first_fault = refusal(self.path, row.place, str(error))
+                self._first_fault.__context__ = error  # It tells whose words the refusal quotes.
             return
         self.log.prompts.append(prompt)
         self.log.places.append(number)

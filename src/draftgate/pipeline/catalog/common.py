@@ -1,11 +1,11 @@
 """What the jobs that run the target have in common."""
 
-from pathlib import Path
 from typing import Any
 
 from draftgate.evidence.records import Input
 from draftgate.pipeline.definition import MODEL_LIBRARIES, JobDefinition
-from draftgate.pipeline.inputs import Kind, local_input, model_input
+from draftgate.pipeline.drafter_key import keyed_drafter
+from draftgate.pipeline.inputs import Kind, model_input
 from draftgate.settings.root import Config
 
 
@@ -23,25 +23,15 @@ def on_target(config: Config, *, free_drafters: bool = False, **job: Any) -> Job
     engine = config.target.model_dump(exclude={"model", "revision"})
     settings = {"engine": engine, **job.pop("settings", {})}
     inputs = {"target": target_input(config), **job.pop("inputs", {})}
+    libraries = list(MODEL_LIBRARIES)
     if free_drafters:
-        settings["drafters"], models = _drafters(config)
-        inputs |= models
-        job["classes"] = [entry.target for entry in config.active_drafters.values()]
+        settings["drafters"], job["classes"] = {}, []
+        for name, entry in config.active_drafters.items():
+            keyed = keyed_drafter(name, entry, config.results)
+            settings["drafters"][name] = keyed.settings
+            inputs |= {f"{name}.{place}": source for place, source in keyed.inputs.items()}
+            job["classes"] += keyed.code
+            libraries += keyed.libraries
     return JobDefinition(
-        settings=settings, inputs=inputs, libraries=MODEL_LIBRARIES, on_machine=True, **job
+        settings=settings, inputs=inputs, libraries=libraries, on_machine=True, **job
     )
-
-
-def _drafters(config: Config) -> tuple[dict[str, object], dict[str, Input]]:
-    """The entries, with each `model` and `path` taken out to count by its content."""
-    entries: dict[str, object] = {}
-    inputs: dict[str, Input] = {}
-    for name, entry in config.active_drafters.items():
-        entries[name] = plain = entry.model_dump()
-        if model := plain.pop("model", None):
-            revision, results = plain.pop("revision", None), config.results
-            inputs[f"{name}.model"] = model_input("checkpoint", str(model), revision, results)
-        if plain.get("path"):
-            path = Path(plain.pop("path")).expanduser()
-            inputs[f"{name}.path"] = local_input("folder" if path.is_dir() else "file", path)
-    return entries, inputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from draftgate.evidence.undigested import outside_key_note
 from draftgate.report.blocks import Block, Cards, Heading, Paragraph
 from draftgate.report.sources import Sources, target_name
 from draftgate.report.text import clipped
@@ -35,5 +36,7 @@ def _labels(sources: Sources) -> Iterator[str]:
             "APPROXIMATE: lenient acceptance changes the outputs. No figure holds for exact "
             "sampling."
         )
+    if names := {name for job in sources.jobs.values() for name in job.manifest.outside_key}:
+        yield f"{outside_key_note(sorted(names))}."
     if sources.include_private:
         yield "PRIVATE: this report holds prompts and outputs."

@@ -1,0 +1,64 @@
+"""A script: run each job of a finished study again, so that it meets an error of other code.
+
+Every drafter raises one. A job that asks no drafter gets one in place of its own work. The last
+line says which it was for each job.
+"""
+
+import importlib
+import json
+import sys
+from unittest import mock
+
+sys.path.pop(0)  # This folder's `requests.py` would hide the library.
+
+from draftgate.drafters.recipe import Recipe
+from draftgate.evidence.layout import evidence_link
+from draftgate.evidence.notes import take_notes
+from draftgate.pipeline.outputs import write_spec
+from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.publish import publish
+from draftgate.stages import runner
+
+UNDER_LOAD = ("load_check", "serving_replay")
+
+
+def fail(*_):
+    raise KeyError("Zanzibar's dose")
+
+
+class Failing:
+    propose = fail
+
+
+def fails(plan, spec):
+    again = spec.model_copy(update={"supersedes": plan.store().newest(spec.name, spec.key)})
+    write_spec(plan, again)
+    return runner.main(evidence_link(plan.root, spec.name, spec.key)) == 1
+
+
+def main():
+    plan, ended = Plan(sys.argv[1:]), {}
+    for name, spec in reversed(plan.specs.items()):  # What a job reads is then still whole.
+        if plan.store().standing(name, spec.key).state != "passed":
+            continue
+        asks = spec.timed and spec.ingredients.settings.keys() & {"drafters", "arms"}
+        if asks and name not in UNDER_LOAD:
+            ended[name], planted = (
+                "drafter",
+                mock.patch.object(Recipe, "build", lambda *_: Failing()),
+            )
+        else:
+            stage = importlib.import_module(spec.module)
+            ended[name], planted = (
+                "own work",
+                mock.patch.object(stage, "measure", fail, create=True),
+            )
+        with planted:
+            assert fails(plan, spec), name
+    take_notes(plan.jobs_folder)
+    publish(plan)
+    print(json.dumps(ended))
+
+
+if __name__ == "__main__":
+    main()
