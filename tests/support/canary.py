@@ -9,8 +9,6 @@ import json
 import sys
 from unittest import mock
 
-sys.path.pop(0)  # This folder's `requests.py` would hide the library.
-
 from draftgate.drafters.recipe import Recipe
 from draftgate.evidence.layout import evidence_link
 from draftgate.evidence.notes import take_notes
@@ -43,16 +41,11 @@ def main():
             continue
         asks = spec.timed and spec.ingredients.settings.keys() & {"drafters", "arms"}
         if asks and name not in UNDER_LOAD:
-            ended[name], planted = (
-                "drafter",
-                mock.patch.object(Recipe, "build", lambda *_: Failing()),
-            )
+            ended[name] = "drafter"
+            planted = mock.patch.object(Recipe, "build", return_value=Failing())
         else:
-            stage = importlib.import_module(spec.module)
-            ended[name], planted = (
-                "own work",
-                mock.patch.object(stage, "measure", fail, create=True),
-            )
+            ended[name], stage = "own work", importlib.import_module(spec.module)
+            planted = mock.patch.object(stage, "measure", fail, create=True)
         with planted:
             assert fails(plan, spec), name
     take_notes(plan.jobs_folder)

@@ -39,7 +39,7 @@ def holders(project, word=b"Zanzibar"):
 
 
 def test_a_foreign_error_in_any_job_reaches_the_terminal_but_no_report_index_or_bundle(project):
-    done = project.python(str(CHECKOUT / "tests" / "support" / "canary.py"), TINY)
+    done = project.python("-P", str(CHECKOUT / "tests" / "support" / "canary.py"), TINY)
     ended = json.loads(done.stdout.splitlines()[-1])
     assert {"draft_sweep", "baseline_timing", "pilot_sweep", "pilot_timing"} <= {
         job for job, how in ended.items() if how == "drafter"

@@ -50,14 +50,13 @@ def derive(evidence: Evidence) -> Findings:
         "confidence": bootstrap.confidence,
         "retimed": None,
     }
+    strata = [_stratum(part.stratum, own) for part, own in slices(runs) if part.subset == "all"]
     if runs.rounds.empty:  # What is gated on this job has nothing to measure either.
-        return Findings("skipped", NOTHING_TO_SPECULATE_ON, summary)
+        return Findings("skipped", NOTHING_TO_SPECULATE_ON, summary, {STRATA: strata})
     costs = FittedCosts.of_runs(CostModel.frozen(evidence), runs, bootstrap.shares)
-    arms, curves, strata = [], [], []
+    arms, curves = [], []
     for part, own in slices(runs):
         ordinary = own.of_arm("ordinary")
-        if part.subset == "all":
-            strata.append(_stratum(part.stratum, own))
         for name, arm in _arms(part.stratum, own, ranking):
             counted = arm.once().rounds
             measured = speed(arm, ordinary, bootstrap), acceptance(counted)

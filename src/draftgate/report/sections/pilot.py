@@ -20,7 +20,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
         yield from _speed(sources)
         yield from _learning(sources)
         yield from _quality(sources)
-    yield from _plan(sources, manifest.summary)
+    if manifest.summary["plan"]:  # None is made if the baseline had nothing to measure.
+        yield from _plan(sources, manifest.summary)
 
 
 def _speed(sources: Sources) -> Iterator[Block]:
