@@ -4,8 +4,10 @@ Only the names in `__all__` are public. Each is imported on first use, so that r
 Snakefile never imports torch.
 """
 
+import contextlib
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,6 +22,16 @@ if TYPE_CHECKING:
 
 # Read once, when the hub's client is first imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+def _before_fork() -> None:
+    if "torch" in sys.modules:
+        from draftgate.host.threads import end_openmp_threads
+
+        end_openmp_threads()
+
+
+os.register_at_fork(before=_before_fork)
 
 _HOMES = {
     "Batch": "decoding.loop",
@@ -51,4 +63,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'draftgate' has no attribute {name!r}")
+    if name in ("load_target", "load_drafter"):  # The hub's client reads its folder on import.
+        from draftgate.host.folders import redirect_caches
+
+        with contextlib.suppress(OSError):
+            redirect_caches()
     return getattr(importlib.import_module(f"draftgate.{_HOMES[name]}"), name)

@@ -1,6 +1,14 @@
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 import torch
-from support.llamas import llama, text
+from support import emulated
+from support.llamas import block_error, llama, text
 
 from draftgate import PromptLookup, generate, load_target
 from draftgate.backends.framework import reference_tokens
@@ -9,11 +17,82 @@ from draftgate.targets.fused import abi
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.protocol import Block
 
+FORKS = """
+import os, signal, torch
+from support.llamas import llama
+from draftgate import generate
+from draftgate.targets.fused.engine import FusedTarget
+
+def work():
+    return generate(target, [1, 2, 3], 8).tokens, torch.ones(1 << 20).sum().item()
+
+torch.set_num_threads(2)
+target = FusedTarget(llama())
+expected = work()
+for _ in range(2):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(work() != expected)
+    assert os.waitpid(child, 0)[1] == 0
+    assert work() == expected
+"""
+
+
+@pytest.fixture(scope="module", params=["default", "own threads", "clang", "arm"])
+def kernel(request, tmp_path_factory):
+    tools = {"clang": ["clang"], "arm": [emulated.COMPILER, emulated.EMULATOR]}
+    if missing := [tool for tool in tools.get(request.param, []) if not shutil.which(tool)]:
+        pytest.skip(f"needs {' and '.join(missing)}")
+    if request.param == "arm":
+        return emulated.ArmKernel(tmp_path_factory.mktemp("arm"))
+    if request.param == "own threads":  # As where torch brings no OpenMP runtime.
+        library = abi.library("cc -DSEPARATE_BUILD")
+        library.borrow_threads(None, None, None)
+        return library
+    return abi.library("clang" if request.param == "clang" else "cc")
+
+
+@pytest.fixture
+def each_build(kernel, native, monkeypatch):
+    monkeypatch.setattr(abi, "library", lambda compiler: kernel)
+    return native
+
+
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_every_build_agrees_with_torch(each_build, set_threads, family):
+    set_threads(2)
+    model = llama(family, exact=family == "qwen2", num_hidden_layers=10)
+    target, prompt = each_build(model), text(40)
+    tree = Block(text(7, 1), [-1, 0, 0, 1, 2, 2, 5])
+    logits = target.verify([(target.prefill(prompt, 4)[0], tree)])[0]
+    assert block_error(model, prompt, tree, logits) < 1e-4
+
+
+def test_callers_at_once_get_the_same_bits_from_a_team_that_lacks_cores(native, monkeypatch):
+    model, prompt = llama(num_hidden_layers=10), text(20)
+    targets = [native(model) for _ in range(3)]
+    expected = targets[0].prefill(prompt, 1)[1]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 9)
+
+    def agrees(target):
+        return all(torch.equal(target.prefill(prompt, 1)[1], expected) for _ in range(100))
+
+    with ThreadPoolExecutor(3) as callers:
+        assert all(callers.map(agrees, targets))
+
+
+@pytest.mark.slow
+def test_a_forked_child_generates_after_its_parent_has_used_threads():
+    folder = Path(emulated.__file__).parents[1]
+    subprocess.run([sys.executable, "-c", FORKS], cwd=folder, check=True, timeout=180)
+
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize("exact", [False, True])
-def test_a_rows_logits_are_the_same_bits_however_it_is_scored(native, set_threads, exact, threads):
-    target = native(llama("qwen3", exact, head_dim=40))
+def test_a_rows_logits_are_the_same_bits_however_it_is_scored(
+    each_build, set_threads, exact, threads
+):
+    target = each_build(llama("qwen3", exact, head_dim=40))
     prompt, tokens = text(27), text(14, 1)
 
     def fresh(prompt=prompt):
@@ -65,12 +144,16 @@ def test_a_broken_compiler_falls_back_with_a_warning(monkeypatch, compiler, caus
         assert FusedTarget(llama()).info.kernels.startswith("torch")
 
 
-def test_a_cache_folder_that_cannot_be_made_falls_back_with_a_warning(monkeypatch, tmp_path):
+def test_the_kernel_needs_one_folder_that_can_be_written(native, monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "file"))
     abi.library.cache_clear()
     with pytest.warns(UserWarning, match="cannot be stored"):
         assert FusedTarget(llama()).info.kernels.startswith("torch")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    native(llama())
+    assert list(tmp_path.glob("draftgate-cache-*/draftgate/forward-*.so"))
 
 
 @pytest.mark.slow

@@ -30,6 +30,15 @@ typedef struct {
     int64_t tail[MATCHED];  // The last tokens, with -1 before the first of the history.
 } Node;
 
+typedef struct {
+    const Head *head;
+    const Cache *cache;
+    int64_t start;  // For `ingest`. The rest is for `expand`.
+    const Node *nodes;
+    int64_t count, *slots;
+    float *chances;
+} Job;
+
 static int64_t head_stride(const Head *h) {
     int64_t panels = most(most(h->key_value.count, h->enter.count), h->contract.count);
     return odd_lines(most(most(2 * h->width, panels * PANEL), h->expand.count * LANES));
@@ -43,9 +52,9 @@ int64_t head_workspace_floats(const Head *h, const Cache *c) {
     return BATCH * (3 * head_stride(h) + logit_stride(h, c) + h->heads * c->capacity);
 }
 
-static Worker join(const Head *h, const Cache *c, Team *team) {
-    Worker w = {.team = team, .id = omp_get_thread_num(), .size = omp_get_num_threads(),
-                .stride = head_stride(h), .residual = c->workspace};
+static Worker join(const Head *h, const Cache *c, Team *team, int id) {
+    Worker w = {.team = team, .id = id, .size = team->size, .stride = head_stride(h),
+                .residual = c->workspace};
     w.normed = w.residual + BATCH * w.stride, w.inner = w.normed + BATCH * w.stride;
     w.scores = w.inner + BATCH * w.stride;
     w.projected = w.scores + BATCH * h->heads * c->capacity;  // The logits.
@@ -71,29 +80,32 @@ static void pair(const Head *h, const float *state, int64_t token, float *restri
     standardise(x + width, h->embedding_moments, width);
 }
 
+static void ingest(const void *shared, Team *team, int id) {
+    const Job *job = shared;
+    const Head *h = job->head;
+    const Cache *c = job->cache;
+    const int64_t columns = 2 * h->heads * h->head_size;
+    const Worker w = join(h, c, team, id);
+    for (int64_t first = job->start; first < c->length; first += BATCH) {
+        const int64_t rows = least(BATCH, c->length - first);
+        warm(&w, &h->key_value);
+        for (int64_t r = w.id; r < rows; r += w.size) {
+            float *state = c->states + (first + r) * h->width;
+            standardise(state, h->read_moments, h->width);
+            pair(h, state, c->tokens[first + r], w.normed + r * w.stride);
+        }
+        barrier(&w);
+        multiply(&w, &h->key_value, w.normed, rows, w.inner, w.stride, STORE), barrier(&w);
+        for (int64_t i = columns * w.id / w.size; i < columns * (w.id + 1) / w.size; i++)
+            for (int64_t row = first; row < first + rows; row++)
+                c->keys_values[(row / LANES * columns + i) * LANES + row % LANES] =
+                    w.inner[(row - first) * w.stride + i];
+    }
+}
+
 // Rows from `start` on hold the target's features. Make them states, keys and values.
 void head_ingest(const Head *h, const Cache *c, int64_t start) {
-    const int64_t columns = 2 * h->heads * h->head_size;
-    Team team = {0};
-#pragma omp parallel num_threads(c->threads)
-    {
-        const Worker w = join(h, c, &team);
-        for (int64_t first = start; first < c->length; first += BATCH) {
-            const int64_t rows = least(BATCH, c->length - first);
-            warm(&w, &h->key_value);
-            for (int64_t r = w.id; r < rows; r += w.size) {
-                float *state = c->states + (first + r) * h->width;
-                standardise(state, h->read_moments, h->width);
-                pair(h, state, c->tokens[first + r], w.normed + r * w.stride);
-            }
-            barrier(&w);
-            multiply(&w, &h->key_value, w.normed, rows, w.inner, w.stride, STORE), barrier(&w);
-            for (int64_t i = columns * w.id / w.size; i < columns * (w.id + 1) / w.size; i++)
-                for (int64_t row = first; row < first + rows; row++)
-                    c->keys_values[(row / LANES * columns + i) * LANES + row % LANES] =
-                        w.inner[(row - first) * w.stride + i];
-        }
-    }
+    together(ingest, &(Job){.head = h, .cache = c, .start = start}, c->threads);
 }
 
 // In place. `x` has room up to a whole vector.
@@ -142,27 +154,39 @@ static void look_back(const Head *h, const Cache *c, const Node *node, int64_t h
 }
 
 static void layer_norm(const float *x, float *restrict y, int64_t width) {
-    float sum = 0, squares = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < width; i++) sum += x[i];
+    const int64_t whole = width / LANES * LANES;
+    vec sums = {0}, spreads = {0};
+    for (int64_t i = 0; i < whole; i += LANES) sums += *(const vec *)(x + i);
+    float sum = lane_sum(sums);
+    for (int64_t i = whole; i < width; i++) sum += x[i];
     const float mean = sum / width;
-#pragma omp simd reduction(+ : squares)
-    for (int64_t i = 0; i < width; i++) squares += (x[i] - mean) * (x[i] - mean);
+    for (int64_t i = 0; i < whole; i += LANES) {
+        const vec centred = *(const vec *)(x + i) - mean;
+        spreads += centred * centred;
+    }
+    float squares = lane_sum(spreads);
+    for (int64_t i = whole; i < width; i++) squares += (x[i] - mean) * (x[i] - mean);
     const float scale = 1.0f / sqrtf(squares / width + 1e-5f);
     for (int64_t i = 0; i < width; i++) y[i] = (x[i] - mean) * scale;
+}
+
+static float dot(const float *x, const uint16_t *halves, int64_t width) {
+    typedef uint16_t hvec __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+    vec sums = {0};
+    int64_t i = 0;
+    for (; i + LANES <= width; i += LANES)
+        sums += *(const vec *)(x + i) * (vec)(__builtin_convertvector(*(const hvec *)(halves + i), uvec) << 16);
+    float sum = lane_sum(sums);
+    for (; i < width; i++) sum += x[i] * widen(halves[i]);
+    return sum;
 }
 
 // Add the request's own tokens and the pointer's votes to `logits`, and list the likeliest.
 static void choose(const Head *h, const Cache *c, const float *feature, const float *pointer,
                    float vote, float *logits, int64_t *slots, float *chances) {
     const int64_t count = h->vocab_size + c->added_count, width = h->width;
-    for (int64_t a = 0; a < c->added_count; a++) {
-        const uint16_t *row = h->output + c->added[a] * width;
-        float sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (int64_t i = 0; i < width; i++) sum += feature[i] * widen(row[i]);
-        logits[h->vocab_size + a] = sum;
-    }
+    for (int64_t a = 0; a < c->added_count; a++)
+        logits[h->vocab_size + a] = dot(feature, h->output + c->added[a] * width, width);
     for (int64_t row = 1; row < c->length; row++) logits[c->slots[row]] += pointer[row] * vote;
     softmax(logits, count);
     const int64_t last = h->candidates - 1;
@@ -218,15 +242,18 @@ static void step(const Head *h, const Cache *c, const Worker *w, const Node *nod
                slots + r * h->candidates, chances + r * h->candidates);
 }
 
+static void expand(const void *shared, Team *team, int id) {
+    const Job *job = shared;
+    const Head *h = job->head;
+    const Worker w = join(h, job->cache, team, id);
+    for (int64_t first = 0; first < job->count; first += BATCH)
+        step(h, job->cache, &w, job->nodes + first, least(BATCH, job->count - first),
+             job->slots + first * h->candidates, job->chances + first * h->candidates);
+}
+
 // `slots` and `chances` are [count][candidates]. A slot of -1 is no candidate.
 void head_expand(const Head *h, const Cache *c, const Node *nodes, int64_t count, int64_t *slots,
                  float *chances) {
-    Team team = {0};
-#pragma omp parallel num_threads(c->threads)
-    {
-        const Worker w = join(h, c, &team);
-        for (int64_t first = 0; first < count; first += BATCH)
-            step(h, c, &w, nodes + first, least(BATCH, count - first), slots + first * h->candidates,
-                 chances + first * h->candidates);
-    }
+    const Job job = {.head = h, .cache = c, .nodes = nodes, .count = count, .slots = slots, .chances = chances};
+    together(expand, &job, c->threads);
 }

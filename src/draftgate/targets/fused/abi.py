@@ -12,11 +12,13 @@ from ctypes import c_double, c_int64, c_void_p
 from pathlib import Path
 
 from draftgate.errors import UnsupportedError
+from draftgate.host.folders import cache_home
+from draftgate.host.threads import fit_torch_to_quota, openmp_functions
 
 _SOURCE = Path(__file__).with_name("forward.c")
-_HEADER = Path(__file__).with_name("tile.h")
+_HEADERS = Path(__file__).with_name("tile.h"), Path(__file__).with_name("team.h")
 # No -ffast-math: the order of every sum is part of the kernel's contract.
-_FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
+FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-pthread")
 
 
 def fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -67,13 +69,19 @@ def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
     except ValueError as error:
         raise UnsupportedError(f"CC={compiler!r} is not a command") from error
     native = "-mcpu=native" if platform.machine() in {"arm64", "aarch64"} else "-march=native"
-    command = [program, *_FLAGS, native, "-fopenmp", *own_flags]
+    command = [program, *FLAGS, "-shared", "-fPIC", native, *own_flags]
     # The predefined macros name the compiler's version and every feature of this processor.
-    macros = sorted(_run([*command, "-dM", "-E", "-x", "c", os.devnull]).splitlines())
-    recipe = repr((command, macros, *(path.read_text() for path in (source, _SOURCE, _HEADER))))
+    show_macros = ("-dM", "-E", "-x", "c", os.devnull)
+    try:
+        macros = _run([*command, *show_macros])
+    except UnsupportedError:  # Older versions of clang cannot ask an Arm processor what it is.
+        command.remove(native)
+        macros = _run([*command, *show_macros])
+    texts = [path.read_text() for path in (source, _SOURCE, *_HEADERS)]
+    recipe = repr((command, sorted(macros.splitlines()), texts))
     name = f"{source.stem}-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.so"
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "draftgate"
+        folder = cache_home() / "draftgate"
         if not (folder / name).exists():
             folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -86,6 +94,12 @@ def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
         raise UnsupportedError(f"the native kernel cannot be stored or loaded: {error}") from error
     loaded.panel_columns.restype = loaded.workspace_floats.restype = c_int64
     loaded.forward.restype = loaded.compact.restype = None
+    loaded.thread_pool.restype = c_void_p
+    if source != _SOURCE:
+        loaded.use_thread_pool(c_void_p(library(compiler).thread_pool()))
+    elif runtime := openmp_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
+        loaded.borrow_threads(*runtime)
+    fit_torch_to_quota()
     return loaded
 
 

@@ -1,13 +1,13 @@
-// A whole Llama forward in one call: float32 arithmetic, one parallel region, no allocation.
+// A whole Llama forward in one call: float32 arithmetic, shared by a team, with no allocation.
 // The structures mirror those of abi.py.
 #include <math.h>
-#include <omp.h>
-#include <sched.h>
-#include <stdatomic.h>
 
+#include "team.h"
 #include "tile.h"
 
 #define LEAD_BYTES 4096  // How far ahead of a stream memory is requested.
+#define STRETCH_LAYERS 8
+#define STRETCH_ROWS 24  // With more rows, one layer is long enough to be a stretch.
 
 typedef struct {
     const char *panels;  // [count][depth][PANEL]
@@ -44,11 +44,12 @@ typedef struct {
     int64_t request_count, rows, first_logit_row, longest, threads;
 } Pass;
 
+// Some layers of a pass. The team's size may change from one stretch to the next.
 typedef struct {
-    _Alignas(64) atomic_int arrived;
-    _Alignas(64) atomic_int phase;
-    _Alignas(64) atomic_long next_item;
-} Team;
+    const Model *model;
+    const Pass *pass;
+    int64_t first_layer, end_layer;
+} Stretch;
 
 typedef struct {
     const Model *model;
@@ -60,22 +61,8 @@ typedef struct {
 } Worker;
 
 static int64_t round_up(int64_t n, int64_t to) { return (n + to - 1) / to * to; }
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
-// Phases last microseconds, so threads spin; they yield if their partner has lost its core.
-static void barrier(const Worker *w) {
-    Team *team = w->team;
-    int phase = atomic_load(&team->phase);
-    if (atomic_fetch_add(&team->arrived, 1) == w->size - 1) {
-        atomic_store(&team->arrived, 0);
-        atomic_store(&team->next_item, 0);
-        atomic_store(&team->phase, phase + 1);
-        return;
-    }
-    for (int spins = 0; atomic_load(&team->phase) == phase; spins++)
-        if (spins > 20000) sched_yield();
-}
+static void barrier(const Worker *w) { meet(w->team, w->size); }
 
 static int64_t panel_bytes(const Matrix *m) { return m->depth * PANEL * (m->bf16 ? 2 : 4); }
 
@@ -265,12 +252,12 @@ static void attend(const Worker *w, int64_t layer) {
     }
 }
 
-static void run(const Worker *w) {
+static void run(const Worker *w, int64_t first_layer, int64_t end_layer) {
     const Model *m = w->model;
     const int64_t rows = w->pass->rows, first = w->pass->first_logit_row;
     float *hidden = w->pass->hidden;
-    embed(w);  // A thread normalises the rows that it embedded, so no barrier is needed here.
-    for (int64_t i = 0; i < m->layer_count; i++) {
+    if (first_layer == 0) embed(w);  // No barrier: a thread normalises the rows that it embedded.
+    for (int64_t i = first_layer; i < end_layer; i++) {
         const Layer *layer = m->layers + i;
         normalise(w, layer->attention_norm, 0), barrier(w);
         multiply(w, &layer->qkv, w->normed, rows, w->projected, w->stride, STORE), barrier(w);
@@ -285,6 +272,7 @@ static void run(const Worker *w) {
         multiply(w, &layer->down, w->inner, rows, w->residual, w->stride, ADD);
         warm(w, i + 1 < m->layer_count ? &layer[1].qkv : &m->head), barrier(w);
     }
+    if (end_layer < m->layer_count) return;
     for (int64_t r = w->id; hidden && r < rows; r += w->size)
         memcpy(hidden + r * m->width, w->residual + r * w->stride, m->width * sizeof(float));
     if (first == rows) return;
@@ -307,18 +295,24 @@ int64_t workspace_floats(const Model *m, const Pass *pass) {
     return 5 * pass->rows * row_stride(m) + pass->threads * TILE_ROWS * odd_lines(pass->longest);
 }
 
+static void run_stretch(const void *job, Team *team, int id) {
+    const Stretch *stretch = job;
+    const Pass *pass = stretch->pass;
+    Worker w = {.model = stretch->model, .pass = pass, .team = team, .id = id, .size = team->size,
+                .stride = row_stride(stretch->model), .score_stride = odd_lines(pass->longest),
+                .residual = pass->workspace};
+    const int64_t plane = pass->rows * w.stride;
+    w.normed = w.residual + plane, w.projected = w.normed + plane;
+    w.inner = w.projected + plane, w.queries = w.inner + plane;
+    w.scores = w.queries + plane + w.id * TILE_ROWS * w.score_stride;
+    run(&w, stretch->first_layer, stretch->end_layer);
+}
+
 void forward(const Model *m, const Pass *pass) {
-    Team team = {0};
-#pragma omp parallel num_threads(pass->threads)
-    {
-        Worker w = {.model = m, .pass = pass, .team = &team, .id = omp_get_thread_num(),
-                    .size = omp_get_num_threads(), .stride = row_stride(m),
-                    .score_stride = odd_lines(pass->longest), .residual = pass->workspace};
-        const int64_t plane = pass->rows * w.stride;
-        w.normed = w.residual + plane, w.projected = w.normed + plane;
-        w.inner = w.projected + plane, w.queries = w.inner + plane;
-        w.scores = w.queries + plane + w.id * TILE_ROWS * w.score_stride;
-        run(&w);
+    for (int64_t first = 0, end; first < m->layer_count; first = end) {
+        const int64_t layers = pass->rows > STRETCH_ROWS || team_in_doubt() ? 1 : STRETCH_LAYERS;
+        end = least(first + layers, m->layer_count);
+        together(run_stretch, &(Stretch){m, pass, first, end}, pass->threads);
     }
 }
 
