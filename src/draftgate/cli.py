@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from draftgate.commands import advise, bench, export, workflow
 from draftgate.errors import DraftgateError
+from draftgate.host.folders import redirect_caches
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest:
         arguments.words += rest
     try:
+        redirect_caches()
         return int(arguments.action(arguments))
     except (DraftgateError, OSError) as error:
         print(f"draftgate: {error}", file=sys.stderr)

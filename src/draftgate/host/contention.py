@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 import psutil
 import pynvml
 
-from draftgate.host.machine import allowed_cpus, gpus
+from draftgate.host.gpus import ask, gpus
+from draftgate.host.threads import allowed_cpus
 
 _GPU_PERIOD_S = 1.0
 
@@ -20,7 +21,7 @@ class Contention:
     load_average_before: float
     other_cores: float = 0.0  # Mean number of our cores that other processes kept busy.
     stolen_cores: float = 0.0  # Likewise, taken by the hypervisor.
-    # One entry a GPU. Load during the job includes the job's own.
+    # One entry for each GPU that says. Load during the job includes the job's own.
     gpu_load_before: list[float] = field(default_factory=list)
     gpu_load_during: list[float] = field(default_factory=list)
     gpu_processes_before: list[int] = field(default_factory=list)
@@ -53,21 +54,22 @@ def watch_contention() -> Iterator[Contention]:
 @contextlib.contextmanager
 def _watch_gpus(record: Contention) -> Iterator[None]:
     with gpus() as handles:
+        # A partitioned GPU reports no load, and we may be forbidden to ask.
+        loaded = [h for h in handles if ask(pynvml.nvmlDeviceGetUtilizationRates, h) is not None]
         samples: list[list[float]] = []
         done = threading.Event()
 
         def sample() -> None:
-            with contextlib.suppress(pynvml.NVMLError):  # A partitioned GPU reports no load.
-                samples.append([pynvml.nvmlDeviceGetUtilizationRates(h).gpu / 100 for h in handles])
+            with contextlib.suppress(pynvml.NVMLError):
+                samples.append([pynvml.nvmlDeviceGetUtilizationRates(h).gpu / 100 for h in loaded])
 
         def keep_sampling() -> None:
-            while handles and not done.wait(_GPU_PERIOD_S):
+            while loaded and not done.wait(_GPU_PERIOD_S):
                 sample()
 
         sample()
-        with contextlib.suppress(pynvml.NVMLError):
-            running = map(pynvml.nvmlDeviceGetComputeRunningProcesses, handles)
-            record.gpu_processes_before = [len(processes) for processes in running]
+        running = (ask(pynvml.nvmlDeviceGetComputeRunningProcesses, h) for h in handles)
+        record.gpu_processes_before = [len(found) for found in running if found is not None]
         watcher = threading.Thread(target=keep_sampling, daemon=True)
         watcher.start()
         try:

@@ -1,22 +1,25 @@
 """What this machine is. Timings from two different labels are never pooled."""
 
-import contextlib
 import functools
-import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from draftgate.host.cgroup import memory_limit_bytes
+from draftgate.host.gpus import ask, gpus, visible_names
+from draftgate.host.memory import available_bytes
+from draftgate.host.threads import physical_cores, within_quota
+
 
 @dataclass(frozen=True, slots=True)
 class Machine:
     processor: str
-    cores: int  # Physical cores that this process may use.
+    cores: int  # Physical cores that this process may use, within its quota.
     memory_gib: int
     gpus: list[str]
     system: str
@@ -26,54 +29,37 @@ class Machine:
         words = " ".join([self.processor, f"{self.cores}c", *sorted(set(self.gpus))])
         return re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm)\)", "", words.lower())).strip("-")
 
-
-@contextlib.contextmanager
-def gpus() -> Iterator[list[Any]]:
-    """NVML's handle for each GPU; none where there is no NVIDIA driver."""
-    import pynvml
-
-    started = False
-    with contextlib.suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        started = True
-    if not started:  # Yielding in a handler would chain its error to those of the caller.
-        yield []
-        return
-    try:
-        yield [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-    finally:
-        pynvml.nvmlShutdown()
+    def answers_to(self, label: str) -> bool:
+        """One label serves a whole study, so a job that uses no GPU ignores the GPU in it."""
+        return label == self.label or (not self.gpus and label.startswith(f"{self.label}-"))
 
 
 def free_bytes() -> list[int]:
-    """Memory of the host, and then of each GPU."""
-    import pynvml
-
-    free = [psutil.virtual_memory().available]
-    with gpus() as handles, contextlib.suppress(pynvml.NVMLError):
-        free += [pynvml.nvmlDeviceGetMemoryInfo(handle).free for handle in handles]
-    return free
-
-
-def allowed_cpus() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
-@functools.cache
-def this_machine() -> Machine:
+    """Memory of the host, and then of each GPU that says."""
     import pynvml
 
     with gpus() as handles:
-        names = [str(pynvml.nvmlDeviceGetName(handle)) for handle in handles]
-    logical = psutil.cpu_count() or 1
-    cores = len(allowed_cpus()) * (psutil.cpu_count(logical=False) or logical) // logical
+        answers = [ask(pynvml.nvmlDeviceGetMemoryInfo, handle) for handle in handles]
+    return [int(available_bytes()), *(one.free for one in answers if one is not None)]
+
+
+def device_of(settings: Mapping[str, Any]) -> str | None:
+    """Where a job with these settings computes. None for servers, which choose for themselves."""
+    if "servers" in settings:
+        return None
+    return str(settings.get("engine", settings).get("device", "cpu"))
+
+
+@functools.cache
+def this_machine(device: str | None = None) -> Machine:
+    """With the GPU that `device` is, if it is one. Without a device, with every visible GPU."""
+    kind, _, index = (device or "cuda").partition(":")
+    names = visible_names() if kind == "cuda" else []
     return Machine(
         processor=_processor(),
-        cores=max(cores, 1),
-        memory_gib=round(psutil.virtual_memory().total / 2**30),
-        gpus=names,
+        cores=within_quota(physical_cores()),
+        memory_gib=round(min(psutil.virtual_memory().total, memory_limit_bytes()) / 2**30),
+        gpus=names[int(index or 0) :][:1] if device else names,
         system=f"{platform.system()} {platform.machine()}",
     )
 

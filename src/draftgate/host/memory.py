@@ -1,4 +1,4 @@
-"""Peak resident memory, of the whole process and of one stretch of it."""
+"""Free memory, and the peak of the whole process and of one stretch of it."""
 
 import contextlib
 import re
@@ -6,7 +6,24 @@ import resource
 import sys
 from pathlib import Path
 
+import psutil
+
+from draftgate.host.cgroup import memory_left_bytes
+
 _before_restart = 0
+
+
+def available_bytes() -> float:
+    """Host memory that the process can still take, within its container's limit."""
+    return min(psutil.virtual_memory().available, memory_left_bytes())
+
+
+def gpu_peak_bytes() -> int | None:
+    """The most that torch has reserved on CUDA devices. None if this process has used none."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return None
+    return sum(map(torch.cuda.max_memory_reserved, range(torch.cuda.device_count())))
 
 
 def stretch_peak_bytes() -> int:

@@ -17,7 +17,7 @@ from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import one_line, take_notes
 from draftgate.host.keeper import own_servers
-from draftgate.host.machine import allowed_cpus
+from draftgate.host.threads import allowed_cpus, within_quota
 from draftgate.pipeline.agenda import GROUPS, Agenda, jobs_named
 from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.jobs import STAGES
@@ -101,7 +101,7 @@ def _command(agenda: Agenda, order: Order, folder: Path) -> list[str]:
     if order.profile:
         command += ["--profile", str(_profile_folder(order.profile))]
     if order.cores or not order.profile:
-        command += ["--cores", str(order.cores or len(allowed_cpus()))]
+        command += ["--cores", str(order.cores or within_quota(len(allowed_cpus())))]
     if forced := [outputs.of(job) for job in agenda.jobs if job in agenda.forced]:
         command += ["--forcerun", *forced]
     return [*command, "--config", agenda.plan.as_argument(folder)]

@@ -1,10 +1,19 @@
 """What a job asks of a cluster. A profile's `default-resources` and `set-resources` come first."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from draftgate.errors import DraftgateError
+from draftgate.evidence.records import Input, Spec
+from draftgate.host.machine import device_of
 from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.sizes import model_size
+
+_LEAST_MB = 8000  # For any job that runs a model.
+_BESIDE_WEIGHTS_MB = 4000  # Libraries, caches and logits.
+_BYTES_EACH = {"bfloat16": 2, "float16": 2, "float64": 8}
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +22,7 @@ class Request:
     runtime_min: int = 30
     mem_mb: int = 2000
     exclusive: bool = False
+    gpus: int = 0
 
 
 def request_of(plan: Plan, rule: str) -> Request:
@@ -23,9 +33,34 @@ def request_of(plan: Plan, rule: str) -> Request:
     return Request(
         threads=max(spec.threads for spec in specs),
         runtime_min=240,
-        mem_mb=8000,
+        mem_mb=max(map(_mem_mb, specs)),
         exclusive=any(spec.timed for spec in specs),
+        gpus=max(map(_gpus, specs)),
     )
+
+
+def _mem_mb(spec: Spec) -> int:
+    """Our engine's copy of the weights and the reference's. On a GPU, one passes through."""
+    settings = spec.ingredients.settings
+    copies = 1.25 if _gpus(spec) else 2.25
+    bytes_each = _BYTES_EACH.get(settings.get("engine", {}).get("dtype"), 4)
+    weights = sum(_parameters(one) for one in spec.inputs.values() if one.kind == "checkpoint")
+    return max(_LEAST_MB, _BESIDE_WEIGHTS_MB + round(copies * weights * bytes_each / 1e6))
+
+
+@functools.cache
+def _parameters(model: Input) -> float:
+    try:
+        size = model_size(model)
+    except (DraftgateError, OSError):  # The job that loads it says what is wrong.
+        return 0
+    return size.parameters + size.idle_parameters
+
+
+def _gpus(spec: Spec) -> int:
+    """Slurm numbers a job's GPUs from 0, so `cuda:1` needs two."""
+    kind, _, index = (device_of(spec.ingredients.settings) or "").partition(":")
+    return int(index or 0) + 1 if kind == "cuda" else 0
 
 
 def requests(plan: Plan, defaults: Any) -> dict[str, Callable[..., Any]]:
@@ -47,4 +82,6 @@ def requests(plan: Plan, defaults: Any) -> dict[str, Callable[..., Any]]:
         found["runtime"] = lambda wildcards, rulename: request_of(plan, rulename).runtime_min
     if not given or given.get("mem_mb").raw in (None, given.DEFAULTS["full"]["mem"]):
         found["mem_mb"] = lambda wildcards, rulename: request_of(plan, rulename).mem_mb
+    if "gpu" not in given and "gres" not in given:  # The Slurm plugin refuses the two together.
+        found["gpu"] = lambda wildcards, rulename: request_of(plan, rulename).gpus or None
     return found

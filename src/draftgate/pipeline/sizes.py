@@ -8,6 +8,8 @@ from draftgate.errors import InputError
 from draftgate.evidence.records import Input
 from draftgate.targets.sources import TINY, local_folder
 
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
+
 
 @dataclass(frozen=True, slots=True)
 class ModelSize:
@@ -15,6 +17,7 @@ class ModelSize:
     layers: int
     width: int
     bytes_each: int  # As the checkpoint stores them.
+    idle_parameters: float = 0  # Held in memory as well: other experts, an untied embedding.
 
 
 def model_size(target: Input) -> ModelSize:
@@ -30,7 +33,17 @@ def model_size(target: Input) -> ModelSize:
         inner = config.get("intermediate_size") or 8 * width / 3
         layer = width * (2 * width * (1 + shared) + 3 * inner)
         half = "16" in str(config.get("dtype") or config.get("torch_dtype"))
-        return ModelSize(layers * layer + config["vocab_size"] * width, layers, width, 4 - 2 * half)
+        table = config["vocab_size"] * width
+        experts = next((config[name] for name in _EXPERTS if config.get(name)), 1)
+        all_inner = max(experts * (config.get("moe_intermediate_size") or inner), inner)
+        untied = config.get("tie_word_embeddings") is False
+        return ModelSize(
+            parameters=layers * layer + table,
+            layers=layers,
+            width=width,
+            bytes_each=4 - 2 * half,
+            idle_parameters=layers * 3 * width * (all_inner - inner) + untied * table,
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError("the model's config.json does not give its size") from error
 

@@ -1,5 +1,5 @@
 # draftgate run --profile slurm threads=N machine=LABEL
-# Each rule's threads, runtime, mem_mb and --exclusive come from pipeline/resources.py.
+# Each rule's threads, runtime, mem_mb, gpu and --exclusive come from pipeline/resources.py.
 executor: slurm
 jobs: 16
 local-cores: 1
