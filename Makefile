@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF := models/SmolLM2-135M-Instruct-F16.gguf
 
-.PHONY: run llama test test-quick lint figures lock
+.PHONY: run llama test test-quick test-gpu lint figures lock
 
 # Settings and a target may follow, as in: make run ARGS="verifier_gate experiment=tiny"
 run: $(READY)
@@ -27,6 +27,10 @@ test: lint
 # Without lint, and without the workflow runs, the simulations and a few other slow tests.
 test-quick: $(READY)
 	$(PYTEST) -m "not slow"
+
+# The tests that take a device, on CUDA. Without such a device it fails.
+test-gpu: $(READY)
+	$(BIN)/pytest -q tests/devices --device=cuda
 
 lint: $(READY)
 	$(BIN)/ruff check .

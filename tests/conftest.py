@@ -11,12 +11,52 @@ os.environ.update(ENVIRONMENT)
 _OWN_RUN = {"fresh", "toy_code"}
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cuda", "simulated"],
+        help="run only the device tests, on this device",
+    )
+
+
+def pytest_configure(config):
+    asked = config.getoption("device")
+    if asked == "simulated":
+        from support.simulated import install
+
+        install()
+    elif asked == "cuda" and not _has_cuda():
+        raise pytest.UsageError(
+            "these tests need a CUDA device, and torch finds none. Check `nvidia-smi`, "
+            "CUDA_VISIBLE_DEVICES, and that torch is a CUDA build"
+        )
+
+
+def _has_cuda():
+    import torch
+
+    return torch.cuda.is_available()
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """The one that was asked for, or else CUDA where there is one."""
+    asked = request.config.getoption("device")
+    if not asked and not _has_cuda():
+        pytest.skip("no CUDA device; add --device=simulated, as test_simulated.py does")
+    return asked or "cuda"
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Mark the workflow's tests. The shared run starts first, and its other readers come last.
 
     That way one worker makes it while the other has plenty to do.
     """
+    if config.getoption("device"):
+        others = [item for item in items if "device" not in item.fixturenames]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if "device" in item.fixturenames]
     readers = [item for item in items if "finished" in item.fixturenames]
     runners = [item for item in items if _OWN_RUN & {*item.fixturenames}]
     for item in (*readers, *runners):

@@ -8,6 +8,7 @@ from draftgate.evidence.view import Evidence
 from draftgate.experiment.job import Job
 from draftgate.settings.target import EngineSettings
 from draftgate.targets.checkpoint import load_model
+from draftgate.training.drafting.fit import precision_on
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream, read_shard
 from draftgate.training.state import CurvePoint
@@ -25,8 +26,8 @@ def tune_streams(evidence: Evidence) -> Sequence[Stream]:
 
 
 def frozen_parts(job: Job) -> FrozenParts:
-    dtype = job.settings("engine", EngineSettings).dtype
-    return FrozenParts.of(load_model(job.input("target"), None, dtype))
+    settings = job.settings("engine", EngineSettings)
+    return FrozenParts.of(load_model(job.input("target"), None, settings.dtype, settings.device))
 
 
 def training_arguments(
@@ -35,9 +36,9 @@ def training_arguments(
     """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
     first = job.upstream(job.settings("shards", list[str])[0]).manifest
     job.data_rights = first.data_rights
-    job.engine = {"device": "cpu", "dtype": precision}
-    seed = job.settings("seed", int)
-    return shard_files(job), tune_streams(job), frozen_parts(job), job.folder, seed
+    parts, seed = frozen_parts(job), job.settings("seed", int)
+    job.engine = {"device": str(parts.device), "dtype": precision_on(parts.device, precision)}
+    return shard_files(job), tune_streams(job), parts, job.folder, seed
 
 
 def drop_optimiser_state(job: Job) -> None:

@@ -77,7 +77,8 @@ DEPTHS = Table("depths", (ArmName, Survival, Thin))
 def measure(job: Job) -> None:
     entries, budget = trained_entries(job), job.settings("tokens", int)
     count = job.ingredients.settings["prompts"]
-    target, parts = open_certified(job), frozen_parts(job)
+    parts = frozen_parts(job)  # First, so that the device never holds two whole models.
+    target = open_certified(job)
     prompts = [prompt.tokens for prompt in spread(prompts_of(job, "test"), count)]
     batch = 12 if "batch" in certified_modes(job) else 1
     streams = record(target, prompts, max_new_tokens=budget, batch=batch)

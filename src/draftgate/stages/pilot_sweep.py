@@ -16,7 +16,7 @@ from draftgate.settings.decoding import DecodingSettings
 
 def measure(job: Job) -> None:
     trained_entries(job)
-    target, tune, recordings = open_certified(job), prompts_of(job, "tune"), {}
+    tune, recordings = prompts_of(job, "tune"), {}
     decoding = job.settings("decoding", DecodingSettings)
     if not (decoding.temperature or decoding.from_log):  # The teacher's are greedy, to one budget.
         frozen = frozen_parts(job)
@@ -24,6 +24,7 @@ def measure(job: Job) -> None:
             prompt.prompt_id: Recording(stream.outputs.tolist(), partial(frozen.features, stream))
             for prompt, stream in zip(tune, tune_streams(job), strict=True)
         }
+    target = open_certified(job)  # After the parts, so that the device never holds two models.
     prompts = spread(tune, job.ingredients.settings["prompts"])
     sweep(job, target, pilot_arms(job, target), prompts, recordings)
 

@@ -10,7 +10,6 @@ from draftgate.experiment.limits import within_limits
 from draftgate.experiment.training import CURVE, drop_optimiser_state, training_arguments
 from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
 from draftgate.training.drafting.codec import NcmRecipe
-from draftgate.training.drafting.fit import cpu_precision
 from draftgate.training.drafting.head import HeadRecipe, train_head
 from draftgate.training.drafting.ncm import train_ncm
 
@@ -30,7 +29,7 @@ TRAINING = Table("training", Training)
 def measure(job: Job) -> None:
     with within_limits(job) as left_s:
         values = {**job.settings("recipe", dict[str, Any]), "time_limit_s": left_s}
-        arguments = training_arguments(job, cpu_precision(values["precision"]))
+        arguments = training_arguments(job, values["precision"])
         match job.settings("kind", str):
             case "head":
                 done = train_head(HeadRecipe(**values), *arguments)

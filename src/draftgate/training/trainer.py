@@ -1,8 +1,7 @@
-"""The one trainer: seeded, budgeted in steps, and resumable to the same bits."""
+"""The one trainer: seeded, budgeted in steps, and resumable, on a CPU to the same bits."""
 
 import math
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -13,6 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from draftgate.decoding.clock import now_ms
 from draftgate.errors import ConfigError, DraftgateError, TimeLimitError
 from draftgate.host.progress import say, track
 from draftgate.training.schedule import Schedule
@@ -79,7 +79,7 @@ def train(
         if state_path.exists():
             state.restore(state_path)
             say(label, f"resuming after step {state.step}")
-        started = time.monotonic() - state.elapsed_s
+        began_ms = now_ms(str(device)) - 1e3 * state.elapsed_s
         for _ in track(range(state.step, schedule.steps), label):
             if state.elapsed_s > schedule.time_limit_s:
                 state.save(state_path)
@@ -90,7 +90,7 @@ def train(
             _step(task, state, schedule)
             due = state.step % schedule.evaluate_every == 0 or state.step == schedule.steps
             metrics = _evaluate(task, state, schedule, keep_best) if due else {}
-            state.elapsed_s = time.monotonic() - started
+            state.elapsed_s = (now_ms(str(device)) - began_ms) / 1e3
             if due:
                 state.save(state_path)
                 values = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())

@@ -20,7 +20,7 @@ from draftgate.training.drafting import head as head_training
 from draftgate.training.drafting.bigram import Bigram
 from draftgate.training.drafting.calibrate import fit_calibration
 from draftgate.training.drafting.corpus import Corpus, Examples
-from draftgate.training.drafting.fit import Learner, Recipe, fit
+from draftgate.training.drafting.fit import Learner, Recipe, fit, precision_on
 from draftgate.training.drafting.ncm import latent_accuracy, train_ncm
 from draftgate.training.drafting.offline import live_positions, offline_rounds
 from draftgate.training.drafting.quality import coverage, text_quality
@@ -199,3 +199,14 @@ def test_bfloat16_is_emulated_only_when_asked_for(monkeypatch, asked, has, used)
     counts = dict.fromkeys(["steps", "streams", "positions", "evaluations", "tune_positions"], 1)
     recipe = Recipe(**counts, learning_rate=1e-3, time_limit_s=1, precision=asked)
     assert recipe.schedule().precision == used
+
+
+@pytest.mark.parametrize(
+    ("place", "used"), [("cuda:0", "float32"), ("cuda:1", "bfloat16"), ("mps", "float32")]
+)
+def test_auto_precision_asks_the_device_that_trains(monkeypatch, place, used):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    monkeypatch.setattr(
+        torch.cuda, "get_device_capability", {"cuda:0": (7, 5), "cuda:1": (8, 0)}.get
+    )
+    assert precision_on(place, "auto") == used

@@ -41,7 +41,10 @@ def save_learned(
 
 
 def load_learned(path: str | os.PathLike[str], target: Target, **options: Any) -> LearnedDrafter:
-    """The drafter in this file, if it was trained for `target`. The one option is `shape`."""
+    """The drafter in this file, if it was trained for `target`, on that target's device.
+
+    The one option is `shape`.
+    """
     if unknown := options.keys() - {"shape"}:
         raise ConfigError(f"a learned drafter has no option {min(unknown)}; it takes shape")
     if not hasattr(target, "verify"):
@@ -58,7 +61,7 @@ def load_learned(path: str | os.PathLike[str], target: Target, **options: Any) -
     except (KeyError, TypeError, RuntimeError, ConfigError) as error:
         raise InputError(f"{path} does not match its own config; train it again") from error
     binding.require(Binding.of(target), path)
-    model.eval().requires_grad_(False)
+    model.to(target.info.device).eval().requires_grad_(False)
     drafter: LearnedDrafter = drafter_class(model, calibrations=calibrations, **options)
     with path.open("rb") as file:
         drafter.identity = f"{drafter.name}:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"

@@ -1,5 +1,6 @@
-"""The feature head as a drafter. It runs on the CPU, whatever the target's device."""
+"""The feature head as a drafter. It runs on its model's device."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,7 +48,7 @@ class HeadDrafter(LearnedDrafter):
 
 
 class _TorchHead:
-    """For a machine that cannot build the C kernel."""
+    """For a device other than the CPU, and for a machine that cannot build the C kernel."""
 
     def __init__(self, model: FeatureHead) -> None:
         self.model, layer = model, model.layer
@@ -64,21 +65,22 @@ class _Cache:
 
     def __init__(self, weights: _TorchHead, tokens: Sequence[int], slots: dict[int, int]) -> None:
         self._weights, self._head = weights, weights.model
-        config = self._head.config
+        config, self._device = self._head.config, self._head.embedding.device
+        zeros = functools.partial(torch.zeros, device=self._device)
         self._unread: list[Tensor] = []
         self._length = 1  # Rows, and tokens of the history that they cover.
-        self._states = torch.zeros(1, config.width)
-        self._keys_values = torch.zeros(1, 2, config.heads, config.head_size)
-        self._row_slots = torch.zeros(1, dtype=torch.long)  # The logit of each row's next token.
+        self._states = zeros(1, config.width)
+        self._keys_values = zeros(1, 2, config.heads, config.head_size)
+        self._row_slots = zeros(1, dtype=torch.long)  # The logit of each row's next token.
         self._tokens, self._slots = list(tokens), dict(slots)
-        self._added_weight, self._added_bias = torch.zeros(0, config.width), torch.zeros(0)
+        self._added_weight, self._added_bias = zeros(0, config.width), zeros(0)
         self._rows_after: dict[Path, list[int]] = {}  # By the tokens that a row's state ends in.
-        self._match = self._head.layer.match.detach().numpy()
+        self._match = self._head.layer.match.numpy(force=True)
         self._by_distance = np.zeros((config.heads, 0), np.float32)
         self._fed: dict[Path, Tensor] = {}  # The state that each node's children are fed.
 
     def read(self, features: Tensor) -> None:
-        self._unread.append(features.cpu())
+        self._unread.append(features.to(self._device))
 
     @torch.inference_mode()
     def advance(self, history: Sequence[int]) -> None:
@@ -98,27 +100,30 @@ class _Cache:
             self._grow(end + end // 4 + _SPARE_ROWS)
         fresh = list(history[start:])
         states = standardised(torch.cat(self._unread), self._head.read_moments)
-        inputs = torch.cat([states, self._head.embed(torch.tensor(fresh))], 1)
+        inputs = torch.cat([states, self._head.embed(self._ids(fresh))], 1)
         self._states[start:end] = states
         self._keys_values[start:end].flatten(1).copy_(self._weights.key_value(inputs))
         if added := [token for token in dict.fromkeys(fresh) if token not in self._slots]:
             self._slots.update((token, slot) for slot, token in enumerate(added, len(self._tokens)))
             self._tokens += added
-            weight, bias = self._head.readout(torch.tensor(added))
+            weight, bias = self._head.readout(self._ids(added))
             self._added_weight = torch.cat([self._added_weight, weight])
             self._added_bias = torch.cat([self._added_bias, bias])
-        self._row_slots.numpy()[start:end] = [self._slots[token] for token in fresh]
+        self._row_slots[start:end] = self._ids([self._slots[token] for token in fresh])
         for row in range(start, end):
             for count in range(1, min(MATCHED, row) + 1):
                 self._rows_after.setdefault(tuple(history[row - count : row]), []).append(row)
         self._length, self._unread = end, []
+
+    def _ids(self, values: Sequence[int]) -> Tensor:
+        return torch.tensor(values, device=self._device)
 
     def _grow(self, rows: int) -> None:
         self._states, self._keys_values, self._row_slots = (
             torch.cat([old, old.new_zeros(rows - len(old), *old.shape[1:])])
             for old in (self._states, self._keys_values, self._row_slots)
         )
-        recency = self._head.layer.recency.detach().numpy()[:, None]
+        recency = self._head.layer.recency.numpy(force=True)[:, None]
         self._by_distance = self._match[:, :1] - recency * np.log(
             np.arange(rows, 0, -1, dtype=np.float32)
         )
@@ -128,7 +133,7 @@ class _Cache:
         weights, root = self._weights, self._states[self._length - 1]
         tails = [(self._tail + path)[-MATCHED:] for path in paths]
         states = torch.stack([self._fed[path[:-1]] if path else root for path in paths])
-        inputs = torch.cat([states, self._head.embed(torch.tensor([t[-1] for t in tails]))], 1)
+        inputs = torch.cat([states, self._head.embed(self._ids([t[-1] for t in tails]))], 1)
         states, votes = self._head.layer.step(
             weights.products, inputs, self._memory, self._attention_bias(tails)
         )
@@ -145,4 +150,5 @@ class _Cache:
                 if not (rows := self._rows_after.get(tail[-count:])):
                     break
                 matched[node, rows] = count
-        return torch.from_numpy(self._bias + (self._match - self._match[:, :1]).take(matched, 1))
+        bias = self._bias + (self._match - self._match[:, :1]).take(matched, 1)
+        return torch.from_numpy(bias).to(self._device)

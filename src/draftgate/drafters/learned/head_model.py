@@ -97,10 +97,7 @@ class HeadLayer(nn.Module):
         x = torch.addcmul(x, pointer @ memory.states, self.copy_gain)
         gate, up = products.expand(F.layer_norm(x, x.shape[-1:])).chunk(2, -1)
         update = products.contract(F.silu(gate) * up)
-        return x + update[..., :-1], pointer * torch.add(_ONE, update[..., -1:], alpha=4)
-
-
-_ONE = torch.ones(1)
+        return x + update[..., :-1], pointer * (1 + 4 * update[..., -1:].float())
 
 
 class FeatureHead(nn.Module):

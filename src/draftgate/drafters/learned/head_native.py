@@ -12,7 +12,7 @@ from torch import Tensor
 from draftgate.drafters.learned.base import CANDIDATES
 from draftgate.drafters.learned.head_model import MATCHED, FeatureHead
 from draftgate.drafters.source import Candidates, Path
-from draftgate.errors import ConfigError
+from draftgate.errors import ConfigError, UnsupportedError
 from draftgate.targets.fused import abi
 from draftgate.targets.fused.packing import Packer
 from draftgate.targets.fused.weights import Linear
@@ -38,9 +38,11 @@ class _Cache(Structure):
 
 
 class NativeHead:
-    """Float32 arithmetic on weights rounded to bfloat16. `UnsupportedError` without a compiler."""
+    """Float32 arithmetic on weights rounded to bfloat16. Needs the CPU and a compiler."""
 
     def __init__(self, model: FeatureHead) -> None:
+        if not model.embedding.is_cpu:
+            raise UnsupportedError("the head's C kernel runs only on the CPU")
         self.library = abi.library(os.environ.get("CC") or "cc", _SOURCE)
         self.library.head_workspace_floats.restype = c_int64
         self.config = config = model.config

@@ -142,7 +142,8 @@ class _Blocks:
         """[block size, slots], given greedy codes or codes that are drawn from `seed`."""
         model = self._drafter.model
         slots = to_slots(self._drafter.table, history[-model.config.history :])
-        tokens = torch.tensor([[OTHER] * (model.config.history - len(slots)) + slots])
+        padding = [OTHER] * (model.config.history - len(slots))
+        tokens = torch.tensor([padding + slots], device=model.device)
         with torch.inference_mode():
             prefix = History(1, tokens, None, self._features)
             drawn = model.generate(prefix, temperature=float(seed is not None), seed=seed or 0)
@@ -158,7 +159,7 @@ class _Blocks:
 
 class _ReadingBlocks(_Blocks):
     def read(self, features: Tensor) -> None:
-        self._features = features[-1:].cpu()
+        self._features = features[-1:].to(self._drafter.model.device)
 
 
 class _Sampled:
@@ -173,7 +174,7 @@ class _Sampled:
     def propose(self, history: Sequence[int], limit: int) -> Draft:
         seed = self._sampler.stream.pick(np.ones(self.seeds, np.float32))
         reduced = self._blocks.logits(history, seed)[:limit]
-        logits = torch.full((len(reduced), self._model.config.target_vocab_size), -torch.inf)
+        logits = reduced.new_full((len(reduced), self._model.config.target_vocab_size), -torch.inf)
         logits[:, self._model.tokens[1:]] = reduced[:, 1:]
         tokens, laws = list[int](), []
         for row in logits:

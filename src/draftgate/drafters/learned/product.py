@@ -16,6 +16,8 @@ def frozen_product(weight: Tensor, bias: Tensor | None) -> Product:
     weight = weight.detach().half().float()
     bias = None if bias is None else bias.detach().clone()
     plain = functools.partial(F.linear, weight=weight, bias=bias)
+    if not weight.is_cpu:
+        return plain
     try:
         with warnings.catch_warnings(action="ignore"):  # The operators are private and x86-only.
             packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)

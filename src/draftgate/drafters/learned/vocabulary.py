@@ -20,8 +20,8 @@ def reduced(counts: Tensor, size: int) -> Tensor:
 
 def slot_table(tokens: Tensor, vocab_size: int) -> Tensor:
     """[vocab_size], the slot of each of the target's tokens."""
-    table = torch.full((vocab_size,), OTHER)
-    table[tokens[1:]] = torch.arange(1, len(tokens))
+    table = torch.full((vocab_size,), OTHER, device=tokens.device)
+    table[tokens[1:]] = torch.arange(1, len(tokens), device=tokens.device)
     return table
 
 

@@ -49,22 +49,23 @@ def train_assistant(
         model = SmallModel(AssistantConfig(size, *sizes))
         model.tokens.copy_(tokens)
         model.llama.lm_head.weight[1:] = 0.05 * parts.compact_embedding(tokens[1:], recipe.width)
+    device = parts.device
+    model.to(device)
 
     def loss(step: int) -> Tensor:
         examples = corpus.examples(seed, step, recipe.streams, recipe.positions)
         length = -(-int(examples.positions.max()) // _PADDING) * _PADDING
-        hidden = model.llama.model(table[examples.tokens(length)], use_cache=False)[0]
+        hidden = model.llama.model(table[examples.tokens(length)].to(device), use_cache=False)[0]
         hidden = hidden[torch.arange(len(hidden))[:, None], examples.positions - 1]
         ids, logits = [], []
         for stream, positions in zip(examples.streams, examples.positions, strict=True):
             outputs = (positions - stream.prompt_length).clamp(min=0)
             ids.append(stream.top_ids[outputs])
             logits.append(stream.top_logits[outputs].float())
-        log_q = (
-            model.llama.lm_head(hidden).float().log_softmax(2).gather(2, table[torch.stack(ids)])
-        )
-        p = (torch.stack(logits) / _LABEL_TEMPERATURE).softmax(2)
-        return masked_mean(-(p * log_q).sum(2), examples.real)
+        slots = table[torch.stack(ids)].to(device)
+        log_q = model.llama.lm_head(hidden).float().log_softmax(2).gather(2, slots)
+        p = (torch.stack(logits).to(device) / _LABEL_TEMPERATURE).softmax(2)
+        return masked_mean(-(p * log_q).sum(2), examples.real.to(device))
 
     learner = Learner(model, loss, lambda: SmallAssistant(model, "chain"), tune, parts, recipe)
     return fit(learner, corpus, folder, seed)

@@ -104,8 +104,8 @@ def train_codec(
     corpus = Corpus(shards)
     tokens, config = reduced(corpus.counts, recipe.vocab_size), recipe.config(*parts.output.shape)
     with seeded(seed):
-        codec = _new_codec(config, tokens, parts)
-    table = slot_table(tokens, config.target_vocab_size)
+        codec = _new_codec(config, tokens, parts).to(parts.device)
+    table = slot_table(tokens.to(parts.device), config.target_vocab_size)
     task, schedule = _Task(codec, table, corpus, tune, recipe, seed), recipe.codec_schedule()
     run = train(
         task,
@@ -158,6 +158,8 @@ def windows(examples: Examples, offsets: range) -> Tensor:
 
 
 def slots_of(table: Tensor, tokens: Tensor) -> Tensor:
+    """On the table's device."""
+    tokens = tokens.to(table.device)
     return table[tokens].masked_fill(tokens < 0, OTHER)
 
 
@@ -188,7 +190,8 @@ class _Task:
         examples = self.corpus.examples(self.seed, step, recipe.codec_streams, _BLOCKS_A_STREAM, 1)
         blocks = slots_of(self.table, windows(examples, range(recipe.block_size))).flatten(0, 1)
         even = torch.randint_like(blocks, self.model.config.vocab_size)
-        return codec_loss(self.model, even.where(torch.rand(even.shape) < _RANDOM_SHARE, blocks))
+        replaced = torch.rand(even.shape, device=even.device) < _RANDOM_SHARE
+        return codec_loss(self.model, even.where(replaced, blocks))
 
     def evaluate(self) -> dict[str, float]:
         found = reconstruction(self.model, self.table, self.tune)

@@ -1,6 +1,5 @@
 """What training any drafter comes to: steps, a checkpoint picked by acceptance, and a file."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from draftgate.decoding.clock import now_ms
 from draftgate.drafters.learned.base import LearnedDrafter
 from draftgate.drafters.learned.file import save_learned
 from draftgate.errors import ConfigError, InputError
@@ -21,13 +21,17 @@ from draftgate.training.schedule import Schedule
 from draftgate.training.trainer import TrainingRun, train
 
 _TUNE_DEPTH = 3
+_AMPERE = (8, 0)  # The first compute capability with bfloat16 instructions.
 
 
-def cpu_precision(asked: str) -> str:
-    """`auto` is bfloat16 only where the processor has it: emulated, it is many times slower."""
+def precision_on(device: torch.device | str, asked: str) -> str:
+    """`auto` is bfloat16 only where the device has it: emulated, it is many times slower."""
     if asked != "auto":
         return asked
-    has = torch.cpu.get_capabilities()
+    kind = torch.device(device).type
+    if kind == "cuda":
+        return "bfloat16" if torch.cuda.get_device_capability(device) >= _AMPERE else "float32"
+    has = torch.cpu.get_capabilities() if kind == "cpu" else {}
     return "bfloat16" if has.get("avx512_bf16") or has.get("amx_bf16") else "float32"
 
 
@@ -51,10 +55,10 @@ class Recipe:
                 raise ConfigError(f"{name} must be at least 1, not {getattr(self, name)}")
         self.schedule()
 
-    def schedule(self) -> Schedule:
+    def schedule(self, device: torch.device | str = "cpu") -> Schedule:
         every = -(-self.steps // self.evaluations)
         rates = self.learning_rate, self.steps // 20
-        precision = cpu_precision(self.precision)
+        precision = precision_on(device, self.precision)
         return Schedule(self.steps, *rates, every, self.time_limit_s, self.weight_decay, precision)
 
 
@@ -109,22 +113,23 @@ def fit(
     `basis` names anything else that the weights depend on.
     """
     recipe, path = learner.recipe, folder / "drafter.safetensors"
+    device = str(learner.parts.device)
     tune_tokens = hash(tuple(tuple(stream.tokens.tolist()) for stream in learner.tune))
     untimed = {name: value for name, value in asdict(recipe).items() if "time_limit" not in name}
     run = train(
         learner,
-        recipe.schedule(),
+        recipe.schedule(device),
         folder / "drafter.state.safetensors",
         seed=seed,
         identity=f"{untimed} {corpus.sha256} {tune_tokens} {basis}",
         keep_best="accepted_length",
         rate_scales=rate_scales,
     )
-    began, drafter = time.perf_counter(), learner.drafter()
+    began_ms, drafter = now_ms(device), learner.drafter()
     drafter.calibrations = calibrate(drafter, learner.tune, learner.parts, recipe.tune_positions)
     save_learned(drafter, corpus.binding, corpus.history_models, path)
     seen = recipe.steps * recipe.streams * recipe.positions
-    seconds = run.elapsed_s + time.perf_counter() - began
+    seconds = run.elapsed_s + (now_ms(device) - began_ms) / 1e3
     authors = tuple(corpus.history_models)
     return TrainedDrafter(path, run, corpus.output_tokens, seen, authors, seconds)
 

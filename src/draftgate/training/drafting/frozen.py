@@ -19,7 +19,7 @@ class FrozenParts:
 
     @classmethod
     def of(cls, model: Any) -> "FrozenParts":
-        """From `load_model`'s result, on the CPU. The rest of the model can then be dropped."""
+        """From `load_model`'s result, on its device. The rest of the model can then be dropped."""
         embedding, output = model.get_input_embeddings(), model.get_output_embeddings()
         ran: list[nn.Module] = []
         hooks = [
@@ -28,7 +28,7 @@ class FrozenParts:
             if "Norm" in type(module).__name__
         ]
         with torch.no_grad():
-            model(torch.zeros(1, 2, dtype=torch.long))
+            model(torch.zeros(1, 2, dtype=torch.long, device=embedding.weight.device))
         for hook in hooks:
             hook.remove()
         if not ran or embedding.weight.shape != output.weight.shape:
@@ -40,16 +40,23 @@ class FrozenParts:
         tied = output.weight is embedding.weight
         return cls(rows, rows if tied else output.weight.detach(), ran[-1])
 
+    @property
+    def device(self) -> torch.device:
+        """Where drafters train. Shards stay on the host, and each batch is sent here."""
+        return self.embedding.device
+
     @torch.no_grad()
     def features(self, stream: Stream, kind: FeatureKind) -> Tensor:
-        """Float32 [length - 1, width]."""
-        if kind == "pre_norm":
-            return stream.pre_norm
-        return self.norm(stream.pre_norm.to(self.embedding.dtype)).float()
+        """Float32 [length - 1, width], on the device."""
+        states = stream.pre_norm.to(self.device)
+        return states if kind == "pre_norm" else self.norm(states.to(self.embedding.dtype)).float()
 
     def compact_embedding(self, tokens: Tensor, width: int) -> Tensor:
-        """[tokens, width] of unit variance: the leading principal components, then noise."""
-        rows = self.embedding[tokens].float()
+        """[tokens, width] of unit variance: the leading principal components, then noise.
+
+        On the host, where models are initialised, so that a seed starts alike on every device.
+        """
+        rows = self.embedding[tokens].float().cpu()
         components = torch.linalg.svd(rows - rows.mean(0), full_matrices=False).U[:, :width]
         noise = torch.randn(len(tokens), width - components.shape[1])
         return torch.cat([components * len(tokens) ** 0.5, noise], 1)

@@ -76,6 +76,7 @@ def new_head(recipe: HeadRecipe, corpus: Corpus, parts: FrozenParts) -> FeatureH
     tokens = commonest(corpus.counts, recipe.vocab_size)
     sizes = len(tokens), recipe.heads, recipe.head_size, recipe.hidden
     head = FeatureHead(HeadConfig(recipe.features, size, width, tied, *sizes))
+    head.to(parts.device)
     head.tokens.copy_(tokens)
     head.embedding.copy_(parts.embedding)
     if not tied:
@@ -103,14 +104,15 @@ class HeadLoss:
     def __init__(self, head: FeatureHead, parts: FrozenParts) -> None:
         self._head, self._parts = head, parts
         self._weight, self._bias = head.readout(head.tokens)
-        self._common = torch.full((head.config.target_vocab_size,), -1)
-        self._common[head.tokens] = torch.arange(len(head.tokens))
+        self._common = head.tokens.new_full((head.config.target_vocab_size,), -1)
+        self._common[head.tokens] = torch.arange(len(head.tokens), device=parts.device)
 
     def __call__(self, examples: Examples) -> Tensor:
-        head, layer = self._head, self._head.layer
+        head, layer, device = self._head, self._head.layer, self._parts.device
         lengths = torch.tensor([len(stream.tokens) for stream in examples.streams])[:, None]
         rows = -(-int(lengths.max()) // _PADDING) * _PADDING
-        tokens, stream = examples.tokens(rows), torch.arange(len(lengths))[:, None]
+        tokens, lengths = examples.tokens(rows).to(device), lengths.to(device)
+        stream = torch.arange(len(lengths), device=device)[:, None]
         wanted = self._states(examples, "post_norm", head.state_moments, rows)
         read = wanted
         if head.config.features != "post_norm":
@@ -118,15 +120,15 @@ class HeadLoss:
         weight, bias, slots = self._readout(tokens)
         embedded = head.embed(tokens)
         keys_values = layer.key_value(torch.cat([read, embedded], 2))
-        keys_values = keys_values * (torch.arange(rows) > 0)[:, None]
+        keys_values = keys_values * (torch.arange(rows, device=device) > 0)[:, None]
         keys, values = keys_values.unflatten(2, (2, head.config.heads, -1)).permute(2, 0, 3, 1, 4)
         memory = Memory(keys, values, read.to(keys.dtype))
 
         # Row i pairs token i with the state before it, so position i is predicted from row i - 1.
-        root, real = examples.positions - 1, examples.real
+        root, real = examples.positions.to(device) - 1, examples.real.to(device)
         states = read[stream, root]
         states = states + _STATE_NOISE * torch.randn_like(states)
-        total, reach = torch.zeros(()), torch.zeros(root.shape)
+        total, reach = torch.zeros((), device=device), torch.zeros(root.shape, device=device)
         for depth in range(_DEPTHS):
             row = (root + depth).clamp(max=rows - 2)
             real = real & (root + depth + 1 < lengths)
@@ -149,7 +151,7 @@ class HeadLoss:
 
     def _states(self, examples: Examples, kind: FeatureKind, moments: Tensor, rows: int) -> Tensor:
         """[streams, rows, width]: the state before each token."""
-        states = torch.zeros(len(examples.streams), rows, moments.shape[1])
+        states = moments.new_zeros(len(examples.streams), rows, moments.shape[1])
         for into, stream in zip(states, examples.streams, strict=True):
             into[1 : len(stream.tokens)] = standardised(self._parts.features(stream, kind), moments)
         return states
@@ -159,11 +161,11 @@ class HeadLoss:
         slots = self._common[tokens]
         added, places = tokens[slots < 0].unique(return_inverse=True)
         slots[slots < 0] = len(self._bias) + places
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(tokens.device.type, enabled=False):
             weight, bias = self._head.readout(added)
         spare = -len(added) % _PADDING
         weight = torch.cat([self._weight, F.pad(weight, (0, 0, 0, spare))])
-        if torch.is_autocast_enabled("cpu"):
+        if torch.is_autocast_enabled(tokens.device.type):
             weight = weight.bfloat16()
         return weight, torch.cat([self._bias, F.pad(bias, (0, spare), value=-1e4)]), slots
 
@@ -171,8 +173,8 @@ class HeadLoss:
         """[streams, heads, nodes, rows]: a node sees the rows up to its root's."""
         layer, rows = self._head.layer, tokens.shape[1]
         padded = F.pad(tokens, (MATCHED, 0), value=-1)
-        same = torch.ones(*row.shape, rows, dtype=torch.bool)
-        matched = torch.zeros(same.shape, dtype=torch.uint8)
+        same = row.new_ones(*row.shape, rows, dtype=torch.bool)
+        matched = torch.zeros_like(same, dtype=torch.uint8)
         for back in range(MATCHED):
             start = MATCHED - 1 - back
             same &= (
@@ -180,11 +182,11 @@ class HeadLoss:
                 == padded.gather(1, row + start + 1)[..., None]
             )
             matched += same
-        distance = root[..., None] + 1 - torch.arange(rows)
+        distance = root[..., None] + 1 - torch.arange(rows, device=root.device)
         # One product of each pair's traits, whose backward pass is far cheaper than a look-up's.
         traits = [(matched == count).float() for count in range(MATCHED + 1)]
         stacked = torch.stack([*traits, -distance.clamp(min=1).log()], 1)
         stacked[..., 0] = 0
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(tokens.device.type, enabled=False):
             bias = torch.cat([layer.match, layer.recency[:, None]], 1) @ stacked.flatten(2)
         return bias.unflatten(2, (-1, rows)) + torch.where(distance < 1, -1e4, 0.0)[:, None]

@@ -58,6 +58,7 @@ def train_ncm(
         finest: Any = model.generator.heads[-1]
         finest.weight[1:] = 0.02 * embedding
         finest.bias[1:] = (corpus.counts[model.tokens[1:]] + 0.5).log()
+    model.to(parts.device)
     blocks = -(-recipe.positions // recipe.block_size)  # Each predicts that many positions.
 
     def loss(step: int) -> Tensor:
@@ -98,15 +99,18 @@ def latent_accuracy(
 
 
 def _generator_loss(model: TextNcm, history: History, block: Tensor) -> Tensor:
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.no_grad(), torch.autocast(block.device.type, enabled=False):
         codes = model.codec.encode(block)
     size = model.config.codebook_size
-    noisy = [c.where(torch.rand(c.shape) > _CODE_NOISE, torch.randint_like(c, size)) for c in codes]
+    noisy = [
+        c.where(torch.rand(c.shape, device=c.device) > _CODE_NOISE, torch.randint_like(c, size))
+        for c in codes
+    ]
     losses = [
         F.cross_entropy(logits.flatten(0, 1), clean.flatten(), reduction="none").view_as(clean)
         for logits, clean in zip(model.teacher_force(history, noisy), codes, strict=True)
     ]
-    weights = torch.cat([_FADE ** torch.arange(level.shape[1]) for level in codes])
+    weights = torch.cat([_FADE ** torch.arange(level.shape[1]) for level in codes]).to(block.device)
     return (torch.cat(losses, 1).mean(0) * weights).sum() / weights.sum()
 
 

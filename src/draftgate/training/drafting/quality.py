@@ -84,7 +84,7 @@ def _write(drafter: AnyDrafter, stream: Stream, parts: FrozenParts, tokens: int)
 
 def coverage(drafter: LearnedDrafter, streams: Sequence[Stream]) -> Coverage:
     """Output tokens in the drafter's vocabulary, which for the head includes their history's."""
-    known, count, draftable = drafter.model.tokens, 0, 0
+    known, count, draftable = drafter.model.tokens.cpu(), 0, 0
     for stream in streams:
         found = torch.isin(stream.tokens, known)
         if isinstance(drafter, HeadDrafter):

@@ -1,6 +1,5 @@
 """Teacher data: the frozen target's greedy outputs, with its features and top logits."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from draftgate.decoding.clock import now_ms
 from draftgate.decoding.draft import (
     AnyDrafter,
     Proposer,
@@ -54,7 +54,7 @@ def teach_shard(
     With a `rollout` drafter the histories are on-policy: at intervals its draft goes into the
     output unverified, and the target goes on from there.
     """
-    began = time.perf_counter()
+    began_ms = now_ms(target.info.device)
     streams = record(target, prompts, max_new_tokens=max_new_tokens, batch=batch, rollout=rollout)
     author = TARGET if rollout is None else getattr(rollout, "identity", drafter_name(rollout))
     digest = write_shard(path, streams, Binding.of(target), author)
@@ -64,7 +64,7 @@ def teach_shard(
         output_tokens=sum(len(stream.outputs) for stream in streams),
         drafter_tokens=sum(int(stream.by_drafter.sum()) for stream in streams),
         history_model=author,
-        seconds=time.perf_counter() - began,
+        seconds=(now_ms(target.info.device) - began_ms) / 1e3,
         file_bytes=path.stat().st_size,
         tokens_sha256=digest,
     )
@@ -78,7 +78,7 @@ def record(
     batch: int = 24,
     rollout: AnyDrafter | None = None,
 ) -> list[Stream]:
-    """The streams in memory, with float32 features. `batch` requests run at a time."""
+    """The streams in the host's memory, with float32 features. `batch` requests run at a time."""
     if not prompts or batch < 1:
         raise ConfigError("teacher data needs at least one prompt, and a batch of 1 or more")
     if features_of(rollout):
