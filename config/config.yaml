@@ -57,7 +57,9 @@ verifier:
   prompts: 3
   max_new_tokens: 24
   max_draft: 16  # The widest draft that may be timed.
-  allow_near_ties: false
+  allow_near_ties: null  # Pass tokens that rounding changed. null: in 16 bits only.
+  noise_multiple: 3.0  # The limits on rounding are this times the reference's largest noise.
+  ceiling: 2.0  # With a limit above this, in nats, the gate cannot tell.
 
 costs:
   contexts: [256, 512]

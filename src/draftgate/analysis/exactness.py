@@ -33,6 +33,8 @@ def exactness(outputs: pd.DataFrame, decoding: DecodingSettings) -> dict[str, An
     else:
         ways = ", ".join(f"{checks[name]} {how}" for name, how in _CHECKS.items() if checks[name])
         which = "greedy output" if counts["sampled"] else "output"
+        if checks["ordinary"] and reference == "the reference":
+            reference = "ordinary decoding or, in a subsample, to the reference"
         claim = f"every {which} is token-identical to {reference} ({ways})"
     if 0 < counts["sampled"] < total and not (counts["mismatch"] or decoding.lenience):
         claim += f"; the {counts['sampled']} sampled outputs follow the target's law, uncompared"

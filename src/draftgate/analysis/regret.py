@@ -3,9 +3,55 @@
 A token's regret is the reference's best log-probability, less that of the token.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-_RIVALS = 4
+RIVALS = 4
+MULTIPLE, CEILING = 3.0, 2.0  # A local gate's defaults.
+# A float64 model's logits are still rounded to float32, as `generate` rounds them.
+_FLOOR, _FLOAT64_FLOOR = 1e-3, 1e-4
+
+
+@dataclass(frozen=True, slots=True)
+class Noise:
+    """How far a local reference's two computations of one position differ, in nats."""
+
+    prompt_id: str
+    position: int
+    nats: float  # In the best token's lead over its rivals.
+    row_nats: float  # In any logit of the row.
+    grain: float  # No less than the gap between two numbers of the dtype, at the best logit.
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What rounding may do to a local model, in nats."""
+
+    regret: float
+    row: float  # To any logit, once the row's common offset is gone.
+
+    @classmethod
+    def of(cls, noises: Sequence[Noise], dtype: str, multiple: float = MULTIPLE) -> "Limits":
+        """Two computations can agree to the bit by chance, so the dtype's grain is a floor too."""
+        floor = _FLOAT64_FLOOR if dtype == "float64" else _FLOOR
+        floor = max([floor, *(2 * one.grain for one in noises)])
+        return cls(
+            regret=regret_limit([one.nats for one in noises], multiple, floor),
+            row=regret_limit([one.row_nats for one in noises], multiple, floor),
+        )
+
+    def blind(self, ceiling: float) -> str:
+        """Why a gate with these limits cannot tell, if it can't. A row's worst logit gets twice."""
+        if self.regret <= ceiling and self.row <= 2 * ceiling:
+            return ""
+        if math.inf in (self.regret, self.row):
+            return "cannot tell: the reference's own logits are not finite; use a wider dtype"
+        return (
+            f"cannot tell: the reference's own noise sets limits of {self.regret:.2g} nats on a "
+            f"token and {self.row:.2g} on a row, which would hide faults (verifier.ceiling is "
+            f"{ceiling:g}); use a wider dtype"
+        )
 
 
 def regret(scores: Mapping[int, float], token: int) -> float | None:
@@ -15,7 +61,7 @@ def regret(scores: Mapping[int, float], token: int) -> float | None:
 
 def noise(one_way: Mapping[int, float], another: Mapping[int, float]) -> float | None:
     """The most that the best token's lead over a close rival differs between two computations."""
-    ranked = sorted(one_way, key=one_way.__getitem__, reverse=True)[: 1 + _RIVALS]
+    ranked = sorted(one_way, key=one_way.__getitem__, reverse=True)[: 1 + RIVALS]
     moves = [another[token] - one_way[token] for token in ranked if token in another]
     return max((abs(move - moves[0]) for move in moves[1:]), default=None)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from draftgate.analysis.regret import Limits
 from draftgate.backends.engine import EngineBackend
 from draftgate.backends.protocol import Query
 from draftgate.bench.requests import GENERATE, Run, Sample, methods, time_prompt
@@ -16,6 +17,7 @@ from draftgate.bench.steps import Steps, measure_steps
 from draftgate.drafters.load import load_drafter
 from draftgate.errors import ConfigError, InputError
 from draftgate.experiment.audit import Audit
+from draftgate.experiment.noise import listen
 from draftgate.host.memory import process_peak_bytes
 from draftgate.host.progress import say, track
 from draftgate.targets.checkpoint import load_model
@@ -84,7 +86,9 @@ def run_benchmark(settings: Settings, prompts: list[Prompt], others: list[Prompt
     say("bench", "timing single passes")
     steps = measure_steps(target, reference, settings.contexts)
     everyone = methods(target, reference, drafters, assistant, settings.max_draft)
-    audit, runs, not_run = Audit(target, lambda: reference), list[Run](), {}
+    noises = listen(reference, target.tokenizer, "", cases[0].tokens, settings.tokens, {}).noise
+    audit = Audit(target, lambda: reference, Limits.of(noises, target.info.dtype).regret)
+    runs, not_run = list[Run](), {}
     for name, backend in list(everyone.items()):
         try:
             backend.answer(Query(cases[0].tokens[:32], _WARM_UP_TOKENS))

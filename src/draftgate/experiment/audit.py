@@ -1,32 +1,31 @@
-"""The one audit of outputs: are these the tokens of the framework's own greedy `generate`?"""
+"""The audit of a local engine's output: identical to the reference's, rounding, or a fault."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from transformers import LogitsProcessorList, StoppingCriteriaList
 
 from draftgate.backends.framework import last_logits, reference_tokens
 from draftgate.backends.protocol import Query
 from draftgate.decoding.options import Options
 from draftgate.decoding.processors import logits_processors, process
 from draftgate.decoding.stopping import StopRule
-from draftgate.experiment.findings import Check, Finding, Mismatch, shared_length
+from draftgate.experiment.findings import Check, Finding, Mismatch, Ruling, shared_length
 from draftgate.targets.protocol import Target
-
-# The widest logit margin that is a near tie. A block and single steps differ by about 5e-5 in
-# float32 and by about 0.4 in bfloat16; float16 has three more bits than that. A float64 model's
-# logits are still rounded to float32, as `generate` rounds them.
-TOLERANCE = {"float32": 1e-3, "bfloat16": 0.5, "float16": 0.0625, "float64": 1e-4}
 
 
 class Audit:
-    """`open_reference` gives the untouched model. It is called only if that is needed."""
+    """`open_reference` gives the untouched model. It is called only if that is needed.
 
-    def __init__(self, target: Target, open_reference: Callable[[], Any]) -> None:
-        self._target, self.reference = target, functools.cache(open_reference)
-        self._expected = functools.cache(self._find_expected)
+    `limit` is the largest regret that rounding explains.
+    """
+
+    def __init__(self, target: Target, open_reference: Callable[[], Any], limit: float) -> None:
+        self._target, self.reference, self._limit = target, functools.cache(open_reference), limit
+        # Most arms give one prompt the same output.
+        self._rows = functools.lru_cache(maxsize=2)(self._forward)
+        self._generated = functools.cache(self._generate)
 
     def check(
         self,
@@ -34,97 +33,90 @@ class Audit:
         tokens: list[int],
         expected: list[int] | None = None,
         source: Check = "generate",
+        *,
+        cut: bool = False,
     ) -> Finding:
         """Hold `tokens` to the `expected` ones, which came from `source`, or to the reference."""
         if query.sampling.temperature:
             return Finding("sampled", "none")
-        budget = query.max_new_tokens
         if expected is None:
-            expected, source = self._expected(
-                tuple(query.prompt), tuple(tokens), budget, query.stop
-            )
+            if self._confirms(query, tokens):
+                return Finding("identical", "forward")
+            expected = self._generated(tuple(query.prompt), query.max_new_tokens, query.stop)
+        return self.judge(query, tokens, expected, cut=cut).finding(source)
+
+    def judge(
+        self, query: Query, tokens: list[int], expected: list[int], *, cut: bool = False
+    ) -> Ruling:
+        """Every token's regret, given the tokens before it. A `cut` output was cancelled."""
         if tokens == expected:
-            return Finding("identical", source)
-        model, tokenizer = self.reference(), self._target.tokenizer
-        found = compare(model, tokenizer, query.prompt, expected, tokens, budget)
-        return Finding("near_tie" if found and found.near_tie else "mismatch", source, found)
+            return Ruling("identical")
+        parts = shared_length(tokens, expected)
+        if parts == min(len(tokens), len(expected)):
+            return _wrong_length(tokens, expected, parts)
+        if strange := [at for at, token in enumerate(tokens) if not self._known(token)]:
+            last = Mismatch(strange[0], None, tokens[strange[0]], None, near_tie=False)
+            return Ruling.broken(last, f"position {last.position} holds no token of the vocabulary")
+        divergences: list[Mismatch] = []
+        end = self._end(query, tokens)
+        for at, scores in enumerate(self._scores(query, tokens[:end])):
+            token, rival = tokens[at], expected[at] if at == parts else int(scores.argmax())
+            # Where they part, both tokens must be close to the best: either side may be wrong.
+            regret = float(scores.max() - scores[[token, rival]].min())
+            one = Mismatch(at, rival, token, regret, near_tie=regret <= self._limit)
+            if not one.near_tie:
+                rule = f"position {at} has a regret of {regret:.3g}; the limit is {self._limit:.3g}"
+                return Ruling.broken(one, rule, divergences)
+            if at >= parts and token != rival:
+                divergences.append(one)
+        if end is None and not cut:
+            last = Mismatch(len(tokens), None, None, None, near_tie=False)
+            return Ruling.broken(last, "the output ends where no rule ends it", divergences)
+        if end is not None and end < len(tokens):
+            last = Mismatch(end, None, tokens[end], None, near_tie=False)
+            return Ruling.broken(last, f"the output goes on after its end at {end}", divergences)
+        return Ruling("near_tie", divergences)
 
-    def _find_expected(
-        self, prompt: Sequence[int], tokens: Sequence[int], budget: int, stop: Sequence[str]
-    ) -> tuple[list[int], Check]:
-        """A forward can only confirm an output. Where it doesn't, `generate` decides."""
-        if self._confirms(list(prompt), list(tokens), budget, stop):
-            return list(tokens), "forward"
-        model, tokenizer = self.reference(), self._target.tokenizer
-        return reference_tokens(model, tokenizer, prompt, budget, stop), "generate"
-
-    def _confirms(
-        self, prompt: list[int], tokens: list[int], budget: int, stop: Sequence[str]
-    ) -> bool:
+    def _confirms(self, query: Query, tokens: list[int]) -> bool:
         """Each token is the reference's best after those before it, and the last one alone ends."""
-        model, eos_ids = self.reference(), Options().eos_ids(self._target)
-        rule = StopRule(self._target, len(prompt), budget, eos_ids, stop)
-        ends = [bool(rule.reason(prompt, tokens[: at + 1])) for at in range(len(tokens))]
-        known = all(0 <= token < self._target.info.vocab_size for token in tokens)
-        if not known or ends != [*[False] * (len(tokens) - 1), True]:
+        if not all(map(self._known, tokens)) or self._end(query, tokens) != len(tokens):
             return False
-        config, device = model.generation_config, str(model.device)
-        processors = logits_processors(config, prompt, budget, eos_ids, device)
-        rows = last_logits(model, [*prompt, *tokens[:-1]], len(tokens))
-        return all(
-            int(process(processors, [*prompt, *tokens[:at]], row).argmax()) == tokens[at]
-            for at, row in enumerate(rows)
-        )
+        return [int(scores.argmax()) for scores in self._scores(query, tokens)] == tokens
+
+    def _known(self, token: int) -> bool:
+        return 0 <= token < self._target.info.vocab_size
+
+    def _end(self, query: Query, tokens: list[int]) -> int | None:
+        """After how many of `tokens` the request must end, if it must."""
+        prompt, eos_ids = list(query.prompt), Options().eos_ids(self._target)
+        rule = StopRule(self._target, len(prompt), query.max_new_tokens, eos_ids, query.stop)
+        counts = range(1, len(tokens) + 1)
+        return next((count for count in counts if rule.reason(prompt, tokens[:count])), None)
+
+    def _scores(self, query: Query, tokens: list[int]) -> Iterator[torch.Tensor]:
+        rows = self._rows((*query.prompt, *tokens[:-1]), len(tokens))
+        return processed(self._target, query, tokens, [*rows])
+
+    def _forward(self, path: tuple[int, ...], count: int) -> torch.Tensor:
+        return last_logits(self.reference(), path, count)
+
+    def _generate(self, prompt: Sequence[int], budget: int, stop: Sequence[str]) -> list[int]:
+        return reference_tokens(self.reference(), self._target.tokenizer, prompt, budget, stop)
 
 
-def compare(
-    model: Any,
-    tokenizer: Any,
-    prompt: Sequence[int],
-    expected: Sequence[int],
-    actual: Sequence[int],
-    max_new_tokens: int,
-    **overrides: Any,
-) -> Mismatch | None:
-    """None if the outputs are equal. The model runs only if they hold two different tokens."""
-    position = shared_length(expected, actual)
-    wanted, got = (int(s[position]) if position < len(s) else None for s in (expected, actual))
-    if wanted is None or got is None:
-        return None if wanted == got else Mismatch(position, wanted, got, None, near_tie=False)
-    scores = _scores_after(model, tokenizer, prompt, expected[:position], max_new_tokens, overrides)
-    if scores is None or not all(0 <= token < len(scores) for token in (wanted, got)):
-        return Mismatch(position, wanted, got, None, near_tie=False)
-    margin = float(scores[wanted] - scores[got])
-    tolerance = TOLERANCE[str(model.dtype).removeprefix("torch.")]
-    return Mismatch(position, wanted, got, margin, abs(margin) <= tolerance)
+def processed(
+    target: Target, query: Query, tokens: Sequence[int], rows: Sequence[torch.Tensor]
+) -> Iterator[torch.Tensor]:
+    """What each of `tokens` was chosen from: its row, after the checkpoint's logits processors."""
+    config, eos_ids, device = target.generation_config, Options().eos_ids(target), rows[0].device
+    processors = logits_processors(config, query.prompt, query.max_new_tokens, eos_ids, str(device))
+    for at, row in enumerate(rows):
+        yield process(processors, [*query.prompt, *tokens[:at]], row)
 
 
-def _scores_after(
-    model: Any,
-    tokenizer: Any,
-    prompt: Sequence[int],
-    prefix: Sequence[int],
-    max_new_tokens: int,
-    overrides: dict[str, Any],
-) -> torch.Tensor | None:
-    """What `generate` chooses from once it has written `prefix`; None if it would have ended."""
-    seen: list[torch.Tensor] = []
-
-    def follow(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        written = ids.shape[1] - len(prompt)
-        if written >= len(prefix):
-            seen.append(scores[0].clone())
-            return scores
-        forced = torch.full_like(scores, -torch.inf)
-        forced[0, prefix[written]] = 0
-        return forced
-
-    def done(ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
-        return torch.tensor([bool(seen)], device=ids.device)
-
-    hooks = {
-        "logits_processor": LogitsProcessorList([follow]),
-        "stopping_criteria": StoppingCriteriaList([done]),
-    }
-    reference_tokens(model, tokenizer, prompt, max_new_tokens, **overrides, **hooks)
-    return seen[0] if seen else None
+def _wrong_length(tokens: list[int], expected: list[int], shared: int) -> Ruling:
+    wanted, got = (one[shared] if shared < len(one) else None for one in (expected, tokens))
+    rule = f"the output goes on after the reference's {shared}"
+    if got is None:
+        rule = f"the output ends after {shared}, before the reference's does"
+    return Ruling.broken(Mismatch(shared, wanted, got, None, near_tie=False), rule)

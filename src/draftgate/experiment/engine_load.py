@@ -20,13 +20,12 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.arms import ORDINARY, free_arms
 from draftgate.experiment.arrivals import Arrival, Mix, busiest, closed_loop, poisson, timestamps
-from draftgate.experiment.audit import Audit
 from draftgate.experiment.findings import Finding
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.load_pairs import TABLES, Pair, replay_pair
 from draftgate.experiment.load_replay import LoadReplay, Replay
 from draftgate.experiment.prompts import Encoded, by_document, in_mix, prompts_of, sampling_of
-from draftgate.experiment.target import open_certified, open_reference
+from draftgate.experiment.target import open_audit, open_certified
 from draftgate.experiment.timed_rows import WARM_UP_TOKENS
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.serving import TrafficSettings
@@ -59,7 +58,7 @@ class EngineLoad:
     def __init__(self, job: Job) -> None:
         self._job, self._target = job, (target := open_certified(job))
         settings = self._settings = job.settings("serving", TrafficSettings)
-        self._audit = Audit(target, lambda: open_reference(job))
+        self._audit = open_audit(job, target)
         name = settings.arm or Ranking(job).best(POOLED)
         arm = next((arm for arm in free_arms(job, target) if arm.id == name), None)
         if arm is None:
@@ -134,7 +133,8 @@ class EngineLoad:
 
     def _check(self, asked: Arrival, index: int, replays: dict[bool, Replay]) -> Finding:
         off, on = (replays[side].delivered(index) for side in (False, True))
-        return self._audit.check(asked.query(self._sampling), on, off, "ordinary")
+        query, cut = asked.query(self._sampling), len(on) == asked.cancel_after
+        return self._audit.check(query, on, off, "ordinary", cut=cut)
 
 
 def pair_findings(evidence: Evidence) -> Findings:

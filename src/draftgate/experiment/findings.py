@@ -1,7 +1,7 @@
 """What the audit says of one output. Reading this loads no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 # unpaired: under load, the request failed or was dropped on one side.
@@ -12,7 +12,7 @@ Check = Literal["generate", "forward", "ordinary", "none"]
 
 @dataclass(frozen=True, slots=True)
 class Mismatch:
-    """Where two outputs first differ. A side that had ended has no token, and then no margin."""
+    """Where two outputs differ. A side that had ended has no token, and then no margin."""
 
     position: int  # Among the new tokens, from 0.
     expected_token: int | None
@@ -26,6 +26,30 @@ class Finding:
     identity: Identity
     check: Check
     mismatch: Mismatch | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """`near_tie` is rounding, and `mismatch` a fault. `unpaired` differs where ids are hidden."""
+
+    identity: Identity
+    divergences: list[Mismatch] = field(default_factory=list)  # Their margins are regrets.
+    breach: str = ""  # Why it is a fault.
+
+    @classmethod
+    def broken(cls, last: Mismatch, rule: str, earlier: Sequence[Mismatch] = ()) -> "Ruling":
+        return cls("mismatch", [*earlier, last], rule)
+
+    @property
+    def largest_regret(self) -> float | None:
+        return max((one.margin for one in self.divergences if one.margin is not None), default=None)
+
+    def finding(self, check: Check = "ordinary") -> Finding:
+        """It keeps the fault, or else the divergence with the largest regret."""
+        worst = max(
+            self.divergences, key=lambda one: (not one.near_tie, one.margin or 0.0), default=None
+        )
+        return Finding(self.identity, "none" if self.identity == "sampled" else check, worst)
 
 
 def shared_length(a: Sequence[int], b: Sequence[int]) -> int:

@@ -1,32 +1,14 @@
 """The audit of a server's output. The ordinary server is the reference for every token of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import cast
 
 from draftgate.analysis.regret import regret
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.openai import OpenAI
 from draftgate.backends.servers.server import UNSEEN, Manner, Progress, Server
-from draftgate.experiment.findings import Finding, Identity, Mismatch, shared_length
-
-
-@dataclass(frozen=True, slots=True)
-class Ruling:
-    """`near_tie` is rounding, and `mismatch` a fault. `unpaired` differs where ids are hidden."""
-
-    identity: Identity
-    divergences: list[Mismatch] = field(default_factory=list)  # Their margins are regrets.
-    breach: str = ""  # Why it is a fault.
-
-    @property
-    def largest_regret(self) -> float | None:
-        return max((one.margin for one in self.divergences if one.margin is not None), default=None)
-
-    @property
-    def finding(self) -> Finding:
-        last = self.divergences[-1] if self.divergences else None
-        return Finding(self.identity, "none" if self.identity == "sampled" else "ordinary", last)
+from draftgate.experiment.findings import Mismatch, Ruling, shared_length
 
 
 class Referee:
@@ -124,4 +106,4 @@ class Referee:
 
 
 def _broken(position: int, rule: str, earlier: Sequence[Mismatch] = ()) -> Ruling:
-    return Ruling("mismatch", [*earlier, Mismatch(position, None, None, None, False)], rule)
+    return Ruling.broken(Mismatch(position, None, None, None, False), rule, earlier)

@@ -4,12 +4,16 @@ from dataclasses import asdict
 from typing import Any
 
 from draftgate.errors import EvidenceError
+from draftgate.experiment.audit import Audit
 from draftgate.experiment.job import Job
 from draftgate.settings.target import EngineSettings
-from draftgate.targets.checkpoint import load_model
+from draftgate.targets.checkpoint import Checkpoint, load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target
 from draftgate.targets.reuse import ReusingTarget
+from draftgate.targets.sources import TINY
+
+_LARGE_BYTES = 4e9  # From here on, a second widened copy is worth avoiding.
 
 
 def open_target(job: Job) -> Target:
@@ -22,9 +26,39 @@ def open_target(job: Job) -> Target:
 
 
 def open_reference(job: Job) -> Any:
-    """A second instance, as the framework loads it."""
+    """A second instance, as the framework loads it. A large one's matrices stay in their files."""
+    if (checkpoint := _checkpoint(job)) is None:
+        return open_whole(job)
+    if _is_large(checkpoint) and (mapped := checkpoint.mapped()) is not None:
+        return mapped
+    checkpoint.require(checkpoint.whole_bytes, "a second copy of its weights, as the reference")
+    return checkpoint.whole()
+
+
+def open_whole(job: Job) -> Any:
     settings = job.settings("engine", EngineSettings)
     return load_model(job.input("target"), None, settings.dtype, settings.device)
+
+
+def is_large(job: Job) -> bool:
+    """If so, `open_reference` may give a model that computes the same, but is not fit to time."""
+    return (checkpoint := _checkpoint(job)) is not None and _is_large(checkpoint)
+
+
+def _checkpoint(job: Job) -> Checkpoint | None:
+    settings, model = job.settings("engine", EngineSettings), job.input("target")
+    return None if model == TINY else Checkpoint.open(model, None, settings.dtype, settings.device)
+
+
+def _is_large(checkpoint: Checkpoint) -> bool:
+    widened = checkpoint.stored.dtype.itemsize < checkpoint.dtype.itemsize
+    return widened and checkpoint.device.type == "cpu" and checkpoint.whole_bytes > _LARGE_BYTES
+
+
+def open_audit(job: Job, target: Target) -> Audit:
+    """With the limit that the verifier gate fixed."""
+    limit = job.gate("verifier_gate").manifest.summary["limit"]
+    return Audit(target, lambda: open_reference(job), limit)
 
 
 def certified_modes(job: Job) -> list[str]:

@@ -12,11 +12,11 @@ from draftgate.backends.framework import GenerateBackend
 from draftgate.backends.protocol import Backend
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.experiment.arms import GENERATE, Arm
-from draftgate.experiment.audit import Audit
+from draftgate.experiment.arms import GENERATE, ORDINARY, Arm
+from draftgate.experiment.findings import Check
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.prompts import Encoded, prompts_of
-from draftgate.experiment.target import open_reference
+from draftgate.experiment.target import open_audit, open_whole
 from draftgate.experiment.timed_rows import (
     MISMATCHES,
     OUTPUTS,
@@ -29,9 +29,10 @@ from draftgate.experiment.timed_rows import (
     RequestRow,
     Tokens,
 )
-from draftgate.experiment.timer import time_turn
+from draftgate.experiment.timer import Call, time_turn
 from draftgate.host.contention import watch_contention
 from draftgate.settings.decoding import DecodingSettings
+from draftgate.targets.checkpoint import load_tokenizer
 from draftgate.targets.protocol import Target
 from draftgate.targets.reuse import held
 from draftgate.workloads.text import copied_share, in_thought, loops
@@ -43,7 +44,20 @@ class Visit:
 
     prompt: Encoded
     turns: Sequence[Sequence[Arm]]  # The arms of each repeat.
-    subsample: bool = False
+    subsample: bool = False  # Its outputs are held to the reference, not just to ordinary decoding.
+    generated: Sequence[Call] = ()  # From `time_generate_alone`, for the first turns.
+
+
+def time_generate_alone(job: Job, prompts: Sequence[Encoded], repeats: int) -> list[list[Call]]:
+    """Before the engine is loaded, so that the two copies of a large model never meet."""
+    decoding, seed = job.settings("decoding", DecodingSettings), job.settings("seed", int)
+    only = {GENERATE.id: GenerateBackend(open_whole(job), load_tokenizer(job.input("target")))}
+    warm = prompts_of(job, "tune")[0].query(decoding, seed)
+    time_turn(only, replace(warm, max_new_tokens=min(warm.max_new_tokens, WARM_UP_TOKENS)), 0)
+    return [
+        [time_turn(only, one.query(decoding, seed, at), 0)[GENERATE.id] for at in range(repeats)]
+        for one in prompts
+    ]
 
 
 class ArmTimer:
@@ -51,7 +65,7 @@ class ArmTimer:
         self._job, self._target, self._visits = job, target, visits
         self._decoding = job.settings("decoding", DecodingSettings)
         self._seed = job.settings("seed", int)
-        self._audit = Audit(target, lambda: open_reference(job))
+        self._audit = open_audit(job, target)
         self._warm_ups: list[tuple[Condition, int]] = [("cold", 0)]
         self._warm_ups += [("warmup", repeat) for repeat in range(warmups)]
 
@@ -89,19 +103,25 @@ class ArmTimer:
         prompt, timed = visit.prompt, []
         arms = {arm.id: arm for turn in visit.turns for arm in turn}
         backends = {name: self._backend(arm) for name, arm in arms.items()}
+        arms[GENERATE.id] = GENERATE
         with watch_contention() as others, held(self._target):
             for at, (turn, (condition, repeat)) in enumerate(zip(visit.turns, labels, strict=True)):
                 query = prompt.query(self._decoding, self._seed, repeat)
                 if condition != "measured":
                     query = replace(query, max_new_tokens=min(query.max_new_tokens, WARM_UP_TOKENS))
                 calls = time_turn({a.id: backends[a.id] for a in turn}, query, first_turn + at)
+                if at < len(visit.generated):
+                    calls[GENERATE.id] = replace(visit.generated[at], place=len(calls))
                 timed += [(condition, repeat, query, *pair) for pair in calls.items()]
-        generated = (call.result.tokens for *_, name, call in timed if name == GENERATE.id)
-        expected = next(generated, None)
+        outputs = {name: call.result.tokens for *_, name, call in reversed(timed)}
+        source: Check = "generate" if visit.subsample else "ordinary"
+        expected = outputs.get(GENERATE.id if visit.subsample else ORDINARY.id)
         for condition, repeat, query, name, call in timed:
             request, result = f"{shard}/{condition}/{repeat}/{name}", call.result
             key = RequestKey(request, prompt.prompt_id, name, condition)
-            found = self._audit.check(query, result.tokens, expected)
+            found = self._audit.check(query, result.tokens, expected, source)
+            # Nothing was compared if this is the very output that the others are held to.
+            check: Check = "none" if result.tokens is expected else found.check
             rows[MISMATCHES] += [(key, found.mismatch)] if found.mismatch else []
             rows[OUTPUTS].append((key, Tokens(result.tokens)))
             rows[ROUNDS] += [(key, one) for one in result.rounds]
@@ -127,7 +147,7 @@ class ArmTimer:
                     identity=found.identity,
                     loops=loops(result.tokens),
                     copied_share=copied_share(prompt.tokens, result.tokens),
-                    check=found.check,
+                    check=check,
                     subsample=visit.subsample,
                     reused_tokens=result.reused_tokens,
                     in_thought=in_thought(

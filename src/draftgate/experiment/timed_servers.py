@@ -9,10 +9,10 @@ import pandas as pd
 
 from draftgate.backends.servers.server import Answer
 from draftgate.evidence.tables import Table
+from draftgate.experiment.findings import Ruling
 from draftgate.experiment.gated_servers import gated_fleet
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.prompts import Encoded
-from draftgate.experiment.referee import Ruling
 from draftgate.experiment.timed_rows import (
     MISMATCHES,
     OUTPUTS,
@@ -129,7 +129,7 @@ class ServerTimer:
                     identity=ruling.identity,
                     loops=loops(answer.tokens),
                     copied_share=copied_share(prompt.tokens, answer.tokens),
-                    check=ruling.finding.check,
+                    check=ruling.finding().check,
                     subsample=False,
                     reused_tokens=answer.reused_tokens,
                     in_thought=_in_thought(answer, prompt),

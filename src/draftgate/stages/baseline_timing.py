@@ -1,23 +1,32 @@
 """SD-1: time the sweep's finalists on the first test documents, and the controls on a few."""
 
+import gc
+
 from draftgate.analysis.ranking import Ranking
 from draftgate.drafters.function import FunctionDrafter
 from draftgate.experiment.arms import GENERATE, ORDINARY, Arm, free_arms
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import Encoded, document_ranks, prompts_of, spread
-from draftgate.experiment.target import open_certified
-from draftgate.experiment.timed_arms import ArmTimer, Visit, identity_findings
+from draftgate.experiment.target import is_large, open_certified
+from draftgate.experiment.timed_arms import ArmTimer, Visit, identity_findings, time_generate_alone
+from draftgate.experiment.timer import Call
 from draftgate.settings.baseline import TimingSettings
 
 derive = identity_findings
 
 
 def measure(job: Job) -> None:
-    target, timing = open_certified(job), job.settings("timing", TimingSettings)
-    arms, ranking, test = free_arms(job, target), Ranking(job), prompts_of(job, "test")
+    timing, test = job.settings("timing", TimingSettings), prompts_of(job, "test")
     ranks = document_ranks(test)
     prompts = [one for one in test if ranks[one.prompt_id] < (timing.documents or len(test))]
     subsample = spread(prompts, timing.subsample)
+    by_generate = subsample[: timing.generate_subsample] if timing.generate_repeats else []
+    alone: list[list[Call]] = []
+    if by_generate and is_large(job):
+        alone = time_generate_alone(job, by_generate, min(timing.generate_repeats, timing.repeats))
+        gc.collect()  # A model's parts refer to each other.
+    target, ranking = open_certified(job), Ranking(job)
+    arms = free_arms(job, target)
     controls = [Arm("no_proposal", drafter=FunctionDrafter(lambda history, limit: []))]
     controls += [arm for arm in arms if arm.name in timing.every_cap]
 
@@ -28,7 +37,9 @@ def measure(job: Job) -> None:
         if prompt not in subsample:
             return Visit(prompt, [paired])
         turns = [[*paired, *controls], *([*paired] for _ in range(1, timing.repeats))]
-        if prompt in subsample[: timing.generate_subsample]:
+        if prompt in by_generate and alone:
+            return Visit(prompt, turns, subsample=True, generated=alone[by_generate.index(prompt)])
+        if prompt in by_generate:
             for turn in turns[: timing.generate_repeats]:
                 turn.append(GENERATE)
         return Visit(prompt, turns, subsample=True)

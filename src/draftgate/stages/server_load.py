@@ -62,7 +62,7 @@ def measure(job: Job) -> None:
             regrets.extend(
                 Regret(one.margin) for one in ruling.divergences if one.margin is not None
             )
-            return ruling.finding
+            return ruling.finding()
 
         if any(fleet.senders(names, one.prompt) for one in pair.schedule):
             return {}

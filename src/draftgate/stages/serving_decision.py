@@ -38,6 +38,7 @@ def derive(evidence: Evidence) -> Findings:
         "subject": "draftgate's own engine",
         "policy": exact["policy"],
         "claim": exact["claim"],
+        "rounding": _rounding(evidence, exact["near_ties"]),
         "confidence": baseline["confidence"],
         "serving": [asdict(row) for row in serving],
         "overall": asdict(looks.overall(measured[0])) if is_mixed else None,
@@ -46,7 +47,23 @@ def derive(evidence: Evidence) -> Findings:
     }
     counts = ", ".join(f"{n} {one}" for one, n in Counter(row.verdict for row in serving).items())
     reason = f"{study.caveat}{exact['policy']}; strata: {counts}; under load: {load['verdict']}"
+    if any((rounding := summary["rounding"]).values()):
+        reason += (
+            f"; rounding changed {rounding['gate_tokens']} tokens in the gate, "
+            f"{rounding['timed_outputs']} timed outputs and {rounding['load_outputs']} under load"
+        )
     return Findings("passed", reason, summary, {SERVING: serving})
+
+
+def _rounding(evidence: Evidence, timed_outputs: int) -> dict[str, int]:
+    gate, load = (
+        evidence.upstream(job).manifest.summary for job in ("verifier_gate", "load_check")
+    )
+    return {
+        "gate_tokens": gate["rounded_tokens"],
+        "timed_outputs": timed_outputs,
+        "load_outputs": load.get("near_ties", 0),
+    }
 
 
 def _load(evidence: Evidence) -> dict[str, Any]:

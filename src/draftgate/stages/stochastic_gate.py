@@ -14,6 +14,7 @@ from draftgate.gates.stochastic.binomial import POWER
 from draftgate.gates.stochastic.run import run_gate
 from draftgate.gates.stochastic.verdict import verdict
 from draftgate.settings.stochastic import GatedSampling, StochasticSettings
+from draftgate.settings.verifier import VerifierSettings
 
 DECLARED = Table("declared", records.Declared)
 _ROWS: dict[str, type] = {
@@ -28,6 +29,7 @@ _ROWS: dict[str, type] = {
 
 def measure(job: Job) -> None:
     settings = job.settings("stochastic", StochasticSettings)
+    verifier = job.gate("verifier_gate").settings("verifier", VerifierSettings)
     prompts = spread(prompts_of(job, "tune"), settings.prompts)
     record = run_gate(
         open_certified(job),
@@ -37,6 +39,8 @@ def measure(job: Job) -> None:
         draws=settings.draws,
         alpha=settings.alpha,
         seed=job.settings("seed", int),
+        noise_multiple=verifier.noise_multiple,
+        ceiling=verifier.ceiling,
     )
     job.write(DECLARED, [record.declared])
     for name, kind in _ROWS.items():

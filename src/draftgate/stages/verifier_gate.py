@@ -1,11 +1,14 @@
 """SD-0: does the greedy verifier reproduce the framework's own decoder, on this target?"""
 
+import math
+
+from draftgate.analysis.regret import Limits, Noise
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.target import open_reference, open_target
-from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundRow
+from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundingRow, RoundRow
 from draftgate.gates.verifier.run import run_gate
 from draftgate.gates.verifier.verdict import verdict
 from draftgate.settings.target import EngineSettings
@@ -16,10 +19,8 @@ CHECKS = Table("checks", Check)
 ROUNDS = Table("rounds", RoundRow)
 MISMATCHES = Table("mismatches", MismatchRow, private=True)
 OUTPUTS = Table("outputs", OutputRow, private=True)
-_ROUNDING = (
-    ". Only logits failed. Very large ones can fail on float32 rounding alone; such a model "
-    "needs target.dtype=float64"
-)
+NOISE = Table("noise", Noise)
+ROUNDINGS = Table("roundings", RoundingRow)
 
 
 def measure(job: Job) -> None:
@@ -35,7 +36,11 @@ def measure(job: Job) -> None:
         max_new_tokens=settings.max_new_tokens,
         max_draft=settings.max_draft,
         prompt_reuse=reuses,
+        noise_multiple=settings.noise_multiple,
+        ceiling=settings.ceiling,
     )
+    job.write(NOISE, record.noise)
+    job.write(ROUNDINGS, record.roundings)
     job.write(CHECKS, record.checks)
     job.write(ROUNDS, record.rounds)
     job.write(MISMATCHES, record.mismatches)
@@ -43,28 +48,40 @@ def measure(job: Job) -> None:
 
 
 def derive(evidence: Evidence) -> Findings:
-    checks = evidence.rows("checks", Check)
-    outcome = verdict(checks, evidence.settings("verifier", VerifierSettings).allow_near_ties)
+    settings = evidence.settings("verifier", VerifierSettings)
+    dtype = evidence.settings("engine", EngineSettings).dtype
+    checks, noises = evidence.rows("checks", Check), evidence.rows("noise", Noise)
+    regrets = [row.regret for row in evidence.rows("roundings", RoundingRow)]
+    limits = Limits.of(noises, dtype, settings.noise_multiple)
+    outcome = verdict(checks, settings.allows_rounding(dtype))
     errors = [check.max_logit_error for check in checks if check.max_logit_error is not None]
-    worst = max(errors, default=None)
+    failed = sum(check.status == "failed" for check in checks)
+    blind = limits.blind(settings.ceiling)
+    found = "fault" if failed else "rounding" if regrets else "identical"
     summary = {
+        "outcome": "cannot tell" if blind else found,
         "modes": list(outcome.modes),
         "checks": len(checks),
-        "failed": sum(check.status == "failed" for check in checks),
+        "failed": failed,
         "near_ties": sum(check.status == "near_tie" for check in checks),
         "rounds": sum(check.rounds for check in checks),
         "logit_rows": sum(check.logit_rows for check in checks),
-        "max_logit_error": worst if all(error < float("inf") for error in errors) else None,
+        "max_logit_error": _finite(max(errors, default=None)),
+        "rounded_tokens": len(regrets),
+        "largest_regret": max(regrets, default=None),
+        "noise": _finite(max((one.nats for one in noises), default=None)),
+        "noise_samples": len(noises),
+        "limit": _finite(limits.regret),
+        "row_limit": _finite(limits.row),
     }
-    reason = outcome.reason + _ROUNDING * _may_be_rounding(evidence, checks)
+    reason = blind or outcome.reason
+    if outcome.passed and regrets:
+        reason += (
+            f"; rounding changed {len(regrets)} of their tokens, by {max(regrets):.2g} nats at "
+            f"most (limit {limits.regret:.2g})"
+        )
     return Findings("passed" if outcome.passed else "failed", reason, summary)
 
 
-def _may_be_rounding(evidence: Evidence, checks: list[Check]) -> bool:
-    faults = {
-        fault.partition(":")[0]
-        for check in checks
-        if check.status == "failed"
-        for fault in check.detail.split("; ")
-    }
-    return faults == {"logits"} and evidence.settings("engine", EngineSettings).dtype == "float32"
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None

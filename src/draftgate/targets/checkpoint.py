@@ -118,7 +118,9 @@ class Checkpoint:
         options = {"dtype": dtype, "use_safetensors": True, "output_loading_info": True}
         if device.type != "cpu":  # Straight to the device, with the kernels that it picks for it.
             options["device_map"] = {"": device}
-        own = (one for one in (self.folder, self.base) if (one / "generation_config.json").is_file())
+        own = (
+            one for one in (self.folder, self.base) if (one / "generation_config.json").is_file()
+        )
         folder = next(own, None)  # The model's loader would skip a damaged one.
         generation = folder and _read(self.name, GenerationConfig, folder)
         model, info = _read(self.name, AutoModelForCausalLM, self.base, **options)

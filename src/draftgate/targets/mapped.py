@@ -18,9 +18,7 @@ _BLOCK = 1 << 20  # So many weights are widened at a time, which a processor's c
 class _Matrix:
     """One tensor of the file. Tied layers share it."""
 
-    def __init__(
-        self, stored: Stored, name: str, opened: torch.Tensor, like: torch.Tensor
-    ) -> None:
+    def __init__(self, stored: Stored, name: str, opened: torch.Tensor, like: torch.Tensor) -> None:
         self._stored, self._name, self._opened, self._like = stored, name, opened, like
         self._in_use: Callable[[], torch.Tensor | None] = lambda: None
         self.kept: torch.Tensor | None = None

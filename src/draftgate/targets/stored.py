@@ -65,4 +65,6 @@ def _header(model: str | Path, path: Path) -> dict[str, _Entry]:
                 for name, part in parts.items()
             }
     except (SafetensorError, OSError) as error:
-        raise InputError(f"{model} cannot be loaded: {path.name} is damaged or cut short") from error
+        raise InputError(
+            f"{model} cannot be loaded: {path.name} is damaged or cut short"
+        ) from error

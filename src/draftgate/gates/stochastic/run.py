@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from draftgate.analysis.regret import CEILING, MULTIPLE, Limits
 from draftgate.decoding.options import Options, prompt_tokens
 from draftgate.decoding.transform import Transform
-from draftgate.errors import ConfigError
-from draftgate.experiment.audit import TOLERANCE
+from draftgate.errors import ConfigError, UnsupportedError
 from draftgate.gates.stochastic.enumerable import enumerable_cases
 from draftgate.gates.stochastic.exact import enumerate_case
 from draftgate.gates.stochastic.lenient import lenient_distances
 from draftgate.gates.stochastic.records import Declared, Planned, Record
 from draftgate.gates.stochastic.replayed import POSITIONS, replayed_cases
-from draftgate.gates.stochastic.state import NEW_TOKENS, check_state
+from draftgate.gates.stochastic.state import NEW_TOKENS, check_state, reference_noise
 from draftgate.gates.stochastic.statistical import departures, whole_outputs
 from draftgate.gates.stochastic.verdict import LAW_TOLERANCE
 from draftgate.host.progress import track
@@ -35,6 +35,8 @@ def run_gate(
     draws: int = 2000,
     alpha: float = 0.001,
     seed: int = 0,
+    noise_multiple: float = MULTIPLE,
+    ceiling: float = CEILING,
 ) -> Record:
     """`reference_model` is an untouched instance of the checkpoint. Time grows with the prompts.
 
@@ -45,6 +47,12 @@ def run_gate(
     named = [(name, prompt_tokens(ids, target.info.vocab_size)) for name, ids in prompts.items()]
     _check(target, named, temperature, draws, alpha)
     applied = Transform.resolve(target.generation_config, temperature, top_k, top_p)
+    # A short neighbour makes the batch ragged, and a batch even of a single prompt.
+    ragged = [*named, (f"{named[0][0]}/start", named[0][1][:5])]
+    noises = reference_noise(reference_model, ragged, seed)
+    limits = Limits.of(noises, target.info.dtype, noise_multiple)
+    if blind := limits.blind(ceiling):
+        raise UnsupportedError(f"the stochastic gate {blind}")
     declared = Declared(
         temperature=applied.temperature,
         top_k=applied.top_k,
@@ -55,16 +63,14 @@ def run_gate(
         alpha=alpha,
         seed=seed,
         dtype=target.info.dtype,
-        logit_tolerance=TOLERANCE[target.info.dtype],
+        logit_tolerance=limits.row,
     )
 
     cases = enumerable_cases()
     replays = [one for each in named for one in replayed_cases(target, *each, options, seed)]
     experiments = [whole_outputs(case) for case in cases if case.name in _DRAWN_CASES]
     experiments += [departures(replay) for replay in replays]
-    # A short neighbour makes the batch ragged, and a batch even of a single prompt.
-    groups = {"chain": [[one] for one in named]}
-    groups["batch"] = [[*named, (f"{named[0][0]}/start", named[0][1][:5])]]
+    groups = {"chain": [[one] for one in named], "batch": [ragged]}
     if target.info.can_branch:
         groups["tree"] = groups["chain"]
     lenient = [one for one in replays if lenience and not one.case.name.endswith("/tree")]

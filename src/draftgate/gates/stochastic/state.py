@@ -7,11 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from transformers import LogitsProcessorList
 
+from draftgate.analysis.regret import Noise
+from draftgate.backends.framework import last_logits
 from draftgate.decoding.draft import Draft
 from draftgate.decoding.loop import Batch
 from draftgate.decoding.options import Options
 from draftgate.decoding.streams import SeededStream
+from draftgate.experiment.noise import listen, row_distance
 from draftgate.gates.stochastic.records import StateCheck
 from draftgate.gates.stochastic.reference import warped
 from draftgate.gates.stochastic.replayed import without_stop_strings
@@ -80,6 +84,19 @@ class _Recorder:
         return scores
 
 
+def reference_noise(model: Any, prompts: Sequence[tuple[str, list[int]]], seed: int) -> list[Noise]:
+    """After random tokens, such as this layer commits."""
+    draw = torch.Generator().manual_seed(seed)
+
+    def at_random(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        return torch.rand(scores.shape, generator=draw).to(scores)
+
+    settings: dict[str, Any] = {"eos_token_id": None, "stop_strings": None}
+    settings["logits_processor"] = LogitsProcessorList([at_random])
+    heard = (listen(model, None, name, prompt, NEW_TOKENS, settings) for name, prompt in prompts)
+    return [noise for one in heard for noise in one.noise]
+
+
 def check_state(
     target: Target,
     reference_model: Any,
@@ -112,8 +129,8 @@ def check_state(
     rows, results = [], [request.result() for request in requests]
     for (name, prompt), result, session in zip(prompts, results, recorder.sessions, strict=True):
         seen = torch.cat(session.committed).cpu()
-        expected = _uncached(reference_model, [*prompt, *result.tokens[:-1]], len(seen))
-        expected = expected[:, : seen.shape[1]]
+        expected = last_logits(reference_model, [*prompt, *result.tokens[:-1]], len(seen))
+        expected = expected[:, : seen.shape[1]].cpu()
         laws = [
             [warped(recorder.generation_config, options, row) for row in x]
             for x in (seen, expected)
@@ -125,17 +142,10 @@ def check_state(
                 positions=len(seen),
                 accepted=sum(one.accepted for one in result.rounds),
                 rewound=sum(one.rewound for one in result.rounds),
-                logit_error=float(torch.where(seen == expected, 0, seen - expected).abs().max()),
+                logit_error=max(map(row_distance, seen, expected)),
                 total_variation=max(
                     float(abs(a - b).sum()) / 2 for a, b in zip(*laws, strict=True)
                 ),
             )
         )
     return rows
-
-
-@torch.inference_mode()
-def _uncached(model: Any, tokens: list[int], last: int) -> torch.Tensor:
-    ids = torch.tensor([tokens], device=model.device)
-    logits: torch.Tensor = model(ids, use_cache=False, logits_to_keep=last).logits
-    return logits[0, -last:].float().cpu()

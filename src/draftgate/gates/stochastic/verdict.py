@@ -109,7 +109,7 @@ def _state(record: Record) -> Iterator[str]:
         if not row.logit_error <= tolerance:
             yield (
                 f"state: the {row.case} logits of {row.prompt_id} are {row.logit_error:.3g} from "
-                f"an uncached forward; the tolerance is {tolerance:g}"
+                f"an uncached forward; the limit is {tolerance:.3g}"
             )
         if not (row.positions and row.accepted and row.rewound):
             yield f"state: the {row.case} of {row.prompt_id} did not both keep and drop drafts"

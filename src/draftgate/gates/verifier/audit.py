@@ -3,10 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from draftgate.backends.protocol import Query
 from draftgate.decoding.trace import Result
+from draftgate.experiment.audit import processed
 from draftgate.gates.verifier.cases import Counts, Scripted
 from draftgate.gates.verifier.probe import WatchedSession
 from draftgate.gates.verifier.schedules import Player
+from draftgate.targets.protocol import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,21 @@ def state_faults(job: Scripted, result: Result, session: WatchedSession) -> Iter
                 yield f"state: after round {index}, {name} is {reported!r}, not {true!r}"
     if session.tokens != [*job.prompt, *result.tokens][:-1]:
         yield "state: the cache does not hold exactly the tokens before the pending one"
+
+
+def choice_faults(
+    target: Target, job: Scripted, result: Result, session: WatchedSession
+) -> Iterator[str]:
+    """Rounding may reorder the engine's logits, but never excuses passing over the best of them."""
+    scored, tokens = dict(session.scored), result.tokens
+    paths = [(*job.prompt, *tokens[:at]) for at in range(len(tokens))]
+    if not all(path in scored for path in paths):
+        yield "tokens: one follows a row that was never scored"
+        return
+    rows = processed(target, Query(job.prompt, job.budget), tokens, [scored[p] for p in paths])
+    for at, scores in enumerate(rows):
+        if scores[tokens[at]] < scores.max():
+            yield f"tokens: position {at} is not the best in the engine's own logits"
 
 
 def history_faults(player: Player, result: Result) -> Iterator[str]:

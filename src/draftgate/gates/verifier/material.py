@@ -10,7 +10,7 @@ from draftgate.gates.verifier.scripts import Script
 from draftgate.targets.protocol import Target
 
 _SHORT_PROMPT = 12
-_SHORT_BUDGET = 10
+SHORT_BUDGET = 10
 # All that can end or bend an output. Without them, any model writes to its budget.
 FREE: dict[str, Any] = dict.fromkeys(
     (
@@ -40,6 +40,12 @@ class Material:
         return list(self.given[min(self.max_new_tokens, limit // 2) - limit :])
 
     @property
+    def budget(self) -> int:
+        """For the whole prompt."""
+        limit = self.target.info.context_limit
+        return min(self.max_new_tokens, limit - len(self.prompt)) if limit else self.max_new_tokens
+
+    @property
     def short(self) -> list[int]:
         limit = self.target.info.context_limit or 3 * _SHORT_PROMPT
         return list(self.given[-max(min(_SHORT_PROMPT, limit // 3), 1) :])
@@ -51,9 +57,9 @@ class Material:
 
     @property
     def free_output(self) -> list[int]:
-        return self.reference.tokens(self.short, self.fit(_SHORT_BUDGET), FREE)
+        return self.reference.tokens(self.short, self.fit(SHORT_BUDGET), FREE)
 
-    def job(self, script: Script | None, budget: int = _SHORT_BUDGET, **options: Any) -> Scripted:
+    def job(self, script: Script | None, budget: int = SHORT_BUDGET, **options: Any) -> Scripted:
         """A request on the short prompt, unless `options` names another."""
         options = {"prompt": self.short} | options
         return Scripted(budget=self.fit(budget), script=script, **options)
@@ -62,10 +68,7 @@ class Material:
         """The prompt as it will be timed: the checkpoint's settings, the full budget and cap."""
         prompt = self.prompt
         remark = f"prompt cut to {len(prompt)} tokens" if len(prompt) < len(self.given) else ""
-        limit = self.target.info.context_limit or len(prompt) + self.max_new_tokens
-        job = Scripted(
-            prompt, min(self.max_new_tokens, limit - len(prompt)), script, self.max_draft
-        )
+        job = Scripted(prompt, self.budget, script, self.max_draft)
         return Case(name, [job], remark=remark, **options)
 
     def eos_at(self, position: int) -> dict[str, Any]:

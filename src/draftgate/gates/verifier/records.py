@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from draftgate.analysis.regret import Noise
 from draftgate.decoding.trace import Round
 from draftgate.experiment.findings import Mismatch
 
@@ -43,6 +44,14 @@ class MismatchRow(Mismatch, _Place): ...
 
 
 @dataclass(frozen=True)
+class RoundingRow(_Place):
+    """A token that rounding changed."""
+
+    position: int
+    regret: float
+
+
+@dataclass(frozen=True)
 class OutputRow(_Place):
     expected: list[int]
     actual: list[int]
@@ -51,6 +60,8 @@ class OutputRow(_Place):
 
 @dataclass(frozen=True, slots=True)
 class GateRecord:
+    noise: list[Noise] = field(default_factory=list)
+    roundings: list[RoundingRow] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     rounds: list[RoundRow] = field(default_factory=list)
     mismatches: list[MismatchRow] = field(default_factory=list)

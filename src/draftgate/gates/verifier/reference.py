@@ -6,25 +6,31 @@ from typing import Any
 
 import torch
 
+from draftgate.analysis.regret import Noise
 from draftgate.backends.framework import last_logits, reference_tokens
-from draftgate.experiment.audit import TOLERANCE
+from draftgate.experiment.noise import listen, row_distance
 from draftgate.gates.verifier.probe import Path
 
 _KEPT_ROWS = 512  # A row is as long as the vocabulary.
-# For the worst logit of a whole row. In 16 bits the framework's own cached steps miss its uncached
-# forward by more than a near tie (0.78 and 0.11 on SmolLM2-135M); this allows about twice that.
-_ROW_TOLERANCE = TOLERANCE | {"bfloat16": 1.5, "float16": 0.2}
 
 
 class Reference:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self.row_tolerance = _ROW_TOLERANCE[str(model.dtype).removeprefix("torch.")]
+        self.runners_up: dict[Path, list[int]] = {}  # By prompt, as `noise` last heard them.
         self._outputs: dict[tuple[Path, int, str], list[int]] = {}
         self._rows: OrderedDict[Path, torch.Tensor] = OrderedDict()
 
+    def noise(
+        self, prompt_id: str, prompt: Sequence[int], budget: int, settings: Mapping[str, Any]
+    ) -> list[Noise]:
+        heard = listen(self.model, self.tokenizer, prompt_id, prompt, budget, settings)
+        self._outputs[_key(prompt, budget, settings)] = heard.tokens
+        self.runners_up[tuple(prompt)] = heard.runners_up
+        return heard.noise
+
     def tokens(self, prompt: Sequence[int], budget: int, settings: Mapping[str, Any]) -> list[int]:
-        key = tuple(prompt), budget, repr(sorted(settings.items()))
+        key = _key(prompt, budget, settings)
         if key not in self._outputs:
             self._outputs[key] = reference_tokens(
                 self.model, self.tokenizer, prompt, budget, **settings
@@ -42,13 +48,11 @@ class Reference:
                     if path[:end] in wanted:
                         self._rows.setdefault(path[:end], row.clone())
             self._rows.move_to_end(path)
-        errors = [_distance(logits, self._rows[path]) for path, logits in scored]
+        errors = [row_distance(logits, self._rows[path]) for path, logits in scored]
         while len(self._rows) > _KEPT_ROWS:
             self._rows.popitem(last=False)
         return errors
 
 
-def _distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    expected = expected[: len(actual)].to(actual.device)
-    gaps = torch.where(actual == expected, 0, actual - expected)  # Both may ban a token with -inf.
-    return float(gaps.abs().nan_to_num(nan=torch.inf, posinf=torch.inf).max())
+def _key(prompt: Sequence[int], budget: int, settings: Mapping[str, Any]) -> tuple[Path, int, str]:
+    return tuple(prompt), budget, repr(sorted(settings.items()))

@@ -6,18 +6,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from draftgate.analysis.regret import CEILING, MULTIPLE, Limits
 from draftgate.errors import ConfigError, UnsupportedError
 from draftgate.gates.verifier import chains, reuse, sharing
 from draftgate.gates.verifier.cases import Case, Skip
-from draftgate.gates.verifier.material import Material
+from draftgate.gates.verifier.material import FREE, SHORT_BUDGET, Material
 from draftgate.gates.verifier.probe import ContractError
 from draftgate.gates.verifier.records import GateRecord
 from draftgate.gates.verifier.reference import Reference
-from draftgate.gates.verifier.scripts import comb, flawed, in_turn, oracle
+from draftgate.gates.verifier.scripts import comb, flawed, in_turn, oracle, runner_up
 from draftgate.gates.verifier.trial import Trial
 from draftgate.host.progress import track
 from draftgate.targets.protocol import Target
 
+_NOISE = "the reference's noise"
 # Each is named as in `verdict.FIXTURES`.
 _SHORT_FIXTURES: tuple[Callable[[Material], Iterable[Case | Skip]], ...] = (
     chains.no_proposal,
@@ -52,11 +54,14 @@ def run_gate(
     max_new_tokens: int,
     max_draft: int,
     prompt_reuse: bool = False,
+    noise_multiple: float = MULTIPLE,
+    ceiling: float = CEILING,
 ) -> GateRecord:
     """Check `target` against `reference_model`, an untouched instance of the same checkpoint.
 
-    Every prompt is decoded whole under the checkpoint's own settings. The many small cases then
-    run on the tail of the first. `verdict` decides from the record's checks.
+    The reference's own noise fixes the limits first. Every prompt is decoded whole under the
+    checkpoint's own settings. The many small cases then run on the tail of the first. `verdict`
+    decides from the record's checks.
     """
     if not prompts or not all(prompts.values()):
         raise ConfigError("the verifier gate needs at least one prompt, and none may be empty")
@@ -67,19 +72,40 @@ def run_gate(
         prompt_id: Material(target, reference, prompt, max_new_tokens, max_draft)
         for prompt_id, prompt in prompts.items()
     }
+    first = next(iter(materials))
+
+    def trial_of(fixture: str, prompt_id: str = first) -> Trial:
+        limits = Limits.of(record.noise, target.info.dtype, noise_multiple)
+        return Trial(target, reference, limits, record, fixture, prompt_id)
+
+    with _failing(trial_of("no_proposal"), _NOISE):
+        for name, prompt, budget, settings in track([*_heard(materials)], "verifier_gate: noise"):
+            record.noise.extend(reference.noise(name, prompt, budget, settings))
+    if blind := (trial := trial_of("no_proposal")).limits.blind(ceiling):
+        trial.note(_NOISE, "failed", blind)
+    if record.checks:
+        return record
+
     for prompt_id, material in track([*materials.items()], "verifier_gate: whole prompts"):
         for fixture, case in _whole_prompt(material):
-            _run(Trial(target, reference, record, fixture, prompt_id), case)
-
-    prompt_id, material = next(iter(materials.items()))
+            _run(trial_of(fixture, prompt_id), case)
     for build in track(
         [*_SHORT_FIXTURES, *[reuse.prompt_reuse] * prompt_reuse], "verifier_gate: short fixtures"
     ):
-        trial = Trial(target, reference, record, build.__name__, prompt_id)
+        trial = trial_of(build.__name__)
         with _failing(trial, "set-up"):
-            for short in build(material):
+            for short in build(materials[first]):
                 _run(trial, short)
     return record
+
+
+def _heard(materials: Mapping[str, Material]) -> Iterator[tuple[str, Any, int, dict[str, Any]]]:
+    """Each kind of prompt that the cases use. A short one is the noisiest."""
+    name, m = next(iter(materials.items()))
+    yield f"{name}/short", m.short, m.fit(SHORT_BUDGET), FREE
+    yield f"{name}/one token", m.short[-1:], m.fit(SHORT_BUDGET), FREE
+    for name, m in materials.items():
+        yield name, m.prompt, m.budget, {}
 
 
 def _whole_prompt(m: Material) -> Iterator[tuple[str, Case]]:
@@ -87,6 +113,8 @@ def _whole_prompt(m: Material) -> Iterator[tuple[str, Case]]:
     yield "no_proposal", m.whole("whole prompt, ordinary decoding", None)
     yield "no_proposal", m.whole("whole prompt", oracle(0))
     yield "oracle_proposal", m.whole("whole prompt", oracle(width), needs=lambda c: c.accepted > 0)
+    seconds = runner_up(m.reference.runners_up[tuple(m.prompt)])
+    yield "wrong_first_token", m.whole("whole prompt, runners-up", seconds)
     flaws = in_turn(*(flawed(width, depth) for depth in range(width)))
     yield "later_mismatch", m.whole("whole prompt", flaws, needs=lambda c: c.accepted < c.drafted)
     if m.target.info.can_branch:

@@ -37,6 +37,11 @@ def fixed(tokens: Sequence[int]) -> Script:
     return lambda cue: Draft(tokens)
 
 
+def runner_up(tokens: Sequence[int]) -> Script:
+    """The second choice at each position: the draft that a careless verifier is likeliest to take."""
+    return lambda cue: Draft([tokens[(cue.round + 1) % len(tokens)]])
+
+
 def in_turn(*scripts: Script) -> Script:
     """One script a round, starting again after the last."""
     return lambda cue: scripts[cue.round % len(scripts)](cue)

@@ -4,11 +4,19 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from draftgate.analysis.regret import Limits
+from draftgate.backends.protocol import Query
 from draftgate.decoding.trace import Result
 from draftgate.errors import DraftgateError
-from draftgate.experiment.audit import compare
-from draftgate.experiment.findings import Mismatch
-from draftgate.gates.verifier.audit import Plan, history_faults, round_faults, state_faults
+from draftgate.experiment.audit import Audit
+from draftgate.experiment.findings import Ruling
+from draftgate.gates.verifier.audit import (
+    Plan,
+    choice_faults,
+    history_faults,
+    round_faults,
+    state_faults,
+)
 from draftgate.gates.verifier.cases import Case, Scripted, required_rounds
 from draftgate.gates.verifier.probe import Probe
 from draftgate.gates.verifier.records import (
@@ -16,6 +24,7 @@ from draftgate.gates.verifier.records import (
     GateRecord,
     MismatchRow,
     OutputRow,
+    RoundingRow,
     RoundRow,
     Status,
 )
@@ -32,6 +41,7 @@ class Trial:
 
     target: Target
     reference: Reference
+    limits: Limits
     record: GateRecord
     fixture: str
     prompt_id: str
@@ -51,22 +61,23 @@ class Trial:
         if case.needs and not any(map(case.needs, plans[0].rounds)):
             self.note(case.name, "not_applicable", "the output or the cap is too short for this")
             return
-        results, faults = self._play(case, plans)
-        found = [
-            self._keep(case, i, *pair) for i, pair in enumerate(zip(plans, results, strict=True))
-        ]
-        mismatches = [mismatch for mismatch in found if mismatch]
-        faults = [_describe(m) for m in mismatches if not m.near_tie] + faults
-        if mismatches and not faults:
+        results, rulings, faults = self._play(case, plans)
+        for request, played in enumerate(zip(plans, results, rulings, strict=True)):
+            self._keep(case, request, *played)
+        rounded = [one for one in rulings if one.identity == "near_tie"]
+        if rounded and not faults:
             # A near tie derails the script. One that follows the target still tests the rounds.
             plans = [self._plan(case, p.job, r) for p, r in zip(plans, results, strict=True)]
-            faults = self._play(case, plans)[1]
+            faults = self._play(case, plans)[2]
 
         rounds = [traced for result in results for traced in result.rounds]
         if faults:
             self.note(case.name, "failed", "; ".join(faults[:3]), len(rounds))
-        elif mismatches:
-            self.note(case.name, "near_tie", _describe(mismatches[0]), len(rounds))
+        elif rounded:
+            count = sum(len(one.divergences) for one in rounded)
+            largest = max(one.largest_regret or 0.0 for one in rounded)
+            detail = f"rounding changed {count} of its tokens, at a regret of {largest:.3g} at most"
+            self.note(case.name, "near_tie", detail, len(rounds))
         else:
             accepted, drafted = sum(r.accepted for r in rounds), sum(r.drafted for r in rounds)
             detail = "; ".join(filter(None, [f"accepted {accepted} of {drafted}", case.remark]))
@@ -84,22 +95,29 @@ class Trial:
         rounds = required_rounds(job, output, room, eos_ids, self.target.info.vocab_size)
         return Plan(job, room, eos_ids, output, rounds)
 
-    def _play(self, case: Case, plans: list[Plan]) -> tuple[list[Result], list[str]]:
+    def _play(self, case: Case, plans: list[Plan]) -> tuple[list[Result], list[Ruling], list[str]]:
         target = ReusingTarget(self.target, case.reuse_bytes) if case.reuses else self.target
         probe = Probe(target, case)
         players = [Player(plan.job, plan.output, probe.info.vocab_size) for plan in plans]
         results = SCHEDULES[case.schedule](probe, players)
-        faults, allowed = list[str](), self.reference.row_tolerance
+        audit = Audit(probe, lambda: self.reference.model, self.limits.regret)
+        rulings, faults, allowed = list[Ruling](), list[str](), self.limits.row
         for plan, player, result, session in zip(
             plans, players, results, probe.sessions, strict=True
         ):
+            query, cut = Query(plan.job.prompt, plan.room), result.stop_reason == "cancelled"
+            rulings.append(ruling := audit.judge(query, result.tokens, plan.tokens, cut=cut))
+            if ruling.breach:
+                faults.append(f"tokens: {ruling.breach}")
+            elif ruling.divergences:
+                faults += choice_faults(probe, plan.job, result, session)
             errors = self.reference.logit_errors(session.scored)
             self._errors += errors
             if (worst := max(errors)) > allowed:
                 position = len(session.scored[errors.index(worst)][0]) - 1
                 faults.append(
                     f"logits: a row at position {position} is {worst:.3g} from an uncached "
-                    f"forward, and the tolerance is {allowed:g}"
+                    f"forward, and the limit is {allowed:.3g}"
                 )
             if len(result.tokens) > plan.room:
                 faults.append(f"tokens: {len(result.tokens)} overrun a budget of {plan.room}")
@@ -110,7 +128,7 @@ class Trial:
         shared = any(traced.batch > 1 for result in results for traced in result.rounds)
         if FIXTURES[self.fixture] == "batch" and not shared:
             faults.append("rounds: no verify pass was shared")
-        return results, faults
+        return results, rulings, faults
 
     def _reuse_faults(self, case: Case, probe: Probe) -> Iterator[str]:
         for wanted, session in zip(case.reuses, probe.sessions, strict=False):
@@ -121,7 +139,7 @@ class Trial:
             if native and not logits.equal(self.target.prefill(prompt, 0)[1]):
                 yield "state: the logits after a reused prefix are not the bits of a whole prefill"
 
-    def _keep(self, case: Case, request: int, plan: Plan, result: Result) -> Mismatch | None:
+    def _keep(self, case: Case, request: int, plan: Plan, result: Result, ruling: Ruling) -> None:
         where: dict[str, Any] = {"fixture": self.fixture, "case": case.name}
         where |= {"prompt_id": self.prompt_id, "request": request}
         self.record.outputs.append(
@@ -130,13 +148,10 @@ class Trial:
         self.record.rounds.extend(
             RoundRow(**asdict(traced), **where, index=at) for at, traced in enumerate(result.rounds)
         )
-        model, tokenizer, prompt = self.reference.model, self.reference.tokenizer, plan.job.prompt
-        mismatch = compare(
-            model, tokenizer, prompt, plan.tokens, result.tokens, plan.room, **case.settings
-        )
-        if mismatch:
-            self.record.mismatches.append(MismatchRow(**where, **asdict(mismatch)))
-        return mismatch
+        for one in ruling.divergences:
+            self.record.mismatches.append(MismatchRow(**where, **asdict(one)))
+            if one.near_tie:
+                self.record.roundings.append(RoundingRow(one.position, one.margin or 0.0, **where))
 
     def _expect_refusal(self, case: Case) -> None:
         probe = Probe(self.target, case)
@@ -148,13 +163,3 @@ class Trial:
                 self.note(case.name, "passed", "refused by name, before any work")
                 return
         self.note(case.name, "failed", f"refusal: {case.refusal} was not refused before any work")
-
-
-def _describe(mismatch: Mismatch) -> str:
-    position = mismatch.position
-    if mismatch.expected_token is None:
-        return f"tokens: the output goes on after the reference's {position}"
-    if mismatch.actual_token is None:
-        return f"tokens: the output ends after {position}, before the reference's does"
-    margin = "" if mismatch.margin is None else f", at a logit margin of {mismatch.margin:.3g}"
-    return f"tokens: position {position} differs from the reference{margin}"

@@ -30,7 +30,7 @@ FIXTURES: dict[str, Mode] = {
     "changing_batch": "batch",
     "prompt_reuse": "reuse",  # Only for a study that switches it on.
 }
-_ALLOW = "Use float32, or set verifier.allow_near_ties=true"
+_ALLOW = "To accept rounding, set verifier.allow_near_ties=true"
 _OPTIONAL = {"stop_string"}  # It needs a tokenizer, and an output that decodes to text.
 
 
@@ -64,7 +64,7 @@ def verdict(checks: Iterable[Check], allow_near_ties: bool) -> Verdict:
     if lacking["chain"]:
         return Verdict(False, f"this target could not run {', '.join(lacking['chain'])}")
     modes = tuple(mode for mode, names in lacking.items() if not names)
-    outcome = f"{len(ties)} with an allowed near tie" if ties else "with identical tokens"
+    outcome = f"{len(ties)} of them with rounding" if ties else "with identical tokens"
     reason = f"{len(ran)} checks passed, {outcome}; certified for {', '.join(modes)}"
     return Verdict(True, reason, modes)
 

@@ -48,7 +48,7 @@ def _layers(sources: Sources, summary: dict[str, Any], declared: Any) -> Table:
             f"probability is detected with {summary['power']:.0%} power; a smaller one may not be.",
             "State": f"After {count(sum(row.positions for row in state))} committed prefixes, "
             f"logits are within {summary['max_logit_error']:.1e} of an uncached forward. The "
-            f"tolerance is {declared.logit_tolerance:g}.",
+            f"limit is {declared.logit_tolerance:.2g}.",
         }
     )
 
