@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from draftgate.errors import InputError
-from draftgate.targets.sources import checkpoint_files
+from draftgate.evidence.hashing import digest
+from draftgate.targets.folder import checkpoint_files
+from draftgate.targets.sources import base_folder, named_base
 
 
 def input_hashes(kind: str, path: Path, hash_of: Callable[[Path], str]) -> dict[str, str]:
@@ -22,9 +24,23 @@ def input_hashes(kind: str, path: Path, hash_of: Callable[[Path], str]) -> dict[
             files = [file for file in files if not file.name.endswith(unread)]
         else:
             files = checkpoint_files(path)
-        return {file.relative_to(path).as_posix(): hash_of(file) for file in sorted(files)}
+        hashes = {file.relative_to(path).as_posix(): hash_of(file) for file in sorted(files)}
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    return hashes if kind in ("folder", "tree") else hashes | base_hashes(kind, path, hash_of)
+
+
+def base_hashes(kind: str, folder: Path, hash_of: Callable[[Path], str]) -> dict[str, str]:
+    """The base model of an adapter that was saved alone. Empty for any other checkpoint.
+
+    A base on the hub counts by its commit, so that planning downloads no weights.
+    """
+    if (name := named_base(folder)) is None:
+        return {}
+    base = base_folder(folder, weights=False)
+    if not Path(name).expanduser().is_dir():
+        return {"base/commit": digest([name, base.name])}
+    return {f"base/{file}": one for file, one in input_hashes(kind, base, hash_of).items()}
 
 
 def _tree(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from draftgate.evidence.records import Input
 
-MODEL_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy")
+MODEL_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "numpy")
 TABLE_LIBRARIES = ("numpy", "pandas", "scipy")
 
 

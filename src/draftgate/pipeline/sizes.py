@@ -6,7 +6,7 @@ from typing import Any
 
 from draftgate.errors import InputError
 from draftgate.evidence.records import Input
-from draftgate.targets.sources import TINY, local_folder
+from draftgate.targets.sources import TINY, base_folder, local_folder
 
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
@@ -24,6 +24,7 @@ def model_size(target: Input) -> ModelSize:
     if target.location == TINY:
         return ModelSize(parameters=3e4, layers=2, width=32, bytes_each=4)
     folder = local_folder(target.location, target.revision, weights=False)
+    folder = base_folder(folder, weights=False)  # Merging an adapter adds no weights.
     try:
         whole = json.loads((folder / "config.json").read_bytes())
         config = whole | whole.get("text_config", {})

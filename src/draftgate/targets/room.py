@@ -1,25 +1,12 @@
 """Refuse a missing device, or a model that cannot fit, before the process dies without a word."""
 
-import contextlib
-import math
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from draftgate.errors import ConfigError, UnsupportedError
-
-
-def available_bytes() -> float:
-    """Free memory, within a container's limit. Unlimited where Linux does not say."""
-    found = [math.inf]
-    with contextlib.suppress(OSError):
-        if match := re.search(r"MemAvailable:\s+(\d+) kB", Path("/proc/meminfo").read_text()):
-            found.append(1024 * int(match[1]))
-    with contextlib.suppress(OSError, ValueError):
-        found.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(found)
+from draftgate.host.memory import available_bytes
 
 
 def refuse_too_large(model: str | Path, needed: int, what: str, device: torch.device) -> None:

@@ -15,7 +15,6 @@ from draftgate.targets.folder import (
     refuse_quantised,
     weight_names,
 )
-from draftgate.targets.folder import checkpoint_files as checkpoint_files
 
 TINY = "builtin:tiny"
 _HUB_CAUSES = {
@@ -57,21 +56,29 @@ def local_folder(model: str | Path, revision: str | None = None, *, weights: boo
 
 def base_folder(folder: Path, *, weights: bool = True) -> Path:
     """Where the model's own config and weights are: elsewhere, for an adapter saved alone."""
-    if (folder / "config.json").is_file() or not (folder / ADAPTER_CONFIG).is_file():
+    if (base := named_base(folder)) is None:
         return folder
-    adapter = json_object(folder / ADAPTER_CONFIG)
-    if not (base := adapter.get("base_model_name_or_path")):
-        raise InputError(
-            f"{folder} holds a LoRA adapter that names no base model; set "
-            f"base_model_name_or_path in its {ADAPTER_CONFIG}, or merge it first"
-        )
+    revision = json_object(folder / ADAPTER_CONFIG).get("revision")
     try:
-        found = local_folder(base, adapter.get("revision"), weights=weights)
+        found = local_folder(base, revision, weights=weights)
     except InputError as error:
         raise InputError(f"{folder} holds a LoRA adapter, but of its base: {error}") from error
     if (found / ADAPTER_CONFIG).is_file():
         raise InputError(f"the base of the adapter in {folder} is an adapter too; merge it first")
     return found
+
+
+def named_base(folder: Path) -> str | None:
+    """The hub id or folder that an adapter saved alone names. None for any other checkpoint."""
+    if (folder / "config.json").is_file() or not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    base = json_object(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    if not (base and isinstance(base, str)):
+        raise InputError(
+            f"{folder} holds a LoRA adapter that names no base model; set "
+            f"base_model_name_or_path in its {ADAPTER_CONFIG}, or merge it first"
+        )
+    return base
 
 
 def _download(

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from draftgate.errors import InputError
-from draftgate.targets.folder import quantised, weight_names
+from draftgate.targets.folder import ADAPTER_CONFIG, quantised, weight_names
 
 _FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "F64": torch.float64}
 
@@ -25,6 +25,12 @@ class Stored:
     def __init__(self, model: str | Path, folder: Path) -> None:
         self.model, self._entries = model, dict[str, _Entry]()
         if not (files := [folder / name for name in weight_names(folder)]):
+            if (folder / ADAPTER_CONFIG).is_file():
+                raise InputError(
+                    f"{model} holds an adapter and a config.json, but no safetensors weights to "
+                    f"merge it into; remove config.json, and the base that {ADAPTER_CONFIG} names "
+                    "is used"
+                )
             raise InputError(f"{model} has no safetensors weights; pickled ones are never loaded")
         for path in files:
             self._entries |= _header(model, path)

@@ -1,9 +1,12 @@
 """Which checkpoints the fused engine implements, and their weights in its own terms."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from draftgate.targets.context import declared_context
 
 _CLASSES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 # The others change their frequencies with the length of the sequence.
@@ -28,7 +31,7 @@ def missing_feature(model: Any) -> str | None:
         return "partial RoPE"
     layers = set(getattr(config, "layer_types", None) or ["sliding_attention"])
     window = getattr(config, "sliding_window", None) if "sliding_attention" in layers else None
-    if window is not None and window < config.max_position_embeddings:
+    if window is not None and window < (declared_context(config) or math.inf):
         return "sliding-window attention"
     if other := layers - {"full_attention", "sliding_attention"}:
         return f"{min(other)} layers"
