@@ -11,3 +11,5 @@ def test_the_whole_protocol_runs_on_cuda(device, fresh):
     for job in (*gates, "teacher_shard.0", "train_codec.ncm", *trained, "pilot_timing"):
         evidence = fresh.evidence(job)
         assert (evidence["verdict"], evidence["engine"]["device"]) == ("passed", "cuda:0"), job
+        assert evidence["peak_gpu_bytes"] > 0, job
+        assert len(evidence["machine"]["gpus"]) == 1, job

@@ -114,10 +114,12 @@ def test_a_request_that_ends_before_its_client_leaves_is_completed():
     assert (column(served, "status"), column(served, "reason")) == (["completed"], ["eos"])
 
 
-def test_a_refused_prompt_or_a_failed_prefill_ends_only_its_own_request():
+def test_a_refused_prompt_or_a_failed_prefill_ends_only_its_own_request(caplog):
     served = replay([job(0), job(0, prompt=[7]), job(0, prompt=[1] * 6), job(0)])
     assert column(served, "status") == ["completed", "failed", "failed", "completed"]
-    assert column(served, "reason")[2] == "MemoryError: too long"
+    refused, failed = column(served, "reason")[1:3]
+    assert ("private" in refused, failed[:15]) == (False, "MemoryError in ")
+    assert ("too long" in failed, "too long" in caplog.text) == (False, True)
 
 
 def test_a_failed_pass_ends_its_batch_and_the_server_goes_on():

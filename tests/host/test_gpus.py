@@ -5,9 +5,14 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 import torch
+from support.requests import run_jobs as run_jobs
 
+from draftgate.errors import EvidenceError
+from draftgate.evidence.gate import check_machine
 from draftgate.host import gpus, machine, memory
 from draftgate.host.contention import watch_contention
+from draftgate.pipeline.plan import Plan
+from draftgate.stages import runner
 
 NAMES = ["Tesla T4", "NVIDIA A100", "NVIDIA L4"]
 ANSWERS = {
@@ -59,6 +64,27 @@ def test_only_a_job_without_a_gpu_accepts_the_label_of_another_gpu():
     assert [one.answers_to(first.label) for one in (cpu, first, second)] == [True, True, False]
     assert not first.answers_to(cpu.label)
     assert not cpu.answers_to(f"{cpu.label}0")
+
+
+def test_moving_to_an_unlike_gpu_measures_again(tmp_path, monkeypatch):
+    def gate(device, visible):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        machine.this_machine.cache_clear()
+        plan = Plan(["experiment=tiny", f"results_dir={tmp_path}", f"target.device={device}"])
+        return plan.specs["verifier_gate"]
+
+    assert gate("cpu", "0").key == gate("cpu", "1").key
+    before, after = gate("cuda", "0,1"), gate("cuda", "1,0")
+    assert before.key != after.key
+    check_machine(after)
+    with pytest.raises(EvidenceError, match=r"tesla-t4, but this one is \S+a100"):
+        check_machine(before)
+
+
+def test_evidence_has_the_gpu_peak_and_no_gpu_that_its_job_did_not_use(run_jobs, monkeypatch):
+    monkeypatch.setattr(runner, "gpu_peak_bytes", lambda: 700)
+    manifest = run_jobs("workload").manifest
+    assert (manifest.peak_gpu_bytes, manifest.machine["gpus"]) == (700, [])
 
 
 @pytest.mark.parametrize("query", ANSWERS)

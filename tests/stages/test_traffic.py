@@ -218,3 +218,14 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
     assert (served["max_new_tokens"] == 6 + served["prompt_id"].str[1:].astype(int) % 5).all()
     logged = served.query("arrivals == 'timestamps' and speculation and repeat == 0")
     assert logged["arrival_ms"].tolist() == pytest.approx([0, 20, 40, 60, 80, 100])
+
+
+def test_a_guess_of_windows_1252_is_said_and_another_code_page_can_be_named(tmp_path, run_jobs):
+    lines = [f"Şu {7919 * at} sayısı asal mı, değil mi?" for at in range(12)]
+    (path := tmp_path / "turkish.txt").write_bytes("\n".join(lines).encode("cp1254"))
+    guessed = run_jobs("workload", f"workload.path={path}")
+    assert "Windows-1252" in guessed.manifest.reason
+    named = run_jobs("workload", f"workload.path={path}", "workload.encoding=cp1254")
+    assert "Windows-1252" not in named.manifest.reason
+    tokens = next(iter(frozen(named).values())).tokens
+    assert "değil" in load_tokenizer("builtin:tiny").decode(tokens)

@@ -17,8 +17,6 @@ from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.publish import publish
 from draftgate.stages import runner
 
-UNDER_LOAD = ("load_check", "serving_replay")
-
 
 def fail(*_):
     raise KeyError("Zanzibar's dose")
@@ -39,8 +37,7 @@ def main():
     for name, spec in reversed(plan.specs.items()):  # What a job reads is then still whole.
         if plan.store().standing(name, spec.key).state != "passed":
             continue
-        asks = spec.timed and spec.ingredients.settings.keys() & {"drafters", "arms"}
-        if asks and name not in UNDER_LOAD:
+        if spec.timed and spec.ingredients.settings.keys() & {"drafters", "arms"}:
             ended[name] = "drafter"
             planted = mock.patch.object(Recipe, "build", return_value=Failing())
         else:

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 
 import pandas as pd
@@ -41,11 +40,11 @@ def holders(project, word=b"Zanzibar"):
 def test_a_foreign_error_in_any_job_reaches_the_terminal_but_no_report_index_or_bundle(project):
     done = project.python("-P", str(CHECKOUT / "tests" / "support" / "canary.py"), TINY)
     ended = json.loads(done.stdout.splitlines()[-1])
-    assert {"draft_sweep", "baseline_timing", "pilot_sweep", "pilot_timing"} <= {
-        job for job, how in ended.items() if how == "drafter"
-    }
+    asking = {job for job, how in ended.items() if how == "drafter"}
+    assert {"draft_sweep", "baseline_timing", "pilot_sweep", "pilot_timing"} <= asking
+    assert {"load_check", "serving_replay"} <= asking
     for job in ended:
-        assert re.search(rf"\[{job}\] .*Zanzibar", done.stderr), job
+        assert "Zanzibar" in done.stderr.split(f"[{job}] starts")[1].split("] starts")[0], job
     project.python("-m", "draftgate.cli", "export", "bundle", TINY)
     assert "KeyError in " in (project.work / "bundle" / "report.md").read_text()
     assert holders(project) == {"starts"}

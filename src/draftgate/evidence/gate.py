@@ -8,7 +8,7 @@ from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Spec, Upstream
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Standing, Store
-from draftgate.host.machine import this_machine
+from draftgate.host.machine import device_of, this_machine
 
 
 def refusal(spec: Spec, job: str, standing: Standing) -> EvidenceError:
@@ -51,9 +51,9 @@ def check_libraries(spec: Spec) -> None:
 
 
 def check_machine(spec: Spec) -> None:
-    planned, label = spec.ingredients.machine, this_machine().label
-    if planned not in (None, label):
+    planned, here = spec.ingredients.machine, this_machine(device_of(spec.ingredients.settings))
+    if planned is not None and not here.answers_to(planned):
         raise EvidenceError(
-            f"{spec.name} was planned for the machine {planned}, but this one is {label}. "
-            f"To measure here, set machine={label}"
+            f"{spec.name} was planned for the machine {planned}, but this one is {here.label}. "
+            f"To measure here, set machine={here.label}"
         )

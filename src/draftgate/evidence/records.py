@@ -113,6 +113,7 @@ class Manifest(Record):
     engine: dict[str, Any] | None  # Engine, kernels, device and precision.
     contention: dict[str, Any]
     peak_memory_bytes: int
+    peak_gpu_bytes: int | None = None  # What torch reserved, if the job used CUDA.
     outputs: dict[str, Output]  # By path within the attempt's folder.
     upstream: dict[str, Upstream]  # The attempts that it read.
     gates: dict[str, Upstream]

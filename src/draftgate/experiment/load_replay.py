@@ -4,6 +4,7 @@ Times are milliseconds since the replay began. Latency counts from the scheduled
 time that a request spends unnoticed behind a busy server is part of it.
 """
 
+import logging
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from draftgate.analysis.load_rows import Burst, Outcome, Status
 from draftgate.backends.protocol import ConcurrentBackend, Reply, Sampling
 from draftgate.decoding.trace import Result
 from draftgate.errors import DraftgateError
+from draftgate.evidence.public import public_line
 from draftgate.experiment.arrivals import Arrival
 
 
@@ -99,7 +101,7 @@ class LoadReplay:
         try:
             self._running[self._backend.submit(one.query(self._sampling))] = row
         except DraftgateError as error:
-            self._end(row, "failed", f"{type(error).__name__}: {error}", self._now_ms())
+            self._end(row, "failed", _for_the_table(error), self._now_ms())
 
     def _step(self) -> None:
         began_ms = self._now_ms()
@@ -125,7 +127,7 @@ class LoadReplay:
         try:
             result = self._results[row.request] = request.result()
         except Exception as error:
-            self._end(row, "failed", f"{type(error).__name__}: {error}", now_ms)
+            self._end(row, "failed", _for_the_table(error), now_ms)
             return
         row.drafted, row.accepted = result.counts
         row.reused_tokens = result.reused_tokens
@@ -141,3 +143,11 @@ class LoadReplay:
 
     def _now_ms(self) -> float:
         return self._clock.now_ms() - self._began_ms
+
+
+def _for_the_table(error: Exception) -> str:
+    """Outcomes are published, so whatever else the error says goes to the log."""
+    kind, line = type(error).__name__, public_line(error)
+    if line != str(error):
+        logging.getLogger(__name__).warning("a request failed: %s: %s", kind, error)
+    return line if line.startswith(kind) else f"{kind}: {line}"

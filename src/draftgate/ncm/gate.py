@@ -1,5 +1,6 @@
 """PC-1: the prefix cache changes no bit, keeps no stale state, and really saves the work."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import torch
 
 from draftgate.errors import ConfigError, DraftgateError
+from draftgate.evidence.public import public_line
 from draftgate.ncm import gate_checks as checks
 from draftgate.ncm.cache import PATHS, PrefixCache
 from draftgate.ncm.config import CodecConfig, GeneratorConfig
@@ -99,7 +101,8 @@ def _run(check: str, case: str, run: Callable[[], str]) -> CheckRow:
     except CheckFailedError as error:
         return CheckRow(check, case, False, str(error))
     except (RuntimeError, ValueError, DraftgateError) as error:  # Stale state of another shape.
-        return CheckRow(check, case, False, f"{type(error).__name__}: {error}")
+        logging.getLogger(__name__).warning("%s failed on %s: %s", check, case, error)
+        return CheckRow(check, case, False, public_line(error))
 
 
 def _prefix_work(case: Subject, name: str, record: list[LayerRows]) -> str:

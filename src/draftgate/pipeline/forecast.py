@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from draftgate.errors import DraftgateError, EvidenceError
 from draftgate.evidence.records import Manifest
-from draftgate.host.machine import this_machine
+from draftgate.host.machine import device_of, this_machine
 from draftgate.host.probe import probe
 from draftgate.host.progress import duration
 from draftgate.pipeline.agenda import Agenda
@@ -74,10 +74,11 @@ def _corrections(plan: Plan, durations_of: Callable[[Config], Durations]) -> dic
         with contextlib.suppress(EvidenceError, ValidationError):  # Damaged, or of a past release.
             earlier = Manifest.read(folder)
             config, rule = Config.model_validate(earlier.config), earlier.job.partition(".")[0]
-            same = (config.target, config.workload.path, earlier.machine["label"]) == (
+            label = earlier.ingredients.machine or earlier.machine["label"]
+            same = (config.target, config.workload.path, label) == (
                 plan.config.target,
                 plan.config.workload.path,
-                plan.config.machine or this_machine().label,
+                plan.config.machine or this_machine(device_of(earlier.ingredients.settings)).label,
             )
             if same and earlier.verdict == "passed" and not earlier.resumed:
                 own = durations_of(config).of(rule, earlier.ingredients.settings)

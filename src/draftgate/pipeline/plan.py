@@ -15,7 +15,7 @@ from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Ingredients, Spec
 from draftgate.evidence.source import Sources
 from draftgate.evidence.store import Store
-from draftgate.host.machine import this_machine
+from draftgate.host.machine import device_of, this_machine
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.jobs import STAGES, definitions
 from draftgate.settings.root import Config
@@ -102,8 +102,8 @@ class Plan:
         config, module = self.config, f"draftgate.stages.{job.module or job.rule}"
         settings, machine, threads = dict(job.settings), None, 1
         if job.on_machine or job.timed:
-            machine = config.machine or this_machine().label
-            threads = settings["threads"] = config.threads or this_machine().cores
+            machine = config.machine or this_machine(device_of(settings)).label
+            threads = settings["threads"] = config.threads or this_machine("cpu").cores
         return Spec(
             stage=job.stage or job.name,
             module=module,

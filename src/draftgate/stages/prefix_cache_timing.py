@@ -3,13 +3,12 @@
 import sys
 from dataclasses import asdict, dataclass
 
-import psutil
-
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.job import Job
 from draftgate.experiment.sudoku import checkpoint_path, open_model
+from draftgate.host.memory import available_bytes
 from draftgate.ncm.bench import MemoryRow, SkippedRow, TimingRow, measure_costs
 from draftgate.ncm.paired import board_size
 from draftgate.ncm.sudoku import board_id, make_boards
@@ -46,7 +45,7 @@ def measure(job: Job) -> None:
     puzzles = make_boards(size, "easy", "test", _BOARDS, job.settings("seed", int)).puzzles
     # An accelerator raises when it is full, so it needs no limit.
     on_host = model.device.type == "cpu"
-    limit_bytes = psutil.virtual_memory().available // 2 if on_host else sys.maxsize
+    limit_bytes = int(available_bytes()) // 2 if on_host else sys.maxsize
     # Nothing may generate before this, or the first call would not be cold.
     costs = measure_costs(
         model, puzzles, settings.batches, settings.warmups, settings.repetitions, limit_bytes

@@ -38,8 +38,8 @@ from draftgate.evidence.undigested import Usage, outside_key_note
 from draftgate.evidence.view import Findings
 from draftgate.experiment.job import Job, ShardRecord, Skip
 from draftgate.host.contention import Contention, watch_contention
-from draftgate.host.machine import this_machine
-from draftgate.host.memory import process_peak_bytes
+from draftgate.host.machine import device_of, this_machine
+from draftgate.host.memory import gpu_peak_bytes, process_peak_bytes
 from draftgate.host.progress import say
 
 _RUNNER = "draftgate.stages.runner"
@@ -125,6 +125,7 @@ def _execute(
 
     inherited = (job.upstream(name).manifest.data_rights for name in upstream)
     modules, files = usage.undigested(job.input_hashes)
+    machine = this_machine(device_of(spec.ingredients.settings))
     return Manifest(
         study_id=spec.config["study"]["id"],
         experiment=spec.config["study"]["experiment"],
@@ -151,11 +152,12 @@ def _execute(
         inputs=spec.inputs,
         input_hashes=job.input_hashes,
         data_rights=job.data_rights or next(filter(None, inherited), None),
-        machine={"label": this_machine().label, **dataclasses.asdict(this_machine())},
+        machine={"label": machine.label, **dataclasses.asdict(machine)},
         threads=spec.threads,
         engine=job.engine,
         contention=_with_earlier_starts(contention, job.earlier_shards),
         peak_memory_bytes=process_peak_bytes(),
+        peak_gpu_bytes=gpu_peak_bytes(),
         outputs=job.outputs,
         upstream=upstream,
         gates=gates,

@@ -51,6 +51,7 @@ def metrics(entry: Entry, manifest: Manifest) -> list[Point]:
     cost = {
         "seconds": manifest.seconds,
         "peak_memory_bytes": manifest.peak_memory_bytes,
+        "peak_gpu_bytes": manifest.peak_gpu_bytes,
         "other_cores": manifest.contention.get("other_cores"),
     }
     points = list(numbers(manifest.summary | {"job": cost}, ()))
