@@ -31,7 +31,7 @@ def test_the_output_ends_with_the_string_even_inside_a_block(target):
     for drafter in (None, oracle):
         result = generate(target, PROMPT, 60, drafter=drafter, max_draft=60, stop=["never", stop])
         assert (result.tokens, result.stop_reason) == (expected, "stop_string")
-    audit, query = Audit(target, lambda: model), Query(PROMPT, 60, stop=(stop,))
+    audit, query = Audit(target, lambda: model, 1e-3), Query(PROMPT, 60, stop=(stop,))
     outputs = (expected, free, expected[:-1])
     assert [audit.check(query, one).identity for one in outputs] == ["identical", *["mismatch"] * 2]
 

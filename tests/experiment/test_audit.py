@@ -4,7 +4,7 @@ from support.llamas import llama, text, uncached
 
 from draftgate.backends.framework import reference_tokens
 from draftgate.backends.protocol import Query
-from draftgate.experiment.audit import Audit, compare
+from draftgate.experiment.audit import Audit
 from draftgate.experiment.findings import Finding, Mismatch
 from draftgate.targets.fused.engine import FusedTarget
 
@@ -47,6 +47,15 @@ def test_an_override_lasts_for_one_call():
     assert len(reference_tokens(model, None, PROMPT, 5)) == 1
 
 
+def audit_of(model, limit=1e-3):
+    return Audit(FusedTarget(model), lambda: model, limit)
+
+
+def judged(model, expected, actual, limit=1e-3, budget=None, **options):
+    query = Query(PROMPT, budget or len(expected))
+    return audit_of(model, limit).judge(query, actual, expected, **options)
+
+
 @pytest.mark.parametrize(
     ("actual", "mismatch"),
     [
@@ -57,7 +66,8 @@ def test_an_override_lasts_for_one_call():
     ],
 )
 def test_equal_outputs_and_early_ends_need_no_model(actual, mismatch):
-    assert compare(None, None, PROMPT, [1, 2], actual, 4) == mismatch
+    ruling = Audit(None, None, 1e-3).judge(Query(PROMPT, 4), actual, [1, 2])
+    assert ruling.finding().mismatch == mismatch
 
 
 def test_a_mismatch_has_its_first_position_both_tokens_and_their_margin():
@@ -66,34 +76,51 @@ def test_a_mismatch_has_its_first_position_both_tokens_and_their_margin():
     best = uncached(model, PROMPT + expected[:3])[-1].topk(2)
     actual = [*expected[:3], int(best.indices[1]), 0, 0]
     margin = pytest.approx(float(best.values[0] - best.values[1]), abs=1e-4)
-    assert compare(model, None, PROMPT, expected, actual, 6) == Mismatch(
-        3, expected[3], actual[3], margin, near_tie=False
-    )
+    assert judged(model, expected, actual).divergences == [
+        Mismatch(3, expected[3], actual[3], margin, near_tie=False)
+    ]
 
 
-@pytest.mark.parametrize(("gap", "near_tie"), [(5e-4, True), (2e-3, False)])
-def test_a_near_tie_is_judged_after_the_checkpoints_processors(gap, near_tie):
+def after_a_near_tie(gap):
+    """A model whose second token is a near tie, its output, and the output of the other choice."""
     model = llama()
     first = by_argmax(model, 1)
     best = uncached(model, PROMPT + first)[-1].topk(2)
-    winner, second = best.indices.tolist()
-    lift = float(best.values[0] - best.values[1]) - gap
-    model.generation_config.sequence_bias = [[[*first, second], lift]]
-    mismatch = compare(model, None, PROMPT, [*first, winner], [*first, second], 4)
-    assert mismatch.margin == pytest.approx(gap, abs=1e-4)
-    assert mismatch.near_tie == near_tie
+    lift, second = float(best.values[0] - best.values[1]) - gap, int(best.indices[1])
+    model.generation_config.sequence_bias = [[[PROMPT[-1], *first, second], lift]]
+    rest = reference_tokens(model, None, [*PROMPT, *first, second], 4)
+    return model, reference_tokens(model, None, PROMPT, 6), [*first, second, *rest]
+
+
+@pytest.mark.parametrize(("gap", "identity"), [(5e-4, "near_tie"), (2e-3, "mismatch")])
+def test_a_near_tie_is_judged_after_the_checkpoints_processors(gap, identity):
+    ruling = judged(*after_a_near_tie(gap))
+    assert (ruling.identity, len(ruling.divergences)) == (identity, 1)
+    assert ruling.largest_regret == pytest.approx(gap, abs=1e-4)
+
+
+def test_a_near_tie_excuses_no_later_token_and_no_wrong_length():
+    model, expected, other = after_a_near_tie(5e-4)
+    wrong = judged(model, expected, [*other[:5], (other[5] + 1) % 64])
+    assert (wrong.identity, [one.position for one in wrong.divergences]) == ("mismatch", [1, 5])
+    assert "no rule ends it" in judged(model, expected, other[:5]).breach
+    assert judged(model, expected, other[:5], cut=True).identity == "near_tie"
+    assert "goes on after" in judged(model, expected[:5], other).breach
+
+
+def test_an_output_is_not_excused_by_being_right_where_ordinary_decoding_was_wrong():
+    model = llama()
+    right = by_argmax(model, 3)
+    assert judged(model, [*right[:2], (right[2] + 1) % 64], right).identity == "mismatch"
 
 
 def test_a_banned_or_impossible_token_is_no_near_tie():
     model = llama()
     model.generation_config.suppress_tokens = [1, 2]
-    assert compare(model, None, PROMPT, [3], [1], 4).margin == torch.inf
-    assert not compare(model, None, PROMPT, [2], [1], 4).near_tie
-    assert not compare(model, None, PROMPT, [3], [64], 4).near_tie
-
-
-def audit_of(model):
-    return Audit(FusedTarget(model), lambda: model)
+    assert judged(model, [3], [1]).largest_regret == torch.inf
+    assert {judged(model, *pair, 99.0).identity for pair in (([2], [1]), ([3], [64]))} == {
+        "mismatch"
+    }
 
 
 def test_an_honest_output_is_confirmed_by_one_forward_however_many_arms_gave_it():

@@ -39,7 +39,11 @@ def test_pairs_run_on_every_prompt_and_controls_on_a_subsample_with_cold_calls_a
 def test_each_output_says_which_check_it_got(finished):
     measured = table(finished, "baseline_timing", "requests").query("condition == 'measured'")
     generated = measured["prompt_id"].isin(measured.query("arm == 'generate'")["prompt_id"])
-    assert (measured["check"] == generated.map({True: "generate", False: "forward"})).all()
+    by_reference = generated.map({True: "generate", False: "forward"})
+    by_ordinary = (measured["arm"] == "ordinary").map({True: "none", False: "ordinary"})
+    wanted = by_reference.where(measured["subsample"], by_ordinary)
+    assert (measured["check"] == wanted)[measured["arm"] != "generate"].all()
+    assert set(measured["check"]) == {"generate", "forward", "ordinary", "none"}
     assert "checked by one forward" in finished.evidence("baseline_timing")["summary"]["claim"]
 
 
@@ -113,21 +117,6 @@ def test_a_timed_output_that_differs_from_generate_fails_the_stage(project):
         == evidence["summary"]["mismatches"]
         > 0
     )
-
-
-@pytest.mark.parametrize(
-    ("fault", "hinted"), [("logits + 0.01", True), ("logits.roll(1, -1)", False)]
-)
-def test_a_gate_that_fails_on_logits_alone_points_to_float64(fresh, fault, hinted):
-    fresh.append(
-        "stages/verifier_gate.py",
-        "from draftgate.targets.fused.engine import FusedTarget as T\n"
-        f"T.verify = lambda *work, verify=T.verify: [{fault} for logits in verify(*work)]",
-    )
-    assert fresh.snakemake("verifier_gate", "--no-hooks", check=False).returncode
-    evidence = fresh.evidence("verifier_gate")
-    assert evidence["verdict"] == "failed"
-    assert ("target.dtype=float64" in evidence["reason"]) == hinted
 
 
 def test_kernels_that_the_gate_did_not_certify_are_not_timed(project, monkeypatch):

@@ -54,8 +54,8 @@ class Answers:
             return Answer(question, "checked", f"Against the server without speculation: {found}.")
         if ties := sum(self._summary(job).get("near_ties", 0) for job in self._jobs):
             text = (
-                f"With speculation, the model chose another token at {several(ties, 'near tie')}: "
-                "places where its two best choices were closer than its arithmetic can tell apart."
+                f"Yes, but for rounding. In {several(ties, 'output')} the model chose another "
+                "token, where its best choices were closer than its arithmetic can tell apart."
             )
             return Answer(question, "rounding", text, ["Outputs can differ from run to run."])
         timed, decoding = self._jobs.get("baseline_timing"), self._decoding

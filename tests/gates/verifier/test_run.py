@@ -108,12 +108,6 @@ def test_an_awkward_model_passes(config, settings, options):
     assert modes(gate(FusedTarget(model), model, **options)) == EVERY_MODE
 
 
-def test_a_sixteen_bit_model_passes_if_near_ties_are_allowed():
-    model = llama().to(torch.bfloat16)
-    decision = verdict(gate(FusedTarget(model), model).checks, allow_near_ties=True)
-    assert decision.passed, decision.reason
-
-
 def test_a_model_whose_logits_are_too_large_for_float32_passes_in_float64():
     def model():
         """As in GPT-2, all logits of a row share a large part, which magnifies rounding."""

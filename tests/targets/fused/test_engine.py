@@ -6,7 +6,6 @@ from support.llamas import block_error, llama, text, uncached
 
 from draftgate import FunctionDrafter, generate
 from draftgate.errors import ConfigError
-from draftgate.experiment.audit import TOLERANCE
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.protocol import Block
 
@@ -70,12 +69,14 @@ def test_the_narrower_builds_are_right_too(native, monkeypatch, flag, most_bits)
         assert worst_error(target, model, text(150)) < CLOSE
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
-def test_other_precisions_stay_within_their_tolerance(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "most"), [("bfloat16", 0.5), ("float16", 0.0625), ("float64", 1e-4)]
+)
+def test_other_precisions_stay_within_their_tolerance(dtype, most):
     model = llama("qwen3").to(getattr(torch, dtype))
     target = FusedTarget(model)
     assert target.info.dtype == dtype
-    assert worst_error(target, model, text(29)) < TOLERANCE[dtype]
+    assert worst_error(target, model, text(29)) < most
 
 
 def test_the_cache_grows_past_what_was_reserved(build):

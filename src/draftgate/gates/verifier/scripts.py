@@ -38,7 +38,7 @@ def fixed(tokens: Sequence[int]) -> Script:
 
 
 def runner_up(tokens: Sequence[int]) -> Script:
-    """The second choice at each position: the draft that a careless verifier is likeliest to take."""
+    """Each position's second choice: the draft that a careless verifier is likeliest to take."""
     return lambda cue: Draft([tokens[(cue.round + 1) % len(tokens)]])
 
 

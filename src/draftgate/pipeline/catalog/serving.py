@@ -48,7 +48,7 @@ def decision(config: Config) -> Iterator[JobDefinition]:
         name="serving_decision",
         settings=rule | {"study": config.study},
         reads=[
-            *("workload", "draft_sweep", "baseline_timing", "lookup_baseline"),
+            *("workload", "verifier_gate", "draft_sweep", "baseline_timing", "lookup_baseline"),
             *("decision_timing", "load_check"),
         ],
     )

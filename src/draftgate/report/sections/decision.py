@@ -101,10 +101,11 @@ def _take_home(sources: Sources, rows: list[Any]) -> Iterator[Block]:
 def _exactness(sources: Sources, claim: str) -> Paragraph:
     gate = sources.summary("verifier_gate")
     if sources.near_ties:
+        limit = f", {gate['limit']:.2g} nats" if gate.get("limit") else ""
         return Paragraph(
-            f"Tokens left those of generate at {several(sources.near_ties, 'near tie')}, "
-            f"{gate['near_ties']} in the verifier gate: there the two best logits were within the "
-            "tolerance of the dtype.",
+            f"Rounding changed tokens in {several(sources.near_ties, 'output')}, "
+            f"{gate['near_ties']} of them in the verifier gate. Each change was at a near tie, "
+            f"inside the limit{limit}.",
             verdict="near tie",
         )
     if sources.policy.startswith("APPROXIMATE"):

@@ -34,6 +34,14 @@ def blocks(sources: Sources) -> Iterator[Block]:
         + ("." if error is None else f": the largest error is {error:.1e}."),
         "note",
     )
+    if summary.get("limit"):
+        yield Paragraph(
+            f"The reference's own noise was at most {summary['noise']:.2g} nats, at "
+            f"{count(summary['noise_samples'])} positions. Before any check, that set the limits: "
+            f"{summary['limit']:.2g} on how far a token may lie below the best, and "
+            f"{summary['row_limit']:.2g} on a logit's error.",
+            "note",
+        )
     yield Table.of(
         fixtures.values(),
         {
