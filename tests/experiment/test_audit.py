@@ -66,7 +66,7 @@ def judged(model, expected, actual, limit=1e-3, budget=None, **options):
     ],
 )
 def test_equal_outputs_and_early_ends_need_no_model(actual, mismatch):
-    ruling = Audit(None, None, 1e-3).judge(Query(PROMPT, 4), actual, [1, 2])
+    ruling = Audit(None, pytest.fail, 1e-3).judge(Query(PROMPT, 4), actual, [1, 2])
     assert ruling.finding().mismatch == mismatch
 
 

@@ -5,15 +5,33 @@ import torch
 from support.requests import checkpoint
 from support.requests import run_jobs as run_jobs
 
-from draftgate.experiment import target, timed_arms
+from draftgate.experiment import target
 from draftgate.stages import baseline_timing
 from draftgate.targets.checkpoint import Checkpoint
+from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.tiny import tiny_model
 
 
+@pytest.fixture
+def twins(tmp_path, monkeypatch):
+    """Each token has a twin of the same score, which a pass with drafts prefers by a hair."""
+    model, verify = tiny_model().requires_grad_(False), FusedTarget.verify
+    for weight in (model.lm_head.weight, model.model.embed_tokens.weight):
+        weight[128:256] = weight[:128]
+    model.save_pretrained(folder := checkpoint(tmp_path / "twins"))
+
+    def rounded(own, work):
+        for logits in (scores := verify(own, work)):
+            logits[:, 128:256] += 2e-4 * (len(logits) > 1)
+        return scores
+
+    monkeypatch.setattr(FusedTarget, "verify", rounded)
+    return f"target.model={folder}"
+
+
 @pytest.mark.slow
-def test_a_bfloat16_study_passes_by_default_and_counts_what_rounding_changed(run_jobs):
-    decided = run_jobs("serving_decision", "target.dtype=bfloat16")
+def test_a_bfloat16_study_passes_by_default_and_counts_what_rounding_changed(run_jobs, twins):
+    decided = run_jobs("serving_decision", twins, "target.dtype=bfloat16")
     gate = decided.upstream("verifier_gate")
     summary, changed = gate.manifest.summary, gate.frame("roundings")
     assert (gate.manifest.verdict, summary["outcome"]) == ("passed", "rounding")
@@ -22,8 +40,14 @@ def test_a_bfloat16_study_passes_by_default_and_counts_what_rounding_changed(run
     assert f"rounding changed {len(changed)} tokens" in decided.manifest.reason
     assert "identical" not in gate.manifest.reason + decided.manifest.reason
 
-    refused = run_jobs("verifier_gate", "target.dtype=bfloat16", "verifier.allow_near_ties=false")
-    assert (refused.manifest.verdict, refused.manifest.summary["outcome"]) == ("failed", "rounding")
+    assert decided.manifest.summary["rounding"]["timed_outputs"] > 0
+
+
+def test_rounding_in_float32_is_refused_by_default(run_jobs, twins):
+    refused = run_jobs("verifier_gate", twins).manifest
+    assert (refused.verdict, refused.summary["outcome"]) == ("failed", "rounding")
+    allowed = run_jobs("verifier_gate", twins, "verifier.allow_near_ties=true").manifest
+    assert allowed.verdict == "passed", allowed.reason
 
 
 def test_the_stochastic_gate_passes_in_bfloat16(run_jobs):
@@ -43,20 +67,16 @@ def test_a_large_model_s_whole_copy_is_opened_once_and_before_the_engine(
 ):
     tiny_model().to(torch.bfloat16).save_pretrained(folder := checkpoint(tmp_path / "model"))
     opened = []
-    for owner, name in (
-        (Checkpoint, "whole"),
-        (timed_arms, "open_audit"),
-        (baseline_timing, "open_certified"),
-    ):
 
-        def noting(*args, name=name, call=getattr(owner, name)):
-            opened.append(name)
-            return call(*args)
+    def watch(owner, name):
+        call = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: opened.append(name) or call(*args))
 
-        monkeypatch.setattr(owner, name, noting)
+    watch(Checkpoint, "whole")
+    watch(baseline_timing, "open_certified")
     monkeypatch.setattr(target, "_LARGE_BYTES", 0)
     timed = run_jobs("baseline_timing", f"target.model={folder}")
-    assert opened == ["whole", "open_certified", "open_audit"]
+    assert opened == ["whole", "open_certified"]
     requests = timed.frame("requests").query("condition == 'measured'")
     assert set(requests["identity"]) == {"identical"}
     assert requests.query("arm == 'generate'")["prompt_id"].nunique() == 2
