@@ -14,7 +14,7 @@ def test_an_unpinned_revision_is_resolved_once_and_recorded(tmp_path, monkeypatc
     commits = iter(["a" * 40, "b" * 40])
 
     def download(model, file, revision):
-        return f"snapshots/{next(commits)}/{file}"
+        return f"snapshots/{revision if len(revision or '') == 40 else next(commits)}/{file}"
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     first, second = (model_input("checkpoint", "org/model", None, tmp_path) for _ in range(2))

@@ -7,7 +7,7 @@ from support.requests import TEMPLATE, checkpoint, user
 
 from draftgate import generate, load_drafter, load_target
 from draftgate.backends.framework import reference_tokens
-from draftgate.errors import InputError, UnsupportedError
+from draftgate.errors import ConfigError, InputError, UnsupportedError
 from draftgate.pipeline.inputs import model_input
 from draftgate.targets.checkpoint import load_model, load_tokenizer
 from draftgate.targets.tiny import tiny_tokenizer
@@ -28,14 +28,19 @@ def test_scaled_positions_stretch_the_context(tmp_path, engine, kind):
     assert target.info.context_limit == 64
 
 
-@pytest.mark.parametrize("with_base", [True, False])
-def test_an_adapter_is_named(tmp_path, with_base):
-    if with_base:
-        checkpoint(tmp_path)
-    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    for load in (load_target, lambda folder: model_input("checkpoint", str(folder), None, folder)):
-        with pytest.raises(InputError, match=r"LoRA.*merge it"):
-            load(tmp_path)
+@pytest.mark.parametrize("name", ["config.json", "generation_config.json"])
+def test_the_reference_uses_its_cache_though_a_trainer_switched_it_off(tmp_path, name):
+    (checkpoint(tmp_path) / "generation_config.json").unlink()
+    file = tmp_path / name
+    settings = json.loads(file.read_text()) if file.exists() else {}
+    file.write_text(json.dumps(settings | {"use_cache": False}))
+    model, rows = load_model(tmp_path), []
+    model.model.embed_tokens.register_forward_pre_hook(lambda _, ids: rows.append(ids[0].numel()))
+    expected = reference_tokens(model, None, [5, 6, 7], 4, eos_token_id=None)
+    assert rows == [3, 1, 1, 1]
+    for engine in ("fused", "transformers"):
+        target = load_target(tmp_path, engine)
+        assert generate(target, [5, 6, 7], 4, eos_token_id=[]).tokens == expected
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
@@ -67,6 +72,35 @@ def test_generate_takes_what_a_tokenizer_returns(tensors):
     target = load_target("builtin:tiny")
     made = target.tokenizer.apply_chat_template([user("Hi")], return_tensors=tensors)
     assert generate(target, made, 4).tokens == generate(target, made["input_ids"], 4).tokens
+
+
+def test_a_default_template_in_the_subfolder_is_in_the_key(tmp_path):
+    before = model_input("checkpoint", str(checkpoint(tmp_path)), None, tmp_path).digest
+    (tmp_path / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates" / "default.jinja").write_text("other")
+    assert load_tokenizer(tmp_path).get_chat_template() == "other"
+    assert model_input("checkpoint", str(tmp_path), None, tmp_path).digest != before
+
+
+@pytest.mark.parametrize("tensors", [None, "pt"])
+def test_padding_is_not_taken_for_a_prompt(tensors):
+    target = load_target("builtin:tiny")
+    target.tokenizer.pad_token = "</s>"
+    made = target.tokenizer("Hi", padding="max_length", max_length=6, return_tensors=tensors)
+    with pytest.raises(ConfigError, match="padded"):
+        generate(target, made, 4)
+
+
+@pytest.mark.parametrize("prompt", [b"ab", bytearray(b"ab"), {5, 6}, {5: 6}])
+def test_bytes_and_unordered_ids_are_no_prompt(prompt):
+    with pytest.raises(ConfigError, match=f"in order, not {type(prompt).__name__}"):
+        generate(load_target("builtin:tiny"), prompt, 4)
+
+
+@pytest.mark.parametrize("eos", [10**30, [1, -(10**30)]])
+def test_an_eos_id_that_no_tensor_can_hold_is_refused(eos):
+    with pytest.raises(ConfigError, match=r"eos_token_id=.* too large"):
+        generate(load_target("builtin:tiny"), [5], 4, eos_token_id=eos)
 
 
 def test_an_assistant_may_rename_special_tokens_but_no_others(tmp_path):

@@ -72,6 +72,9 @@ class Options:
 def prompt_tokens(prompt_ids: Any, vocab_size: int) -> list[int]:
     """A list, array or tensor of ids, a batch of one or a tokenizer's output, as a new list."""
     if isinstance(prompt_ids, Mapping) and "input_ids" in prompt_ids:
+        mask = prompt_ids.get("attention_mask")
+        if mask is not None and _is_padded(mask):
+            raise ConfigError("the prompt is padded; tokenize one prompt, without padding")
         prompt_ids = prompt_ids["input_ids"]
     ids = prompt_ids.tolist() if hasattr(prompt_ids, "tolist") else prompt_ids
     if isinstance(ids, list) and len(ids) == 1 and isinstance(ids[0], list):
@@ -85,6 +88,11 @@ def prompt_tokens(prompt_ids: Any, vocab_size: int) -> list[int]:
         if not 0 <= token < vocab_size:
             raise ConfigError(f"prompt token {token} is outside the vocabulary of {vocab_size}")
     return tokens
+
+
+def _is_padded(mask: Any) -> bool:
+    mask = mask.tolist() if hasattr(mask, "tolist") else mask
+    return any(map(_is_padded, mask)) if isinstance(mask, list | tuple) else not mask
 
 
 def _integers(name: str, values: Any) -> list[int]:

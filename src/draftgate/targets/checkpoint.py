@@ -91,12 +91,16 @@ class Checkpoint:
     def whole_bytes(self) -> int:
         return self.stored.count * self.dtype.itemsize
 
+    @property
+    def mappable(self) -> bool:
+        return not self.adapted and self.config.model_type in MAPPED_TYPES
+
     def require(self, needed_bytes: int, what: str = "one copy of its weights") -> None:
         refuse_too_large(self.name, needed_bytes, what, self.device)
 
     def mapped(self) -> Any | None:
         """The model with its matrices still in their files, if it is of a kind that allows it."""
-        if self.adapted or self.config.model_type not in MAPPED_TYPES:
+        if not self.mappable:
             return None
         model = self._by_the_framework(self.stored.dtype, torch.device("cpu"))
         if not can_map(model, self.stored):

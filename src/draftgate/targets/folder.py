@@ -9,6 +9,7 @@ from draftgate.errors import InputError, UnsupportedError, refuse_lfs_pointer
 
 TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 WEIGHTS, ADAPTER_WEIGHTS = "model.safetensors", "adapter_model.safetensors"
+INDEX = f"{WEIGHTS}.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 _MORE_TEMPLATES = "additional_chat_templates/*.jinja"
 _QUANTISERS = {"hf_quant_config.json": "ModelOpt", "quantize_config.json": "GPTQ"}
@@ -26,7 +27,7 @@ def weight_names(folder: Path) -> list[str]:
     """The weight files that the framework would choose, whether or not they are there."""
     name = json_object(folder / "config.json").get("transformers_weights") or WEIGHTS
     if name == WEIGHTS and not (folder / name).is_file():
-        name = f"{WEIGHTS}.index.json"
+        name = INDEX
     if not str(name).endswith(".json"):
         return [str(name)]
     shards = json_object(folder / name).get("weight_map")

@@ -40,8 +40,11 @@ def load_target(
 
 def _for_fusing(checkpoint: Checkpoint) -> Any:
     """Left in its files where the fused engine can take it from there, a matrix at a time."""
-    model = checkpoint.mapped()
-    if model is None or missing_feature(model):
-        return checkpoint.whole()
-    checkpoint.require(held_bytes(checkpoint.stored, checkpoint.dtype, checkpoint.device))
+    if checkpoint.mappable:
+        checkpoint.require(held_bytes(checkpoint.stored, checkpoint.dtype, checkpoint.device))
+        if (model := checkpoint.mapped()) is not None and not missing_feature(model):
+            return model
+    model = checkpoint.whole()
+    if not missing_feature(model):
+        checkpoint.require(checkpoint.whole_bytes, "the fused engine's copy of its weights")
     return model

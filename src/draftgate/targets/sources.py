@@ -9,6 +9,7 @@ from draftgate.errors import ConfigError, InputError
 from draftgate.targets.folder import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
+    INDEX,
     TEXT_PATTERNS,
     WEIGHTS,
     json_object,
@@ -46,12 +47,23 @@ def local_folder(model: str | Path, revision: str | None = None, *, weights: boo
         folder = _download(model, revision, ["config.json", ADAPTER_CONFIG], local_files_only=True)
     if weights:
         refuse_quantised(model, folder)
-        whole = (folder / "config.json").is_file()
-        names = (weight_names(folder) or [WEIGHTS]) if whole else []
-        names += [ADAPTER_WEIGHTS] * (folder / ADAPTER_CONFIG).is_file()
-        if missing := [name for name in names if not (folder / name).is_file()]:
-            _download(model, folder.name, missing)  # The folder is named for its commit.
+        _fetch_weights(model, folder)
     return folder
+
+
+def _fetch_weights(model: str | Path, folder: Path) -> None:
+    """Only the files that loading will read. The folder is named for its commit."""
+
+    def missing() -> list[str]:
+        names = (weight_names(folder) or [WEIGHTS]) if (folder / "config.json").is_file() else []
+        if (folder / ADAPTER_CONFIG).is_file():
+            names.append(ADAPTER_WEIGHTS)
+        return [name for name in names if not (folder / name).is_file()]
+
+    if missing() and (folder / INDEX).is_file():  # A single file comes first; an index may be old.
+        _download(model, folder.name, [INDEX, WEIGHTS])
+    if names := missing():
+        _download(model, folder.name, names)
 
 
 def base_folder(folder: Path, *, weights: bool = True) -> Path:

@@ -1,5 +1,7 @@
 """The fused engine: position-indexed caches, so that a commit is little more than a length bump."""
 
+import contextlib
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ import torch
 
 from draftgate.errors import ConfigError, UnsupportedError
 from draftgate.targets.context import declared_context
+from draftgate.targets.fused import abi
 from draftgate.targets.fused.backend import Backend, Rows
 from draftgate.targets.fused.native import NativeBackend
 from draftgate.targets.fused.portable import PortableBackend
@@ -183,8 +186,11 @@ def _slots(prompt: Sequence[int], reserve: int) -> int:
 
 def held_bytes(stored: Stored, dtype: torch.dtype, device: torch.device) -> int:
     """The native kernel keeps bfloat16 weights as they are."""
-    narrow = _is_native(dtype, device) and stored.dtype == torch.bfloat16
-    return stored.count * (stored.dtype if narrow else dtype).itemsize
+    if _is_native(dtype, device) and stored.dtype == torch.bfloat16:
+        with contextlib.suppress(UnsupportedError):  # The fallback widens them.
+            abi.library(os.environ.get("CC") or "cc")
+            return stored.count * stored.dtype.itemsize
+    return stored.count * dtype.itemsize
 
 
 def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
