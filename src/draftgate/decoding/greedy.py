@@ -21,7 +21,11 @@ def argmax(logits: torch.Tensor) -> int:
         highest, index = logits.max(0)
         if (token := int(index.masked_fill(highest.isnan(), -1))) >= 0:  # One wait for the device.
             return token
-    raise UnsupportedError(
+    raise overflowed()
+
+
+def overflowed() -> UnsupportedError:
+    return UnsupportedError(
         "cannot choose a token from logits that hold NaN; the model overflowed on a token of the "
         "prompt, the output or a draft. Check its weights, or use a dtype with more range"
     )

@@ -25,7 +25,7 @@ from draftgate.decoding.draft import (
     proposal_law,
     start,
 )
-from draftgate.decoding.greedy import argmax
+from draftgate.decoding.greedy import argmax, overflowed
 from draftgate.decoding.options import Options, prompt_tokens
 from draftgate.decoding.processors import logits_processors, process
 from draftgate.decoding.sampling import DraftSampler, Sampler
@@ -51,6 +51,9 @@ class Request:
         self._processors = logits_processors(
             target.generation_config, self._history, options.max_new_tokens, eos_ids, info.device
         )
+        # That processor turns NaN into 0, and a rejected draft's NaN can reach the other rows.
+        removes = target.generation_config.remove_invalid_values
+        self._hides_nan = bool(removes) and options.drafter is not None
         self.sampler = _sampler(target, options)  # None if greedy.
         self._samples_drafts = bool(self.sampler) and proposal_law(options.drafter) != "point_mass"
         self._features = (kind,) if (kind := features_of(options.drafter)) else ()
@@ -194,6 +197,8 @@ class Request:
         return clip(draft, most=most, deepest=deepest, ends=self._stop.eos_ids)
 
     def _choose(self, logits: torch.Tensor, row: int, fresh: Sequence[int]) -> int:
+        if self._hides_nan and logits.isnan().any():
+            raise overflowed()
         logits = self._processed(logits, fresh)
         if self.sampler is None:
             return argmax(logits)
