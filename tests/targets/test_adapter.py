@@ -8,6 +8,8 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from support.llamas import llama, text, uncached
+from support.requests import checkpoint
+from support.requests import run_jobs as run_jobs
 from transformers import AutoModelForCausalLM
 
 from draftgate import load_target
@@ -126,3 +128,16 @@ def test_the_fused_engine_needs_room_beside_the_merged_model(tmp_path, monkeypat
     monkeypatch.setattr(room, "available_bytes", iter([1e9, 1e3]).__next__)
     with pytest.raises(UnsupportedError, match="for the fused engine's copy"):
         load_target(adapter)
+
+
+def test_the_gate_passes_an_adapter_and_records_its_base(tmp_path, run_jobs):
+    base, adapter = checkpoint(tmp_path / "base"), tmp_path / "adapter"
+    config = LoraConfig(r=2, target_modules=["v_proj"], init_lora_weights=False)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    model.save_pretrained(adapter, save_embedding_layers=False)
+    gate = run_jobs("verifier_gate", f"target.model={adapter}").manifest
+    assert "chain" in gate.summary["modes"]
+    read = gate.input_hashes["target"].keys()
+    assert read >= {"adapter_model.safetensors", "base/model.safetensors"}

@@ -2,6 +2,8 @@
 
 import json
 import math
+import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,6 +17,7 @@ from draftgate.errors import InputError, UnsupportedError
 from draftgate.targets import mapped
 from draftgate.targets.checkpoint import Checkpoint, load_model
 from draftgate.targets.fused.engine import FusedTarget
+from draftgate.targets.stored import Stored
 
 PROMPT = text(12)
 MATRIX = "model.layers.1.mlp.down_proj.weight"
@@ -163,3 +166,32 @@ def test_a_weight_that_overflows_in_the_chosen_dtype_is_named(tmp_path, load):
     model.bfloat16().save_pretrained(tmp_path)
     with pytest.raises(InputError, match=f"not finite as float16, among them {MATRIX}"):
         load(tmp_path, dtype="float16")
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists its mappings")
+def test_the_framework_copies_no_matrix_that_it_opens_as_stored(tmp_path):
+    """Loading holds one copy only while this is so."""
+    llama().bfloat16().save_pretrained(tmp_path)
+    model = load_model(tmp_path, dtype="bfloat16")
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    spans = [line.split()[0].split("-") for line in lines if str(tmp_path) in line]
+    mappings = [range(int(start, 16), int(end, 16)) for start, end in spans]
+    for name, weight in model.named_parameters():
+        assert weight.ndim == 1 or any(weight.data_ptr() in one for one in mappings), name
+
+
+def test_the_native_engine_takes_a_layer_at_a_time_and_keeps_none(tmp_path, monkeypatch):
+    llama(num_hidden_layers=4).bfloat16().save_pretrained(tmp_path)
+    read, alive, counts = Stored.read, weakref.WeakValueDictionary(), []
+
+    def counted(stored, name):
+        alive[name] = tensor = read(stored, name)
+        counts.append(len(alive))
+        return tensor
+
+    monkeypatch.setattr(Stored, "read", counted)
+    target = load_target(tmp_path)
+    assert target.info.kernels.endswith("exact bfloat16 storage")
+    assert len(counts) > 4 * 7
+    assert max(counts) <= 7
+    assert not alive

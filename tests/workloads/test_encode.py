@@ -115,5 +115,5 @@ def test_a_request_cannot_bring_its_own_template():
 
 
 def test_a_template_that_rejects_the_messages_gives_its_reason():
-    with pytest.raises(InputError, match="system, user: No system role"):
+    with pytest.raises(InputError, match="system, user: 'No system role'"):
         text(PROMPT, "{{ raise_exception('No system role') }}")

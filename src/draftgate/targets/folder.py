@@ -70,7 +70,7 @@ def json_object(path: Path) -> dict[str, Any]:
     try:
         found = json.loads(content)
     except ValueError as error:
-        raise InputError(f"{path} cannot be loaded: it is not valid JSON") from error
+        raise InputError(f"{path} cannot be loaded: it is not valid JSON ({error})") from error
     if not isinstance(found, dict):
         raise InputError(f"{path} cannot be loaded: it holds no JSON object")
     return found
