@@ -5,7 +5,7 @@ import torch
 from support.requests import checkpoint
 from support.requests import run_jobs as run_jobs
 
-from draftgate.experiment import target
+from draftgate.experiment import target, timed_arms
 from draftgate.stages import baseline_timing
 from draftgate.targets.checkpoint import Checkpoint
 from draftgate.targets.fused.engine import FusedTarget
@@ -38,7 +38,8 @@ def test_a_bfloat16_study_passes_by_default_and_counts_what_rounding_changed(run
     assert 0 < len(changed) == decided.manifest.summary["rounding"]["gate_tokens"]
     assert changed["regret"].max() == summary["largest_regret"] <= summary["limit"]
     assert f"rounding changed {len(changed)} tokens" in decided.manifest.reason
-    assert "identical" not in gate.manifest.reason + decided.manifest.reason
+    assert f"rounding changed {len(changed)} tokens" in decided.manifest.summary["claim"]
+    assert "identical" not in gate.manifest.reason + decided.manifest.summary["claim"]
 
     assert decided.manifest.summary["rounding"]["timed_outputs"] > 0
 
@@ -48,6 +49,14 @@ def test_rounding_in_float32_is_refused_by_default(run_jobs, twins):
     assert (refused.verdict, refused.summary["outcome"]) == ("failed", "rounding")
     allowed = run_jobs("verifier_gate", twins, "verifier.allow_near_ties=true").manifest
     assert allowed.verdict == "passed", allowed.reason
+
+
+def test_the_reference_is_never_asked_to_confirm_two_outputs_of_one_prompt():
+    outputs = {"ordinary": [1, 2], "lookup@4": [1, 3]}
+    assert [timed_arms._held_to(one, outputs, subsample=True) for one in outputs.values()] == [
+        (None, "generate"),
+        ([1, 2], "ordinary"),
+    ]
 
 
 def test_the_stochastic_gate_passes_in_bfloat16(run_jobs):

@@ -49,7 +49,7 @@ class Limits:
             return "cannot tell: the reference's own logits are not finite; use a wider dtype"
         return (
             f"cannot tell: the reference's own noise sets limits of {self.regret:.2g} nats on a "
-            f"token and {self.row:.2g} on a row, which would hide faults (verifier.ceiling is "
+            f"token and {self.row:.2g} on a row, which would hide faults (the ceiling is "
             f"{ceiling:g}); use a wider dtype"
         )
 

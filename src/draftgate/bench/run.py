@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from draftgate.analysis.regret import Limits
+from draftgate.analysis.regret import CEILING, Limits
 from draftgate.backends.engine import EngineBackend
 from draftgate.backends.protocol import Query
 from draftgate.bench.requests import GENERATE, Run, Sample, methods, time_prompt
 from draftgate.bench.steps import Steps, measure_steps
 from draftgate.drafters.load import load_drafter
-from draftgate.errors import ConfigError, InputError
+from draftgate.errors import ConfigError, InputError, UnsupportedError
 from draftgate.experiment.audit import Audit
 from draftgate.experiment.noise import listen
 from draftgate.host.memory import process_peak_bytes
@@ -87,7 +87,9 @@ def run_benchmark(settings: Settings, prompts: list[Prompt], others: list[Prompt
     steps = measure_steps(target, reference, settings.contexts)
     everyone = methods(target, reference, drafters, assistant, settings.max_draft)
     noises = listen(reference, target.tokenizer, "", cases[0].tokens, settings.tokens, {}).noise
-    audit = Audit(target, lambda: reference, Limits.of(noises, target.info.dtype).regret)
+    if blind := (limits := Limits.of(noises, target.info.dtype)).blind(CEILING):
+        raise UnsupportedError(f"the benchmark's check of tokens {blind}")
+    audit = Audit(target, lambda: reference, limits.regret)
     runs, not_run = list[Run](), {}
     for name, backend in list(everyone.items()):
         try:

@@ -114,11 +114,10 @@ class ArmTimer:
                     calls[GENERATE.id] = replace(visit.generated[at], place=len(calls))
                 timed += [(condition, repeat, query, *pair) for pair in calls.items()]
         outputs = {name: call.result.tokens for *_, name, call in reversed(timed)}
-        source: Check = "generate" if visit.subsample else "ordinary"
-        expected = outputs.get(GENERATE.id if visit.subsample else ORDINARY.id)
         for condition, repeat, query, name, call in timed:
             request, result = f"{shard}/{condition}/{repeat}/{name}", call.result
             key = RequestKey(request, prompt.prompt_id, name, condition)
+            expected, source = _held_to(result.tokens, outputs, visit.subsample)
             found = self._audit.check(query, result.tokens, expected, source)
             # Nothing was compared if this is the very output that the others are held to.
             check: Check = "none" if result.tokens is expected else found.check
@@ -160,6 +159,17 @@ class ArmTimer:
         if arm is GENERATE:
             return GenerateBackend(self._audit.reference(), self._target.tokenizer)
         return arm.backend(self._target)
+
+
+def _held_to(
+    tokens: list[int], outputs: dict[str, list[int]], subsample: bool
+) -> tuple[list[int] | None, Check]:
+    """None stands for the reference. It may confirm either side of a tie, so it gets only one."""
+    if GENERATE.id in outputs:
+        return outputs[GENERATE.id], "generate"
+    if (ordinary := outputs.get(ORDINARY.id)) is None or (subsample and tokens == ordinary):
+        return None, "generate"
+    return ordinary, "ordinary"
 
 
 def identity_findings(evidence: Evidence) -> Findings:

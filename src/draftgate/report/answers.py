@@ -52,16 +52,16 @@ class Answers:
         if "arms" in gate:
             found = ", ".join(f"{name} {outcome}" for name, outcome in gate["arms"].items())
             return Answer(question, "checked", f"Against the server without speculation: {found}.")
-        if ties := sum(self._summary(job).get("near_ties", 0) for job in self._jobs):
-            text = (
-                f"Yes, but for rounding. In {several(ties, 'output')} the model chose another "
-                "token, where its best choices were closer than its arithmetic can tell apart."
-            )
-            return Answer(question, "rounding", text, ["Outputs can differ from run to run."])
         timed, decoding = self._jobs.get("baseline_timing"), self._decoding
         if decoding.get("lenience"):
             text = "No: decoding.lenience accepts guesses that the model would not have made."
             return Answer(question, "approximate", text)
+        if ties := sum(self._summary(job).get("near_ties", 0) for job in self._jobs):
+            text = (
+                f"Yes, but for rounding. In {several(ties, 'comparison')} the model chose "
+                "another token, where its best choices were too close for its arithmetic to rank."
+            )
+            return Answer(question, "rounding", text, ["Outputs can differ from run to run."])
         text = "Yes. Speculation changed no token of the model's output in any check."
         logged = decoding.get("logged")
         sampled = logged["sampled_share"] if logged else bool(decoding.get("temperature"))
@@ -73,7 +73,7 @@ class Answers:
         if not timed:
             caveats.append("So far only greedy decoding, on a few prompts.")
         text += f" There were {gate['checks']:,} checks of the mechanism"
-        text += ", and every timed output was checked too." if timed and not sampled else "."
+        text += ", and one of each output timed with it." if timed and not sampled else "."
         return Answer(question, "yes", text, caveats)
 
     def _server_correct(self, question: str) -> Answer:

@@ -48,10 +48,13 @@ def derive(evidence: Evidence) -> Findings:
     counts = ", ".join(f"{n} {one}" for one, n in Counter(row.verdict for row in serving).items())
     reason = f"{study.caveat}{exact['policy']}; strata: {counts}; under load: {load['verdict']}"
     if any((rounding := summary["rounding"]).values()):
-        reason += (
-            f"; rounding changed {rounding['gate_tokens']} tokens in the gate, "
+        changed = (
+            f"rounding changed {rounding['gate_tokens']} tokens in the gate, "
             f"{rounding['timed_outputs']} timed outputs and {rounding['load_outputs']} under load"
         )
+        reason += f"; {changed}"
+        compared = exact["near_ties"] or "identical" in exact["claim"]
+        summary["claim"] = f"{'no fault was found' if compared else exact['claim']}; {changed}"
     return Findings("passed", reason, summary, {SERVING: serving})
 
 

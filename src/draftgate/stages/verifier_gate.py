@@ -9,7 +9,7 @@ from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.target import open_reference, open_target
 from draftgate.gates.verifier.records import Check, MismatchRow, OutputRow, RoundingRow, RoundRow
-from draftgate.gates.verifier.run import run_gate
+from draftgate.gates.verifier.run import NOISE_CASE, run_gate
 from draftgate.gates.verifier.verdict import verdict
 from draftgate.settings.target import EngineSettings
 from draftgate.settings.verifier import VerifierSettings
@@ -57,9 +57,12 @@ def derive(evidence: Evidence) -> Findings:
     errors = [check.max_logit_error for check in checks if check.max_logit_error is not None]
     failed = sum(check.status == "failed" for check in checks)
     blind = limits.blind(settings.ceiling)
+    unheard = any(check.case == NOISE_CASE for check in checks)
     found = "fault" if failed else "rounding" if regrets else "identical"
+    if unheard or (found == "identical" and not outcome.passed):
+        found = "cannot tell"
     summary = {
-        "outcome": "cannot tell" if blind else found,
+        "outcome": found,
         "modes": list(outcome.modes),
         "checks": len(checks),
         "failed": failed,

@@ -7,6 +7,7 @@ from support.llamas import llama, text
 from support.teeth import FAULTS, accepted_runner_up
 
 from draftgate.analysis.regret import Limits, Noise
+from draftgate.backends.framework import reference_tokens
 from draftgate.experiment.noise import row_distance
 from draftgate.gates.verifier.run import run_gate
 from draftgate.gates.verifier.verdict import verdict
@@ -62,6 +63,24 @@ def test_a_runner_up_is_caught_even_inside_the_limit():
         record = gate(target, llama(), noise_multiple=1e9, ceiling=1e9)
     assert all(row.near_tie for row in record.mismatches if row.margin is not None)
     assert any("not the best in the engine's own logits" in one for one in failures(record))
+
+
+@pytest.mark.parametrize("position", [1, 2])
+def test_rounding_in_a_request_that_is_then_cancelled_is_no_fault(position, monkeypatch):
+    model, verify = llama(), FusedTarget.verify
+    output = reference_tokens(model, None, text(14)[-12:], 10)
+    twin = max(set(range(64)) - {*output, *text(14)})
+    model.lm_head.weight[twin] = model.lm_head.weight[output[position]] * (1 - 1e-5)
+
+    def rounded(own, work):
+        for logits in (scores := verify(own, work)):
+            logits[:, twin] += 4e-4
+        return scores
+
+    monkeypatch.setattr(FusedTarget, "verify", rounded)
+    record = gate(FusedTarget(model), model)
+    assert "cancellation" in {row.fixture for row in record.roundings}
+    assert not failures(record)
 
 
 def test_the_limits_do_not_depend_on_the_engine():

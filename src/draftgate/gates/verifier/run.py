@@ -19,7 +19,7 @@ from draftgate.gates.verifier.trial import Trial
 from draftgate.host.progress import track
 from draftgate.targets.protocol import Target
 
-_NOISE = "the reference's noise"
+NOISE_CASE = "the reference's noise"
 # Each is named as in `verdict.FIXTURES`.
 _SHORT_FIXTURES: tuple[Callable[[Material], Iterable[Case | Skip]], ...] = (
     chains.no_proposal,
@@ -78,11 +78,11 @@ def run_gate(
         limits = Limits.of(record.noise, target.info.dtype, noise_multiple)
         return Trial(target, reference, limits, record, fixture, prompt_id)
 
-    with _failing(trial_of("no_proposal"), _NOISE):
+    with _failing(trial_of("no_proposal"), NOISE_CASE):
         for name, prompt, budget, settings in track([*_heard(materials)], "verifier_gate: noise"):
             record.noise.extend(reference.noise(name, prompt, budget, settings))
     if blind := (trial := trial_of("no_proposal")).limits.blind(ceiling):
-        trial.note(_NOISE, "failed", blind)
+        trial.note(NOISE_CASE, "failed", blind)
     if record.checks:
         return record
 

@@ -90,8 +90,9 @@ class Trial:
         eos_ids = [eos] if isinstance(eos, int) else list(eos or ())
         output = self.reference.tokens(job.prompt, room, case.settings)
         if follow:
-            unseen = output[len(follow.tokens) :] if follow.stop_reason == "cancelled" else []
-            output = follow.tokens + unseen
+            output = follow.tokens
+            if follow.stop_reason == "cancelled" and (left := room - len(output)):
+                output = output + self.reference.tokens([*job.prompt, *output], left, case.settings)
         rounds = required_rounds(job, output, room, eos_ids, self.target.info.vocab_size)
         return Plan(job, room, eos_ids, output, rounds)
 

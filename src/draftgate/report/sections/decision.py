@@ -100,16 +100,16 @@ def _take_home(sources: Sources, rows: list[Any]) -> Iterator[Block]:
 
 def _exactness(sources: Sources, claim: str) -> Paragraph:
     gate = sources.summary("verifier_gate")
+    if sources.policy.startswith("APPROXIMATE"):
+        return Paragraph(_sentence(claim), verdict="approximate")
     if sources.near_ties:
         limit = f", {gate['limit']:.2g} nats" if gate.get("limit") else ""
         return Paragraph(
-            f"Rounding changed tokens in {several(sources.near_ties, 'output')}, "
+            f"Rounding changed tokens in {several(sources.near_ties, 'comparison')}, "
             f"{gate['near_ties']} of them in the verifier gate. Each change was at a near tie, "
             f"inside the limit{limit}.",
             verdict="near tie",
         )
-    if sources.policy.startswith("APPROXIMATE"):
-        return Paragraph(_sentence(claim), verdict="approximate")
     verdict = sources.stages["verifier_gate"].state
     modes = ", ".join(gate["modes"])
     return Paragraph(f"{_sentence(claim)} The verifier gate certified: {modes}.", verdict=verdict)
