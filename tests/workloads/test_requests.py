@@ -220,6 +220,8 @@ def test_skipping_hides_no_broken_file(tmp_path, name, text, cause):
 def test_an_encoding_is_reported_and_can_be_named(tmp_path):
     (path := tmp_path / "p.txt").write_bytes("Où est la pâtisserie préférée ?".encode("cp1252"))
     assert read_log(path).encoding == "cp1252"
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        read_prompts(path)
     path.write_bytes("Где вокзал?".encode("koi8-r"))
     assert read_prompts(path, encoding="koi8-r")[0].messages == [user("Где вокзал?")]
     with pytest.raises(InputError, match="is not utf-8"):

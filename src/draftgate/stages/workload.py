@@ -53,6 +53,8 @@ def derive(evidence: Evidence) -> Findings:
     reason += f" prompts in {kept['stratum'].nunique()} strata"
     if is_own:
         reason = f"{read} records read, {skipped} skipped, {len(kept)} used: {reason}"
-    return Findings(
-        "passed", reason + (f"; {overlong} over-long skipped" * (overlong > 0)), summary
-    )
+    if overlong:
+        reason += f"; {overlong} over-long skipped"
+    if summary["read_as_windows_1252"]:
+        reason += "; read as Windows-1252, unless you set workload.encoding"
+    return Findings("passed", reason, summary)

@@ -45,11 +45,14 @@ def read_prompts(
     `fields` names the field that holds the `prompt`, `id`, `category` or `document`, where the
     file doesn't use a usual name. A broken or ambiguous file raises InputError. So does a record
     that holds no request, unless `unreadable` is "skip": then one warning counts them by cause.
+    A guess that the file is Windows-1252 is warned of too.
     """
     log = read_log(path, fields=fields, unreadable=unreadable, encoding=encoding)
     if log.skipped and unreadable == "skip":
         causes = ", ".join(f"{count} with {cause}" for cause, count in log.skipped.items())
         warnings.warn(f"{path}: records were skipped: {causes}", stacklevel=2)
+    if log.encoding == source.WINDOWS and not encoding:  # Other code pages look much the same.
+        warnings.warn(f"{path} was read as Windows-1252; if it is not, give encoding", stacklevel=2)
     return log.prompts
 
 
