@@ -36,6 +36,25 @@ for _ in range(2):
     assert os.waitpid(child, 0)[1] == 0
     assert work() == expected
 """
+FORKS_MID_PASS = """
+import os, signal, threading
+from support.llamas import llama
+from draftgate import generate
+from draftgate.targets.fused import abi
+from draftgate.targets.fused.engine import FusedTarget
+
+target, library = FusedTarget(llama()), abi.library(os.environ.get("CC") or "cc")
+expected, forward = generate(target, [1, 2, 3], 8).tokens, library.forward
+inside = threading.Event()
+library.forward = lambda *arguments: (inside.set(), threading.Event().wait())
+threading.Thread(target=generate, args=(target, [4, 5], 8), daemon=True).start()
+inside.wait()
+library.forward = forward
+if not (child := os.fork()):
+    signal.alarm(30)
+    os._exit(generate(target, [1, 2, 3], 8).tokens != expected)
+os._exit(os.waitpid(child, 0)[1] != 0)
+"""
 
 
 @pytest.fixture(scope="module", params=["default", "own threads", "clang", "arm"])
@@ -70,7 +89,7 @@ def test_every_build_agrees_with_torch(each_build, set_threads, family):
 
 def test_callers_at_once_get_the_same_bits_from_a_team_that_lacks_cores(native, monkeypatch):
     model, prompt = llama(num_hidden_layers=10), text(20)
-    targets = [native(model) for _ in range(3)]
+    targets = [native(model), *[native(model)] * 2]
     expected = targets[0].prefill(prompt, 1)[1]
     monkeypatch.setattr(torch, "get_num_threads", lambda: 9)
 
@@ -82,9 +101,10 @@ def test_callers_at_once_get_the_same_bits_from_a_team_that_lacks_cores(native, 
 
 
 @pytest.mark.slow
-def test_a_forked_child_generates_after_its_parent_has_used_threads():
+@pytest.mark.parametrize("script", [FORKS, FORKS_MID_PASS], ids=["idle", "mid-pass"])
+def test_a_forked_child_generates_after_its_parent_has_used_threads(script):
     folder = Path(emulated.__file__).parents[1]
-    subprocess.run([sys.executable, "-c", FORKS], cwd=folder, check=True, timeout=180)
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, timeout=180)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])

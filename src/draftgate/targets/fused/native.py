@@ -1,8 +1,8 @@
 """The fused forward on a CPU, through the C kernel: float32 arithmetic on exact weights."""
 
+import contextlib
 import ctypes
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +34,7 @@ class NativeBackend:
         self._panel = self._library.panel_columns()
         self._rotary = Rotary(model)
         self._packer = packer = Packer(self._panel)
-        self._workspace = torch.empty(0)
-        self._workspace_lock = threading.Lock()
+        self._idle_workspaces: list[torch.Tensor] = []
 
         # The largest go first, while there is the most room for their passing copies.
         head = embedding = packer.matrix(Linear.of(model.lm_head))
@@ -114,12 +113,18 @@ class NativeBackend:
             torch.get_num_threads(),
         )
         arguments = ctypes.byref(self._model), ctypes.byref(call)
-        with self._workspace_lock:
-            if (floats := self._library.workspace_floats(*arguments)) > len(self._workspace):
-                self._workspace = zeroed_bytes(8 * floats).view(torch.float32)
-            call.workspace = self._workspace.data_ptr()
-            self._library.forward(*arguments)
+        workspace = self._take_workspace(self._library.workspace_floats(*arguments))
+        call.workspace = workspace.data_ptr()
+        self._library.forward(*arguments)
+        self._idle_workspaces.append(workspace)
         return Output(logits[:, : self._shape.vocab_size], states)
+
+    def _take_workspace(self, floats: int) -> torch.Tensor:
+        """Each caller has its own. A lock would stay held in a child that is forked mid-pass."""
+        with contextlib.suppress(IndexError):
+            if len(idle := self._idle_workspaces.pop()) >= floats:
+                return idle
+        return zeroed_bytes(8 * floats).view(torch.float32)
 
     def compact(self, cache: _Cache, length: int, path: Sequence[int]) -> None:
         request = abi.Request(cache.memory.data_ptr(), cache.capacity, length, 0, len(path))
