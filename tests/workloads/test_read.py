@@ -108,6 +108,7 @@ SAVED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("name", TEXTS)
 def test_the_way_a_file_was_saved_changes_nothing(read, name, saved):

@@ -7,8 +7,7 @@ from functools import partial
 
 import torch
 
-from draftgate.errors import ConfigError, DraftgateError
-from draftgate.evidence.public import public_line
+from draftgate.errors import ConfigError, DraftgateError, kind_and_place, worded_here
 from draftgate.ncm import gate_checks as checks
 from draftgate.ncm.cache import PATHS, PrefixCache
 from draftgate.ncm.config import CodecConfig, GeneratorConfig
@@ -102,7 +101,8 @@ def _run(check: str, case: str, run: Callable[[], str]) -> CheckRow:
         return CheckRow(check, case, False, str(error))
     except (RuntimeError, ValueError, DraftgateError) as error:  # Stale state of another shape.
         logging.getLogger(__name__).warning("%s failed on %s: %s", check, case, error)
-        return CheckRow(check, case, False, public_line(error))
+        said = f"{type(error).__name__}: {error}" if worded_here(error) else kind_and_place(error)
+        return CheckRow(check, case, False, said)
 
 
 def _prefix_work(case: Subject, name: str, record: list[LayerRows]) -> str:
