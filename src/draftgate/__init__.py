@@ -68,4 +68,9 @@ def __getattr__(name: str) -> Any:
 
         with contextlib.suppress(OSError):
             redirect_caches()
-    return getattr(importlib.import_module(f"draftgate.{_HOMES[name]}"), name)
+    found = getattr(importlib.import_module(f"draftgate.{_HOMES[name]}"), name)
+    if name == "load_target":  # That import brought torch, whichever engine is to run.
+        from draftgate.host.threads import fit_torch_to_quota
+
+        fit_torch_to_quota()
+    return found

@@ -7,6 +7,7 @@ import tempfile
 import pytest
 import torch
 
+import draftgate
 from draftgate.host import cgroup, folders, machine, memory, threads
 
 V2 = "30 20 0:26 {root} {top}/my\\040groups rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
@@ -68,11 +69,24 @@ def test_version_1_is_found_wherever_it_is_mounted(tree, root, own):
     assert (cgroup.cpu_limit(), cgroup.memory_left_bytes()) == (4, 6000)
 
 
+@pytest.mark.parametrize(("siblings", "cores"), [(["0,2", "1,3"] * 2, 2), ([], 4)])
+def test_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch, siblings, cores):
+    for cpu, listed in enumerate(siblings):
+        (folder := tmp_path / f"cpu{cpu}" / "topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(listed)
+    monkeypatch.setattr(threads, "_CPUS", tmp_path)
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(threads, "allowed_cpus", lambda: list(range(4)))
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    assert threads.physical_cores() == cores
+
+
 @pytest.mark.parametrize(("quota", "cores"), [("450000", 4), ("50000", 1), ("max", 64)])
 def test_default_threads_follow_the_quota(tree, monkeypatch, quota, cores):
     tree(V2, "0::/", {"my groups/cpu.max": f"{quota} 100000"})
     monkeypatch.setattr(threads, "allowed_cpus", lambda: list(range(64)))
-    monkeypatch.setattr(threads.psutil, "cpu_count", lambda logical=True: 64)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(threads, "_installed_cores", lambda: 64)
     assert machine.this_machine("cpu").cores == cores
 
     counts = [64]
@@ -83,7 +97,7 @@ def test_default_threads_follow_the_quota(tree, monkeypatch, quota, cores):
     threads.fit_torch_to_quota()
     assert counts == [64]
     monkeypatch.delenv("OMP_NUM_THREADS")
-    threads.fit_torch_to_quota()
+    assert callable(draftgate.load_target)
     assert counts[-1] == cores
     counts.append(8)  # The user's choice.
     threads.fit_torch_to_quota()

@@ -221,7 +221,7 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
 
 
 def test_a_guess_of_windows_1252_is_said_and_another_code_page_can_be_named(tmp_path, run_jobs):
-    lines = [f"Şu {7919 * at} sayısı asal mı, değil mi?" for at in range(12)]
+    lines = [f"Şu {7919 * at} sayısı asal mı, değil mi?" for at in range(12)]  # noqa: RUF001
     (path := tmp_path / "turkish.txt").write_bytes("\n".join(lines).encode("cp1254"))
     guessed = run_jobs("workload", f"workload.path={path}")
     assert "Windows-1252" in guessed.manifest.reason

@@ -10,9 +10,8 @@ from typing import Any
 
 import psutil
 
-from draftgate.host.cgroup import memory_limit_bytes
+from draftgate.host.cgroup import memory_left_bytes, memory_limit_bytes
 from draftgate.host.gpus import ask, gpus, visible_names
-from draftgate.host.memory import available_bytes
 from draftgate.host.threads import physical_cores, within_quota
 
 
@@ -40,7 +39,8 @@ def free_bytes() -> list[int]:
 
     with gpus() as handles:
         answers = [ask(pynvml.nvmlDeviceGetMemoryInfo, handle) for handle in handles]
-    return [int(available_bytes()), *(one.free for one in answers if one is not None)]
+    host = min(psutil.virtual_memory().available, memory_left_bytes())
+    return [int(host), *(one.free for one in answers if one is not None)]
 
 
 def device_of(settings: Mapping[str, Any]) -> str | None:

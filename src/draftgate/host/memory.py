@@ -1,12 +1,11 @@
 """Free memory, and the peak of the whole process and of one stretch of it."""
 
 import contextlib
+import os
 import re
 import resource
 import sys
 from pathlib import Path
-
-import psutil
 
 from draftgate.host.cgroup import memory_left_bytes
 
@@ -14,8 +13,15 @@ _before_restart = 0
 
 
 def available_bytes() -> float:
-    """Host memory that the process can still take, within its container's limit."""
-    return min(psutil.virtual_memory().available, memory_left_bytes())
+    """Host memory that the process can still take, within its container's limit.
+
+    Only Linux says what is free. Elsewhere this is all the memory that there is.
+    """
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError):
+        if match := re.search(r"MemAvailable:\s+(\d+) kB", Path("/proc/meminfo").read_text()):
+            free = int(match[1]) * 1024
+    return min(free, memory_left_bytes())
 
 
 def gpu_peak_bytes() -> int | None:

@@ -1,13 +1,16 @@
 """How many threads this process should run, and the care that torch's threads need."""
 
+import contextlib
 import ctypes
 import os
+import subprocess
 import sys
 from collections.abc import Callable
-
-import psutil
+from pathlib import Path
 
 from draftgate.host.cgroup import cpu_limit
+
+_CPUS = Path("/sys/devices/system/cpu")
 
 
 def allowed_cpus() -> list[int]:
@@ -23,8 +26,18 @@ def within_quota(count: int) -> int:
 
 def physical_cores() -> int:
     """Those that the process may run on, whatever its quota."""
-    logical = psutil.cpu_count() or 1
-    return max(len(allowed_cpus()) * (psutil.cpu_count(logical=False) or logical) // logical, 1)
+    logical = os.cpu_count() or 1
+    return max(len(allowed_cpus()) * (_installed_cores() or logical) // logical, 1)
+
+
+def _installed_cores() -> int:
+    """0 if the system does not say. The library must run without psutil, which would."""
+    with contextlib.suppress(OSError, ValueError):
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "hw.physicalcpu"]
+            return int(subprocess.run(command, capture_output=True, check=False).stdout)
+        return len({one.read_text() for one in _CPUS.glob("cpu*/topology/thread_siblings_list")})
+    return 0
 
 
 def fit_torch_to_quota() -> None:
