@@ -34,7 +34,7 @@ def holders(project, word=b"Zanzibar"):
     tables = (pd.read_parquet(path).to_csv().encode() for path in project.work.rglob("*.parquet"))
     assert not any(word in table for table in tables)
     files = [path for path in project.work.glob("*/**/*") if path.is_file()]
-    return {path.parent.name for path in files if word in path.read_bytes()}
+    return {path.resolve().parent.name for path in files if word in path.read_bytes()}
 
 
 def test_a_foreign_error_in_any_job_reaches_the_terminal_but_no_report_index_or_bundle(project):
