@@ -231,5 +231,8 @@ def main(output: Path, log: Path | None = None) -> int:
 
 if __name__ == "__main__":
     status = main(*map(Path, sys.argv[1:]))
-    gc.freeze()  # Nor need they be scanned on the way out.
+    if "triton" in sys.modules:  # CUDA builds of torch load it. It reports frozen objects as leaks.
+        gc.unfreeze()
+    else:
+        gc.freeze()  # Nor need they be scanned on the way out.
     sys.exit(status)
