@@ -87,7 +87,7 @@ def test_a_near_tie_anywhere_takes_the_word_identical_off_the_page(results, show
     assert "identical" in to_markdown(build(shown(retained=[])))
     results.reseal(job, summary=results.manifest(job).summary | {"near_ties": 2})
     text = to_markdown(build(shown()))
-    assert "2 near ties" in text
+    assert "Rounding changed tokens in 2 comparisons" in text
     assert "identical" not in text
 
 

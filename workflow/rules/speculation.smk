@@ -192,6 +192,7 @@ rule serving_decision:
             "serving_decision",
             reads=[
                 "workload",
+                "verifier_gate",
                 "draft_sweep",
                 "baseline_timing",
                 "lookup_baseline",

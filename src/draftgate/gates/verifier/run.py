@@ -8,6 +8,7 @@ from typing import Any
 
 from draftgate.analysis.regret import CEILING, MULTIPLE, Limits
 from draftgate.errors import ConfigError, UnsupportedError
+from draftgate.evidence.public import public_line
 from draftgate.gates.verifier import chains, reuse, sharing
 from draftgate.gates.verifier.cases import Case, Skip
 from draftgate.gates.verifier.material import FREE, SHORT_BUDGET, Material
@@ -134,8 +135,10 @@ def _failing(trial: Trial, case: str) -> Iterator[None]:
     """An exception is a failed check. Most messages stay out of it: they may quote the prompt."""
     try:
         yield
-    except (ContractError, UnsupportedError) as error:
+    except ContractError as error:
         trial.note(case, "failed", str(error))
+    except UnsupportedError as error:
+        trial.note(case, "failed", public_line(error))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{frame.name} ({Path(frame.filename).name}:{frame.lineno})"

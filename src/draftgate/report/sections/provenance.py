@@ -33,7 +33,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
             "Finished (UTC)": lambda job: job.finished[:16].replace("T", " "),
             "Seconds": lambda job: measured(job.seconds),
             "Resumed": lambda job: count(job.resumed),
-            "Peak memory": lambda job: memory(job.peak_memory_bytes),
+            "Peak memory": lambda job: memory(job.peak_memory_bytes)
+            + (f", and {memory(job.peak_gpu_bytes)} on the GPU" if job.peak_gpu_bytes else ""),
             "Other cores": lambda job: number(job.contention["other_cores"]),
         },
         "Jobs",
