@@ -23,6 +23,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     manifests = [evidence.manifest for evidence in sources.jobs.values()]
     yield Heading("Provenance and limits")
     yield Table.facts(_study(sources) | _set_up(sources) | _timing(sources) | _code(manifests))
+    on_gpu = any(job.peak_gpu_bytes for job in manifests)
     yield Table.of(
         manifests,
         {
@@ -33,10 +34,10 @@ def blocks(sources: Sources) -> Iterator[Block]:
             "Finished (UTC)": lambda job: job.finished[:16].replace("T", " "),
             "Seconds": lambda job: measured(job.seconds),
             "Resumed": lambda job: count(job.resumed),
-            "Peak memory": lambda job: memory(job.peak_memory_bytes)
-            + (f", and {memory(job.peak_gpu_bytes)} on the GPU" if job.peak_gpu_bytes else ""),
+            "Peak memory": lambda job: memory(job.peak_memory_bytes),
             "Other cores": lambda job: number(job.contention["other_cores"]),
-        },
+        }
+        | ({"GPU memory": lambda job: memory(job.peak_gpu_bytes or 0)} if on_gpu else {}),
         "Jobs",
     )
     yield Table.of(
