@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from support import emulated
-from support.llamas import block_error, llama, text
+from support.llamas import block_error, llama, text, uncached
 
 from draftgate import PromptLookup, generate, load_target
 from draftgate.backends.framework import reference_tokens
@@ -190,3 +190,20 @@ def test_the_real_model_writes_what_generate_does():
     assert target.info.kernels.endswith("exact bfloat16 storage")
     assert generate(target, prompt, 20).tokens == speculative.tokens == expected
     assert sum(one.accepted for one in speculative.rounds) > 0
+
+
+def test_small_terms_survive_a_huge_one_in_the_same_sum():
+    def model(small):
+        """Each unit gives 1. The first and last cancel, and between them come 4,094 small terms."""
+        own = llama(intermediate_size=4096, mlp_bias=True)
+        mlp = own.model.layers[0].mlp
+        for linear, bias in ((mlp.gate_proj, 32), (mlp.up_proj, 1 / 32)):
+            linear.weight.zero_()
+            linear.bias.fill_(bias)
+        mlp.down_proj.weight.zero_()
+        mlp.down_proj.weight[0] = torch.tensor([2.0**15, *[small] * 4094, -(2.0**15)])
+        return own
+
+    right, without = (uncached(model(small).double(), [1])[0] for small in (2**-10, 0))
+    logits = FusedTarget(model(2**-10)).prefill([1], 0)[1]
+    assert (logits - right).abs().max() < (without - right).abs().max() / 10

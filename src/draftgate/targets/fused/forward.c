@@ -6,6 +6,9 @@
 #include "tile.h"
 
 #define LEAD_BYTES 4096  // How far ahead of a stream memory is requested.
+// Real models have a few huge activations, after which one long sum would lose its small terms.
+// Attention does without: a tree's row has its terms at other slots than ordinary decoding has.
+#define RUN 128
 #define STRETCH_LAYERS 8
 #define STRETCH_ROWS 24  // With more rows, one layer is long enough to be a stretch.
 
@@ -79,7 +82,7 @@ static void multiply(const Worker *w, const Matrix *m, const float *x, int64_t r
     const int64_t bytes = panel_bytes(m), tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
     vec sums[TILE_ROWS][2];
     Tile t = {.x_stride = w->stride, .depth = m->depth, .ahead_step = bytes / m->depth / tiles,
-              .out = (float *)sums, .out_stride = PANEL};
+              .out = (float *)sums, .out_stride = PANEL, .run = RUN};
     for (int64_t p = m->count * w->id / w->size; p < m->count * (w->id + 1) / w->size; p++) {
         t.panel = m->panels + p * bytes;
         for (int64_t i = 0; i < tiles; i++) {

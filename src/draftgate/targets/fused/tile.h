@@ -1,7 +1,7 @@
 // The one matrix product: a few rows of float32 against a panel of two vectors' columns.
 //
-// Each output is one chain of multiply-adds in order of k, whatever rows share the tile. That is
-// why a row's logits are the same bits alone, in a chain, in a tree and in a batch.
+// Each output is summed in one order of k, whatever rows share the tile. That is why a row's
+// logits are the same bits alone, in a chain, in a tree and in a batch.
 #include <stdint.h>
 #include <string.h>
 
@@ -34,34 +34,39 @@ typedef struct {
     int64_t ahead_step;
     float *out;  // [rows][out_stride], PANEL wide.
     int64_t out_stride;
+    int64_t run;  // So many terms are summed apart, and then added to the rest. 0: all of them.
 } Tile;
 
 INLINE void tile_of(const int rows, const int bf16, const Tile *t) {
-    vec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
     const char *w = t->panel, *ahead = t->ahead;
-    const int64_t stride = t->x_stride, step = t->ahead_step;
-    for (const float *x = t->x, *end = x + t->depth; x < end; x++, ahead += step) {
-        vec a, b;
-        __builtin_prefetch(ahead, 0, 2);
-        if (bf16) {  // A bfloat16 is the top half of a float32, so widening is exact.
-            uvec pair = *(const uvec *)w;
-            a = (vec)(pair << 16), b = (vec)(pair & 0xFFFF0000u);
-            w += sizeof(vec);
-        } else {
-            __builtin_prefetch(ahead + sizeof(vec), 0, 2);
-            a = ((const vec *)w)[0], b = ((const vec *)w)[1];
-            w += 2 * sizeof(vec);
+    const int64_t stride = t->x_stride, step = t->ahead_step, run = t->run ? t->run : t->depth;
+    for (const float *x = t->x, *last = x + t->depth; x < last;) {
+        vec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
+        const int first = x == t->x;
+        for (const float *end = last - x > run ? x + run : last; x < end; x++, ahead += step) {
+            vec a, b;
+            __builtin_prefetch(ahead, 0, 2);
+            if (bf16) {  // A bfloat16 is the top half of a float32, so widening is exact.
+                uvec pair = *(const uvec *)w;
+                a = (vec)(pair << 16), b = (vec)(pair & 0xFFFF0000u);
+                w += sizeof(vec);
+            } else {
+                __builtin_prefetch(ahead + sizeof(vec), 0, 2);
+                a = ((const vec *)w)[0], b = ((const vec *)w)[1];
+                w += 2 * sizeof(vec);
+            }
+#pragma GCC unroll 12
+            for (int r = 0; r < rows; r++) {
+                float value = x[r * stride];
+                low[r] += value * a, high[r] += value * b;
+            }
         }
 #pragma GCC unroll 12
         for (int r = 0; r < rows; r++) {
-            float value = x[r * stride];
-            low[r] += value * a, high[r] += value * b;
+            vec *out = (vec *)(t->out + r * t->out_stride);
+            if (first) out[0] = low[r], out[1] = high[r];
+            else out[0] += low[r], out[1] += high[r];
         }
-    }
-#pragma GCC unroll 12
-    for (int r = 0; r < rows; r++) {
-        vec *out = (vec *)(t->out + r * t->out_stride);
-        out[0] = low[r], out[1] = high[r];
     }
 }
 
