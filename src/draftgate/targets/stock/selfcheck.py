@@ -61,7 +61,7 @@ class SelfCheck:
         # A model may ban tokens with the lowest logit there is, which says nothing of the spread.
         usable = (expected > torch.finfo(torch.float16).min).any(0)
         logits, expected = logits[:, usable], expected[:, usable]
-        error = (logits - expected).square().mean(-1).sqrt()
+        error = (logits - expected).std(-1, correction=0)  # A common offset moves no probability.
         allowed = _TOLERANCE.get(self._dtype, _FULL_PRECISION_TOLERANCE) * expected.std(-1)
         allowed += torch.finfo(self._dtype).eps * expected.abs().mean(-1)  # Their own rounding.
         if not (error <= allowed).all():
