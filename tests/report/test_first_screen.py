@@ -133,7 +133,8 @@ def test_every_drafter_is_explained_once_where_it_first_appears_and_plots_suit_a
         for row in sources.rows(job, "predictions")
     }
     shown = names & {*re.findall(r"\w+", " ".join(map(text_of, blocks)))}
-    assert shown >= {"lookup", "auto_ngram", "pilot_head"}
+    assert shown >= {"lookup", "auto_ngram"}
+    assert any(name.startswith("pilot_") for name in shown)  # Timings decide which are finalists.
     for name in {*shown, "stratum", "prefill", "cap"}:
         first = next(
             at for at, one in enumerate(blocks) if re.search(rf"\b{name}\b", text_of(one), re.I)
