@@ -101,7 +101,7 @@ def run_gate(
 
 
 def _heard(materials: Mapping[str, Material]) -> Iterator[tuple[str, Any, int, dict[str, Any]]]:
-    """Each kind of prompt that the cases use. A short one is the noisiest."""
+    """Each kind of prompt that the cases use, since their noise differs."""
     name, m = next(iter(materials.items()))
     yield f"{name}/short", m.short, m.fit(SHORT_BUDGET), FREE
     yield f"{name}/one token", m.short[-1:], m.fit(SHORT_BUDGET), FREE
