@@ -1,6 +1,5 @@
 """The feature head through a C kernel: one call reads new features, and one expands a wave."""
 
-import os
 from collections.abc import Sequence
 from ctypes import Structure, byref, c_float, c_int64, c_void_p
 from pathlib import Path as FilePath
@@ -43,7 +42,7 @@ class NativeHead:
     def __init__(self, model: FeatureHead) -> None:
         if not model.embedding.is_cpu:
             raise UnsupportedError("the head's C kernel runs only on the CPU")
-        self.library = abi.library(os.environ.get("CC") or "cc", _SOURCE)
+        self.library = abi.library(abi.chosen_compiler(), _SOURCE)
         self.library.head_workspace_floats.restype = c_int64
         self.config = config = model.config
         self._packer = packer = Packer(self.library.panel_columns())

@@ -58,6 +58,10 @@ class Pass(ctypes.Structure):
     )
 
 
+def chosen_compiler() -> str:
+    return os.environ.get("CC") or "cc"
+
+
 @functools.cache
 def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
     """The kernel as `compiler`, a command with any flags of its own, builds it.

@@ -1,7 +1,6 @@
 """The fused engine: position-indexed caches, so that a commit is little more than a length bump."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -188,7 +187,7 @@ def held_bytes(stored: Stored, dtype: torch.dtype, device: torch.device) -> int:
     """The native kernel keeps bfloat16 weights as they are."""
     if _is_native(dtype, device) and stored.dtype == torch.bfloat16:
         with contextlib.suppress(UnsupportedError):  # The fallback widens them.
-            abi.library(os.environ.get("CC") or "cc")
+            abi.library(abi.chosen_compiler())
             return stored.count * stored.dtype.itemsize
     return stored.count * dtype.itemsize
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +28,7 @@ class NativeBackend:
     prefill_rows = 144  # The activations of this many rows stay in a core's L2 cache.
 
     def __init__(self, model: Any) -> None:
-        self._library = abi.library(os.environ.get("CC") or "cc")
+        self._library = abi.library(abi.chosen_compiler())
         self._shape = shape = Shape.of(model)
         self._panel = self._library.panel_columns()
         self._rotary = Rotary(model)
