@@ -8,6 +8,7 @@ from support.llamas import llama, text
 from draftgate import Batch, FunctionDrafter, generate, stream
 from draftgate.errors import ConfigError
 from draftgate.targets.fused.engine import FusedTarget
+from draftgate.targets.reuse import ReusingTarget
 
 
 @pytest.fixture(scope="module")
@@ -129,3 +130,39 @@ def test_threads_can_share_a_target(target):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(decode, range(8))) == list(map(decode, range(8)))
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_running_request_gets_a_round_between_the_chunks_of_a_long_prompt(reuse):
+    plain = FusedTarget(llama(max_position_embeddings=1024))
+    batch, long = Batch(ReusingTarget(plain, 1 << 20) if reuse else plain), text(700, 1)
+    running = batch.add(text(5), max_new_tokens=40, eos_token_id=[])
+    batch.step()
+    joining = batch.add(long, max_new_tokens=4)
+    emitters = []
+    while joining not in emitters:
+        emitters += [request for request, _ in batch.step()]
+    assert emitters.count(running) >= 4
+    finish(batch)
+    assert joining.result().tokens == generate(plain, long, 4).tokens
+    assert running.result().tokens == generate(plain, text(5), 40, eos_token_id=[]).tokens
+
+
+def test_a_queue_of_short_prompts_does_not_stall_a_running_request():
+    batch = Batch(CountingTarget())
+    running = batch.add([1], max_new_tokens=9)
+    batch.step()
+    queued = [batch.add([1] * 40, max_new_tokens=1) for _ in range(4)]
+    order = [request for _ in range(6) for request, _ in batch.step()]
+    assert order == [*queued[:2], running, *queued[2:], running]
+
+
+def test_a_request_may_be_cancelled_between_the_chunks_of_its_prompt():
+    batch = Batch(FusedTarget(llama(max_position_embeddings=1024)))
+    running = batch.add(text(5), max_new_tokens=3, eos_token_id=[])
+    batch.step()
+    joining = batch.add(text(700, 1))
+    assert batch.step() == []
+    joining.cancel()
+    finish(batch)
+    assert (joining.result().tokens, len(running.result().tokens)) == ([], 3)

@@ -95,7 +95,10 @@ class Proposer(Protocol):
 
 class Observer(Protocol):
     def observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
-        """Called after each verify pass, with the target's logits and the committed path."""
+        """Called after each verify pass, with the target's logits and the committed path.
+
+        An observer that sets `rough_logits = True` makes do with those of `verify_greedy`.
+        """
 
 
 class FeatureReader(Proposer, Protocol):
@@ -130,6 +133,10 @@ def start(drafter: AnyDrafter, prompt: Sequence[int], *sampler: DraftSampler) ->
 
 def observes(proposer: Proposer) -> TypeGuard[Observer]:
     return hasattr(proposer, "observe")
+
+
+def reads_exact_logits(proposer: object) -> bool:
+    return hasattr(proposer, "observe") and not getattr(proposer, "rough_logits", False)
 
 
 def features_of(drafter: AnyDrafter | None) -> FeatureKind | None:

@@ -12,10 +12,11 @@ from draftgate.decoding.options import Options
 from draftgate.decoding.request import Request
 from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import Target
+from draftgate.targets.protocol import Target, verify_greedy
 
 T = TypeVar("T")
 _MAX_DRAFT = 8
+_STALL_TOKENS = 64  # Once requests have waited for so many tokens of prompts, they get a round.
 
 
 class Batch:
@@ -26,6 +27,7 @@ class Batch:
             raise ConfigError(f"a {type(target).__name__} is not a target; use load_target")
         self._target = target
         self._requests: list[Request] = []
+        self._stalled_tokens = 0
 
     def __len__(self) -> int:
         """How many requests have not ended."""
@@ -41,17 +43,21 @@ class Batch:
         return self._requests[-1]
 
     def step(self) -> list[tuple[Request, list[int]]]:
-        """Prefill the longest-waiting new request, or else run one round for all of them.
+        """Prefill the longest-waiting new request, or else run one round for all the others.
 
+        While there are others, a long prompt takes several steps, with rounds between them.
         Returns the tokens that each request emitted.
         """
-        running = self._drop_ended()
-        waiting = next((request for request in running if request.session is None), None)
-        if waiting:
-            first = _guarded(waiting, waiting.prefill)
+        requests = self._drop_ended()
+        running = [request for request in requests if request.session is not None]
+        waiting = next((request for request in requests if request.session is None), None)
+        if waiting and not (running and self._stalled_tokens >= _STALL_TOKENS):
+            before = waiting.prefilled
+            first = _guarded(waiting, waiting.prefill, bool(running))
+            self._stalled_tokens += waiting.prefilled - before if running else 0
             emitted = [(waiting, first)] if first else []
         else:
-            emitted = self._round(running)
+            emitted, self._stalled_tokens = self._round(running), 0
         self._drop_ended()
         return emitted
 
@@ -63,8 +69,10 @@ class Batch:
         if not work:
             return []
         device = self._target.info.device
+        blocks = [(request.session, block) for request, block in work]
+        exact = any(request.needs_exact_logits for request, _ in work)
         began_ms = now_ms(device)
-        scores = self._target.verify([(request.session, block) for request, block in work])
+        scores = self._target.verify(blocks) if exact else verify_greedy(self._target, blocks)
         forward_ms = now_ms(device) - began_ms
         return [
             (request, tokens)

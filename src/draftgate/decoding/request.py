@@ -23,6 +23,7 @@ from draftgate.decoding.draft import (
     features_of,
     observes,
     proposal_law,
+    reads_exact_logits,
     start,
 )
 from draftgate.decoding.greedy import argmax, overflowed
@@ -34,7 +35,7 @@ from draftgate.decoding.streams import Streams
 from draftgate.decoding.trace import Result, Round
 from draftgate.decoding.transform import Transform
 from draftgate.errors import ConfigError, kind_and_place, worded_here
-from draftgate.targets.protocol import Block, Target
+from draftgate.targets.protocol import Block, Chunks, Target, prefill_in_chunks
 
 
 class Request:
@@ -64,8 +65,15 @@ class Request:
         self._began_ms = self._prefill_ms = self._total_ms = self._propose_ms = 0.0
         self._reused = 0
         self._error: Exception | None = None
-        self.session: Any = None
+        self._chunks: Chunks[tuple[Any, torch.Tensor]] | None = None
+        self.prefilled = 0  # Tokens of the prompt.
+        self.session: Any = None  # None until all of the prompt is processed.
         self.stop_reason: str | None = None
+
+    @property
+    def needs_exact_logits(self) -> bool:
+        """If not, each row's highest is enough."""
+        return bool(self.sampler or self._processors) or reads_exact_logits(self._proposer)
 
     def cancel(self) -> None:
         """End the request at the next round. Safe to call from another thread."""
@@ -92,13 +100,22 @@ class Request:
         self._error, self.stop_reason = error, "error"
 
     def release(self) -> None:
-        self.session = self._proposer = None
+        self.session = self._proposer = self._chunks = None
         self._draft = Draft()
 
-    def prefill(self) -> list[int]:
-        self._began_ms = self._now_ms()
-        room = self._stop.last_length - self._prompt_length
-        self.session, logits = self._target.prefill(self._history, room, *self._features)
+    def prefill(self, pause: bool) -> list[int]:
+        """Process the prompt, or with `pause` its next chunk. Its end gives the first token."""
+        if self._chunks is None:
+            self._began_ms = self._now_ms()
+            room = self._stop.last_length - self._prompt_length
+            self._chunks = prefill_in_chunks(self._target, self._history, room, *self._features)
+        try:
+            while True:
+                self.prefilled = next(self._chunks)
+                if pause:
+                    return []
+        except StopIteration as end:
+            (self.session, logits), self.prefilled = end.value, self._prompt_length
         self._reused = getattr(self.session, "reused", 0)  # A session need not say.
         tokens = [self._choose(logits, 0, ())]
         self._emit(tokens, self._stop.reason(self._history, tokens))

@@ -51,6 +51,7 @@ class TokenRecycling(ShapedDrafter):
 
 class _Memory:
     wave = 1
+    rough_logits = True
 
     def __init__(self) -> None:
         self._history: Path = ()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from draftgate.decoding.draft import reads_exact_logits
+
 Path = tuple[int, ...]  # A node: the draft tokens that lead to it. The root, (), is the history.
 Candidates = dict[int, float]  # Token: the chance that the target picks it. They sum to 1 at most.
 
@@ -26,6 +28,7 @@ def pass_hooks(wrapper: Any, wrapped: Sequence[Any]) -> None:
     for name in _HOOKS:
         if hooks := [getattr(part, name) for part in wrapped if hasattr(part, name)]:
             setattr(wrapper, name, _call_all(hooks))
+    wrapper.rough_logits = not any(map(reads_exact_logits, wrapped))
 
 
 def _call_all(hooks: list[Any]) -> Any:

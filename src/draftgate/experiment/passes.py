@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from draftgate.decoding.clock import now_ms
 from draftgate.decoding.greedy import argmax
-from draftgate.targets.protocol import Block, Target
+from draftgate.targets.protocol import Block, Target, verify_greedy
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ def time_passes(
                 sessions = [target.prefill(prompt, growth)[0] for prompt in prompts]
             work = [(session, Block.chain(_tokens(target, rows, shuffler))) for session in sessions]
             cached, began_ms = sessions[0].length, now_ms(device)
-            for logits in target.verify(work):
+            for logits in verify_greedy(target, work):
                 argmax(logits[0])
             verified_ms = now_ms(device)
             for session in sessions:

@@ -4,14 +4,16 @@ A session holds the keys, values and recurrent state of the tokens that the mode
 The newest token of a request is never among them. It is *pending*, and is row 0 of the next block.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import torch
 
 # The last layer's hidden state, after or before the model's final norm.
 FeatureKind = Literal["post_norm", "pre_norm"]
+T = TypeVar("T")
+Chunks = Generator[int, None, T]  # It pauses between a prompt's chunks, with the tokens so far.
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +100,10 @@ class Session(Protocol):
 
 
 class Target(Protocol):
-    """A model behind an engine. It keeps no state of any request."""
+    """A model behind an engine. It keeps no state of any request.
+
+    Its class may also define `verify_greedy` and `prefill_in_chunks`; see the functions below.
+    """
 
     info: TargetInfo
     generation_config: Any  # The checkpoint's `transformers.GenerationConfig`.
@@ -114,3 +119,30 @@ class Target(Protocol):
 
     def verify(self, work: Sequence[tuple[Any, Block]]) -> list[torch.Tensor]:
         """Float32 logits [rows, vocab] for each session's block. The caller owns the tensors."""
+
+
+def verify_greedy(target: Target, work: Sequence[tuple[Any, Block]]) -> list[torch.Tensor]:
+    """As `verify`, but a logit that is provably below its row's highest may be an estimate."""
+    return (_own(target, "verify_greedy") or target.verify)(work)
+
+
+def prefill_in_chunks(
+    target: Target, prompt: Sequence[int], reserve: int, *features: FeatureKind
+) -> Chunks[tuple[Any, torch.Tensor]]:
+    """As `prefill`, but other passes may run at each pause."""
+    if chunks := _own(target, "prefill_in_chunks"):
+        return (yield from chunks(prompt, reserve, *features))
+    return target.prefill(prompt, reserve, *features)
+
+
+def unpaused(chunks: Chunks[T]) -> T:
+    while True:
+        try:
+            next(chunks)
+        except StopIteration as end:
+            return end.value
+
+
+def _own(target: Target, method: str) -> Callable[..., Any] | None:
+    """A wrapper that forwards unknown names must not have its `verify` or `prefill` bypassed."""
+    return getattr(target, method) if hasattr(type(target), method) else None

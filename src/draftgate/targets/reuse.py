@@ -8,7 +8,7 @@ import torch
 
 from draftgate.errors import UnsupportedError
 from draftgate.targets.fused.engine import FusedSession, FusedTarget, Prefilled
-from draftgate.targets.protocol import Block, FeatureKind, Target
+from draftgate.targets.protocol import Block, Chunks, FeatureKind, Target, unpaused, verify_greedy
 
 
 class ReusingTarget:
@@ -34,9 +34,16 @@ class ReusingTarget:
     def prefill(
         self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
     ) -> tuple[FusedSession, torch.Tensor]:
+        return unpaused(self.prefill_in_chunks(prompt, reserve, features))
+
+    def prefill_in_chunks(
+        self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
+    ) -> Chunks[tuple[FusedSession, torch.Tensor]]:
         tokens = torch.tensor(prompt)
         best = max(reversed(self._kept), key=lambda one: one.shared(tokens), default=None)
-        session, logits, made = self._target.prefill_after(best, prompt, reserve, features)
+        session, logits, made = yield from self._target.prefill_after(
+            best, prompt, reserve, features
+        )
         self._last = best if session.reused else None, made
         if not self._held:
             self._keep_last()
@@ -44,6 +51,9 @@ class ReusingTarget:
 
     def verify(self, work: Sequence[tuple[Any, Block]]) -> list[torch.Tensor]:
         return self._target.verify(work)
+
+    def verify_greedy(self, work: Sequence[tuple[Any, Block]]) -> list[torch.Tensor]:
+        return verify_greedy(self._target, work)
 
     @contextlib.contextmanager
     def held(self, *, keep: bool) -> Iterator[None]:

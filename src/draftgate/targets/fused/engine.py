@@ -15,7 +15,7 @@ from draftgate.targets.fused.backend import Backend, Rows
 from draftgate.targets.fused.native import NativeBackend
 from draftgate.targets.fused.portable import PortableBackend
 from draftgate.targets.fused.weights import missing_feature
-from draftgate.targets.protocol import Block, FeatureKind, TargetInfo
+from draftgate.targets.protocol import Block, Chunks, FeatureKind, TargetInfo, unpaused
 from draftgate.targets.stored import Stored
 
 _MOST_RESERVED = 1024  # A generous budget should not cost memory until it is used.
@@ -104,8 +104,13 @@ class FusedTarget:
     def prefill(
         self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
     ) -> tuple[FusedSession, torch.Tensor]:
+        return unpaused(self.prefill_in_chunks(prompt, reserve, features))
+
+    def prefill_in_chunks(
+        self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
+    ) -> Chunks[tuple[FusedSession, torch.Tensor]]:
         session = FusedSession(self._backend, _slots(prompt, reserve), features)
-        logits, hidden = self._fill(session, prompt, features is not None)
+        logits, hidden = yield from self._fill(session, prompt, features is not None)
         if hidden:
             self._keep_features(session, torch.cat(hidden))
         return session, logits
@@ -116,19 +121,19 @@ class FusedTarget:
         prompt: Sequence[int],
         reserve: int,
         features: FeatureKind | None,
-    ) -> tuple[FusedSession, torch.Tensor, Prefilled]:
+    ) -> Chunks[tuple[FusedSession, torch.Tensor, Prefilled]]:
         """As `prefill`, but it copies what `earlier` shares with all but the last token."""
         slots, tokens = _slots(prompt, reserve), torch.tensor(prompt)
         reused = earlier.shared(tokens[:-1]) if earlier else 0
         session = FusedSession(self._backend, slots, features, earlier and earlier.cache, reused)
-        logits, hidden = self._fill(session, prompt, with_hidden=True)
+        logits, hidden = yield from self._fill(session, prompt, with_hidden=True)
         whole = torch.cat([earlier.hidden[:reused], *hidden] if earlier else hidden)
         self._keep_features(session, whole.clone() if features else whole)
         return session, logits, Prefilled(tokens, session.cache, whole)
 
     def _fill(
         self, session: FusedSession, prompt: Sequence[int], with_hidden: bool
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    ) -> Chunks[tuple[torch.Tensor, list[torch.Tensor]]]:
         hidden, start = [], session.length
         chunks = -(-(left := len(prompt) - start) // self._backend.prefill_rows)
         for chunk in range(1, chunks + 1):
@@ -138,6 +143,8 @@ class FusedTarget:
             session.commit(range(len(tokens)))
             if output.hidden is not None:
                 hidden.append(output.hidden)
+            if chunk < chunks:
+                yield session.length
         return output.logits[0], hidden
 
     def verify(self, work: Sequence[tuple[FusedSession, Block]]) -> list[torch.Tensor]:
