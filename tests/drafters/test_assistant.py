@@ -115,3 +115,17 @@ def test_bad_arguments_are_refused(target):
     for arguments in ((None, target), (target, 7), (target, target, "main"), (target, "./absent")):
         with pytest.raises(DraftgateError):
             Assistant(*arguments)
+
+
+def test_a_model_given_by_its_folder_has_rounded_weights_unless_that_is_off(tmp_path):
+    (model := llama()).save_pretrained(tmp_path)
+    target = FusedTarget(model)
+    expected = generate(target, text(9), 24, eos_token_id=[]).tokens
+    for rounded in (True, False):
+        drafter = load_drafter("assistant", target, model=tmp_path, rounded=rounded)
+        result = generate(target, text(9), 24, eos_token_id=[], drafter=drafter, max_draft=3)
+        assert ("rounded" in drafter.model.info.kernels) == rounded
+        assert result.tokens == expected
+        assert len(result.rounds) < 12
+    with pytest.raises(ConfigError, match="rounded must be true or false"):
+        load_drafter("assistant", target, model=tmp_path, rounded="no")

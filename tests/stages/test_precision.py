@@ -15,17 +15,17 @@ from draftgate.targets.tiny import tiny_model
 @pytest.fixture
 def twins(tmp_path, monkeypatch):
     """Each token has a twin of the same score, which a pass with drafts prefers by a hair."""
-    model, verify = tiny_model().requires_grad_(False), FusedTarget.verify
+    model, score = tiny_model().requires_grad_(False), FusedTarget._score
     for weight in (model.lm_head.weight, model.model.embed_tokens.weight):
         weight[128:256] = weight[:128]
     model.save_pretrained(folder := checkpoint(tmp_path / "twins"))
 
-    def rounded(own, work):
-        for logits in (scores := verify(own, work)):
+    def rounded(own, work, greedy):
+        for logits in (scores := score(own, work, greedy=False)):
             logits[:, 128:256] += 2e-4 * (len(logits) > 1)
         return scores
 
-    monkeypatch.setattr(FusedTarget, "verify", rounded)
+    monkeypatch.setattr(FusedTarget, "_score", rounded)
     return f"target.model={folder}"
 
 

@@ -24,6 +24,11 @@ class ArmKernel:
     def panel_columns(self):
         return self._panel
 
+    def fast_integers(self):
+        return (
+            True  # So that its 8-bit product is checked, though the real build finds it too slow.
+        )
+
     def workspace_floats(self, model, call):
         return 1  # The program has its own.
 
@@ -56,14 +61,21 @@ class ArmKernel:
                 setattr(layer, name, self._copy(getattr(layer, name), 4 * floats))
             layers += bytes(layer)
         model.layers = ctypes.cast(self._put(layers), type(model.layers))
-        self._move(model.embedding, model.head)
+        self._move(model.embedding, model.head, model.screen.estimates)
+        model.screen.slack = self._copy(model.screen.slack, 4 * model.head.count * self._panel)
         model.final_norm = self._copy(model.final_norm, 4 * model.width)
         return self._put(bytes(model))
 
     def _move(self, *matrices):
         for one in matrices:
             columns = one.count * self._panel
-            one.panels = self._copy(one.panels, columns * one.depth * (2 if one.bf16 else 4))
+            size = {
+                abi.FLOAT32: 4 * one.depth,
+                abi.BFLOAT16: 2 * one.depth,
+                abi.INT8: one.depth + one.depth % 2,
+            }
+            one.panels = self._copy(one.panels, columns * size[one.storage])
+            one.scales = self._copy(one.scales, 4 * columns)
             one.bias = self._copy(one.bias, 4 * columns)
 
     def _request(self, model, request):

@@ -66,16 +66,16 @@ def wrong_position(target):
     def later(forward, own, tokens, positions, *rest):
         return forward(own, tokens, [position + 1 for position in positions], *rest)
 
-    def verify(verify, own, work):
+    def verify(verify, own, work, **how):
         if all(len(block.tokens) == 1 for _, block in work):
-            return verify(own, work)
+            return verify(own, work, **how)
         with (
             _around(Rotary, "table", lambda table, rotary, rows: table(rotary, rows + 1)[1:]),
             _around(TransformersTarget, "_forward", later),
         ):
-            return verify(own, work)
+            return verify(own, work, **how)
 
-    return _around(type(target), "verify", verify)
+    return _around(type(target), "_score" if target.info.engine == "fused" else "verify", verify)
 
 
 def accepted_runner_up(target):

@@ -18,7 +18,7 @@ from draftgate.drafters.shapes import ShapedDrafter, ShapedProposer
 from draftgate.drafters.source import Candidates, Path
 from draftgate.drafters.topk import top_k
 from draftgate.errors import ConfigError, UnsupportedError
-from draftgate.targets.load import load_target
+from draftgate.targets.load import load_rounded, load_target
 from draftgate.targets.protocol import Block, Target
 
 _K = 8
@@ -27,7 +27,10 @@ _NO_BUDGET = 1 << 30  # A drafter is not told the request's, and never drafts it
 
 
 class Assistant(ShapedDrafter):
-    """`model` is a hub id, a checkpoint folder or a loaded target, which may be `target` itself."""
+    """`model` is a hub id, a checkpoint folder or a loaded target, which may be `target` itself.
+
+    One that is loaded here has 8-bit weights on the native kernel, unless `rounded` is off.
+    """
 
     name = "assistant"
 
@@ -37,28 +40,32 @@ class Assistant(ShapedDrafter):
         model: str | os.PathLike[str] | Target,
         revision: str | None = None,
         shape: str = "chain",
+        rounded: bool = True,
     ) -> None:
         super().__init__(shape)
         if not hasattr(target, "verify"):
             raise ConfigError(f"the assistant needs a target from load_target, not {target!r}")
+        if not isinstance(rounded, bool):
+            raise ConfigError(f"rounded must be true or false, not {rounded!r}")
         if isinstance(model, str | os.PathLike):
             dtype, device = target.info.dtype, target.info.device
-            model = load_target(os.fspath(model), dtype=dtype, device=device, revision=revision)
+            load = load_rounded if rounded else load_target
+            model = load(os.fspath(model), dtype=dtype, device=device, revision=revision)
         elif not hasattr(model, "verify"):
             raise ConfigError(f"model must be a hub id, a folder or a loaded target, not {model!r}")
         elif revision is not None:
             raise ConfigError("the assistant is already loaded, so it takes no revision")
         _check_same_tokens(target, model)
-        self._target, self._model = target, model
+        self._target, self.model = target, model
         self.proposal_law = "sequential" if shape == "chain" else "point_mass"
 
     def source(self, prompt: Sequence[int]) -> "_Forwards":
-        return _Forwards(self._target, self._model, prompt)
+        return _Forwards(self._target, self.model, prompt)
 
     def start(self, prompt: Sequence[int], sampler: DraftSampler | None = None) -> ShapedProposer:
         if sampler is None:
             return super().start(prompt)
-        return _SampledChain(_Draws(self._target, self._model, prompt, sampler))
+        return _SampledChain(_Draws(self._target, self.model, prompt, sampler))
 
 
 def _check_same_tokens(target: Target, model: Target) -> None:

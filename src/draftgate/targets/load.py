@@ -28,13 +28,29 @@ def load_target(
     """
     if engine not in ENGINES:
         raise ConfigError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
+    return _load(name_or_folder, engine, dtype, device, revision, rounded=False)
+
+
+def load_rounded(name_or_folder: str, dtype: Any, device: Any, revision: str | None) -> Target:
+    """A drafter's model: with 8-bit weights where the native kernel runs it."""
+    return _load(name_or_folder, "auto", dtype, device, revision, rounded=True)
+
+
+def _load(
+    name_or_folder: str | Path,
+    engine: str,
+    dtype: Any,
+    device: Any,
+    revision: str | None,
+    rounded: bool,
+) -> Target:
     if name_or_folder == TINY or engine == "transformers":
         model = load_model(name_or_folder, revision, dtype, device)
     else:
         model = _for_fusing(Checkpoint.open(name_or_folder, revision, dtype, device))
     tokenizer = load_tokenizer(name_or_folder, revision)
     if engine == "fused" or (engine == "auto" and not missing_feature(model)):
-        return FusedTarget(model, tokenizer)
+        return FusedTarget(model, tokenizer, rounded=rounded)
     return TransformersTarget(model, tokenizer)
 
 

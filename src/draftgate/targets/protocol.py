@@ -71,7 +71,8 @@ class TargetInfo:
     context_limit: int | None  # No row may sit at this position or beyond it.
     can_branch: bool  # False: blocks must be chains.
     can_batch: bool  # False: several sessions are scored one forward after another.
-    weight_bytes: int  # Read by one decoding step.
+    weight_bytes: int  # Read by one greedy decoding step.
+    screens: bool = False  # Whether `verify_greedy` estimates any logit.
 
     @classmethod
     def stand_in(cls, name: str, vocab_size: int, limit: int | None, branch: bool) -> "TargetInfo":

@@ -9,6 +9,7 @@ from draftgate.decoding import processors, request
 from draftgate.decoding.stopping import StopRule
 from draftgate.gates.verifier.run import run_gate
 from draftgate.gates.verifier.verdict import FIXTURES, verdict
+from draftgate.targets.fused import packing
 from draftgate.targets.fused.engine import FusedSession, FusedTarget
 from draftgate.targets.fused.native import NativeBackend
 from draftgate.targets.protocol import Block
@@ -65,38 +66,49 @@ def test_a_stale_row_is_caught_though_every_length_is_right(plant):
 
 
 def test_a_wrong_logit_is_caught_on_a_rejected_row_that_changes_no_token(plant):
-    def nudge_the_last_of_five(verify, target, work):
-        scores = verify(target, work)
+    def nudge_the_last_of_five(score, target, work, greedy):
+        scores = score(target, work, greedy)
         for logits in scores:
             logits[4:5, 0] += 0.002
         return scores
 
-    plant(FusedTarget, "verify", nudge_the_last_of_five)
+    plant(FusedTarget, "_score", nudge_the_last_of_five)
     record = gate()
     assert "wrong_first_token" in caught(record, "logits:")
     assert not record.mismatches
 
 
 def test_float64_catches_a_logit_error_too_small_for_float32(plant):
-    def nudge_the_last_of_five(verify, target, work):
-        scores = verify(target, work)
+    def nudge_the_last_of_five(score, target, work, greedy):
+        scores = score(target, work, greedy)
         for logits in scores:
             logits[4:5, 0] += 0.0005
         return scores
 
-    plant(FusedTarget, "verify", nudge_the_last_of_five)
+    plant(FusedTarget, "_score", nudge_the_last_of_five)
     record = gate(FusedTarget(llama().double()), llama().double())
     assert "wrong_first_token" in caught(record, "logits:")
 
 
 def test_a_logit_that_is_not_a_number_is_caught(plant):
-    def spoil(verify, target, work):
-        scores = verify(target, work)
+    def spoil(score, target, work, greedy):
+        scores = score(target, work, greedy)
         scores[0][4:, 0] = torch.nan
         return scores
 
-    plant(FusedTarget, "verify", spoil)
+    plant(FusedTarget, "_score", spoil)
     assert "wrong_first_token" in caught(gate(), "logits:")
+
+
+def test_a_screen_whose_bound_is_too_tight_is_caught(plant):
+    def coarser_than_it_says(to_eight_bits, weight):
+        whole, scales, slack = to_eight_bits(weight)
+        return whole // 64 * 64, scales, slack
+
+    plant(packing, "to_eight_bits", coarser_than_it_says)
+    if not (target := FusedTarget(llama())).info.screens:
+        pytest.skip("this processor has no screen")
+    assert caught(gate(target), "the screen changed") >= {"no_proposal", "tree", "ragged_batch"}
 
 
 def test_an_overrun_is_caught(plant):
@@ -157,11 +169,11 @@ def test_a_wrong_tree_compaction_is_caught(plant):
 
 
 def test_cross_talk_in_a_batch_is_caught(plant):
-    def leak(verify, target, work):
-        scores = verify(target, work)
+    def leak(score, target, work, greedy):
+        scores = score(target, work, greedy)
         return [scores[0], *(logits + 0.01 * scores[0][0] for logits in scores[1:])]
 
-    plant(FusedTarget, "verify", leak)
+    plant(FusedTarget, "_score", leak)
     record = gate()
     assert caught(record, "logits:") >= {"ragged_batch", "changing_batch"}
     assert {FIXTURES[name] for name in caught(record)} == {"batch"}
@@ -193,10 +205,10 @@ def test_a_wrong_deferred_commit_is_caught(plant):
 
 
 def test_an_exception_is_a_failed_check_that_does_not_quote_the_prompt(plant):
-    def fail(verify, target, work):
+    def fail(score, target, work, greedy):
         raise RuntimeError("private words")
 
-    plant(FusedTarget, "verify", fail)
+    plant(FusedTarget, "_score", fail)
     record = gate()
     assert caught(record, "RuntimeError in fail") >= {"no_proposal", "ragged_batch"}
     assert not caught(record, "private")

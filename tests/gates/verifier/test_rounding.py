@@ -67,17 +67,17 @@ def test_a_runner_up_is_caught_even_inside_the_limit():
 
 @pytest.mark.parametrize("position", [1, 2])
 def test_rounding_in_a_request_that_is_then_cancelled_is_no_fault(position, monkeypatch):
-    model, verify = llama(), FusedTarget.verify
+    model, score = llama(), FusedTarget._score
     output = reference_tokens(model, None, text(14)[-12:], 10)
     twin = max(set(range(64)) - {*output, *text(14)})
     model.lm_head.weight[twin] = model.lm_head.weight[output[position]] * (1 - 1e-5)
 
-    def rounded(own, work):
-        for logits in (scores := verify(own, work)):
+    def rounded(own, work, greedy):
+        for logits in (scores := score(own, work, greedy=False)):
             logits[:, twin] += 4e-4
         return scores
 
-    monkeypatch.setattr(FusedTarget, "verify", rounded)
+    monkeypatch.setattr(FusedTarget, "_score", rounded)
     record = gate(FusedTarget(model), model)
     assert "cancellation" in {row.fixture for row in record.roundings}
     assert not failures(record)

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,26 +56,6 @@ os._exit(os.waitpid(child, 0)[1] != 0)
 """
 
 
-@pytest.fixture(scope="module", params=["default", "own threads", "clang", "arm"])
-def kernel(request, tmp_path_factory):
-    tools = {"clang": ["clang"], "arm": [emulated.COMPILER, emulated.EMULATOR]}
-    if missing := [tool for tool in tools.get(request.param, []) if not shutil.which(tool)]:
-        pytest.skip(f"needs {' and '.join(missing)}")
-    if request.param == "arm":
-        return emulated.ArmKernel(tmp_path_factory.mktemp("arm"))
-    if request.param == "own threads":  # As where torch brings no OpenMP runtime.
-        library = abi.library("cc -DSEPARATE_BUILD")
-        library.borrow_threads(None, None, None)
-        return library
-    return abi.library("clang" if request.param == "clang" else "cc")
-
-
-@pytest.fixture
-def each_build(kernel, native, monkeypatch):
-    monkeypatch.setattr(abi, "library", lambda compiler: kernel)
-    return native
-
-
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])
 def test_every_build_agrees_with_torch(each_build, set_threads, family):
     set_threads(2)
@@ -107,7 +86,7 @@ def test_a_forked_child_generates_after_its_parent_has_used_threads(script):
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, timeout=180)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("threads", [1, 2, 3, 5])
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_rows_logits_are_the_same_bits_however_it_is_scored(
     each_build, set_threads, exact, threads
@@ -144,7 +123,7 @@ def test_a_matrix_is_stored_in_sixteen_bits_only_if_no_weight_changes(native):
     wide, narrow = native(llama()).info, native(llama(exact=True)).info
     assert wide.kernels.endswith("exact float32 storage")
     assert narrow.kernels.endswith("exact bfloat16 storage")
-    assert wide.weight_bytes == 2 * narrow.weight_bytes
+    assert 1.8 * narrow.weight_bytes < wide.weight_bytes <= 2 * narrow.weight_bytes
 
     model = llama(exact=True)
     before = native(model).prefill([1], 1)[1]

@@ -1,6 +1,8 @@
 // The feature head's step, as head_model.py defines it, on the fused engine's products and team.
 // The structures mirror those of head_native.py.
-#include "forward.c"
+#include <math.h>
+
+#include "product.h"
 
 #define MATCHED 4
 #define CLAMP 8.0f
@@ -39,6 +41,12 @@ typedef struct {
     float *chances;
 } Job;
 
+typedef struct {
+    Member me;
+    int64_t stride;
+    float *residual, *normed, *inner, *scores, *projected;
+} Planes;
+
 static int64_t head_stride(const Head *h) {
     int64_t panels = most(most(h->key_value.count, h->enter.count), h->contract.count);
     return odd_lines(most(most(2 * h->width, panels * PANEL), h->expand.count * LANES));
@@ -48,13 +56,17 @@ static int64_t logit_stride(const Head *h, const Cache *c) {
     return odd_lines(h->vocab_size + c->capacity);
 }
 
-int64_t head_workspace_floats(const Head *h, const Cache *c) {
+static int64_t own_floats(const Head *h, const Cache *c) {
     return BATCH * (3 * head_stride(h) + logit_stride(h, c) + h->heads * c->capacity);
 }
 
-static Worker join(const Head *h, const Cache *c, Team *team, int id) {
-    Worker w = {.team = team, .id = id, .size = team->size, .stride = head_stride(h),
-                .residual = c->workspace};
+int64_t head_workspace_floats(const Head *h, const Cache *c) {
+    return own_floats(h, c) + member_floats(BATCH, head_stride(h), c->threads);
+}
+
+static Planes join(const Head *h, const Cache *c, Team *team, int id) {
+    Planes w = {.stride = head_stride(h), .residual = c->workspace};
+    w.me = member_of(team, id, c->workspace + own_floats(h, c), BATCH, w.stride);
     w.normed = w.residual + BATCH * w.stride, w.inner = w.normed + BATCH * w.stride;
     w.scores = w.inner + BATCH * w.stride;
     w.projected = w.scores + BATCH * h->heads * c->capacity;  // The logits.
@@ -85,18 +97,18 @@ static void ingest(const void *shared, Team *team, int id) {
     const Head *h = job->head;
     const Cache *c = job->cache;
     const int64_t columns = 2 * h->heads * h->head_size;
-    const Worker w = join(h, c, team, id);
+    const Planes w = join(h, c, team, id);
     for (int64_t first = job->start; first < c->length; first += BATCH) {
         const int64_t rows = least(BATCH, c->length - first);
-        warm(&w, &h->key_value);
-        for (int64_t r = w.id; r < rows; r += w.size) {
+        warm(&w.me, &h->key_value);
+        for (int64_t r = w.me.id; r < rows; r += w.me.size) {
             float *state = c->states + (first + r) * h->width;
             standardise(state, h->read_moments, h->width);
             pair(h, state, c->tokens[first + r], w.normed + r * w.stride);
         }
-        barrier(&w);
-        multiply(&w, &h->key_value, w.normed, rows, w.inner, w.stride, STORE), barrier(&w);
-        for (int64_t i = columns * w.id / w.size; i < columns * (w.id + 1) / w.size; i++)
+        barrier(&w.me);
+        multiply(&w.me, &h->key_value, w.normed, rows, w.inner, w.stride, STORE), barrier(&w.me);
+        for (int64_t i = columns * w.me.id / w.me.size; i < columns * (w.me.id + 1) / w.me.size; i++)
             for (int64_t row = first; row < first + rows; row++)
                 c->keys_values[(row / LANES * columns + i) * LANES + row % LANES] =
                     w.inner[(row - first) * w.stride + i];
@@ -200,43 +212,43 @@ static void choose(const Head *h, const Cache *c, const float *feature, const fl
     }
 }
 
-static void step(const Head *h, const Cache *c, const Worker *w, const Node *nodes, int64_t rows,
+static void step(const Head *h, const Cache *c, const Planes *w, const Node *nodes, int64_t rows,
                  int64_t *slots, float *chances) {
     const int64_t width = h->width, stride = w->stride, logits = logit_stride(h, c);
-    warm(w, &h->enter);
-    for (int64_t r = w->id; r < rows; r += w->size) {
+    warm(&w->me, &h->enter);
+    for (int64_t r = w->me.id; r < rows; r += w->me.size) {
         const int64_t parent = nodes[r].parent;
         const float *state = parent < 0 ? c->states + (c->length - 1) * width : c->fed + parent * width;
         pair(h, state, nodes[r].tail[MATCHED - 1], w->normed + r * stride);
     }
-    barrier(w);
-    multiply(w, &h->enter, w->normed, rows, w->residual, stride, STORE), barrier(w);
-    for (int64_t item; (item = atomic_fetch_add(&w->team->next_item, 1)) < h->heads * rows;) {
+    barrier(&w->me);
+    multiply(&w->me, &h->enter, w->normed, rows, w->residual, stride, STORE), barrier(&w->me);
+    for (int64_t item; (item = take(&w->me, h->heads * rows)) >= 0;) {
         const int64_t r = item % rows;  // Head 0 comes first, so row r of `scores` is r's pointer.
         look_back(h, c, nodes + r, item / rows, w->residual + r * stride,
                   w->scores + item * c->capacity, w->inner + r * stride);
     }
-    warm(w, &h->attended), barrier(w);
-    multiply(w, &h->attended, w->inner, rows, w->residual, stride, ADD);
-    warm(w, &h->expand), barrier(w);
-    for (int64_t r = w->id; r < rows; r += w->size) {
+    warm(&w->me, &h->attended), barrier(&w->me);
+    multiply(&w->me, &h->attended, w->inner, rows, w->residual, stride, ADD);
+    warm(&w->me, &h->expand), barrier(&w->me);
+    for (int64_t r = w->me.id; r < rows; r += w->me.size) {
         layer_norm(w->residual + r * stride, w->normed + r * stride, width);
         w->residual[r * stride + width] = 0;  // The vote is added here.
     }
-    barrier(w);
-    multiply(w, &h->expand, w->normed, rows, w->inner, stride, SWIGLU);
-    warm(w, &h->contract), barrier(w);
-    multiply(w, &h->contract, w->inner, rows, w->residual, stride, ADD);
-    warm(w, &h->logits), barrier(w);
-    for (int64_t r = w->id; r < rows; r += w->size) {
+    barrier(&w->me);
+    multiply(&w->me, &h->expand, w->normed, rows, w->inner, stride, SWIGLU);
+    warm(&w->me, &h->contract), barrier(&w->me);
+    multiply(&w->me, &h->contract, w->inner, rows, w->residual, stride, ADD);
+    warm(&w->me, &h->logits), barrier(&w->me);
+    for (int64_t r = w->me.id; r < rows; r += w->me.size) {
         const float *state = w->residual + r * stride;
         memcpy(c->fed + nodes[r].own * width, state, width * sizeof(float));
         for (int64_t i = 0; i < width; i++)
             w->normed[r * stride + i] = state[i] * h->state_moments[width + i] + h->state_moments[i];
     }
-    barrier(w);
-    multiply(w, &h->logits, w->normed, rows, w->projected, logits, STORE), barrier(w);
-    for (int64_t r = w->id; r < rows; r += w->size)
+    barrier(&w->me);
+    multiply(&w->me, &h->logits, w->normed, rows, w->projected, logits, STORE), barrier(&w->me);
+    for (int64_t r = w->me.id; r < rows; r += w->me.size)
         choose(h, c, w->normed + r * stride, w->scores + r * c->capacity,
                1 + 4 * w->residual[r * stride + width], w->projected + r * logits,
                slots + r * h->candidates, chances + r * h->candidates);
@@ -245,7 +257,7 @@ static void step(const Head *h, const Cache *c, const Worker *w, const Node *nod
 static void expand(const void *shared, Team *team, int id) {
     const Job *job = shared;
     const Head *h = job->head;
-    const Worker w = join(h, job->cache, team, id);
+    const Planes w = join(h, job->cache, team, id);
     for (int64_t first = 0; first < job->count; first += BATCH)
         step(h, job->cache, &w, job->nodes + first, least(BATCH, job->count - first),
              job->slots + first * h->candidates, job->chances + first * h->candidates);

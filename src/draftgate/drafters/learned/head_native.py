@@ -73,7 +73,7 @@ class NativeCache:
     def __init__(self, head: NativeHead, tokens: Sequence[int], slots: dict[int, int]) -> None:
         self._head, self._tokens, self._slots = head, list(tokens), dict(slots)
         config = head.config
-        self._cache = _Cache(length=1)
+        self._cache = _Cache(length=1, threads=torch.get_num_threads())
         self._pointers = byref(head.weights), byref(self._cache)
         self._arrays: dict[str, np.ndarray] = {
             "states": np.zeros((0, config.width), np.float32),
@@ -92,7 +92,6 @@ class NativeCache:
         start, end = self._cache.length, len(history)
         if start + sum(features.shape[0] for features in self._unread) != end or end < 2:
             raise ConfigError("the head must read the features of every token but the newest")
-        self._cache.threads = torch.get_num_threads()
         if end > start:
             self._ingest(history, start, end)
         self._tail, self._fed_rows = (*_NO_TOKENS, *history[-MATCHED:]), {}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from draftgate.gates.verifier.cases import Case
-from draftgate.targets.protocol import Block, FeatureKind, Target
+from draftgate.targets.protocol import Block, FeatureKind, Target, verify_greedy
 
 Path = tuple[int, ...]  # Every token up to a scored row, and its own.
 
@@ -103,3 +103,15 @@ class Probe:
         for (session, block), logits in zip(work, scores, strict=True):
             session.open = block, logits.clone(), len(work)
         return scores
+
+    def verify_greedy(self, work: Sequence[tuple[WatchedSession, Block]]) -> list[torch.Tensor]:
+        """The loop gets screened logits and their cache. The exact ones are kept for the checks."""
+        exact = self.verify(work)
+        if not self.info.screens:
+            return exact
+        screened = verify_greedy(self.target, [(session.inner, block) for session, block in work])
+        ours, right = (torch.cat(scores).max(1) for scores in (screened, exact))
+        same_bits = ours.values.isclose(right.values, rtol=0, atol=0, equal_nan=True)
+        if not (same_bits.all() and ours.indices.equal(right.indices)):
+            raise ContractError("logits: the screen changed the highest logit of a row")
+        return screened

@@ -16,9 +16,11 @@ from draftgate.host.folders import cache_home
 from draftgate.host.threads import fit_torch_to_quota, openmp_functions
 
 _SOURCE = Path(__file__).with_name("forward.c")
-_HEADERS = Path(__file__).with_name("tile.h"), Path(__file__).with_name("team.h")
+# By name, which is how a job's source digest finds them.
+_HEADERS = [_SOURCE.with_name(name) for name in ("screen.h", "product.h", "tile.h", "team.h")]
 # No -ffast-math: the order of every sum is part of the kernel's contract.
 FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-pthread")
+FLOAT32, BFLOAT16, INT8 = range(3)  # A matrix's storage.
 
 
 def fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -26,7 +28,13 @@ def fields(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class Matrix(ctypes.Structure):
-    _fields_ = fields(c_void_p, "panels bias") + fields(c_int64, "count depth bf16")
+    _fields_ = fields(c_void_p, "panels bias scales") + fields(c_int64, "count depth storage")
+
+
+class Screen(ctypes.Structure):
+    _fields_ = (
+        fields(Matrix, "estimates") + fields(c_void_p, "slack") + fields(c_int64, "vocab_size")
+    )
 
 
 class Layer(ctypes.Structure):
@@ -39,6 +47,7 @@ class Model(ctypes.Structure):
     _fields_ = (
         fields(ctypes.POINTER(Layer), "layers")
         + fields(Matrix, "embedding head")
+        + fields(Screen, "screen")
         + fields(c_void_p, "final_norm")
         + fields(c_int64, "layer_count width heads kv_heads head_dim")
         + fields(c_double, "norm_eps")
@@ -54,7 +63,7 @@ class Pass(ctypes.Structure):
         fields(ctypes.POINTER(Request), "requests")
         + fields(ctypes.POINTER(c_int64), "tokens parents depths")
         + fields(c_void_p, "rotary workspace logits hidden")
-        + fields(c_int64, "request_count rows first_logit_row longest threads")
+        + fields(c_int64, "request_count rows first_logit_row longest threads screened")
     )
 
 
@@ -66,7 +75,7 @@ def chosen_compiler() -> str:
 def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
     """The kernel as `compiler`, a command with any flags of its own, builds it.
 
-    Another `source` includes forward.c, and adds functions of its own.
+    Another `source` includes its headers, and has functions of its own.
     """
     try:
         program, *own_flags = shlex.split(compiler)
@@ -96,12 +105,14 @@ def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
         loaded = ctypes.CDLL(str(folder / name))
     except OSError as error:
         raise UnsupportedError(f"the native kernel cannot be stored or loaded: {error}") from error
-    loaded.panel_columns.restype = loaded.workspace_floats.restype = c_int64
-    loaded.forward.restype = loaded.compact.restype = None
+    loaded.panel_columns.restype = c_int64
     loaded.thread_pool.restype = c_void_p
     if source != _SOURCE:
         loaded.use_thread_pool(c_void_p(library(compiler).thread_pool()))
-    elif runtime := openmp_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
+        return loaded
+    loaded.fast_integers.restype = loaded.workspace_floats.restype = c_int64
+    loaded.forward.restype = loaded.compact.restype = None
+    if runtime := openmp_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
         loaded.borrow_threads(*runtime)
     fit_torch_to_quota()
     return loaded

@@ -28,13 +28,19 @@ class Output:
 class Backend(Protocol):
     kernels: str
     weight_bytes: int
+    screens: bool  # Whether `greedy` changes anything.
     prefill_rows: int  # A prompt is processed this many rows at a time.
 
     def cache(self, slots: int, old: Any, length: int) -> Any:
         """Room for `slots` keys and values, with the first `length` of `old`. It has `nbytes`."""
 
-    def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
-        """Write every row to its cache, and score the last `logit_rows` of them."""
+    def forward(
+        self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
+    ) -> Output:
+        """Write every row to its cache, and score the last `logit_rows` of them.
+
+        With `greedy`, a logit that is provably below its row's highest may be an estimate.
+        """
 
     def compact(self, cache: Any, length: int, path: Sequence[int]) -> None:
         """Move slot `length + path[i]` to slot `length + i`."""

@@ -78,12 +78,13 @@ class FusedSession:
 
 
 class FusedTarget:
-    def __init__(self, model: Any, tokenizer: Any = None) -> None:
+    def __init__(self, model: Any, tokenizer: Any = None, *, rounded: bool = False) -> None:
+        """`rounded` lets the native kernel keep 8-bit weights, which only a drafter may do."""
         if feature := missing_feature(model):
             raise UnsupportedError(
                 f"the fused engine does not implement {feature}; use the transformers engine"
             )
-        self._backend = _fastest_backend(model)
+        self._backend = _fastest_backend(model, rounded)
         self.generation_config = model.generation_config
         self.tokenizer = tokenizer
         self._final_norm = model.model.norm
@@ -99,6 +100,7 @@ class FusedTarget:
             can_branch=True,
             can_batch=True,
             weight_bytes=self._backend.weight_bytes,
+            screens=self._backend.screens,
         )
 
     def prefill(
@@ -148,6 +150,14 @@ class FusedTarget:
         return output.logits[0], hidden
 
     def verify(self, work: Sequence[tuple[FusedSession, Block]]) -> list[torch.Tensor]:
+        return self._score(work, greedy=False)
+
+    def verify_greedy(self, work: Sequence[tuple[FusedSession, Block]]) -> list[torch.Tensor]:
+        return self._score(work, greedy=True)
+
+    def _score(
+        self, work: Sequence[tuple[FusedSession, Block]], greedy: bool
+    ) -> list[torch.Tensor]:
         if not work:
             return []
         if len({id(session) for session, _ in work}) < len(work):
@@ -155,7 +165,7 @@ class FusedTarget:
         counts = [len(block.tokens) for _, block in work]
         rows = [self._begin(session, block) for session, block in work]
         wanted = any(session.feature_kind for session, _ in work)
-        output = self._backend.forward(rows, sum(counts), wanted)
+        output = self._backend.forward(rows, sum(counts), wanted, greedy)
         if output.hidden is not None:
             for (session, _), hidden in zip(work, output.hidden.split(counts), strict=True):
                 self._keep_features(session, hidden)
@@ -203,10 +213,10 @@ def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
     return device.type == "cpu" and dtype == torch.float32
 
 
-def _fastest_backend(model: Any) -> Backend:
+def _fastest_backend(model: Any, rounded: bool) -> Backend:
     if _is_native(model.dtype, model.device):
         try:
-            return NativeBackend(model)
+            return NativeBackend(model, rounded=rounded)
         except UnsupportedError as error:
             warnings.warn(f"{error}; the fused engine falls back to slower kernels", stacklevel=3)
     return PortableBackend(model)

@@ -1,22 +1,9 @@
 // A whole Llama forward in one call: float32 arithmetic, shared by a team, with no allocation.
 // The structures mirror those of abi.py.
-#include <math.h>
+#include "screen.h"
 
-#include "team.h"
-#include "tile.h"
-
-#define LEAD_BYTES 4096  // How far ahead of a stream memory is requested.
-// Real models have a few huge activations, after which one long sum would lose its small terms.
-// Attention does without: a tree's row has its terms at other slots than ordinary decoding has.
-#define RUN 128
 #define STRETCH_LAYERS 8
 #define STRETCH_ROWS 24  // With more rows, one layer is long enough to be a stretch.
-
-typedef struct {
-    const char *panels;  // [count][depth][PANEL]
-    const float *bias;   // [count][PANEL], or null.
-    int64_t count, depth, bf16;
-} Matrix;
 
 typedef struct {
     Matrix qkv, out, gate_up, down;  // A gate_up panel is LANES gate columns, then their ups.
@@ -26,6 +13,7 @@ typedef struct {
 typedef struct {
     const Layer *layers;
     Matrix embedding, head;
+    Screen screen;
     const float *final_norm;
     int64_t layer_count, width, heads, kv_heads, head_dim;
     double norm_eps;
@@ -44,7 +32,7 @@ typedef struct {
     const int64_t *tokens, *parents, *depths;  // [rows]; parents count within their request.
     const float *rotary;                       // [positions][cos, sin][head_dim / 2]
     float *workspace, *logits, *hidden;        // `hidden` is [rows][width], or null.
-    int64_t request_count, rows, first_logit_row, longest, threads;
+    int64_t request_count, rows, first_logit_row, longest, threads, screened;
 } Pass;
 
 // Some layers of a pass. The team's size may change from one stretch to the next.
@@ -57,77 +45,39 @@ typedef struct {
 typedef struct {
     const Model *model;
     const Pass *pass;
-    Team *team;
-    int id, size;
+    Member me;
     int64_t stride, score_stride;
-    float *residual, *normed, *projected, *inner, *queries, *scores;
+    float *residual, *projected, *inner, *queries, *scores;
 } Worker;
 
-static int64_t round_up(int64_t n, int64_t to) { return (n + to - 1) / to * to; }
-
-static void barrier(const Worker *w) { meet(w->team, w->size); }
-
-static int64_t panel_bytes(const Matrix *m) { return m->depth * PANEL * (m->bf16 ? 2 : 4); }
-
-// Start on this thread's share of the next matrix while the team is between two products.
-static void warm(const Worker *w, const Matrix *m) {
-    const char *start = m->panels + m->count * w->id / w->size * panel_bytes(m);
-    for (int at = 0; at < LEAD_BYTES; at += 64) __builtin_prefetch(start + at, 0, 2);
-}
-
-typedef enum { STORE, ADD, SWIGLU } Finish;
-
-static void multiply(const Worker *w, const Matrix *m, const float *x, int64_t rows, float *y,
-                     int64_t y_stride, Finish finish) {
-    const int64_t bytes = panel_bytes(m), tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
-    vec sums[TILE_ROWS][2];
-    Tile t = {.x_stride = w->stride, .depth = m->depth, .ahead_step = bytes / m->depth / tiles,
-              .out = (float *)sums, .out_stride = PANEL, .run = RUN};
-    for (int64_t p = m->count * w->id / w->size; p < m->count * (w->id + 1) / w->size; p++) {
-        t.panel = m->panels + p * bytes;
-        for (int64_t i = 0; i < tiles; i++) {
-            int64_t first = rows * i / tiles, count = rows * (i + 1) / tiles - first;
-            t.x = x + first * w->stride;
-            // With several tiles, each fetches its part of the next panel, so memory never idles.
-            t.ahead = t.panel + (tiles == 1 ? LEAD_BYTES : bytes + bytes * i / tiles);
-            tile(count, m->bf16, &t);
-            for (int64_t r = 0; r < count; r++) {
-                vec a = sums[r][0], b = sums[r][1], *out = (vec *)(y + (first + r) * y_stride);
-                if (m->bias) a += ((const vec *)m->bias)[2 * p], b += ((const vec *)m->bias)[2 * p + 1];
-                if (finish == SWIGLU) out[p] = a / (1.0f + exponential(-a)) * b;
-                else if (finish == ADD) out[2 * p] += a, out[2 * p + 1] += b;
-                else out[2 * p] = a, out[2 * p + 1] = b;
-            }
-        }
-    }
-}
-
 static void rms_norm(const float *x, const float *weight, float *y, int64_t n, float eps) {
-    vec squares = {0};
-    int64_t i = 0;
-    for (; i + LANES <= n; i += LANES) squares += *(const vec *)(x + i) * *(const vec *)(x + i);
-    float sum = lane_sum(squares);
-    for (; i < n; i++) sum += x[i] * x[i];
-    float scale = 1.0f / sqrtf(sum / n + eps);
-    for (i = 0; i < n; i++) y[i] = weight[i] * (x[i] * scale);
+    const float scale = 1.0f / sqrtf(sum_of_squares(x, n) / n + eps);
+    for (int64_t i = 0; i < n; i++) y[i] = weight[i] * (x[i] * scale);
 }
 
-static void normalise(const Worker *w, const float *weight, int64_t first_row) {
-    for (int64_t r = first_row + w->id; r < w->pass->rows; r += w->size)
-        rms_norm(w->residual + r * w->stride, weight, w->normed + r * w->stride, w->model->width,
-                 w->model->norm_eps);
+// Multiply the normalised residuals of the rows from `first` on.
+static void project(const Worker *w, const Matrix *m, const float *norm, int64_t first, float *y,
+                    int64_t y_stride, Finish finish) {
+    const int64_t rows = w->pass->rows - first;
+    float x[m->depth];
+    for (int64_t r = w->me.first_row; r < rows; r += w->me.row_step) {
+        rms_norm(w->residual + (first + r) * w->stride, norm, x, m->depth, w->model->norm_eps);
+        stage(&w->me, m, x, r, rows);
+    }
+    multiply_staged(&w->me, m, rows, y, y_stride, finish);
 }
 
 static void embed(const Worker *w) {
     const Matrix *m = &w->model->embedding;
-    for (int64_t r = w->id; r < w->pass->rows; r += w->size) {
+    const int narrow = m->storage == BFLOAT16;
+    for (int64_t r = w->me.id; r < w->pass->rows; r += w->me.size) {
         int64_t token = w->pass->tokens[r], column = token % PANEL;
         const char *panel = m->panels + token / PANEL * panel_bytes(m);
         float *x = w->residual + r * w->stride;
         memset(x, 0, w->stride * sizeof(float));
         for (int64_t k = 0; k < m->depth; k++) {
-            uint32_t bits = ((const uint32_t *)panel)[m->bf16 ? k * LANES + column % LANES : k * PANEL + column];
-            if (m->bf16) bits = column < LANES ? bits << 16 : bits & 0xFFFF0000u;
+            uint32_t bits = ((const uint32_t *)panel)[narrow ? k * LANES + column % LANES : k * PANEL + column];
+            if (narrow) bits = column < LANES ? bits << 16 : bits & 0xFFFF0000u;
             memcpy(x + k, &bits, sizeof bits);
         }
     }
@@ -163,7 +113,7 @@ static void place(const Worker *w, int64_t layer) {
     float key[dim];
     for (const Request *q = pass->requests; q < pass->requests + pass->request_count; q++) {
         int64_t items = m->kv_heads * q->rows;
-        for (int64_t item = items * w->id / w->size; item < items * (w->id + 1) / w->size; item++) {
+        for (int64_t item = items * w->me.id / w->me.size; item < items * (w->me.id + 1) / w->me.size; item++) {
             int64_t head = item / q->rows, row = q->first_row + item % q->rows;
             int64_t slot = q->length + item % q->rows;
             const float *turn = pass->rotary + (q->length + pass->depths[row]) * dim;
@@ -210,6 +160,7 @@ static float weigh(const Worker *w, const Request *q, int64_t row, float *s, int
 }
 
 // Attention for queries [first, first + count) of one KV head, counted as row * group + member.
+// Its sums are not cut into runs: a tree's row has its terms at other slots than a step has.
 static void attend_tile(const Worker *w, const Request *q, int64_t layer, int64_t head,
                         int64_t first, int64_t count) {
     const Model *m = w->model;
@@ -222,7 +173,7 @@ static void attend_tile(const Worker *w, const Request *q, int64_t layer, int64_
     for (int64_t slot = 0; slot < slots; slot += PANEL) {
         t.panel = (const char *)key_at(keys, dim, slot), t.ahead = t.panel + LEAD_BYTES;
         t.out = w->scores + slot;
-        tile(count, 0, &t);
+        tile(count, CACHED, &t);
     }
     for (int64_t i = 0; i < count; i++)
         totals[i] = weigh(w, q, (first + i) / group, w->scores + i * w->score_stride, slots);
@@ -230,7 +181,7 @@ static void attend_tile(const Worker *w, const Request *q, int64_t layer, int64_
     t.out = mixed[0], t.out_stride = PANEL;
     for (int64_t d = 0; d < dim; d += PANEL) {
         t.panel = (const char *)value_at(keys, q, dim, d / PANEL, 0), t.ahead = t.panel + LEAD_BYTES;
-        tile(count, 0, &t);
+        tile(count, CACHED, &t);
         for (int64_t i = 0; i < count; i++) {
             int64_t row = q->first_row + (first + i) / group, member = (first + i) % group;
             float *y = w->inner + row * w->stride + (head * group + member) * dim + d;
@@ -239,75 +190,98 @@ static void attend_tile(const Worker *w, const Request *q, int64_t layer, int64_
     }
 }
 
-// Tiles differ in length, so threads take them from a queue.
-static void attend(const Worker *w, int64_t layer) {
+static int64_t tiles_of(const Model *m, const Request *q) {  // For one KV head.
+    return (q->rows * m->heads / m->kv_heads + TILE_ROWS - 1) / TILE_ROWS;
+}
+
+// For the rows from `first_row` on, and any that share a tile with them.
+static void attend(const Worker *w, int64_t layer, int64_t first_row) {
     const Model *m = w->model;
-    int64_t item = 0, mine = atomic_fetch_add(&w->team->next_item, 1);
-    for (const Request *q = w->pass->requests; q < w->pass->requests + w->pass->request_count; q++) {
-        int64_t queries = q->rows * m->heads / m->kv_heads, tiles = (queries + TILE_ROWS - 1) / TILE_ROWS;
-        for (int64_t head = 0; head < m->kv_heads; head++)
-            for (int64_t i = 0; i < tiles; i++) {
-                if (item++ != mine) continue;
-                int64_t first = queries * i / tiles;
-                attend_tile(w, q, layer, head, first, queries * (i + 1) / tiles - first);
-                mine = atomic_fetch_add(&w->team->next_item, 1);
-            }
+    const Request *requests = w->pass->requests;
+    const int64_t group = m->heads / m->kv_heads;
+    int64_t items = 0;
+    for (int64_t i = 0; i < w->pass->request_count; i++) items += m->kv_heads * tiles_of(m, requests + i);
+    for (int64_t item; (item = take(&w->me, items)) >= 0;) {
+        const Request *q = requests;
+        for (; item >= m->kv_heads * tiles_of(m, q); q++) item -= m->kv_heads * tiles_of(m, q);
+        const int64_t tiles = tiles_of(m, q), i = item % tiles;
+        const int64_t first = q->rows * group * i / tiles, end = q->rows * group * (i + 1) / tiles;
+        if (q->first_row + (end - 1) / group >= first_row) attend_tile(w, q, layer, item / tiles, first, end - first);
+    }
+}
+
+// Every row gets its keys and values, but only those from `first` on get an output.
+static void run_layer(const Worker *w, int64_t index, int64_t first, const Matrix *next) {
+    const Layer *layer = w->model->layers + index;
+    const Member *me = &w->me;
+    const int64_t stride = w->stride, rows = w->pass->rows - first;
+    float *residual = w->residual + first * stride, *inner = w->inner + first * stride;
+    project(w, &layer->qkv, layer->attention_norm, 0, w->projected, stride, STORE);
+    barrier(me);
+    place(w, index);
+    if (!rows) return;
+    barrier(me);
+    attend(w, index, first);
+    warm(me, &layer->out), barrier(me);
+    multiply(me, &layer->out, inner, rows, residual, stride, ADD);
+    warm(me, &layer->gate_up), barrier(me);
+    project(w, &layer->gate_up, layer->mlp_norm, first, inner, stride, SWIGLU);
+    warm(me, &layer->down), barrier(me);
+    multiply(me, &layer->down, inner, rows, residual, stride, ADD);
+    warm(me, next), barrier(me);
+}
+
+static void score(const Worker *w) {
+    const Model *m = w->model;
+    const Pass *pass = w->pass;
+    const int64_t first = pass->first_logit_row, columns = m->head.count * PANEL;
+    project(w, pass->screened ? &m->screen.estimates : &m->head, m->final_norm, first, pass->logits, columns, STORE);
+    if (!pass->screened) return;
+    barrier(&w->me);
+    float x[m->width];
+    for (int64_t r; (r = take(&w->me, pass->rows - first)) >= 0;) {
+        rms_norm(w->residual + (first + r) * w->stride, m->final_norm, x, m->width, m->norm_eps);
+        settle(&m->screen, &m->head, x, pass->logits + r * columns);
     }
 }
 
 static void run(const Worker *w, int64_t first_layer, int64_t end_layer) {
     const Model *m = w->model;
-    const int64_t rows = w->pass->rows, first = w->pass->first_logit_row;
-    float *hidden = w->pass->hidden;
-    if (first_layer == 0) embed(w);  // No barrier: a thread normalises the rows that it embedded.
+    const Pass *pass = w->pass;
+    const int64_t rows = pass->rows, first = pass->first_logit_row;
+    if (first_layer == 0) embed(w), barrier(&w->me);
     for (int64_t i = first_layer; i < end_layer; i++) {
-        const Layer *layer = m->layers + i;
-        normalise(w, layer->attention_norm, 0), barrier(w);
-        multiply(w, &layer->qkv, w->normed, rows, w->projected, w->stride, STORE), barrier(w);
-        place(w, i), barrier(w);
-        if (i == m->layer_count - 1 && first == rows && !hidden) return;  // The cache is done.
-        attend(w, i), warm(w, &layer->out), barrier(w);
-        multiply(w, &layer->out, w->inner, rows, w->residual, w->stride, ADD);
-        warm(w, &layer->gate_up), barrier(w);
-        normalise(w, layer->mlp_norm, 0), barrier(w);
-        multiply(w, &layer->gate_up, w->normed, rows, w->inner, w->stride, SWIGLU);
-        warm(w, &layer->down), barrier(w);
-        multiply(w, &layer->down, w->inner, rows, w->residual, w->stride, ADD);
-        warm(w, i + 1 < m->layer_count ? &layer[1].qkv : &m->head), barrier(w);
+        if (i + 1 < m->layer_count) run_layer(w, i, 0, &m->layers[i + 1].qkv);
+        else run_layer(w, i, pass->hidden ? 0 : first, pass->screened ? &m->screen.estimates : &m->head);
     }
     if (end_layer < m->layer_count) return;
-    for (int64_t r = w->id; hidden && r < rows; r += w->size)
-        memcpy(hidden + r * m->width, w->residual + r * w->stride, m->width * sizeof(float));
-    if (first == rows) return;
-    normalise(w, m->final_norm, first), barrier(w);
-    multiply(w, &m->head, w->normed + first * w->stride, rows - first, w->pass->logits,
-             m->head.count * PANEL, STORE);
+    for (int64_t r = w->me.id; pass->hidden && r < rows; r += w->me.size)
+        memcpy(pass->hidden + r * m->width, w->residual + r * w->stride, m->width * sizeof(float));
+    if (first < rows) score(w);
 }
-
-// An odd number of cache lines, so that the rows of a tile fall into different cache sets.
-static int64_t odd_lines(int64_t floats) { return round_up(floats, 32) + 16; }
 
 static int64_t row_stride(const Model *m) {
     const Layer *l = m->layers;
     return odd_lines(most(most(l->qkv.count, l->out.count) * PANEL, l->gate_up.count * LANES));
 }
 
-int64_t panel_columns(void) { return PANEL; }
+int64_t fast_integers(void) { return FAST_PAIRS; }
 
 int64_t workspace_floats(const Model *m, const Pass *pass) {
-    return 5 * pass->rows * row_stride(m) + pass->threads * TILE_ROWS * odd_lines(pass->longest);
+    const int64_t scores = pass->threads * TILE_ROWS * odd_lines(pass->longest);
+    return 4 * pass->rows * row_stride(m) + scores + member_floats(pass->rows, row_stride(m), pass->threads);
 }
 
 static void run_stretch(const void *job, Team *team, int id) {
     const Stretch *stretch = job;
     const Pass *pass = stretch->pass;
-    Worker w = {.model = stretch->model, .pass = pass, .team = team, .id = id, .size = team->size,
-                .stride = row_stride(stretch->model), .score_stride = odd_lines(pass->longest),
-                .residual = pass->workspace};
+    Worker w = {.model = stretch->model, .pass = pass, .stride = row_stride(stretch->model),
+                .score_stride = odd_lines(pass->longest), .residual = pass->workspace};
     const int64_t plane = pass->rows * w.stride;
-    w.normed = w.residual + plane, w.projected = w.normed + plane;
+    w.projected = w.residual + plane;
     w.inner = w.projected + plane, w.queries = w.inner + plane;
-    w.scores = w.queries + plane + w.id * TILE_ROWS * w.score_stride;
+    w.scores = w.queries + plane + id * TILE_ROWS * w.score_stride;
+    w.me = member_of(team, id, w.queries + plane + pass->threads * TILE_ROWS * w.score_stride, pass->rows, w.stride);
     run(&w, stretch->first_layer, stretch->end_layer);
 }
 

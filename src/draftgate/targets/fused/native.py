@@ -1,8 +1,10 @@
 """The fused forward on a CPU, through the C kernel: float32 arithmetic on exact weights."""
 
+import collections
 import contextlib
 import ctypes
-from collections.abc import Sequence
+import weakref
+from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from draftgate.targets.fused.packing import Packer, zeroed_bytes
 from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape, is_tied
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class _Cache:
     memory: torch.Tensor  # [layers * kv_heads, floats], laid out as forward.c describes.
     capacity: int
@@ -25,45 +27,50 @@ class _Cache:
 
 
 class NativeBackend:
-    prefill_rows = 144  # The activations of this many rows stay in a core's L2 cache.
+    prefill_rows = 144  # Whole tiles, whose activations mostly stay in a core's L2 cache.
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, rounded: bool = False) -> None:
         self._library = abi.library(abi.chosen_compiler())
         self._shape = shape = Shape.of(model)
         self._panel = self._library.panel_columns()
         self._rotary = Rotary(model)
         self._packer = packer = Packer(self._panel)
+        self._matrix = packer.rounded if rounded else packer.matrix
         self._idle_workspaces: list[torch.Tensor] = []
+        self._idle_cache = collections.deque[torch.Tensor](maxlen=1)
 
         # The largest go first, while there is the most room for their passing copies.
-        head = embedding = packer.matrix(Linear.of(model.lm_head))
-        if not is_tied(model):
+        output = Linear.of(model.lm_head)
+        head = embedding = self._matrix(output)
+        self.screens = bool(self._library.fast_integers()) and output.bias is None and not rounded
+        screen = packer.screen(output) if self.screens else abi.Screen()
+        del output
+        if rounded or not is_tied(model):
             embedding = packer.matrix(Linear.of(model.model.embed_tokens))
         layers = [self._pack(LayerWeights.of(layer)) for layer in model.model.layers]
         self._model = abi.Model(
             (abi.Layer * len(layers))(*layers),
             embedding,
             head,
+            screen,
             packer.vector(model.model.norm.weight),
             *(shape.layers, shape.width, shape.heads, shape.kv_heads, shape.head_dim),
             shape.norm_eps,
         )
-        read = [head, *(m for one in layers for m in (one.qkv, one.out, one.gate_up, one.down))]
-        self.weight_bytes = (
-            sum(m.count * m.depth * (2 if m.bf16 else 4) for m in read) * self._panel
-        )
-        storage = " and ".join(sorted(packer.storage))
-        self.kernels = f"native {self._panel * 16}-bit, exact {storage} storage"
+        read = [m for one in layers for m in (one.qkv, one.out, one.gate_up, one.down)]
+        read.append(screen.estimates if self.screens else head)
+        self.weight_bytes = sum(map(packer.bytes_of, read))
+        storage = "rounded 8-bit" if rounded else f"exact {' and '.join(sorted(packer.storage))}"
+        self.kernels = f"native {self._panel * 16}-bit, {storage} storage"
 
     def _pack(self, layer: LayerWeights) -> abi.Layer:
-        packer = self._packer
         norms = (layer.attention_norm, layer.mlp_norm, layer.q_norm, layer.k_norm)
         return abi.Layer(
-            packer.matrix(layer.qkv),
-            packer.matrix(layer.out),
-            packer.matrix(layer.gate_up, paired=True),
-            packer.matrix(layer.down),
-            *map(packer.vector, norms),
+            self._matrix(layer.qkv),
+            self._matrix(layer.out),
+            self._matrix(layer.gate_up, paired=True),
+            self._matrix(layer.down),
+            *map(self._packer.vector, norms),
         )
 
     def cache(self, slots: int, old: _Cache | None, length: int) -> _Cache:
@@ -71,7 +78,8 @@ class NativeBackend:
         capacity = slots + -slots % panel
         value_panels = -(-shape.head_dim // panel)
         heads, floats = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
-        memory = zeroed_bytes(4 * heads * capacity * floats).view(torch.float32).view(heads, -1)
+        whole = _reused(self._idle_cache, needed := heads * capacity * floats, spare=0)
+        memory = whole[:needed].view(heads, -1)
         if old is not None:
             keys = (length + -length % panel) * shape.head_dim  # They lie in whole panels.
             memory[:, :keys] = old.memory[:, :keys]
@@ -80,9 +88,13 @@ class NativeBackend:
                 for own, size in ((old.memory, old.capacity), (memory, capacity))
             )
             values[..., : length * panel] = old_values[..., : length * panel]
-        return _Cache(memory, capacity)
+        cache = _Cache(memory, capacity)
+        weakref.finalize(cache, self._idle_cache.append, whole)
+        return cache
 
-    def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
+    def forward(
+        self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
+    ) -> Output:
         requests: list[abi.Request] = []
         tokens: list[int] = []
         parents: list[int] = []
@@ -110,24 +122,30 @@ class NativeBackend:
             None if states is None else states.data_ptr(),
             *(len(requests), len(tokens), len(tokens) - logit_rows, longest),
             torch.get_num_threads(),
+            greedy and self.screens,
         )
         arguments = ctypes.byref(self._model), ctypes.byref(call)
-        workspace = self._take_workspace(self._library.workspace_floats(*arguments))
+        floats = self._library.workspace_floats(*arguments)
+        workspace = _reused(self._idle_workspaces, floats, spare=floats)
         call.workspace = workspace.data_ptr()
         self._library.forward(*arguments)
         self._idle_workspaces.append(workspace)
         return Output(logits[:, : self._shape.vocab_size], states)
 
-    def _take_workspace(self, floats: int) -> torch.Tensor:
-        """Each caller has its own. A lock would stay held in a child that is forked mid-pass."""
-        with contextlib.suppress(IndexError):
-            if len(idle := self._idle_workspaces.pop()) >= floats:
-                return idle
-        return zeroed_bytes(8 * floats).view(torch.float32)
-
     def compact(self, cache: _Cache, length: int, path: Sequence[int]) -> None:
         request = abi.Request(cache.memory.data_ptr(), cache.capacity, length, 0, len(path))
         self._library.compact(ctypes.byref(self._model), ctypes.byref(request), _integers(path))
+
+
+def _reused(idle: MutableSequence[torch.Tensor], floats: int, spare: int) -> torch.Tensor:
+    """Fresh pages cost a prefill several percent. The kernel uses nothing that it has not written.
+
+    Each caller gets its own memory: a lock would stay held in a child that is forked mid-pass.
+    """
+    with contextlib.suppress(IndexError):
+        if len(found := idle.pop()) >= floats:
+            return found
+    return zeroed_bytes(4 * (floats + spare)).view(torch.float32)
 
 
 def _integers(values: Sequence[int]) -> Any:

@@ -21,6 +21,7 @@ class PortableBackend:
     """A cache is one tensor, [layers, K and V, kv_heads, slots, head_dim]."""
 
     kernels = "torch linear and attention"
+    screens = False
     prefill_rows = 1024
 
     def __init__(self, model: Any) -> None:
@@ -49,7 +50,9 @@ class PortableBackend:
 
     @torch.inference_mode()
     @without_cudnn_attention()
-    def forward(self, work: Sequence[Rows], logit_rows: int, hidden: bool) -> Output:
+    def forward(
+        self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
+    ) -> Output:
         shape = self._shape
         positions = [rows.length + depth for rows in work for depth in rows.depths]
         cos, sin = self._rotary.table(max(positions) + 1)[positions, None].chunk(2, dim=-1)

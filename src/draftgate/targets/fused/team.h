@@ -19,6 +19,8 @@
 #define SHORTEST_CUT_NS 25000000       // A cut lasts this long,
 #define LONGEST_CUT_NS 1600000000      // or up to this long if the last ones did not suffice.
 #define RELAPSE_NS 250000000           // A cut did not suffice if another follows so soon.
+#define LARGEST_TEAM 256
+#define HELPED 3  // A member that has finished its share helps with those of so many others.
 
 typedef struct Team Team;
 typedef void Task(const void *job, Team *team, int id);
@@ -32,8 +34,10 @@ struct Team {
     int (*borrowed_id)(void), (*borrowed_size)(void);
     _Alignas(64) atomic_int arrived;
     _Alignas(64) atomic_int phase;
-    _Alignas(64) atomic_long next_item;
     _Alignas(64) atomic_llong absent_ns, longest_absent_ns;
+    struct {
+        _Alignas(64) atomic_long taken[2];  // Items of a member's share, in even and odd phases.
+    } shares[LARGEST_TEAM];
 };
 
 typedef struct {
@@ -69,16 +73,28 @@ static int64_t clock_ns(clockid_t clock) {
 }
 
 // Phases last microseconds, so threads spin; they yield if their partner has lost its core.
-static void meet(Team *team, int size) {
+static void meet(Team *team, int id, int size) {
     int phase = atomic_load(&team->phase);
+    atomic_store_explicit(&team->shares[id].taken[(phase + 1) % 2], 0, memory_order_relaxed);
     if (atomic_fetch_add(&team->arrived, 1) == size - 1) {
         atomic_store(&team->arrived, 0);
-        atomic_store(&team->next_item, 0);
         atomic_store(&team->phase, phase + 1);
         return;
     }
     for (int64_t spins = 0; atomic_load(&team->phase) == phase; spins++)
         if (spins > SPINS) sched_yield();
+}
+
+// The next of a phase's `count` items, or -1. Each member has a share that it reads as one stream.
+// It then helps its neighbours, since cores that share their hardware with others differ in speed.
+static int64_t next_item(Team *team, int id, int size, int64_t count) {
+    const int phase = atomic_load(&team->phase);
+    for (int helped = 0; helped < least(size, 1 + HELPED); helped++) {
+        const int owner = (id + helped) % size;
+        const int64_t item = count * owner / size + atomic_fetch_add(&team->shares[owner].taken[phase % 2], 1);
+        if (item < count * (owner + 1) / size) return item;
+    }
+    return -1;
 }
 
 static void take_part(Team *team, int id) {
@@ -171,7 +187,7 @@ static void together(Task *task, const void *job, int64_t threads) {
         return;
     }
     team.began_ns = clock_ns(CLOCK_MONOTONIC);
-    team.size = team.began_ns < pool->cut_until_ns ? least(threads, pool->cut_size) : threads;
+    team.size = least(threads, team.began_ns < pool->cut_until_ns ? pool->cut_size : LARGEST_TEAM);
     if (team.size == 1) {
         task(job, &team, 0);
     } else {

@@ -4,13 +4,16 @@
 // logits are the same bits alone, in a chain, in a tree and in a batch.
 #include <stdint.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
 
 #if defined(__AVX512F__)
 #define LANES 16
 #define TILE_ROWS 12  // Two accumulators a row, in 32 registers.
 #elif defined(__AVX__)
 #define LANES 8
-#define TILE_ROWS 5
+#define TILE_ROWS 6
 #elif defined(__aarch64__)
 #define LANES 4
 #define TILE_ROWS 12
@@ -19,68 +22,135 @@
 #define TILE_ROWS 5
 #endif
 #define PANEL (2 * LANES)
+#define RUN 128  // The depth of a tile over weights.
+#define PITCH (RUN + 16)  // An odd number of cache lines, so that rows fall into different sets.
+#define ROUNDER 12582912.0f  // Adding 1.5 * 2^23 rounds to an integer, which is in the low bits.
 #define INLINE static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t word __attribute__((may_alias));
+typedef int16_t svec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+// Each lane gains the sum of two products of 16-bit integers. FAST_PAIRS: faster than in float32.
+#if defined(__AVX512BW__)
+#define FAST_PAIRS 1
+#define PAIRS(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
+#elif defined(__AVX2__) && LANES == 8
+#define FAST_PAIRS 1
+#define PAIRS(a, b) _mm256_madd_epi16((__m256i)a, (__m256i)b)
+#elif defined(__SSE2__) && LANES == 4
+#define FAST_PAIRS 1
+#define PAIRS(a, b) _mm_madd_epi16((__m128i)a, (__m128i)b)
+#else
+#define FAST_PAIRS 0
+#define LOW_HALF(a) ((ivec)((uvec)a << 16) >> 16)
+#define PAIRS(a, b) (LOW_HALF(a) * LOW_HALF(b) + (a >> 16) * (b >> 16))
+#endif
+
+INLINE ivec add_pairs(ivec sum, ivec a, ivec b) {
+#if defined(__AVX512BW__) && defined(__AVX512VNNI__)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));  // GCC copies the intrinsic's sums.
+    return sum;
+#else
+    return sum + (ivec)PAIRS(a, b);
+#endif
+}
+
+// How a panel holds its columns for one k. abi.py mirrors the first three.
+typedef enum {
+    FLOAT32,   // Two vectors.
+    BFLOAT16,  // One vector, with a column of each half of the panel in each lane.
+    INT8,      // The same, for two k at once. Each word of x is then two 16-bit integers.
+    CACHED,    // Keys or values, as FLOAT32.
+} Storage;
 
 typedef struct {
-    const float *x;  // [rows][x_stride]
+    const float *x;  // [rows][PITCH], or if CACHED, [rows][x_stride].
     int64_t x_stride;
-    const char *panel;  // [depth][PANEL] float32, or bfloat16 with two columns in each lane.
+    const char *panel;
     int64_t depth;
     const char *ahead;  // Memory to request meanwhile, `ahead_step` bytes further for each k.
     int64_t ahead_step;
     float *out;  // [rows][out_stride], PANEL wide.
     int64_t out_stride;
-    int64_t run;  // So many terms are summed apart, and then added to the rest. 0: all of them.
+    int adds;  // To what `out` holds.
 } Tile;
 
-INLINE void tile_of(const int rows, const int bf16, const Tile *t) {
-    const char *w = t->panel, *ahead = t->ahead;
-    const int64_t stride = t->x_stride, step = t->ahead_step, run = t->run ? t->run : t->depth;
-    for (const float *x = t->x, *last = x + t->depth; x < last;) {
-        vec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
-        const int first = x == t->x;
-        for (const float *end = last - x > run ? x + run : last; x < end; x++, ahead += step) {
-            vec a, b;
-            __builtin_prefetch(ahead, 0, 2);
-            if (bf16) {  // A bfloat16 is the top half of a float32, so widening is exact.
-                uvec pair = *(const uvec *)w;
-                a = (vec)(pair << 16), b = (vec)(pair & 0xFFFF0000u);
-                w += sizeof(vec);
-            } else {
-                __builtin_prefetch(ahead + sizeof(vec), 0, 2);
-                a = ((const vec *)w)[0], b = ((const vec *)w)[1];
-                w += 2 * sizeof(vec);
-            }
-#pragma GCC unroll 12
-            for (int r = 0; r < rows; r++) {
-                float value = x[r * stride];
-                low[r] += value * a, high[r] += value * b;
-            }
+INLINE void put(const Tile *t, int row, vec low, vec high) {
+    vec *out = (vec *)(t->out + row * t->out_stride);
+    if (t->adds) low += out[0], high += out[1];
+    out[0] = low, out[1] = high;
+}
+
+INLINE void float_tile(const int rows, const Storage storage, const Tile t) {
+    const int64_t pitch = storage == CACHED ? t.x_stride : PITCH;  // A constant spares registers.
+    const char *w = t.panel, *ahead = t.ahead;
+    vec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
+    const float *x = t.x;
+    do {
+        vec a, b;
+        __builtin_prefetch(ahead, 0, 2);
+        if (storage == BFLOAT16) {  // It is the top half of a float32, so widening is exact.
+            a = (vec)(*(const uvec *)w << 16);
+            b = (vec)(*(const uvec *)w & 0xFFFF0000u);
+            w += sizeof(vec);
+        } else {
+            __builtin_prefetch(ahead + sizeof(vec), 0, 2);
+            a = ((const vec *)w)[0];
+            b = ((const vec *)w)[1];
+            w += 2 * sizeof(vec);
         }
 #pragma GCC unroll 12
         for (int r = 0; r < rows; r++) {
-            vec *out = (vec *)(t->out + r * t->out_stride);
-            if (first) out[0] = low[r], out[1] = high[r];
-            else out[0] += low[r], out[1] += high[r];
+            low[r] += x[r * pitch] * a;
+            high[r] += x[r * pitch] * b;
         }
-    }
+        ahead += t.ahead_step;
+    } while (++x < t.x + t.depth);
+#pragma GCC unroll 12
+    for (int r = 0; r < rows; r++) put(&t, r, low[r], high[r]);
+}
+
+// A sum stays below 2 * RUN * 2^7 * 2^15, so it fits.
+INLINE void integer_tile(const int rows, const Tile t) {
+    const uvec *w = (const uvec *)t.panel;
+    const char *ahead = t.ahead;
+    ivec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
+    const float *x = t.x;
+    do {
+        __builtin_prefetch(ahead, 0, 2);
+        const ivec a = (ivec)((svec)(*w << 8) >> 8), b = (ivec)((svec)*w >> 8);
+#pragma GCC unroll 12
+        for (int r = 0; r < rows; r++) {
+            const ivec pair = *(const word *)(x + r * PITCH) + (ivec){0};
+            low[r] = add_pairs(low[r], pair, a);
+            high[r] = add_pairs(high[r], pair, b);
+        }
+        w++, ahead += t.ahead_step;
+    } while (++x < t.x + t.depth);
+#pragma GCC unroll 12
+    for (int r = 0; r < rows; r++)
+        put(&t, r, __builtin_convertvector(low[r], vec), __builtin_convertvector(high[r], vec));
 }
 
 // The row count must be a constant for the accumulators to stay in registers.
 #define TILE_CASE(n) \
-    case n: bf16 ? tile_of(n, 1, t) : tile_of(n, 0, t); break;
+    case n: if (n <= TILE_ROWS) storage == INT8 ? integer_tile(n, *t) : float_tile(n, storage, *t); break;
 
-static void tile(int rows, int bf16, const Tile *t) {
+INLINE void tile_as(int rows, const Storage storage, const Tile *t) {
     switch (rows) {
-        TILE_CASE(1) TILE_CASE(2) TILE_CASE(3) TILE_CASE(4) TILE_CASE(5)
-#if TILE_ROWS == 12
-        TILE_CASE(6) TILE_CASE(7) TILE_CASE(8) TILE_CASE(9) TILE_CASE(10) TILE_CASE(11) TILE_CASE(12)
-#endif
+        TILE_CASE(1) TILE_CASE(2) TILE_CASE(3) TILE_CASE(4) TILE_CASE(5) TILE_CASE(6)
+        TILE_CASE(7) TILE_CASE(8) TILE_CASE(9) TILE_CASE(10) TILE_CASE(11) TILE_CASE(12)
     }
+}
+
+static void tile(int rows, Storage storage, const Tile *t) {
+    if (storage == BFLOAT16) tile_as(rows, BFLOAT16, t);
+    else if (storage == INT8) tile_as(rows, INT8, t);
+    else if (storage == CACHED) tile_as(rows, CACHED, t);
+    else tile_as(rows, FLOAT32, t);
 }
 
 INLINE vec splat(float value) { return value - (vec){0}; }
@@ -94,8 +164,8 @@ INLINE vec larger(vec a, vec b) {
 INLINE vec exponential(vec x) {
     ivec normal = ~(x < splat(-87.0f));  // Below this the result is flushed to zero.
     x = -larger(splat(-88.0f), -larger(splat(-87.0f), x));
-    vec shifted = x * 1.44269504089f + 12582912.0f;  // 1.5 * 2^23 rounds to an integer.
-    vec n = shifted - 12582912.0f;
+    vec shifted = x * 1.44269504089f + ROUNDER;
+    vec n = shifted - ROUNDER;
     vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
     vec sum = r * (1.0f / 5040) + 1.0f / 720;
     sum = ((((sum * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f;
@@ -106,5 +176,20 @@ INLINE vec exponential(vec x) {
 INLINE float lane_sum(vec v) {
     float sum = 0;
     for (int i = 0; i < LANES; i++) sum += v[i];
+    return sum;
+}
+
+INLINE int all_lanes(ivec holds) {
+    int32_t all = -1;
+    for (int i = 0; i < LANES; i++) all &= holds[i];
+    return all;
+}
+
+static float sum_of_squares(const float *x, int64_t n) {
+    vec squares = {0};
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES) squares += *(const vec *)(x + i) * *(const vec *)(x + i);
+    float sum = lane_sum(squares);
+    for (; i < n; i++) sum += x[i] * x[i];
     return sum;
 }
