@@ -18,7 +18,7 @@ _SPLITTERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
 
 
 def write_gguf(model: Any, path: Path, tokenizer: Any = None, precision: str = "F16") -> None:
-    """`precision` is that of the matrices. `llama-bench` needs no tokenizer."""
+    """`precision` is that of the matrices. Without a tokenizer the file has no vocabulary."""
     config, head_dim = model.config, model.model.layers[0].self_attn.head_dim
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{precision}"])
@@ -50,6 +50,12 @@ def write_gguf(model: Any, path: Path, tokenizer: Any = None, precision: str = "
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def refuse_unknown(config: Any) -> None:
+    rope = getattr(config, "rope_parameters", {}).get("rope_type")
+    if (config.model_type, rope) != ("llama", "default"):
+        raise UnsupportedError("this model needs llama.cpp's own convert_hf_to_gguf.py")
 
 
 def _adjacent_pairs(weight: torch.Tensor, head_dim: int) -> torch.Tensor:
@@ -92,9 +98,7 @@ def main() -> int:
     asked = parser.parse_args()
     try:
         model = load_model(asked.model, asked.revision)
-        rope = getattr(model.config, "rope_parameters", {}).get("rope_type")
-        if (model.config.model_type, rope) != ("llama", "default"):
-            raise UnsupportedError("this model needs llama.cpp's own convert_hf_to_gguf.py")
+        refuse_unknown(model.config)
         with replacing(asked.path) as scratch:
             write_gguf(model, scratch, load_tokenizer(asked.model, asked.revision), asked.precision)
     except (DraftgateError, OSError) as error:

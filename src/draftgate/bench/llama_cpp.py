@@ -1,18 +1,28 @@
-"""llama.cpp's decoding speed on the same weights, and whether its build makes it a fair peer."""
+"""llama-server as a peer: whether its build is a fair one, its files, and its knobs."""
 
-import json
+import contextlib
 import re
 import shutil
 import subprocess
-import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+import gguf
 import torch
 
-from draftgate.bench.gguf_file import write_gguf
+from draftgate.backends.protocol import Backend, Query
+from draftgate.backends.servers.running import close_server, open_server
+from draftgate.backends.servers.server import Manner, Server
+from draftgate.bench.gguf_file import refuse_unknown, write_gguf
+from draftgate.bench.records import Settings
+from draftgate.bench.tuning import Choice, Knobs
+from draftgate.decoding.trace import Result
 from draftgate.errors import UnsupportedError
+from draftgate.host.child import LOOPBACK
+from draftgate.host.progress import say
+from draftgate.settings.server import ClientSettings, Endpoint, Patience
+from draftgate.targets.checkpoint import load_config, load_model, load_tokenizer
 
 # The instructions that set a matrix product's speed: llama.cpp's name for each, and torch's.
 _INSTRUCTIONS = {
@@ -21,56 +31,155 @@ _INSTRUCTIONS = {
     "FMA": "fma3",
     "F16C": "f16c",
     "AVX512": "avx512_f",
+    "AVX512_VNNI": "avx512_vnni",
+    "AVX512_BF16": "avx512_bf16",
     "NEON": "neon",
     "FP16_VA": "fp16_arith",
 }
+_FORMATS = {16: ("F16", "BF16"), 8: ("Q8_0",)}
+_KNOBS = {
+    "attention": (
+        "-fa on",
+        "-fa off",
+        "-fa on -ctk f32 -ctv f32",
+        "-fa off -ctk f32 -ctv f32",
+        "-fa off -ctk bf16 -ctv bf16",
+        "-fa on -ctk q8_0 -ctv q8_0",
+    ),
+    "ubatch": ("-ub 512", "-ub 128", "-ub 64"),
+    "memory": ("", "--no-repack", "--load-mode none"),
+}
+_NGRAMS = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
+# Sizes are the tokens to match, and the most to draft.
+_FREE = {"n-grams": _NGRAMS, "sizes": ("3 7", "2 3", "2 7", "3 3", "3 15", "4 7")}
+# A draft is its greatest length, and the least probability of a token in it.
+_ASSISTED = {
+    "draft": ("3 0", "7 0.4", "7 0.6", "15 0.6", "7 0.8"),
+    "n-grams": ("", "ngram-simple", "ngram-mod"),
+    "sizes": ("4 7", "3 7", "6 15"),
+}
+_DRAFT_FILE = "draft-Q8_0.gguf"
+_SPARE_CONTEXT = 64  # For the drafts past a request's last token.
+_PATIENCE = Patience(timeout_s=1800, retries=0)  # A second try would find the first remembered.
 
 
 @dataclass(frozen=True, slots=True)
-class Build:
+class LlamaServer:
     name: str
-    instructions: list[str] | None  # None if the build does not say.
-    lacks: list[str]  # Of this processor's.
+    bits: int
+    build: str
+    knobs: Knobs
+    speculation: Knobs
+    folder: Path  # Its files are there, and it starts there.
+    context: int
 
-    @property
-    def is_fair(self) -> bool:
-        return self.instructions is not None and not self.lacks
+    def command(self, choice: Choice) -> str:
+        threads = torch.get_num_threads()
+        fixed = f"-t {threads} -tb {threads} -c {self.context} -np 1 -ngl 0 --cache-ram 0"
+        flags = [*(choice[knob] for knob in self.knobs), fixed, *_speculation_flags(choice)]
+        return " ".join(["llama-server", *filter(None, flags)])
 
-
-def step_ms(model: Any, context: int, tokens: int, threads: int) -> tuple[float, Build]:
-    """Its mean step after `context` tokens. Raises UnsupportedError with why it cannot be had."""
-    if (program := shutil.which("llama-bench")) is None:
-        raise UnsupportedError("llama-bench is not on PATH")
-    if model.config.model_type != "llama" or model.device.type != "cpu":
-        raise UnsupportedError("only the llama architecture on a CPU is converted")
-    with tempfile.TemporaryDirectory() as folder:
-        instructions = _instructions(Path(program).resolve(), Path(folder, "absent.gguf"))
-        write_gguf(model, path := Path(folder, "model.gguf"))
-        options = {"m": path, "t": threads, "d": context, "n": tokens, "p": 0, "r": 3, "ngl": 0}
-        flags = [word for key, value in options.items() for word in (f"-{key}", str(value))]
-        done = subprocess.run([program, *flags, "-o", "json"], capture_output=True, text=True)
-    try:
-        found = json.loads(done.stdout)[0]
-        mean_ms, name = (
-            1e3 / float(found["avg_ts"]),
-            "b{build_number} {build_commit}".format(**found),
+    @contextlib.contextmanager
+    def open(self, choice: Choice) -> Iterator[Backend]:
+        server = open_server(
+            self.name,
+            Endpoint(command=f"{self.command(choice)} --host {LOOPBACK}"),
+            ClientSettings(dialect="llama.cpp"),
+            _PATIENCE.model_copy(update={"directory": str(self.folder)}),
+            self.folder / "servers.log",
         )
-    except (ValueError, LookupError) as error:
-        cause = (done.stderr.strip().splitlines() or ["no output"])[-1]
-        raise UnsupportedError(f"llama-bench failed: {cause}") from error
-    has = torch.cpu.get_capabilities()
-    wanted = [theirs for theirs, ours in _INSTRUCTIONS.items() if has.get(ours)]
-    lacks = [] if instructions is None else [one for one in wanted if one not in instructions]
-    return mean_ms, Build(name, instructions, lacks)
+        try:
+            yield _Unstreamed(server)
+        finally:
+            close_server(server)
 
 
-def _instructions(bench: Path, absent: Path) -> list[str] | None:
-    """`llama-bench` does not list them. The server beside it does, before it misses its model."""
-    server = str(bench.with_name("llama-server"))
-    command = [server, "-m", str(absent), "--host", "127.0.0.1", "--port", "0"]
+class _Unstreamed:
+    """A client that woke for every token would take a core from the server's threads."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def answer(self, query: Query) -> Result:
+        answer = self._server.exchange(query, Manner(stream=False, cached=False))
+        return replace(answer, prefill_ms=answer.seen.prompt_ms or 0.0)
+
+
+def llama_servers(settings: Settings, folder: Path, longest: int) -> list[LlamaServer]:
+    """One for each precision. Raises UnsupportedError with why there is none."""
+    if (program := shutil.which("llama-server")) is None:
+        raise UnsupportedError("llama-server is not on PATH")
+    if torch.device(settings.device).type != "cpu":
+        raise UnsupportedError("it is a peer on the CPU only")
+    build = fair_build(program, folder)
+    formats = {bits: _FORMATS[bits] for bits in settings.peer_bits}
+    files = {f"{one}.gguf": one for own in formats.values() for one in own}
+    _convert(settings.model, settings.revision, folder, files)
+    if settings.assistant:
+        _convert(settings.assistant, None, folder, {_DRAFT_FILE: "Q8_0"})
+    return [
+        LlamaServer(
+            name=f"llama.cpp {'Q8_0' if bits == 8 else '16-bit'}",
+            bits=bits,
+            build=build,
+            knobs={"format": [f"-m {one}.gguf" for one in own], **_KNOBS},
+            speculation=_ASSISTED if settings.assistant else _FREE,
+            folder=folder,
+            context=longest + _SPARE_CONTEXT,
+        )
+        for bits, own in formats.items()
+    ]
+
+
+def fair_build(program: str, folder: Path) -> str:
+    """Its name and instructions. A build that lacks some of this processor's is refused."""
+    version = re.search(r"version: *(.*)", _said([program, "--version"]))
+    name = f"llama.cpp {version[1].strip() if version else 'of no stated version'}"
+    # It lists them before it misses its model.
+    absent = ["-v", "-m", str(folder / "absent.gguf"), "--host", LOOPBACK, "--port", "0"]
+    if not (line := re.search(r"system_info:.*CPU :(.*)", _said([program, *absent]))):
+        raise UnsupportedError(f"{name} does not say which instructions it uses")
+    listed, has = re.findall(r"(\w+) = 1", line[1]), torch.cpu.get_capabilities()
+    build = f"{name}, with {', '.join(listed)}"
+    if lacks := [one for one, ours in _INSTRUCTIONS.items() if has.get(ours) and one not in listed]:
+        raise UnsupportedError(
+            f"{build}, lacks this processor's {', '.join(lacks)}, so a ratio would mislead; build "
+            "it with GGML_NATIVE=ON"
+        )
+    return build
+
+
+def _said(command: Sequence[str]) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    line = re.search(r"system_info:.*CPU :(.*)", done.stdout + done.stderr)
-    return re.findall(r"(\w+) = 1", line[1]) if line else None
+        return ""
+    return done.stdout + done.stderr
+
+
+def _convert(name: str, revision: str | None, folder: Path, files: dict[str, str]) -> None:
+    refuse_unknown(load_config(name, revision))
+    model, tokenizer = load_model(name, revision), load_tokenizer(name, revision)
+    for file, precision in files.items():
+        say("bench", f"writing {name} in {precision}")
+        try:
+            write_gguf(model, folder / file, tokenizer, precision)
+        except gguf.QuantError as error:
+            raise UnsupportedError(f"{name} has no {precision} form: {error}") from error
+
+
+def _speculation_flags(choice: Choice) -> list[str]:
+    types, flags = [], []
+    if method := choice.get("n-grams"):
+        types.append(method)
+        match, most = choice["sizes"].split()
+        if method == "ngram-mod":
+            flags.append(f"--spec-{method}-n-match {match} --spec-{method}-n-min 1")
+            flags.append(f"--spec-{method}-n-max {most}")
+        elif method != "ngram-cache":
+            flags.append(f"--spec-{method}-size-n {match} --spec-{method}-size-m {most}")
+    if draft := choice.get("draft"):
+        types.append("draft-simple")
+        most, least = draft.split()
+        flags.append(f"-md {_DRAFT_FILE} --spec-draft-n-max {most} --spec-draft-p-min {least}")
+    return [f"--spec-type {','.join(types)}", *flags] if types else []

@@ -1,156 +1,179 @@
 """One benchmark run, from its settings to its raw figures."""
 
-import collections
-import itertools
-import random
-from dataclasses import dataclass
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from draftgate.analysis.regret import CEILING, Limits
 from draftgate.backends.engine import EngineBackend
-from draftgate.backends.protocol import Query
-from draftgate.bench.requests import GENERATE, Run, Sample, methods, time_prompt
-from draftgate.bench.steps import Steps, measure_steps
+from draftgate.backends.protocol import Backend, Query
+from draftgate.bench.openvino import check_exports
+from draftgate.bench.records import GENERATE, ORDINARY, Benchmark, Settings
+from draftgate.bench.requests import DEFAULT_CAP, Requests, baselines
+from draftgate.bench.samples import Samples, draw
+from draftgate.bench.steps import measure_steps
+from draftgate.bench.tuning import Tuning, warm_up
 from draftgate.drafters.load import load_drafter
-from draftgate.errors import ConfigError, InputError, UnsupportedError
+from draftgate.errors import InputError, UnsupportedError
 from draftgate.experiment.audit import Audit
 from draftgate.experiment.noise import listen
 from draftgate.host.memory import process_peak_bytes
 from draftgate.host.progress import say, track
-from draftgate.targets.checkpoint import load_model
+from draftgate.targets.checkpoint import load_config, load_model
 from draftgate.targets.load import load_target
-from draftgate.targets.protocol import Target, TargetInfo
-from draftgate.workloads.encode import LocalEncoder
-from draftgate.workloads.records import Prompt, derived_document
+from draftgate.targets.protocol import Target
+from draftgate.workloads.records import Prompt
 
-_WARM_UP_TOKENS = 8
 _BATCH = 12
+_ANY_PEER = "A peer"
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
-    model: str
-    revision: str | None
-    engine: str
-    device: str
-    dtype: str
-    threads: int | None
-    per_category: int
-    tokens: int
-    max_draft: int
-    contexts: list[int]
-    drafters: list[str]
-    assistant: str | None
-    ngram_prompts: int
-    seed: int
-
-
-@dataclass(frozen=True, slots=True)
-class Benchmark:
-    settings: Settings
-    target: TargetInfo
-    threads: int
-    steps: Steps
-    runs: list[Run]
-    not_run: dict[str, str]  # Methods, with the reason.
-    overlong: int
-    ngram_tokens: int
-    peak_memory_bytes: int
-
-
-def run_benchmark(settings: Settings, prompts: list[Prompt], others: list[Prompt]) -> Benchmark:
-    """Time some of `prompts`. The n-grams come from `others`, less those that are timed."""
+def run_benchmark(
+    settings: Settings,
+    prompts: list[Prompt],
+    others: list[Prompt],
+    for_tuning: list[Prompt] | None = None,
+    save: Callable[[Benchmark], None] = lambda _: None,
+) -> Benchmark:
+    """Time some of `prompts`. The n-grams come from `others`. `save` sees every stage of it."""
     if settings.threads:
         torch.set_num_threads(settings.threads)
+    if settings.openvino:
+        check_exports(settings)
     place = {"dtype": settings.dtype, "device": settings.device}
     target = load_target(settings.model, settings.engine, revision=settings.revision, **place)
     if target.tokenizer is None:
         raise InputError(f"{settings.model} has no tokenizer files, so prompts cannot be encoded")
-    reference = load_model(settings.model, settings.revision, **place)
-    cases, spare, overlong = _sample(target, prompts, others, settings)
-
-    drafters = {Path(name).name: load_drafter(name, target) for name in settings.drafters}
-    assistant, responses = None, []
-    if settings.assistant:
-        drafters["assistant"] = load_drafter("assistant", target, model=settings.assistant)
-        assistant = load_model(settings.assistant, None, **place)
-    if settings.ngram_prompts:
-        say("bench", f"decoding {len(spare)} other prompts for the n-grams")
-        queries = (Query(one.tokens, settings.tokens) for one in spare)
-        responses = [one.tokens for one in EngineBackend(target).answer_all(queries, _BATCH)]
-        drafters["auto with n-grams"] = load_drafter("auto", target, responses=responses)
+    samples = draw(target, settings, prompts, for_tuning or prompts, others)
+    drafting, ngram_tokens = _drafting(target, settings, samples)
 
     say("bench", "timing single passes")
-    steps = measure_steps(target, reference, settings.contexts)
-    everyone = methods(target, reference, drafters, assistant, settings.max_draft)
-    noises = listen(reference, target.tokenizer, "", cases[0].tokens, settings.tokens, {}).noise
-    if blind := (limits := Limits.of(noises, target.info.dtype)).blind(CEILING):
-        raise UnsupportedError(f"the benchmark's check of tokens {blind}")
-    audit = Audit(target, lambda: reference, limits.regret)
-    runs, not_run = list[Run](), {}
-    for name, backend in list(everyone.items()):
-        try:
-            backend.answer(Query(cases[0].tokens[:32], _WARM_UP_TOKENS))
-        except (ValueError, RuntimeError) as error:  # Its assisted modes refuse some models.
-            if not name.startswith(f"{GENERATE},"):
-                raise
-            not_run[name] = str(error).strip().partition("\n")[0]
-            del everyone[name]
-    for index, case in enumerate(track(cases, "bench")):
-        runs += time_prompt(
-            index, case.category, Query(case.tokens, settings.tokens), everyone, audit
-        )
-    return Benchmark(
+    config = load_config(settings.model, settings.revision)
+    benchmark = Benchmark(
         settings=settings,
         target=target.info,
         threads=torch.get_num_threads(),
-        steps=steps,
-        runs=runs,
-        not_run=not_run,
-        overlong=overlong,
-        ngram_tokens=sum(map(len, responses)),
-        peak_memory_bytes=process_peak_bytes(),
+        steps=measure_steps(target, config, settings.contexts, settings.prefills),
+        overlong=samples.overlong,
+        ngram_tokens=ngram_tokens,
+        tune_prompts=len(samples.tune),
+        best=next(reversed(drafting), None),  # The one with the most parts, unless it is tuned.
+        finished=False,
     )
+    try:
+        save(benchmark)
+        _measure(benchmark, target, drafting, samples, lambda: save(benchmark))
+        benchmark.finished = True
+    finally:
+        benchmark.peak_memory_bytes = process_peak_bytes()
+        save(benchmark)
+    return benchmark
 
 
-def _sample(
-    target: Target, prompts: list[Prompt], others: list[Prompt], settings: Settings
-) -> tuple[list[Sample], list[Sample], int]:
-    """The prompts to time, others for the n-grams, and how many did not fit the context."""
-    limit, taken, overlong = target.info.context_limit, collections.Counter[str](), 0
-    cases: list[Sample] = []
-    timed: set[str] = set()
+def _measure(
+    benchmark: Benchmark,
+    target: Target,
+    drafting: Mapping[str, EngineBackend],
+    samples: Samples,
+    save: Callable[[], None],
+) -> None:
+    settings, ours = benchmark.settings, {ORDINARY: EngineBackend(target), **drafting}
+    for backend in ours.values():
+        warm_up(backend, (samples.tune or samples.timed)[0])
+    if len(drafting) > 1 and samples.tune:
+        benchmark.best = Tuning(samples.tune, settings, benchmark.trials).best_drafter(drafting)
+    # The reference is loaded as late as it can be: the peers need the memory first.
+    audit, cases = (
+        functools.cache(lambda: _audit(target, settings, samples)),
+        range(len(samples.timed)),
+    )
+    whole = cases[: settings.generate_prompts]
+    with _peers(benchmark, samples) as peers:
+        save()
+        slow = _baselines(benchmark, target, audit(), samples) if whole else {}
+        requests = Requests(benchmark, samples.timed)
+        for case in track(cases, "bench"):
+            requests.time(case, {**(slow if case in whole else {}), **ours, **peers})
+            save()
+    for case in track(cases, "check"):
+        requests.check(case, audit())
+    save()
+    if settings.clients and benchmark.best:
+        from draftgate.bench.load import sweep  # The replay needs the workflow's packages.
 
-    def fitting(prompt: Prompt) -> Any:
-        tokens = LocalEncoder(target.tokenizer).encode(prompt)
-        return (
-            Sample(prompt.stratum, tokens)
-            if not limit or len(tokens) + settings.tokens <= limit
-            else None
+        sides = {False: ours[ORDINARY], True: ours[benchmark.best]}
+        alone = [requests.outputs[case][ORDINARY] for case in cases]
+        for pair in sweep(sides, samples.timed, alone, audit(), settings):
+            benchmark.load += pair
+            save()
+
+
+def _drafting(
+    target: Target, settings: Settings, samples: Samples
+) -> tuple[dict[str, EngineBackend], int]:
+    """Our speculative arms, and the tokens that the n-grams were built from."""
+    drafters = {Path(name).name: load_drafter(name, target) for name in settings.drafters}
+    responses = []
+    if samples.ngrams:
+        say("bench", f"decoding {len(samples.ngrams)} other prompts for the n-grams")
+        queries = (Query(one.tokens, settings.tokens) for one in samples.ngrams)
+        responses = [one.tokens for one in EngineBackend(target).answer_all(queries, _BATCH)]
+        drafters["auto with n-grams"] = load_drafter("auto", target, responses=responses)
+    if settings.assistant:
+        assistant = load_drafter("assistant", target, model=settings.assistant)
+        if settings.bare_assistant:
+            drafters["assistant"] = assistant
+        drafters["auto with assistant"] = load_drafter("auto", target, learned=assistant)
+    backends = {
+        name: EngineBackend(
+            target, drafter, settings.max_draft or getattr(drafter, "measured_cap", DEFAULT_CAP)
         )
-
-    for prompt in random.Random(settings.seed).sample(prompts, len(prompts)):
-        if taken[prompt.stratum] >= settings.per_category:
-            continue
-        if case := fitting(prompt):
-            cases.append(case)
-            timed |= _marks(prompt)
-            taken[prompt.stratum] += 1
-        else:
-            overlong += 1
-    if not cases:
-        raise InputError(f"no prompt fits the context of {limit} with {settings.tokens} new tokens")
-    shuffled = random.Random(settings.seed).sample(others, len(others))
-    untimed = (prompt for prompt in shuffled if timed.isdisjoint(_marks(prompt)))
-    spare = list(itertools.islice(filter(None, map(fitting, untimed)), settings.ngram_prompts))
-    if settings.ngram_prompts and not spare:
-        raise ConfigError("no prompts are left for the n-grams; lower --per-category")
-    return sorted(cases, key=lambda case: case.category), spare, overlong
+        for name, drafter in drafters.items()
+    }
+    return backends, sum(map(len, responses))
 
 
-def _marks(prompt: Prompt) -> set[str]:
-    """Another file may give the same text another document id."""
-    return {prompt.document, derived_document(prompt.messages)}
+def _peers(
+    benchmark: Benchmark, samples: Samples
+) -> contextlib.AbstractContextManager[dict[str, Backend]]:
+    if not benchmark.settings.peer_bits:
+        return contextlib.nullcontext({})
+    try:
+        from draftgate.bench.peers import tuned_peers
+    except ModuleNotFoundError as error:
+        benchmark.not_run[_ANY_PEER] = f"it needs the package {error.name}"
+        return contextlib.nullcontext({})
+    if not samples.tune:
+        benchmark.not_run[_ANY_PEER] = "no prompt is left to tune it on; give a --tune-file"
+        return contextlib.nullcontext({})
+    return tuned_peers(benchmark, samples)
+
+
+def _audit(target: Target, settings: Settings, samples: Samples) -> Audit:
+    reference = load_model(settings.model, settings.revision, settings.dtype, settings.device)
+    prompt = samples.timed[0].tokens
+    noises = listen(reference, target.tokenizer, "", prompt, settings.tokens, {}).noise
+    if blind := (limits := Limits.of(noises, target.info.dtype)).blind(CEILING):
+        raise UnsupportedError(f"the benchmark's check of tokens {blind}")
+    return Audit(target, lambda: reference, limits.regret)
+
+
+def _baselines(
+    benchmark: Benchmark, target: Target, audit: Audit, samples: Samples
+) -> dict[str, Backend]:
+    settings, assistant = benchmark.settings, None
+    if settings.assistant:
+        assistant = load_model(settings.assistant, None, settings.dtype, settings.device)
+    backends = baselines(target, audit.reference(), assistant, settings.max_draft or DEFAULT_CAP)
+    for name, backend in list(backends.items()):
+        try:
+            warm_up(backend, samples.timed[0])
+        except (ValueError, RuntimeError) as error:  # Its assisted modes refuse some models.
+            if not name.startswith(f"{GENERATE},"):
+                raise
+            benchmark.not_run[name] = str(error).strip().partition("\n")[0]
+            del backends[name]
+    return backends

@@ -1,57 +1,81 @@
-"""Single passes: by width, by context length, and against the floor and llama.cpp."""
+"""Single passes: by width, by context length, and against the machine's limits."""
 
+import random
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
 
-import torch
-
-from draftgate.bench import llama_cpp
-from draftgate.bench.floor import read_ms
-from draftgate.errors import UnsupportedError
+from draftgate.bench.limits import Machine
 from draftgate.experiment.passes import time_passes
 from draftgate.host.memory import restart_peak, stretch_peak_bytes
-from draftgate.targets.protocol import Target
+from draftgate.targets.protocol import Block, Target
 
 WIDTHS = (1, 2, 5, 9, 17)
-_REPEATS = 15
+_WIDE = (9, 17, 33, 65)
+_REPEATS, _ARITHMETIC_REPEATS = 15, 5
+
+Kind = Literal["pass", "prefill"]
 
 
 @dataclass(frozen=True, slots=True)
 class PassTimes:
     context: int
     verify_ms: dict[int, float]  # Medians, by rows.
-    mean_step_ms: float
     added_memory_bytes: int  # Peak above the idle process: the cache and the workspace.
+
+
+@dataclass(frozen=True, slots=True)
+class Arithmetic:
+    """One timing, and the higher of the peaks that were measured just before and after it."""
+
+    kind: Kind
+    rows: int
+    flops: int
+    ms: float
+    peak_gflops: float
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.ms / 1e6
 
 
 @dataclass(frozen=True, slots=True)
 class Steps:
     passes: list[PassTimes]
     weight_bytes: int
-    floor_ms: float
-    llama_cpp_ms: float | None
-    llama_cpp_skipped: str | None
-    llama_cpp_build: llama_cpp.Build | None = None
+    floor_ms: float  # To read them once.
+    arithmetic: list[Arithmetic] = field(default_factory=list)
 
 
-def measure_steps(target: Target, reference: Any, contexts: Sequence[int]) -> Steps:
-    """The floor and llama.cpp are to be compared with one row at the first context."""
-    room = (target.info.context_limit or max(contexts) + max(WIDTHS)) - max(WIDTHS)
+def measure_steps(
+    target: Target, config: Any, contexts: Sequence[int], prefills: Sequence[int]
+) -> Steps:
+    """The floor is to be compared with one row at the first context."""
+    info, machine = target.info, Machine(target.info)
+    room = (info.context_limit or max(contexts) + max(WIDTHS)) - max(WIDTHS)
     lengths = list(dict.fromkeys(min(context, room) for context in contexts))
     # Memory bandwidth drifts, so the floor is the lower of one before and one after.
-    floor_ms = read_ms(target.info.weight_bytes, target.info.device)
+    floor_ms = machine.read_ms(info.weight_bytes)
     passes = [_passes(target, lengths[0])]
-    floor_ms = min(floor_ms, read_ms(target.info.weight_bytes, target.info.device))
-    other_ms, build, skipped, tokens = None, None, None, 64
-    try:  # Its steps are centred on the same context as ours.
-        depth = max(lengths[0] - tokens // 2, 0)
-        other_ms, build = llama_cpp.step_ms(reference, depth, tokens, torch.get_num_threads())
-    except UnsupportedError as reason:
-        skipped = str(reason)
+    floor_ms = min(floor_ms, machine.read_ms(info.weight_bytes))
     passes += [_passes(target, length) for length in lengths[1:]]
-    return Steps(passes, target.info.weight_bytes, floor_ms, other_ms, skipped, build)
+    if info.engine != "fused":  # `flops` knows only the models that this engine runs.
+        return Steps(passes, info.weight_bytes, floor_ms)
+    arithmetic = _arithmetic(target, config, machine, lengths[0], prefills)
+    return Steps(passes, info.weight_bytes, floor_ms, arithmetic)
+
+
+def flops(config: Any, rows: int, cached: int, scored: int) -> int:
+    """Two for each multiply-add of the layers' matrices, causal attention and the output matrix."""
+    width, heads = config.hidden_size, config.num_attention_heads
+    head_dim = getattr(config, "head_dim", None) or width // heads
+    projections = 2 * (heads + config.num_key_value_heads) * head_dim
+    matrices = rows * width * (projections + 3 * config.intermediate_size)
+    keys_seen = rows * cached + rows * (rows + 1) // 2
+    layer = matrices + 2 * keys_seen * heads * head_dim
+    return 2 * (config.num_hidden_layers * layer + scored * width * config.vocab_size)
 
 
 def _passes(target: Target, context: int) -> PassTimes:
@@ -62,5 +86,29 @@ def _passes(target: Target, context: int) -> PassTimes:
         rows: statistics.median(s.verify_ms + s.state_ms for s in samples if s.rows == rows)
         for rows in WIDTHS
     }
-    mean_ms = statistics.mean(s.verify_ms + s.state_ms for s in samples if s.rows == 1)
-    return PassTimes(context, medians, mean_ms, stretch_peak_bytes() - idle)
+    return PassTimes(context, medians, stretch_peak_bytes() - idle)
+
+
+def _arithmetic(
+    target: Target, config: Any, machine: Machine, context: int, prefills: Sequence[int]
+) -> list[Arithmetic]:
+    """The clock rate and the neighbours change, so each timing has peaks of its own."""
+    tokens = partial(random.Random(0).choices, range(target.info.vocab_size))
+    growth = len(_WIDE) * _ARITHMETIC_REPEATS + max(_WIDE)
+    limit = target.info.context_limit or max([context + growth, *prefills])
+    work: list[tuple[Kind, int]] = [("pass", rows) for rows in _WIDE if growth < limit]
+    work += [("prefill", rows) for rows in dict.fromkeys(min(one, limit) for one in prefills)]
+    session, _ = target.prefill(tokens(k=max(min(context, limit - growth), 1)), growth)
+    timings, before = [], machine.peak_gflops()
+    for kind, rows in work * _ARITHMETIC_REPEATS:
+        if kind == "prefill":
+            count = flops(config, rows, cached=0, scored=1)
+            ms = machine.ms(partial(target.prefill, tokens(k=rows), 1))
+        else:
+            count = flops(config, rows, cached=session.length, scored=rows)
+            ms = machine.ms(partial(target.verify, [(session, Block.chain(tokens(k=rows)))]))
+            session.commit([0])
+        after = machine.peak_gflops()
+        timings.append(Arithmetic(kind, rows, count, ms, max(before, after)))
+        before = after
+    return timings

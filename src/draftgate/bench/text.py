@@ -1,12 +1,31 @@
 """The benchmark's figures as Markdown tables, which read well in a terminal too."""
 
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 
 from tabulate import tabulate
 
-from draftgate.bench.requests import GENERATE, ORDINARY, Pooled, pool
-from draftgate.bench.run import Benchmark
-from draftgate.bench.steps import WIDTHS, Steps
+from draftgate.analysis.interval import Ratio
+from draftgate.bench.ratios import (
+    CONFIDENCE,
+    MIN_DOCUMENTS,
+    MIN_LOAD_GROUPS,
+    decode_only,
+    load_ratio,
+    ratio,
+    tokens_per_s,
+)
+from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
+from draftgate.bench.steps import WIDTHS, Arithmetic, Steps
+
+_MOST_IDLE_CORES = 0.1
+_CHECKS = {
+    "generate": "checked against `generate`'s tokens",
+    "forward": "checked against one forward of the reference",
+    "none": "not checked",
+}
+_FAULTS = {"mismatch": "mismatches", "near_tie": "near ties", "unchecked": "unchecked"}
 
 
 def render(benchmark: Benchmark) -> str:
@@ -14,11 +33,16 @@ def render(benchmark: Benchmark) -> str:
     parts = [
         f"{settings.model}: {info.engine} engine ({info.kernels}), {info.dtype} on {info.device}, "
         f"{benchmark.threads} threads",
+        *([] if benchmark.finished else ["This run did not finish."]),
         *_steps(benchmark.steps),
-        *_requests(benchmark),
-        f"Peak memory, with the reference model beside ours: "
-        f"{benchmark.peak_memory_bytes / 1e9:.2f} GB.",
+        *_arithmetic(benchmark.steps.arithmetic),
     ]
+    if benchmark.runs:
+        parts += [*_requests(benchmark), *_categories(benchmark), *_peers(benchmark)]
+    parts += _load(benchmark)
+    if benchmark.peak_memory_bytes:
+        size = f"{benchmark.peak_memory_bytes / 1e9:.2f} GB"
+        parts.append(f"Peak memory, with the reference model beside ours: {size}.")
     parts += [f"{name} was not run: {reason}" for name, reason in benchmark.not_run.items()]
     parts += [
         f"{r.method}, prompt {r.case + 1}: {r.mismatch}" for r in benchmark.runs if r.mismatch
@@ -38,88 +62,235 @@ def _steps(steps: Steps) -> Iterator[str]:
             [
                 str(one.context),
                 *(f"{one.verify_ms[rows]:.2f}" for rows in WIDTHS),
-                _times(one.verify_ms[5] / one.verify_ms[1]),
+                f"{one.verify_ms[5] / one.verify_ms[1]:.2f}x",
                 f"{one.added_memory_bytes / 1e6:.0f}",
             ]
             for one in steps.passes
         ],
     )
-    step_ms = steps.passes[0].verify_ms[1]
     yield (
-        f"Reading {steps.weight_bytes / 1e6:.0f} MB once takes {steps.floor_ms:.2f} ms: a step is "
-        f"{_times(step_ms / steps.floor_ms)} that.\n{_peer(steps)}"
+        f"Reading {steps.weight_bytes / 1e6:.0f} MB once takes {steps.floor_ms:.2f} ms, at "
+        f"{steps.weight_bytes / steps.floor_ms / 1e6:.1f} GB/s: a step is "
+        f"{steps.passes[0].verify_ms[1] / steps.floor_ms:.2f}x that."
     )
 
 
-def _peer(steps: Steps) -> str:
-    build, ours_ms = steps.llama_cpp_build, steps.passes[0].mean_step_ms
-    if steps.llama_cpp_ms is None:
-        return f"llama.cpp was not run: {steps.llama_cpp_skipped}."
-    if build is None:
-        return "No ratio is given against llama.cpp: its build was not recorded."
-    peer = f"llama.cpp {build.name} ({', '.join(build.instructions or ['unknown instructions'])})"
-    if build.is_fair:
-        return (
-            f"A mean step takes {steps.llama_cpp_ms:.2f} ms in {peer} with F16 weights, and "
-            f"{ours_ms:.2f} ms here: {_times(steps.llama_cpp_ms / ours_ms)} as fast. Both leave "
-            "out the decoding loop."
-        )
-    if build.lacks:
-        cause = f"it lacks this processor's {', '.join(build.lacks)}; build it with GGML_NATIVE=ON"
-    else:
-        cause = "no llama-server beside llama-bench said which instructions it uses"
-    return f"No ratio is given against {peer}: {cause}."
+def _arithmetic(timings: Sequence[Arithmetic]) -> Iterator[str]:
+    if not timings:
+        return
+    peaks = [one.peak_gflops for one in timings]
+    yield (
+        f"The multiply-add peak is {median(peaks):.0f} GFLOPS ({min(peaks):.0f} to "
+        f"{max(peaks):.0f}). The work counts the layers' matrices, causal attention, and the "
+        "output matrix for each row of a pass and the last row of a prefill:"
+    )
+    alike = collections.defaultdict(list)
+    for one in timings:
+        alike[f"{one.kind} of {one.rows} rows"].append(one)
+    rows = [
+        [
+            name,
+            f"{median(one.flops for one in own) / 1e9:.1f}",
+            f"{median(one.ms for one in own):.1f}",
+            f"{median(one.gflops for one in own):.0f}",
+            f"{median(one.gflops / one.peak_gflops for one in own):.0%}",
+        ]
+        for name, own in alike.items()
+    ]
+    yield _table(["work", "GFLOP", "ms", "GFLOPS", "of the peak"], rows)
 
 
 def _requests(benchmark: Benchmark) -> Iterator[str]:
-    runs = benchmark.runs
-    names = list(dict.fromkeys(run.method for run in runs))
-    header = ["method", "tokens/s", "over generate", "over ordinary", "decode only", "tokens/pass"]
-    count = pool(runs, ORDINARY).prompts
-    yield f"{count} whole requests of up to {benchmark.settings.tokens} tokens:"
-    yield _table([*header, "tokens"], [[name, *_cells(pool(runs, name))] for name in names])
+    peers = {arm.method for arm in benchmark.peers}
+    runs = [run for run in benchmark.runs if run.method not in peers]
+    yield (
+        f"{_prompts(runs)} whole requests of up to {benchmark.settings.tokens} tokens. In brackets "
+        f"are {CONFIDENCE:.0%} intervals; a ratio over fewer than {MIN_DOCUMENTS} documents has "
+        "too few for one."
+    )
+    yield _methods(runs)
+    ours = collections.Counter(run.check for run in runs if not run.method.startswith(GENERATE))
+    checks = [f"{count} {_CHECKS[check]}" for check, count in ours.items()]
+    yield f"Our outputs: {', and '.join(checks)}."
     if (plain := [run for run in runs if not run.loops]) and len(plain) < len(runs):
-        yield f"The {pool(plain, ORDINARY).prompts} whose outputs do not loop:"
-        yield _table([*header, "tokens"], [[name, *_cells(pool(plain, name))] for name in names])
+        yield f"The {_prompts(plain)} whose outputs do not loop:"
+        yield _methods(plain)
 
-    drafting = [
-        n for n in names if not n.startswith(GENERATE) and n not in (ORDINARY, "no proposal")
-    ]
+
+def _methods(runs: Sequence[Run]) -> str:
+    names = _names(runs)
+    bases = [name for name in (GENERATE, ORDINARY) if name in names]
+    rows = []
+    for name in names:
+        own = [run for run in runs if run.method == name]
+        # The framework's assisted modes draft during prefill, so they have no decode phase apart.
+        has_phases = not name.startswith(f"{GENERATE},")
+        rows.append(
+            [
+                name,
+                str(len(own)),
+                _rate(tokens_per_s(own, name)),
+                *(_times(ratio(runs, name, base)) if base != name else "" for base in bases),
+                _times(ratio(runs, name, ORDINARY, decode_only))
+                if has_phases and name != ORDINARY
+                else "",
+                _tokens_per_pass(own),
+                _faults(collections.Counter(run.identity for run in own)),
+            ]
+        )
+    overs = [f"over {base}" for base in bases]
+    header = ["method", "prompts", "tokens/s", *overs, "decode only", "tokens/pass", "tokens"]
+    return _table(header, rows)
+
+
+def _categories(benchmark: Benchmark) -> Iterator[str]:
+    runs, rows = benchmark.runs, []
     slices = {
         " ".join(category.split()): [run for run in runs if run.category == category]
-        for category in dict.fromkeys(run.category for run in runs)
+        for category in sorted({run.category for run in runs})
     }
-    rows = [
-        [
-            label,
-            str(pool(own, ORDINARY).prompts),
-            str(sum(run.loops for run in own) // len(names)),
-            *(_decoding(pool(own, n)) for n in drafting),
+    if not (drafting := _drafting(benchmark)):
+        return
+    for label, own in slices.items():
+        looping = _prompts([run for run in own if run.loops])
+        rows += [
+            [
+                label,
+                str(_prompts(own)),
+                str(looping),
+                name,
+                _times(ratio(own, name, ORDINARY)),
+                _times(ratio(own, name, ORDINARY, decode_only)),
+                _tokens_per_pass([run for run in own if run.method == name]),
+            ]
+            for name in drafting
         ]
-        for label, own in slices.items()
-    ]
-    yield "Decode-only gain over ordinary decoding (tokens per pass):"
-    yield _table(["category", "prompts", "loop", *drafting], rows)
+    yield "Speculation on over off, by category:"
+    header = ["category", "prompts", "loop", "method", "whole request", "decode only"]
+    yield _table([*header, "tokens/pass"], rows)
+    if best := benchmark.best:
+        gains = {label: ratio(own, best, ORDINARY) for label, own in slices.items()}
+        worst = min(gains, key=lambda label: gains[label].value or 0.0)
+        yield f"The worst category of {best} is {worst}: {_times(gains[worst])} on whole requests."
 
 
-def _cells(pooled: Pooled) -> list[str]:
-    faults = {"mismatches": pooled.mismatches, "near ties": pooled.near_ties}
-    return [
-        f"{pooled.tokens_per_s:.1f}",
-        *map(_times, (pooled.over_generate, pooled.gain, pooled.decode_gain)),
-        f"{pooled.tokens_per_pass:.2f}" if pooled.tokens_per_pass else "",
-        ", ".join(f"{count} {kind}" for kind, count in faults.items() if count) or "identical",
-    ]
-
-
-def _decoding(pooled: Pooled) -> str:
-    return (
-        f"{_times(pooled.decode_gain)} ({pooled.tokens_per_pass:.2f})" if pooled.decode_gain else ""
+def _peers(benchmark: Benchmark) -> Iterator[str]:
+    runs, peers, best = benchmark.runs, benchmark.peers, benchmark.best or ORDINARY
+    if not peers:
+        return
+    rates = {name: tokens_per_s(runs, name) or 0.0 for name in _names(runs)}
+    rows = []
+    for name in dict.fromkeys([ORDINARY, best, *(arm.method for arm in peers)]):
+        own = [run for run in runs if run.method == name]
+        arm = next((arm for arm in peers if arm.method == name), None)
+        base = arm.without_speculation if arm else None
+        rows.append(
+            [
+                name,
+                _rate(rates[name]),
+                f"{sum(run.prefill_ms for run in own) / len(own):.0f}",
+                _rate(tokens_per_s(own, name, decode_only)),
+                _times(ratio(runs, name, base)) if base else "",
+                str(sum(run.identity == "differs" for run in own)) if arm else "",
+                str(sum(run.changed for run in own)) if base else "",
+            ]
+        )
+    yield f"The peers on the same prompts, with flags chosen on {benchmark.tune_prompts} others:"
+    header = ["method", "tokens/s", "prefill, ms", "decode, tokens/s", "its speculation"]
+    yield _table([*header, "outputs unlike ours", "changed by speculation"], rows)
+    yield "\n".join(f"- {arm.method}: `{arm.command}`" for arm in peers)
+    yield " ".join(f"{build}." for build in dict.fromkeys(arm.build for arm in peers))
+    if (idle := benchmark.idle_cores or 0.0) > _MOST_IDLE_CORES:
+        yield f"No ratio is given: with no request, the arms kept {idle:.2f} cores busy."
+        return
+    fastest = {
+        bits: max((arm.method for arm in peers if arm.bits == bits), key=rates.__getitem__)
+        for bits in dict.fromkeys(arm.bits for arm in peers)
+    }
+    tuned = any(trial.search == "ours" for trial in benchmark.trials)
+    yield (
+        f"Whole requests over the fastest peer of each precision. Our best is {best}, "
+        f"{'chosen on the tune prompts' if tuned else 'declared beforehand'}:"
+    )
+    yield _table(
+        ["method", *(f"{bits} bits: over {name}" for bits, name in fastest.items())],
+        [
+            [
+                f"{name} (our best)" if name == best else name,
+                *(_times(ratio(runs, name, peer)) for peer in fastest.values()),
+            ]
+            for name in [ORDINARY, *_drafting(benchmark)]
+        ],
     )
 
 
-def _times(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.2f}x"
+def _load(benchmark: Benchmark) -> Iterator[str]:
+    if not benchmark.load:
+        return
+    rows, gains = [], {}
+    for clients in sorted({one.clients for one in benchmark.load}):
+        own = [one for one in benchmark.load if one.clients == clients]
+        sides = [[one for one in own if one.speculation == on] for on in (False, True)]
+        gains[clients] = load_ratio(own, lambda one: one.waited_ms)
+        faults = {
+            "mismatch": sum(one.mismatches for one in own),
+            "near_tie": sum(one.near_ties for one in own),
+        }
+        rows.append(
+            [
+                str(clients),
+                str(sum(one.requests for one in sides[0])),
+                *(
+                    _rate(1e3 * sum(one.tokens for one in side) / sum(one.wall_ms for one in side))
+                    for side in sides
+                ),
+                _times(load_ratio(own, lambda one: one.wall_ms)),
+                _times(gains[clients]),
+                _faults(faults),
+            ]
+        )
+    groups = len({one.group for one in benchmark.load})
+    few = f" Fewer than {MIN_LOAD_GROUPS} give no interval." if groups < MIN_LOAD_GROUPS else ""
+    yield (
+        f"A closed loop with {benchmark.best} on over off, in {groups} groups of prompts. A "
+        f"client's speed is its tokens over the time that it waited.{few}"
+    )
+    header = ["clients", "requests", "off, tokens/s", "on, tokens/s", "throughput"]
+    yield _table([*header, "a client's speed", "tokens"], rows)
+    worst = min(gains, key=lambda clients: gains[clients].value or 0.0)
+    yield f"The worst load for a client's speed is {worst}: {_times(gains[worst])}."
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(run.method for run in runs))
+
+
+def _drafting(benchmark: Benchmark) -> list[str]:
+    others = {ORDINARY, NO_PROPOSAL, *(arm.method for arm in benchmark.peers)}
+    return [n for n in _names(benchmark.runs) if n not in others and not n.startswith(GENERATE)]
+
+
+def _prompts(runs: Sequence[Run]) -> int:
+    return len({run.case for run in runs})
+
+
+def _tokens_per_pass(own: Sequence[Run]) -> str:
+    passes = sum(run.passes for run in own)
+    return f"{sum(run.tokens - 1 for run in own) / passes:.2f}" if passes else ""
+
+
+def _faults(counts: Mapping[str, int]) -> str:
+    found = [f"{counts[kind]} {words}" for kind, words in _FAULTS.items() if counts.get(kind)]
+    return ", ".join(found) or "identical"
+
+
+def _rate(value: float | None) -> str:
+    return f"{value:.1f}" if value else ""
+
+
+def _times(found: Ratio) -> str:
+    interval = "" if found.low is None else f" ({found.low:.2f}-{found.high:.2f})"
+    return "" if found.value is None else f"{found.value:.2f}x{interval}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -78,7 +78,7 @@ def _study(results: Path) -> Callable[[Excerpt], str]:
 
 
 def _bench(file: Path) -> Callable[[Excerpt], str]:
-    from draftgate.bench.run import Benchmark  # These two load torch.
+    from draftgate.bench.records import Benchmark  # These two load torch.
     from draftgate.bench.text import render
 
     try:

@@ -109,6 +109,7 @@ class LlamaCpp(Server):
             progress.reused_tokens = timings.get("cache_n")
             progress.drafted = timings.get("draft_n", 0)
             progress.accepted = timings.get("draft_n_accepted", 0)
+            progress.prompt_ms = timings["prompt_ms"]
             progress.server_ms = timings["prompt_ms"] + timings["predicted_ms"]
             progress.scores = _aligned(event["tokens"], event.get("completion_probabilities", []))
 

@@ -62,6 +62,7 @@ class Progress:
     drafted: int | None = None
     accepted: int | None = None
     server_ms: float | None = None
+    prompt_ms: float | None = None  # The part of it before the first token.
     reused_tokens: int | None = None
     thinking: bool | None = None  # Where the server itself tells thoughts from the answer.
 

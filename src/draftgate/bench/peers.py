@@ -1,0 +1,79 @@
+"""The peers of one benchmark: found, tuned, and kept running while the requests are timed."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from draftgate.backends.protocol import Backend
+from draftgate.bench.llama_cpp import llama_servers
+from draftgate.bench.openvino import OpenVino
+from draftgate.bench.records import Benchmark, PeerArm
+from draftgate.bench.samples import Samples
+from draftgate.bench.tuning import Choice, Peer, Tuning, warm_up
+from draftgate.errors import ServerError, UnsupportedError
+
+_SETTLE_S, _WATCH_S = 0.1, 1.0
+
+
+@contextlib.contextmanager
+def tuned_peers(benchmark: Benchmark, samples: Samples) -> Iterator[dict[str, Backend]]:
+    """Their trials and arms go into `benchmark`, and so does the reason where there is none."""
+    settings = benchmark.settings
+    longest = settings.tokens + max(len(one.tokens) for one in [*samples.timed, *samples.tune])
+    with contextlib.ExitStack() as stack:
+        folder, peers = Path(stack.enter_context(tempfile.TemporaryDirectory())), list[Peer]()
+        try:
+            peers += llama_servers(settings, folder, longest)
+        except UnsupportedError as reason:
+            benchmark.not_run["llama.cpp"] = str(reason)
+        if settings.openvino:
+            precisions = dict.fromkeys(settings.peer_bits)
+            exports, assisted = Path(settings.openvino), bool(settings.assistant)
+            peers += [OpenVino(exports, bits, assisted, longest) for bits in precisions]
+        tuning = Tuning(samples.tune, settings, benchmark.trials)
+        arms = [arm for peer in peers for arm in _arms(peer, tuning, benchmark)]
+        backends = {}
+        for peer, choice, arm in arms:
+            if arm.without_speculation in benchmark.not_run:
+                continue
+            try:
+                backend = stack.enter_context(peer.open(choice))
+                warm_up(backend, samples.tune[0])
+            except ServerError as error:
+                benchmark.not_run[arm.method] = error.cause
+            else:
+                backends[arm.method] = backend
+                benchmark.peers.append(arm)
+        if backends:
+            benchmark.idle_cores = _idle_cores()
+        yield backends
+
+
+def _arms(peer: Peer, tuning: Tuning, benchmark: Benchmark) -> list[tuple[Peer, Choice, PeerArm]]:
+    try:
+        plain, drafting = tuning.best_choices(peer)
+    except ServerError as error:
+        benchmark.not_run[peer.name] = error.cause
+        return []
+    second = f"{peer.name}, speculation"
+    return [
+        (peer, plain, PeerArm(peer.name, peer.bits, peer.build, peer.command(plain))),
+        (peer, drafting, PeerArm(second, peer.bits, peer.build, peer.command(drafting), peer.name)),
+    ]
+
+
+def _idle_cores() -> float:
+    """A peer that spins while it waits would slow whichever arm is being timed."""
+
+    def busy_s() -> float:
+        me = psutil.Process()
+        return sum(sum(one.cpu_times()[:2]) for one in [me, *me.children(recursive=True)])
+
+    time.sleep(_SETTLE_S)
+    before_s = busy_s()
+    time.sleep(_WATCH_S)
+    return (busy_s() - before_s) / _WATCH_S
