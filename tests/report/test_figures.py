@@ -51,7 +51,7 @@ def test_damaged_evidence_is_not_quoted(fill, results, capsys):
 
 
 def test_a_benchmark_is_quoted_as_it_was_printed(fill, tmp_path, capsys):
-    sizes = ["--tokens", "8", "--contexts", "40", "--per-category", "1"]
+    sizes = ["--tokens", "8", "--contexts", "40", "--per-category", "1", "--peer-bits"]
     raw = tmp_path / "raw.json"
     assert draftgate(["bench", "--model", "builtin:tiny", *sizes, "--json", str(raw)]) == 0
     printed = capsys.readouterr().out

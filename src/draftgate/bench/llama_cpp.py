@@ -4,9 +4,10 @@ import contextlib
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
 import gguf
 import torch
@@ -38,33 +39,28 @@ _INSTRUCTIONS = {
 }
 _FORMATS = {16: ("F16", "BF16"), 8: ("Q8_0",)}
 _KNOBS = {
-    "attention": (
-        "-fa on",
-        "-fa off",
-        "-fa on -ctk f32 -ctv f32",
-        "-fa off -ctk f32 -ctv f32",
-        "-fa off -ctk bf16 -ctv bf16",
-        "-fa on -ctk q8_0 -ctv q8_0",
-    ),
-    "ubatch": ("-ub 512", "-ub 128", "-ub 64"),
+    "attention": ("-fa on", "-fa off", "-fa on -ctk f32 -ctv f32", "-fa off -ctk bf16 -ctv bf16"),
+    "ubatch": ("-ub 512", "-ub 128"),
     "memory": ("", "--no-repack", "--load-mode none"),
 }
 _NGRAMS = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
 # Sizes are the tokens to match, and the most to draft.
-_FREE = {"n-grams": _NGRAMS, "sizes": ("3 7", "2 3", "2 7", "3 3", "3 15", "4 7")}
+_FREE = {"n-grams": _NGRAMS, "sizes": ("3 3", "2 3", "2 7", "3 7", "4 15")}
 # A draft is its greatest length, and the least probability of a token in it.
 _ASSISTED = {
-    "draft": ("3 0", "7 0.4", "7 0.6", "15 0.6", "7 0.8"),
+    "draft": ("3 0", "5 0.4", "7 0.6", "15 0.8"),
     "n-grams": ("", "ngram-simple", "ngram-mod"),
-    "sizes": ("4 7", "3 7", "6 15"),
+    "sizes": ("4 7", "3 4"),
 }
 _DRAFT_FILE = "draft-Q8_0.gguf"
 _SPARE_CONTEXT = 64  # For the drafts past a request's last token.
 _PATIENCE = Patience(timeout_s=1800, retries=0)  # A second try would find the first remembered.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LlamaServer:
+    shared: ClassVar[Collection[str]] = ("attention", "ubatch", "n-grams")
+
     name: str
     bits: int
     build: str
@@ -112,7 +108,7 @@ def llama_servers(settings: Settings, folder: Path, longest: int) -> list[LlamaS
     if torch.device(settings.device).type != "cpu":
         raise UnsupportedError("it is a peer on the CPU only")
     build = fair_build(program, folder)
-    formats = {bits: _FORMATS[bits] for bits in settings.peer_bits}
+    formats = {bits: _FORMATS[bits] for bits in sorted(settings.peer_bits, reverse=True)}
     files = {f"{one}.gguf": one for own in formats.values() for one in own}
     _convert(settings.model, settings.revision, folder, files)
     if settings.assistant:

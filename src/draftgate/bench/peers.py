@@ -35,7 +35,7 @@ def tuned_peers(benchmark: Benchmark, samples: Samples) -> Iterator[dict[str, Ba
             exports, assisted = Path(settings.openvino), bool(settings.assistant)
             peers += [OpenVino(exports, bits, assisted, longest) for bits in precisions]
         tuning = Tuning(samples.tune, settings, benchmark.trials)
-        arms = [arm for peer in peers for arm in _arms(peer, tuning, benchmark)]
+        arms = [arm for peer in peers for arm in _arms(peer, tuning)]
         backends = {}
         for peer, choice, arm in arms:
             if arm.without_speculation in benchmark.not_run:
@@ -53,12 +53,8 @@ def tuned_peers(benchmark: Benchmark, samples: Samples) -> Iterator[dict[str, Ba
         yield backends
 
 
-def _arms(peer: Peer, tuning: Tuning, benchmark: Benchmark) -> list[tuple[Peer, Choice, PeerArm]]:
-    try:
-        plain, drafting = tuning.best_choices(peer)
-    except ServerError as error:
-        benchmark.not_run[peer.name] = error.cause
-        return []
+def _arms(peer: Peer, tuning: Tuning) -> list[tuple[Peer, Choice, PeerArm]]:
+    plain, drafting = tuning.best_choices(peer)
     second = f"{peer.name}, speculation"
     return [
         (peer, plain, PeerArm(peer.name, peer.bits, peer.build, peer.command(plain))),

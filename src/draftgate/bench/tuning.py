@@ -1,8 +1,9 @@
 """A greedy search on the tune prompts: one knob at a time, its options side by side."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 from draftgate.backends.protocol import Backend, Query
 from draftgate.bench.records import Settings, Trial
@@ -26,6 +27,7 @@ class Peer(Protocol):
     build: str
     knobs: Knobs
     speculation: Knobs  # A choice that has none of these decodes without it.
+    shared: ClassVar[Collection[str]]  # Knobs that are searched in its first precision only.
 
     def command(self, choice: Choice) -> str:
         """How it is run, for a reader. Choices that mean the same have the same command."""
@@ -38,27 +40,32 @@ def warm_up(backend: Backend, sample: Sample) -> None:
     backend.answer(Query(sample.tokens[:_WARM_UP_PROMPT], _WARM_UP_TOKENS))
 
 
+@dataclass(slots=True)
+class _Entry:
+    """An option in a round. Its failure puts it out, and lets the others go on."""
+
+    backend: Backend | None
+    failure: str | None = None
+
+    def answer(self, query: Query) -> Result:
+        try:
+            if self.backend and not self.failure:
+                return self.backend.answer(query)
+        except ServerError as error:
+            self.failure = error.cause
+        return Result([], "error", [], 0.0, 0.0)
+
+
 class Tuning:
     def __init__(self, samples: Sequence[Sample], settings: Settings, trials: list[Trial]) -> None:
         """Each trial is added to `trials`."""
         self._samples, self._budget, self._trials = samples, settings.tokens, trials
         self._tokens = min(settings.tune_tokens, settings.tokens)
-
-    def _fastest(self, search: str, knob: str, backends: Mapping[str, Backend], tokens: int) -> str:
-        results: dict[str, list[Result]] = {name: [] for name in backends}
-        for turn, sample in enumerate(self._samples):
-            for name, call in time_turn(backends, Query(sample.tokens, tokens), turn).items():
-                results[name].append(call.result)
-        rates = {name: projected_tokens_per_s(own, self._budget) for name, own in results.items()}
-        self._trials += [Trial(search, knob, name, rate) for name, rate in rates.items()]
-        say(
-            "tune",
-            f"{search}, {knob}: {', '.join(f'{one:.1f}' for one in rates.values())} a second",
-        )
-        return max(rates, key=rates.__getitem__)
+        self._settled: dict[tuple[type, str], list[str]] = {}
 
     def best_drafter(self, backends: Mapping[str, Backend]) -> str:
-        return self._fastest("ours", "drafter", backends, self._tokens)
+        entries = {name: _Entry(backend) for name, backend in backends.items()}
+        return self._fastest("ours", "drafter", entries, self._tokens)
 
     def best_choices(self, peer: Peer) -> tuple[Choice, Choice]:
         """Without speculation, and the same with it."""
@@ -67,6 +74,7 @@ class Tuning:
         return plain, self._search(peer, plain, peer.speculation, self._tokens)
 
     def _search(self, peer: Peer, given: Choice, knobs: Knobs, tokens: int) -> Choice:
+        knobs = {knob: self._settled.get((type(peer), knob), own) for knob, own in knobs.items()}
         choice = given | {knob: options[0] for knob, options in knobs.items()}
         for knob, options in knobs.items():
             rivals: dict[str, Choice] = {}
@@ -74,22 +82,37 @@ class Tuning:
                 rivals.setdefault(peer.command(choice | {knob: option}), choice | {knob: option})
             if len(rivals) > 1:
                 choice = rivals[self._round(peer, knob, rivals, tokens)]
+            if knob in peer.shared:
+                self._settled[type(peer), knob] = [choice[knob]]
         return choice
 
     def _round(self, peer: Peer, knob: str, rivals: Mapping[str, Choice], tokens: int) -> str:
-        """A build need not know every option. If it takes none, the first one stays."""
         with contextlib.ExitStack() as stack:
-            backends = {}
+            entries = {}
             for command, choice in rivals.items():
                 try:
-                    backend = stack.enter_context(peer.open(choice))
-                    warm_up(backend, self._samples[0])
-                    backends[command] = backend
-                except ServerError as error:
-                    self._trials.append(Trial(peer.name, knob, command, None, error.cause))
-            return (
-                self._fastest(peer.name, knob, backends, tokens) if backends else next(iter(rivals))
-            )
+                    entries[command] = _Entry(stack.enter_context(peer.open(choice)))
+                except ServerError as error:  # A build need not know every option.
+                    entries[command] = _Entry(None, error.cause)
+                warm_up(entries[command], self._samples[0])
+            return self._fastest(peer.name, knob, entries, tokens)
+
+    def _fastest(self, search: str, knob: str, entries: Mapping[str, _Entry], tokens: int) -> str:
+        """If they all fail, the first."""
+        turns = [
+            time_turn(entries, Query(sample.tokens, tokens), turn)
+            for turn, sample in enumerate(self._samples)
+        ]
+        rates = {
+            name: projected_tokens_per_s([calls[name].result for calls in turns], self._budget)
+            for name, entry in entries.items()
+            if not entry.failure
+        }
+        for name, entry in entries.items():
+            self._trials.append(Trial(search, knob, name, rates.get(name), entry.failure))
+        shown = (f"{rates[name]:.1f}" if name in rates else "failed" for name in entries)
+        say("tune", f"{search}, {knob}: {', '.join(shown)} tokens/s")
+        return max(entries, key=lambda name: rates.get(name, 0.0))
 
 
 def projected_tokens_per_s(results: Sequence[Result], budget: int) -> float:
