@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import math
 import re
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import draftgate
 from draftgate.analysis.interval import Ratio
 from draftgate.bench import llama_cpp
 from draftgate.bench.gguf_file import write_gguf
+from draftgate.bench.limits import Machine
 from draftgate.bench.ratios import decode_only, ratio, tokens_per_s
 from draftgate.bench.records import Benchmark, Run
 from draftgate.bench.samples import draw
@@ -142,6 +144,13 @@ def test_the_work_of_a_pass_is_what_torch_counts_less_the_masked_attention():
     causal = counted.get_total_flops() - rotary - a_key * rows * (rows - 1) // 2
     assert flops(config, rows, cached=0, scored=2) == causal
     assert flops(config, rows, cached=10, scored=2) == causal + a_key * 10 * rows
+
+
+def test_without_the_native_kernel_the_limits_need_no_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    machine = Machine(TargetInfo.stand_in("fused", 9, None, True))
+    assert 0 < machine.peak_gflops() < math.inf
+    assert 0 < machine.read_ms(1000) < math.inf
 
 
 def test_the_sweep_pairs_every_load_and_outputs_off_the_subsample_are_checked_too(tmp_path, capsys):

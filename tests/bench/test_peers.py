@@ -131,8 +131,9 @@ def test_the_real_server_is_tuned_timed_and_stopped(tmp_path, monkeypatch, capsy
     assert "identical" in {run.identity for run in theirs}
     assert f"`{drafting}`" in capsys.readouterr().out
     quiet, spinning = (render(dataclasses.replace(found, idle_cores=one)) for one in (0.0, 0.9))
-    assert "auto with assistant (our best)" in quiet
-    assert "our best" not in spinning
+    assert "Our best is auto with assistant, declared beforehand." in quiet
+    assert "Over the fastest peer in 8 bits (llama.cpp Q8_0" in quiet
+    assert "fastest peer" not in spinning
     assert "kept 0.90 cores busy" in spinning
 
 

@@ -1,6 +1,7 @@
 """llama-server as a peer: whether its build is a fair one, its files, and its knobs."""
 
 import contextlib
+import gc
 import re
 import shutil
 import subprocess
@@ -113,6 +114,7 @@ def llama_servers(settings: Settings, folder: Path, longest: int) -> list[LlamaS
     _convert(settings.model, settings.revision, folder, files)
     if settings.assistant:
         _convert(settings.assistant, None, folder, {_DRAFT_FILE: "Q8_0"})
+    gc.collect()  # The servers need the memory of the models that were converted.
     return [
         LlamaServer(
             name=f"llama.cpp {'Q8_0' if bits == 8 else '16-bit'}",

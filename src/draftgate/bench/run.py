@@ -86,10 +86,8 @@ def _measure(
     if len(drafting) > 1 and samples.tune:
         benchmark.best = Tuning(samples.tune, settings, benchmark.trials).best_drafter(drafting)
     # The reference is loaded as late as it can be: the peers need the memory first.
-    audit, cases = (
-        functools.cache(lambda: _audit(target, settings, samples)),
-        range(len(samples.timed)),
-    )
+    audit = functools.cache(lambda: _audit(target, settings, samples))
+    cases = range(len(samples.timed))
     whole = cases[: settings.generate_prompts]
     with _peers(benchmark, samples) as peers:
         save()
@@ -98,15 +96,16 @@ def _measure(
         for case in track(cases, "bench"):
             requests.time(case, {**(slow if case in whole else {}), **ours, **peers})
             save()
+    checker = audit()
     for case in track(cases, "check"):
-        requests.check(case, audit())
+        requests.check(case, checker)
     save()
     if settings.clients and benchmark.best:
         from draftgate.bench.load import sweep  # The replay needs the workflow's packages.
 
         sides = {False: ours[ORDINARY], True: ours[benchmark.best]}
         alone = [requests.outputs[case][ORDINARY] for case in cases]
-        for pair in sweep(sides, samples.timed, alone, audit(), settings):
+        for pair in sweep(sides, samples.timed, alone, checker, settings):
             benchmark.load += pair
             save()
 

@@ -93,11 +93,12 @@ def _arithmetic(timings: Sequence[Arithmetic]) -> Iterator[str]:
             f"{median(one.flops for one in own) / 1e9:.1f}",
             f"{median(one.ms for one in own):.1f}",
             f"{median(one.gflops for one in own):.0f}",
+            f"{median(one.peak_gflops for one in own):.0f}",
             f"{median(one.gflops / one.peak_gflops for one in own):.0%}",
         ]
         for name, own in alike.items()
     ]
-    yield _table(["work", "GFLOP", "ms", "GFLOPS", "of the peak"], rows)
+    yield _table(["work", "GFLOP", "ms", "GFLOPS", "peak meanwhile", "of the peak"], rows)
 
 
 def _requests(benchmark: Benchmark) -> Iterator[str]:
@@ -203,25 +204,25 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
     if (idle := benchmark.idle_cores or 0.0) > _MOST_IDLE_CORES:
         yield f"No ratio is given: with no request, the arms kept {idle:.2f} cores busy."
         return
-    fastest = {
-        bits: max((arm.method for arm in peers if arm.bits == bits), key=rates.__getitem__)
-        for bits in dict.fromkeys(arm.bits for arm in peers)
-    }
-    tuned = any(trial.search == "ours" for trial in benchmark.trials)
-    yield (
-        f"Whole requests over the fastest peer of each precision. Our best is {best}, "
-        f"{'chosen on the tune prompts' if tuned else 'declared beforehand'}:"
-    )
+    pairs = collections.defaultdict(list)
+    for arm in sorted(peers, key=lambda arm: -arm.bits):
+        pairs[arm.without_speculation or arm.method].append(arm)
+    rivals = [max(pair, key=lambda arm: rates[arm.method]) for pair in pairs.values()]
+    yield "Whole requests, over each peer at its best:"
     yield _table(
-        ["method", *(f"{bits} bits: over {name}" for bits, name in fastest.items())],
+        ["method", *(arm.method for arm in rivals)],
         [
-            [
-                f"{name} (our best)" if name == best else name,
-                *(_times(ratio(runs, name, peer)) for peer in fastest.values()),
-            ]
+            [name, *(_times(ratio(runs, name, arm.method)) for arm in rivals)]
             for name in [ORDINARY, *_drafting(benchmark)]
         ],
     )
+    tuned = any(trial.search == "ours" for trial in benchmark.trials)
+    lines = [f"Our best is {best}, {'by the tune prompts' if tuned else 'declared beforehand'}."]
+    for bits in dict.fromkeys(arm.bits for arm in rivals):
+        peer = max((arm.method for arm in rivals if arm.bits == bits), key=rates.__getitem__)
+        lead = _times(ratio(runs, best, peer))
+        lines.append(f"Over the fastest peer in {bits} bits ({peer}): {lead}.")
+    yield "\n".join(lines)
 
 
 def _load(benchmark: Benchmark) -> Iterator[str]:
