@@ -3,12 +3,14 @@ import random
 import pytest
 import torch
 from support.families import tiny
+from support.llamas import llama, text
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from draftgate import DraftgateError, generate, load_drafter
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.policies import with_policy
+from draftgate.errors import ConfigError
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.stock.engine import TransformersTarget
 
@@ -80,7 +82,7 @@ def test_a_padded_embedding_works_on_either_side(target_rows, assistant_rows, pr
         else:
             padded.save_pretrained(tmp_path)
             tokenizer().save_pretrained(tmp_path)
-    drafter = load_drafter("assistant", target, model=tmp_path)
+    drafter = load_drafter("assistant", target, model=tmp_path, rounded=False)
     result = generate(target, prompt, 60, drafter=drafter)
     assert result.tokens == generate(target, prompt, 60).tokens
     if target_rows < assistant_rows:
