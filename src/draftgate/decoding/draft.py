@@ -63,6 +63,18 @@ class Draft:
             q=None if self.q is None else [self.q[node] for node in nodes],
         )
 
+    def first(self, count: int) -> "Draft":
+        if count >= len(self.tokens):
+            return self
+        parents, confidences, q = self.parents, self.confidences, self.q
+        return Draft(
+            tokens=self.tokens[:count],
+            parents=None if parents is None else parents[:count],
+            confidences=None if confidences is None else confidences[:count],
+            origin=self.origin,
+            q=None if q is None else q[:count],
+        )
+
     def best_chain(self) -> "Draft":
         """The path with the most accepted tokens to expect; without confidences, the longest.
 

@@ -10,6 +10,7 @@ from draftgate.decoding.draft import (
 )
 from draftgate.decoding.options import Options
 from draftgate.decoding.request import Request
+from draftgate.decoding.sharing import Bidder, Load, Market
 from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target, verify_greedy
@@ -62,10 +63,14 @@ class Batch:
         return emitted
 
     def _round(self, running: list[Request]) -> list[tuple[Request, list[int]]]:
-        proposals = [(request, _guarded(request, request.propose)) for request in running]
-        work = [
-            (request, block) for request, block in proposals if block and not request.stop_reason
-        ]
+        bidders = {
+            request: bidder
+            for request in running
+            if (bidder := _guarded(request, request.begin_round))
+        }
+        if bidders:
+            _share_rows(running, bidders)
+        work = [(request, request.block()) for request in running if not request.stop_reason]
         if not work:
             return []
         device = self._target.info.device
@@ -85,6 +90,33 @@ class Batch:
             request.release()
             self._requests.remove(request)
         return list(self._requests)
+
+
+def _share_rows(running: list[Request], bidders: dict[Request, Bidder]) -> None:
+    """A fault of the cost table ends the request whose table it is, and the next one's is used."""
+    began_ms, rows = now_ms("cpu"), sum(request.rows for request in running)
+    load = Load(
+        batch=len(running),
+        context=sum(request.length for request in running) // len(running),
+        rows=rows,
+        most_rows=rows + sum(request.most_drafts for request in bidders),
+    )
+    first, *others = bidders
+    market = _guarded(first, Market, load, list(bidders.values()))
+    if market is None:
+        return _share_rows(running, {one: bidders[one] for one in others}) if others else None
+    sharing_ms = now_ms("cpu") - began_ms
+    bids = {
+        request: gains
+        for request, bidder in bidders.items()
+        if (gains := _guarded(request, request.bid, bidder, market)) is not None
+    }
+    began_ms = now_ms("cpu")
+    widths = _guarded(first, market.share, {bidders[one]: gains for one, gains in bids.items()})
+    sharing_ms += now_ms("cpu") - began_ms
+    for request, width in zip(bids, widths or [0] * len(bids), strict=True):
+        request.narrow(width, sharing_ms / len(bids))
+    return None
 
 
 def _guarded(request: Request, action: Callable[..., T], *arguments: Any) -> T | None:
@@ -128,7 +160,7 @@ def generate(
     """Decode one prompt: the target's own greedy tokens, or its own law if `temperature` > 0.
 
     `drafter=None` is ordinary decoding. `max_draft` caps the draft tokens of one pass: by default
-    at 8, and for an exported drafter at the cap that it was measured with.
+    at 8, and for `auto` or an exported drafter at the cap that it was measured with.
     `eos_token_id` defaults to the checkpoint's; `[]` runs to the budget. `top_k` and `top_p`
     default to the checkpoint's too; 0 and 1 switch them off. `seed=None` samples afresh.
     The output ends with the token that completes one of the strings in `stop`.

@@ -1,7 +1,7 @@
 """One request: everything that the loop knows about it, and the three parts of its round."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -30,12 +30,15 @@ from draftgate.decoding.greedy import argmax, overflowed
 from draftgate.decoding.options import Options, prompt_tokens
 from draftgate.decoding.processors import logits_processors, process
 from draftgate.decoding.sampling import DraftSampler, Sampler
+from draftgate.decoding.sharing import Bidder, Market
 from draftgate.decoding.stopping import StopRule
 from draftgate.decoding.streams import Streams
 from draftgate.decoding.trace import Result, Round
 from draftgate.decoding.transform import Transform
 from draftgate.errors import ConfigError, kind_and_place, worded_here
 from draftgate.targets.protocol import Block, Chunks, Target, prefill_in_chunks
+
+_NO_DRAFT = Draft()
 
 
 class Request:
@@ -57,6 +60,8 @@ class Request:
         self._hides_nan = bool(removes) and options.drafter is not None
         self.sampler = _sampler(target, options)  # None if greedy.
         self._samples_drafts = bool(self.sampler) and proposal_law(options.drafter) != "point_mass"
+        # Otherwise its tokens depend on its drafts, so those must not depend on other requests.
+        self._may_bid = not (self._samples_drafts or options.lenience)
         self._features = (kind,) if (kind := features_of(options.drafter)) else ()
         self._proposer: Proposer | None = None
         self._shown: list[int] = []  # The drafter's copy of the history; it cannot rewrite ours.
@@ -74,6 +79,23 @@ class Request:
     def needs_exact_logits(self) -> bool:
         """If not, each row's highest is enough."""
         return bool(self.sampler or self._processors) or reads_exact_logits(self._proposer)
+
+    @property
+    def length(self) -> int:
+        return len(self._history)
+
+    @property
+    def rows(self) -> int:
+        return 1 + len(self._draft.tokens)
+
+    @property
+    def most_drafts(self) -> int:
+        return min(self._options.max_draft, self._deepest)
+
+    @property
+    def _deepest(self) -> int:
+        """The last token of the budget is the target's own, so it is never drafted."""
+        return self._stop.last_length - len(self._history) - 1
 
     def cancel(self) -> None:
         """End the request at the next round. Safe to call from another thread."""
@@ -122,23 +144,33 @@ class Request:
         self._prefill_ms = self._total_ms = self._now_ms() - self._began_ms
         return tokens
 
-    def propose(self) -> Block:
-        """The pending token, and as much of the drafter's proposal as may be verified."""
-        began_ms = self._now_ms()
-        # The last token of the budget is the target's own, so it is never drafted.
-        deepest = self._stop.last_length - len(self._history) - 1
-        self._draft, self._note = Draft(), ""
-        if self._options.drafter is not None and min(self._options.max_draft, deepest) > 0:
-            try:
-                self._draft = self._safe(self._ask(self._options.drafter, deepest), deepest)
-            except MalformedDraftError as fault:
-                if self._samples_drafts:
-                    raise ConfigError(
-                        f"{drafter_name(self._options.drafter)} samples its drafts, so skipping a "
-                        f"bad one would bias the output: {fault}"
-                    ) from fault
-                self._note = f"proposal rejected: {_for_the_trace(fault)}"
+    def begin_round(self) -> Bidder | None:
+        """Draft, unless the request bids for its rows: then `bid` and `narrow` are to follow."""
+        began_ms, drafter, bidder = self._now_ms(), self._options.drafter, None
+        self._draft, self._note = _NO_DRAFT, ""
+        if drafter is not None and self.most_drafts:
+            proposer = self._started(drafter)
+            if not (self._may_bid and isinstance(proposer, Bidder)):
+                self._ask(proposer.propose)
+            elif not proposer.sits_out():
+                bidder = proposer
         self._propose_ms = self._now_ms() - began_ms
+        return bidder
+
+    def bid(self, bidder: Bidder, market: Market) -> list[float]:
+        """Draft, and say what each token that may be verified is worth."""
+        began_ms = self._now_ms()
+        self._ask(bidder.offer, market)
+        gains = bidder.gains(self._draft)
+        self._propose_ms += self._now_ms() - began_ms
+        return gains
+
+    def narrow(self, width: int, sharing_ms: float) -> None:
+        self._draft = self._draft.first(width)
+        self._propose_ms += sharing_ms
+
+    def block(self) -> Block:
+        """The pending token, and the draft."""
         return self._draft.block(self._history[-1])
 
     def settle(
@@ -193,16 +225,28 @@ class Request:
         sampler = DraftSampler(stream, self.sampler.transform, self._processed, vocab_size)
         return start(drafter, prompt, sampler)
 
-    def _ask(self, drafter: AnyDrafter, deepest: int) -> Draft:
+    def _started(self, drafter: AnyDrafter) -> Proposer:
         if self._proposer is None:
             self._proposer = self._start(drafter)
             if self._features:
                 cast(FeatureReader, self._proposer).read(self.session.features)
+        return self._proposer
+
+    def _ask(self, propose: Callable[..., Any], *market: Market) -> None:
+        """Keep as much of the proposal as may be verified."""
         if len(self._shown) != len(self._history):
             self._shown = list(self._history)
-        return as_draft(self._proposer.propose(self._shown, min(self._options.max_draft, deepest)))
+        try:
+            self._draft = self._safe(as_draft(propose(self._shown, self.most_drafts, *market)))
+        except MalformedDraftError as fault:
+            if self._samples_drafts:
+                raise ConfigError(
+                    f"{drafter_name(self._options.drafter)} samples its drafts, so skipping a "
+                    f"bad one would bias the output: {fault}"
+                ) from fault
+            self._note = f"proposal rejected: {_for_the_trace(fault)}"
 
-    def _safe(self, draft: Draft, deepest: int) -> Draft:
+    def _safe(self, draft: Draft) -> Draft:
         info, most = self._target.info, self._options.max_draft
         check_vocabulary(draft, info.vocab_size)
         if self._samples_drafts:
@@ -211,7 +255,7 @@ class Request:
             draft = replace(draft, q=None)
         if not info.can_branch and not draft.block(0).is_chain:
             draft, self._note = draft.best_chain(), "the target cannot branch: best chain verified"
-        return clip(draft, most=most, deepest=deepest, ends=self._stop.eos_ids)
+        return clip(draft, most=most, deepest=self._deepest, ends=self._stop.eos_ids)
 
     def _choose(self, logits: torch.Tensor, row: int, fresh: Sequence[int]) -> int:
         if self._hides_nan and logits.isnan().any():
@@ -219,6 +263,10 @@ class Request:
         logits = self._processed(logits, fresh)
         if self.sampler is None:
             return argmax(logits)
+        if self._may_bid and isinstance(self._proposer, Bidder):
+            # A plain draw matches a certain draft as often as the rule accepts it, and gives the
+            # seed the same tokens whatever width the batch allowed.
+            return self.sampler.choose(logits, ())
         return self.sampler.choose(logits, self._draft.children(row))
 
     def _processed(self, logits: torch.Tensor, fresh: Sequence[int]) -> torch.Tensor:

@@ -1,64 +1,132 @@
-"""The adaptive width: verify as many draft tokens as give the most tokens for each millisecond.
+"""The adaptive width: a request's bid for rows, and whether drafting repays its own time.
 
-It reads the frozen cost table and the request's own tokens, and never the clock.
+It reads a frozen cost table and the request's own tokens, and never the clock.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Protocol, cast
+from typing import Protocol
 
-from draftgate.decoding.draft import (
-    Draft,
-    Proposer,
-)
+import torch
+
+from draftgate.decoding.costs import Curves
+from draftgate.decoding.draft import Draft, observes
+from draftgate.decoding.sharing import Bidder, Market, Pace
+from draftgate.drafters.shapes import Prices
 from draftgate.drafters.source import pass_hooks
+from draftgate.targets.protocol import Block
 
-_MEMORY = 0.9  # What a round's evidence still weighs one judged round later.
+_MEMORY = 0.9  # What a round's evidence still weighs one round later.
 _PRIOR_HITS, _PRIOR_FORECAST = 1.5, 2.0  # Hopeful enough to try, and soon outweighed.
-_PATIENCE = 4  # After so many wasted drafts in a row, it drafts only once in so many rounds.
-_CONTEXT_STEP = 64  # The cost table is read once for each stretch of so many tokens.
+_BENEFIT_OF_DOUBT = 4.0  # A source's confidences count as so many hits that were forecast.
+# The interpreter's time: to bid at all, for each token offered, and for each row observed.
+_BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.08, 0.03, 0.05
+_SHORTEST_STEP_MS = 5.0  # A table with a shorter step has those three scaled down with it.
+_OBSERVING_BAR = 0.3  # Where a row needs a higher chance than this, logits teach too little.
+_FIRST_SAVINGS, _MOST_SAVINGS = 0.4, 1.0  # In tokens. A request that runs out of them rests.
+_TRIAL_SHARE = 0.01  # Of a resting request's time, what it may spend on trying again.
+_SHORTEST_REST, _LONGEST_REST = 3, 32  # Rounds.
 
 
-class Costs(Protocol):
-    def verify_ms(self, rows: int, context: int, batch: int = 1) -> float: ...
+class Priced(Protocol):
+    """A proposer that returns well-formed drafts."""
+
+    shaped: bool  # It heeds `prices`, and can do without observing a pass.
+
+    def propose(self, history: Sequence[int], limit: int, prices: Prices) -> Draft: ...
 
 
-class AdaptiveWidth:
-    """Wraps one request's proposer, which returns well-formed drafts.
+class AdaptiveWidth(Bidder):
+    """Wraps one request's proposer. `call_ms` is the time of one forward of its model, if any.
 
     A draft is judged against the tokens that came after it, whether or not it was verified.
     That is how the width comes back from zero.
     """
 
-    def __init__(self, proposer: Proposer, costs: Costs) -> None:
-        self._proposer, self._costs = proposer, costs
-        self._pass_ms: dict[tuple[int, int], float] = {}
-        self._hits, self._forecast = _PRIOR_HITS, _PRIOR_FORECAST
-        self._draft, self._drafted_at = Draft(), 0
+    def __init__(self, proposer: Priced, curves: Curves, call_ms: float) -> None:
+        self._proposer, self._call_ms = proposer, call_ms
+        self.curves, self.pace = curves, Pace()
+        self._doubt = _BENEFIT_OF_DOUBT if proposer.shaped else 0.0
+        self._hits, self._forecast = (0.0, 0.0) if self._doubt else (_PRIOR_HITS, _PRIOR_FORECAST)
+        self._trust = 1.0
+        self._draft, self._drafted_at, self._asked = Draft(), 0, 0
         self._wanted: int | None = None
-        self._wasted = 0
+        self._savings, self._rest = _FIRST_SAVINGS, 0
+        self._observing = True
+        self._market: Market
+        self._draft_ms = self._observe_ms = 0.0
         pass_hooks(self, [proposer])
+        if proposer.shaped and observes(proposer):
+            self._inner_observe, self.observe = proposer.observe, self._observe
 
-    def propose(self, history: Sequence[int], limit: int) -> Draft:
-        if self._judge(history[self._drafted_at :]):
-            self._wasted = 0
-        self._drafted_at = len(history)
-        if self._wasted > _PATIENCE and self._wasted % _PATIENCE:
-            self._draft, self._wasted = Draft(origin=self._draft.origin), self._wasted + 1
-            return self._draft
-        asked = min(limit, self._wanted or limit)
-        self._draft = draft = cast(Draft, self._proposer.propose(history, asked))
-        offered = min(asked, len(draft.tokens))
-        # Sampled tokens must not decide their own fate, so their width is that of a blank chain.
-        judged = draft if draft.q is None else Draft([0] * asked)
-        width = min(offered, self._best_width(judged, asked, len(history)))
-        if offered:
+    def sits_out(self) -> bool:
+        if not self._rest:
+            return False
+        self._rest, self._observing = self._rest - 1, False
+        return True
+
+    def offer(self, history: Sequence[int], limit: int, market: Market) -> Draft:
+        self._judge(history[self._drafted_at :])
+        self._drafted_at, self._market = len(history), market
+        curve, price, most = market.curve, market.tokens_per_ms, market.load.most_rows
+        before, scale = market.rows_before(self), min(curve.step_ms / _SHORTEST_STEP_MS, 1)
+        self._observing = price * curve.mean_row_ms(before, most) < _OBSERVING_BAR
+        observes_rows = hasattr(self, "observe") and (self._observing or not self._proposer.shaped)
+        self._observe_ms = scale * _OBSERVE_MS * observes_rows
+        own_ms, per_ms = scale * _TOKEN_MS + self._observe_ms, price / self._trust
+        prices = Prices(
+            row=lambda taken: per_ms * (curve.least_row_ms(before + taken, most) + own_ms),
+            call=per_ms * self._call_ms,
+        )
+        asked = limit if self._proposer.shaped else min(limit, self._wanted or limit)
+        if self._call_ms and not self._proposer.shaped:
+            asked = min(asked, self._longest_chain(limit, prices))
+        self._draft, self._asked = Draft(), asked
+        self._draft = draft = self._proposer.propose(history, asked, prices).first(asked)
+        calls = prices.calls if self._proposer.shaped else len(draft.tokens)
+        self._draft_ms = scale * (_BID_MS + _TOKEN_MS * len(draft.tokens)) + calls * self._call_ms
+        return draft
+
+    def gains(self, draft: Draft) -> list[float]:
+        if draft.q is not None:
+            # Sampled tokens must not decide their own fate, not even by where the draft ends.
+            draft = Draft([0] * self._asked)
+        reach, trust = [1.0], self._trust
+        for parent, confidence in zip(draft.links, _confidences(draft), strict=True):
+            reach.append(reach[parent + 1] * min(1.0, trust * confidence))
+        observing = self._market.tokens_per_ms * self._observe_ms
+        return [chance - observing for chance in reach[1:]]
+
+    def granted(self, gains: Sequence[float], row_ms: float) -> None:
+        market, pace, width = self._market, self.pace, len(gains)
+        gain, spent_ms = sum(gains), self._draft_ms + self._observe_ms
+        pace.tokens += (1 - _MEMORY) * (1 + gain - pace.tokens)
+        pace.draft_rows += (1 - _MEMORY) * (width - pace.draft_rows)
+        pace.draft_ms += (1 - _MEMORY) * (spent_ms - pace.draft_ms)
+        if offered := len(self._draft.tokens):
             # Drafting has a cost too, so ask for little more than was last worth verifying.
-            self._wanted = limit if width == offered else width + 2
-            self._wasted = 0 if width else self._wasted + 1
-        return draft if width == len(draft.tokens) else draft.select(range(width))
+            self._wanted = None if width >= offered else width + 2
+        profit = gain - market.tokens_per_ms * (width * row_ms + spent_ms)
+        self._savings = min(self._savings + profit, _MOST_SAVINGS)
+        if self._savings < 0:
+            own_ms = market.curve.ms(market.load.rows) / market.load.batch
+            rounds = math.ceil(spent_ms / (_TRIAL_SHARE * own_ms))
+            self._savings, self._rest = 0.0, min(max(rounds, _SHORTEST_REST), _LONGEST_REST)
 
-    def _judge(self, actual: Sequence[int]) -> int:
-        """Score the last draft's tokens whose parent came true. Returns how many were right."""
+    def _observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
+        if self._observing:
+            self._inner_observe(block, logits, rows)
+
+    def _longest_chain(self, limit: int, prices: Prices) -> int:
+        """Tokens that repay a forward and a row each; at least one, to be judged."""
+        chance = min(self._trust, 1.0)
+        pays = (
+            n for n in range(limit, 1, -1) if chance ** (n - 1) > prices.call + prices.row(n - 1)
+        )
+        return next(pays, 1)
+
+    def _judge(self, actual: Sequence[int]) -> None:
+        """Score the last draft's tokens whose parent came true."""
         depths, hits, forecast = {-1: 0}, 0, 0.0
         nodes = zip(self._draft.tokens, self._draft.links, _confidences(self._draft), strict=True)
         for node, (token, parent, confidence) in enumerate(nodes):
@@ -69,24 +137,8 @@ class AdaptiveWidth:
         if forecast > 0:
             self._hits = self._hits * _MEMORY + hits
             self._forecast = self._forecast * _MEMORY + forecast
-        return hits
-
-    def _best_width(self, draft: Draft, most: int, context: int) -> int:
         # Without confidences, this is the running acceptance rate. With them, it corrects them.
-        trust = self._hits / self._forecast
-        links, confidences = draft.links, _confidences(draft)
-        reach, tokens, rates = {-1: 1.0}, 1.0, [1 / self._verify_ms(1, context)]
-        for node in range(min(most, len(draft.tokens))):
-            reach[node] = reach[links[node]] * min(1.0, trust * confidences[node])
-            tokens += reach[node]
-            rates.append(tokens / self._verify_ms(node + 2, context))
-        return rates.index(max(rates))
-
-    def _verify_ms(self, rows: int, context: int) -> float:
-        key = rows, context - context % _CONTEXT_STEP + _CONTEXT_STEP // 2
-        if key not in self._pass_ms:
-            self._pass_ms[key] = self._costs.verify_ms(*key)
-        return self._pass_ms[key]
+        self._trust = max((self._hits + self._doubt) / (self._forecast + self._doubt), 1e-6)
 
 
 def _confidences(draft: Draft) -> Sequence[float]:

@@ -26,7 +26,7 @@ _CLASSES = {
 def load_drafter(name: str | os.PathLike[str], target: Target, **options: Any) -> AnyDrafter:
     """Build the drafter called `name`, or load a trained one's file or an exported folder.
 
-    Options go to its class.
+    Options go to its class. `auto` also takes `adaptive` and `costs`.
     """
     is_name = isinstance(name, str) and name in _CLASSES
     if not is_name and isinstance(name, str | os.PathLike) and Path(name).expanduser().is_dir():
@@ -45,11 +45,36 @@ def load_drafter(name: str | os.PathLike[str], target: Target, **options: Any) -
     drafter_class = getattr(importlib.import_module(f"draftgate.drafters.{name}"), _CLASSES[name])
     parameters = dict(inspect.signature(drafter_class).parameters)
     given = {"target": target} if parameters.pop("target", None) else {}
-    if unknown := options.keys() - parameters.keys():
+    known = [*parameters, *(["adaptive", "costs"] if name == "auto" else [])]
+    if unknown := options.keys() - set(known):
         raise ConfigError(
-            f"the {name} drafter has no option {min(unknown)}; it takes {', '.join(parameters)}"
+            f"the {name} drafter has no option {min(unknown)}; it takes {', '.join(known)}"
         )
     for option, parameter in parameters.items():
         if parameter.default is parameter.empty and option not in options:
             raise ConfigError(f"the {name} drafter needs the option {option}")
+    if name == "auto":
+        return _adaptive(drafter_class, target, **options)
     return drafter_class(**given, **options)
+
+
+def _adaptive(
+    drafter_class: type, target: Target, adaptive: bool = True, costs: Any = None, **options: Any
+) -> AnyDrafter:
+    """Behind the adaptive width, with the table that is given or else this machine's."""
+    from draftgate.drafters import forwards, policies, timings
+
+    if not isinstance(adaptive, bool):
+        raise ConfigError(f"adaptive must be True or False, not {adaptive!r}")
+    if costs is not None and not (adaptive and hasattr(costs, "verify_ms")):
+        raise ConfigError(f"costs must be a cost table, and needs adaptive=True; got {costs!r}")
+    is_target = hasattr(target, "verify")
+    if not adaptive or (costs is None and not is_target):
+        return drafter_class(**options)
+    drafter = drafter_class(**{"floor": 0} | options)
+    measure = timings.measured_costs if costs is None else None
+    costs = timings.measured_costs(target) if costs is None else costs
+    call_ms = forwards.call_ms(drafter, target, costs, measure) if is_target else 0.0
+    policy = policies.Policy(drafter, 0.0, costs, call_ms)
+    policy.measured_cap = timings.WIDEST - 1
+    return policy

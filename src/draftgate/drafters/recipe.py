@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from draftgate.decoding.costs import CostTable
 from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.arguments import leaves, replaced
+from draftgate.drafters.forwards import call_ms
 from draftgate.drafters.policies import with_policy
 from draftgate.targets.protocol import Target
 
@@ -51,7 +52,8 @@ class Recipe:
             drafter = given["learned"]
         else:
             drafter = bind(self.factory, self._with_files())(**given)
-        return with_policy(drafter, tau=self.tau, costs=self.costs)
+        own_ms = call_ms(drafter, target, self.costs) if self.costs else 0.0
+        return with_policy(drafter, tau=self.tau, costs=self.costs, call_ms=own_ms)
 
     def _with_files(self) -> dict[str, Any]:
         typed = dict(leaves(self.arguments))

@@ -75,8 +75,6 @@ class _Memory:
             for token, share in ranking:
                 sums[token] = sums.get(token, 0.0) + share
         self._rows += len(rankings)
-        # A policy may skip the next `advance`; the next pending token then follows this one.
-        self._history = (block.tokens[rows[-1]], -1)
         fresh = {token for ranking in rankings for token, _ in ranking}
         rivals = sorted(fresh.union(self._favourites), key=sums.__getitem__)
         self._favourites = {

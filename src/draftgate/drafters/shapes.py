@@ -6,15 +6,26 @@ In every shape a token whose confidence is below tau is drafted, and nothing is 
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from draftgate.decoding.draft import Draft
-from draftgate.drafters.source import Candidates, Path, Source, pass_hooks
+from draftgate.drafters.source import Candidates, Path, Source, free_part, pass_hooks
 from draftgate.errors import ConfigError
 
 _LEAVES = 2  # Leaf fill offers the second and third candidates of each step.
 _CHEAP_ROWS = 4  # So few draft rows add next to nothing to a pass, so no floor applies to them.
+_NEXT_CHANCE = 0.65  # What a model's best candidate is taken to have, until it is asked.
+
+
+@dataclass(slots=True)
+class Prices:
+    """One round's, in tokens. By default nothing costs anything."""
+
+    row: Callable[[int], float] = lambda taken: 0.0  # Of the next row, after so many draft rows.
+    call: float = 0.0  # Of one call of a source that runs a model.
+    calls: int = 0  # Those that were paid for.
 
 
 class _Node(NamedTuple):
@@ -31,10 +42,18 @@ def _children(node: _Node, candidates: Candidates, most: int) -> list[_Node]:
     return [_Node(node.rank * candidates[t], (*node.path, t), candidates[t]) for t in best]
 
 
-def _walk(source: Source, length: int, tau: float, leaves: int) -> tuple[list[_Node], list[_Node]]:
+def _walk(
+    source: Source, length: int, tau: float, prices: Prices, leaves: int
+) -> tuple[list[_Node], list[_Node]]:
     """The best candidate of each step, and the runners-up that were passed on the way."""
     spine, passed, node = list[_Node](), list[_Node](), _ROOT
     while len(spine) < length and node.confidence >= tau:
+        bar = prices.row(len(spine))
+        if spine and -node.rank < bar:
+            break
+        if prices.call and -node.rank * _NEXT_CHANCE - bar < prices.call:
+            source, prices = free_part(source), Prices(prices.row)
+        prices.calls += 1
         children = _children(node, source.expand([node.path])[0], 1 + leaves)
         if not children:
             break
@@ -44,45 +63,64 @@ def _walk(source: Source, length: int, tau: float, leaves: int) -> tuple[list[_N
     return spine, passed
 
 
-def _chain(source: Source, limit: int, tau: float) -> list[_Node]:
-    return _walk(source, limit, tau, 0)[0]
+def _chain(source: Source, limit: int, tau: float, prices: Prices) -> list[_Node]:
+    return _walk(source, limit, tau, prices, 0)[0]
 
 
-def _leaf_fill(source: Source, limit: int, tau: float) -> list[_Node]:
+def _leaf_fill(source: Source, limit: int, tau: float, prices: Prices) -> list[_Node]:
     """The chain, and in the rows that it leaves spare, the likeliest runners-up."""
-    spine, passed = _walk(source, limit, tau, _LEAVES)
+    spine, passed = _walk(source, limit, tau, prices, _LEAVES)
     return sorted(spine + sorted(passed)[: limit - len(spine)])
 
 
-def _tree(source: Source, limit: int, tau: float, floor: float = 0.0) -> list[_Node]:
-    """The `limit` likeliest paths. The source's wave changes the calls, and never the tree."""
+def _tree(
+    source: Source, limit: int, tau: float, prices: Prices, floor: float = 0.0
+) -> list[_Node]:
+    """The `limit` likeliest paths, or as many as repay their rows, but always the first.
+
+    If calls are free, the source's wave changes the calls, and never the tree.
+    """
     chosen, frontier, node = list[_Node](), list[_Node](), _ROOT
     expanded: dict[Path, Candidates] = {}
     while room := limit - len(chosen):
-        if node.confidence >= tau:
+        bar = prices.row(len(chosen)) if chosen else 0.0
+        if node.confidence >= tau and -node.rank >= bar:
             if node.path not in expanded:
-                paths = [node.path]
-                if source.wave > 1:
-                    # Only these can still earn a row, with one left over for a child.
-                    rivals = heapq.nsmallest(room - 1, frontier)
-                    paths += [
-                        rival.path
-                        for rival in rivals
-                        if -rival.rank >= floor
-                        and rival.confidence >= tau
-                        and rival.path not in expanded
-                    ][: source.wave - 1]
+                wave = [node]
+                rivals = heapq.nsmallest(room, frontier) if source.wave > 1 or prices.call else []
+                # Only these can still earn a row, with one left over for a child.
+                wave += [
+                    rival
+                    for rival in rivals[: room - 1]
+                    if -rival.rank >= max(floor, bar)
+                    and rival.confidence >= tau
+                    and rival.path not in expanded
+                ][: source.wave - 1]
+                if prices.call and _worth(wave, rivals, len(chosen), room, prices) < prices.call:
+                    source, prices, wave = free_part(source), Prices(prices.row), [node]
+                prices.calls += 1
+                paths = [one.path for one in wave]
                 expanded.update(zip(paths, source.expand(paths), strict=True))
             for child in _children(node, expanded[node.path], room):
                 heapq.heappush(frontier, child)
-        if not frontier or (len(chosen) >= _CHEAP_ROWS and -frontier[0].rank < floor):
+        if not frontier:
+            break
+        if -frontier[0].rank < (max(bar, floor) if len(chosen) >= _CHEAP_ROWS else bar):
             break
         node = heapq.heappop(frontier)
         chosen.append(node)
     return chosen
 
 
-_SHAPES: dict[str, Callable[[Source, int, float], list[_Node]]] = {
+def _worth(wave: list[_Node], rivals: list[_Node], taken: int, room: int, prices: Prices) -> float:
+    """The tokens that expanding a wave should add. A child pays for a row, or takes a rival's."""
+    paying = [-one.rank for at, one in enumerate(rivals) if -one.rank >= prices.row(taken + at)]
+    new_row = prices.row(taken + len(paying)) if len(paying) < room else 1.0
+    least = min([new_row, *paying])
+    return sum(max(-node.rank * _NEXT_CHANCE - least, 0.0) for node in wave)
+
+
+_SHAPES: dict[str, Callable[[Source, int, float, Prices], list[_Node]]] = {
     "chain": _chain,
     "leaf_fill": _leaf_fill,
     "tree": _tree,
@@ -116,8 +154,12 @@ class ShapedProposer:
         pass_hooks(self, [source])
 
     def propose(self, history: Sequence[int], limit: int, tau: float = 0.0) -> Draft:
+        return self.propose_at(history, limit, tau, Prices())
+
+    def propose_at(self, history: Sequence[int], limit: int, tau: float, prices: Prices) -> Draft:
+        """It stops where a row or a call would cost more than it is likely to gain."""
         self._source.advance(history)
-        nodes = self._grow(self._source, limit, tau)
+        nodes = self._grow(self._source, limit, tau, prices)
         index = {node.path: at for at, node in enumerate(nodes)}
         return Draft(
             tokens=[node.path[-1] for node in nodes],

@@ -23,6 +23,21 @@ class Source(Protocol):
         """The candidates after each path. Its parent was expanded earlier in this round."""
 
 
+class _Silent:
+    wave = 1
+
+    def advance(self, history: Sequence[int]) -> None:
+        pass
+
+    def expand(self, paths: Sequence[Path]) -> list[Candidates]:
+        return [{} for _ in paths]
+
+
+def free_part(source: Source) -> Source:
+    """What is left of a source, for the rest of a round, once its model is too dear to call."""
+    return getattr(source, "free", None) or _Silent()
+
+
 def pass_hooks(wrapper: Any, wrapped: Sequence[Any]) -> None:
     """Give `wrapper` the hooks of what it wraps, and no others: the loop and replay look."""
     for name in _HOOKS:

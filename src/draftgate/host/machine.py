@@ -5,13 +5,13 @@ import platform
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from draftgate.host.cgroup import memory_left_bytes, memory_limit_bytes
 from draftgate.host.gpus import ask, gpus, visible_names
+from draftgate.host.processor import processor_name
 from draftgate.host.threads import physical_cores, within_quota
 
 
@@ -56,21 +56,9 @@ def this_machine(device: str | None = None) -> Machine:
     kind, _, index = (device or "cuda").partition(":")
     names = visible_names() if kind == "cuda" else []
     return Machine(
-        processor=_processor(),
+        processor=processor_name(),
         cores=within_quota(physical_cores()),
         memory_gib=round(min(psutil.virtual_memory().total, memory_limit_bytes()) / 2**30),
         gpus=names[int(index or 0) :][:1] if device else names,
         system=f"{platform.system()} {platform.machine()}",
     )
-
-
-def _processor() -> str:
-    """With its family and model: virtual machines give many generations one name."""
-    try:
-        first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-    except OSError:
-        first = ""
-    info = dict(re.findall(r"^([^:\n]+?)\s*: (.*)$", first, re.MULTILINE))
-    name = info.get("model name") or platform.processor() or platform.machine()
-    generation = [info[key] for key in ("cpu family", "model", "CPU part") if key in info]
-    return f"{name} ({'/'.join(generation)})" if generation else name
