@@ -78,11 +78,13 @@ drafters:
   recycling:
     _target_: draftgate.drafters.recycling.TokenRecycling
     caps: [8]
-  auto:  # Needs no files.
+  auto:  # Needs no files, and chooses its width each round.
     _target_: draftgate.drafters.auto.Auto
     responses: null
-    caps: [8]
-  auto_ngram:  # The same with n-grams, choosing its width each round.
+    adaptive: true
+    floor: 0
+    caps: [8, 16]
+  auto_ngram:  # The same with n-grams.
     _target_: draftgate.drafters.auto.Auto
     adaptive: true
     floor: 0
@@ -93,6 +95,12 @@ drafters:
     revision: null
     tau: 0.0
     caps: [2, 4]
+  auto_assistant:  # auto_ngram and such a model, in one tree.
+    _target_: draftgate.drafters.auto_assistant.AutoAssistant
+    model: null
+    revision: null
+    adaptive: true
+    caps: [16]
 
 responses:  # Your logged responses, as more text for the n-grams.
   path: null

@@ -38,6 +38,19 @@ def _has_cuda():
     return torch.cuda.is_available()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _fixed_costs(tmp_path_factory):
+    """`auto` gets a made-up cost table, and child processes keep theirs out of the user's cache."""
+    from draftgate.decoding.costs import Cost, CostTable
+    from draftgate.drafters import timings
+
+    table = CostTable([Cost(1, 0, 1, 10.0), Cost(1, 0, 17, 14.0)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRAFTGATE_COSTS_DIR", str(tmp_path_factory.mktemp("costs")))
+        patch.setattr(timings, "measure", lambda target: table)
+        yield
+
+
 @pytest.fixture(scope="session")
 def device(request):
     """The one that was asked for, or else CUDA where there is one."""

@@ -46,6 +46,11 @@ def test_the_adaptive_width_does_not_bias_a_sampled_draft(costs, tau):
     assert bias(with_policy(chain(Q), tau=tau, costs=costs)) == 0
 
 
+def test_where_a_sampled_draft_ends_has_no_say_in_its_width():
+    """Only a second row repays the first, and the first token decides whether there is one."""
+    assert bias(with_policy(chain(Q), tau=0.5, costs=Steps((1.0, 1.75, 1.75)))) == 0
+
+
 def test_the_cost_tables_lead_to_different_widths():
     assert len({min(widths(with_policy(chain(Q), costs=costs))) for costs in COSTS}) > 1
 

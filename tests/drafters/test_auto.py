@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from draftgate import DraftgateError, PromptLookup, generate
+from draftgate import DraftgateError, PromptLookup, generate, load_drafter, load_target
 from draftgate.decoding.costs import Cost, CostTable
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.auto import Auto
@@ -101,3 +101,55 @@ def test_a_floor_must_be_a_probability(floor):
 def test_a_drafter_without_candidates_cannot_be_merged():
     with pytest.raises(DraftgateError, match="cannot merge"):
         Auto(learned=PromptLookup())
+
+
+class Counted(Fixed):
+    calls = 0
+
+    def expand(self, paths):
+        self.calls += 1
+        return super().expand(paths)
+
+
+FLAT = CostTable([Cost(1, 0, 1, 70.0)])
+
+
+@pytest.mark.parametrize("shape", ["tree", "chain"])
+def test_the_dearer_a_forward_the_sooner_a_model_is_no_longer_asked(shape):
+    def calls(call_ms):
+        learned = Counted({5: 0.6})
+        drafter = with_policy(
+            Auto(learned=learned, floor=0, shape=shape), costs=FLAT, call_ms=call_ms
+        )
+        drafter.start([1]).propose([1, 2], 12)
+        return learned.calls
+
+    assert calls(0) == 12 > calls(4) > calls(15) > calls(70) == 0
+
+
+def test_the_free_sources_go_on_where_a_model_is_too_dear():
+    learned, history = Counted({5: 0.6}), [*range(10, 40), *range(10, 25)]
+    drafter = with_policy(Auto(learned=learned, floor=0), costs=FLAT, call_ms=70)
+    assert drafter.start(history).propose(history, 8).tokens == list(range(25, 33))
+    assert learned.calls == 0
+
+
+def test_an_assistant_as_large_as_its_target_is_never_run(target, prompt, monkeypatch):
+    model = load_target("builtin:tiny")
+    assistant = Assistant(target, model)
+    monkeypatch.setattr(assistant, "model", model, raising=False)
+    drafter = load_drafter("auto", target, learned=assistant)
+    monkeypatch.setattr(Assistant, "source", lambda *_: counted)
+    counted = Counted({5: 0.9})
+    assert generate(target, prompt, 40, drafter=drafter).counts[1] > 0
+    assert counted.calls == 0
+
+
+def test_a_calibration_scales_a_sources_odds_and_then_their_sum():
+    def chance(**calibration):
+        drafter = Auto(learned=Fixed({5: 0.8}), calibration=calibration)
+        return first_candidates(drafter, [1])[5]
+
+    assert chance() == pytest.approx(4 / 5)
+    assert chance(learned=[3, 0.5]) == pytest.approx(6 / 7)
+    assert chance(learned=[3, 0.5], pooled=[0.25, 2]) == pytest.approx(9 / 10)

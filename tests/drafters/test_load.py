@@ -45,7 +45,10 @@ def test_a_drafter_is_exact_and_carries_nothing_between_requests(
     again = batch.add(prompt, max_new_tokens=48, drafter=drafter, max_draft=4)
     while batch:
         batch.step()
-    assert trace(again.result()) == trace(alone)
+    assert again.result().tokens == tokens
+    if not policy and name != "auto":  # An adaptive width depends on the others in the pass.
+        assert trace(again.result()) == trace(alone)
+    assert trace(generate(target, prompt, 48, drafter=drafter, max_draft=4)) == trace(alone)
 
 
 def test_an_assistant_loads_by_name(target, prompt):
@@ -61,6 +64,12 @@ def test_an_assistant_loads_by_name(target, prompt):
         ("lookup", {"shape": "tree"}, "no option shape; it takes max_ngram, min_ngram"),
         ("ngram", {}, "needs the option responses"),
         ("assistant", {}, "needs the option model"),
+        ("auto", {"cost": 1}, "no option cost; it takes .* adaptive, costs"),
+        ("auto", {"adaptive": "no"}, "True or False"),
+        ("auto", {"costs": [7.0]}, "cost table"),
+        ("auto", {"calibration": {"suffix": [1, 0]}}, "calibration must"),
+        ("auto", {"calibration": {"other": [1, 1]}}, "calibration must"),
+        ("auto", {"calibration": [1, 1]}, "calibration must"),
     ],
 )
 def test_a_bad_name_or_option_is_refused(target, name, options, message):

@@ -75,7 +75,7 @@ def test_the_reports_own_lines_work(finished, export, target):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (["lookup@3"], "no arm lookup@3; choose from auto@8"),
+        (["lookup@3"], "no arm lookup@3; choose from auto@16, auto@8"),
         (["ordinary"], "no arm ordinary"),
         (["auto", "seed=5"], "no study has these settings"),
         (["auto", "--study", "x"], "there is no study x"),
@@ -120,3 +120,14 @@ def test_a_users_own_drafter_goes_home_with_its_file(project):
     (project.work / "id.txt").unlink()
     code = "import draftgate as d; f = d.load_drafter('out', d.load_target('builtin:tiny'))\n"
     assert project.python("-c", f"{code}print(f.start([1]).propose([1], 1))").stdout == "[7]\n"
+
+
+def test_an_arm_goes_home_with_the_calibration_that_the_sweep_fitted(finished, export, tmp_path):
+    rows = Finished(finished.attempts("draft_sweep")[0]).frame("calibrations")
+    assert set(rows["drafter"]) == {"auto", "auto_ngram"}
+    assert (rows["log_loss"] < rows["prior_log_loss"]).all()
+    assert export("auto_ngram") == 0
+    arguments = json.loads((tmp_path / "auto_ngram" / "drafter.json").read_text())["arguments"]
+    own = rows[rows["drafter"] == "auto_ngram"]
+    assert set(own["source"]) == {"suffix", "recycling", "ngram", "pooled"}
+    assert arguments["calibration"] == {r.source: [r.weight, r.power] for r in own.itertuples()}

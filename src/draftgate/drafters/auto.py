@@ -15,7 +15,7 @@ from draftgate.errors import ConfigError
 
 # A less likely path does not repay its row. Chosen for decoding speed over three cost curves of
 # SmolLM2-135M on two CPU cores, in which nine rows cost from 1.2 to 1.6 times one.
-_FLOOR = 0.07
+FLOOR = 0.07
 
 
 class Auto(ShapedDrafter):
@@ -28,7 +28,7 @@ class Auto(ShapedDrafter):
         responses: Iterable[Sequence[int]] | None = None,
         shape: str = "tree",
         learned: ShapedDrafter | None = None,
-        floor: float = _FLOOR,
+        floor: float = FLOOR,
         calibration: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         super().__init__(shape)

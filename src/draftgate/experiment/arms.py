@@ -2,8 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError
+from draftgate.evidence.tables import Table
 from draftgate.experiment.job import Job
 from draftgate.settings.baseline import DECLARED, DrafterSettings
 from draftgate.targets.protocol import Target
@@ -34,6 +35,20 @@ class Arm:
         return EngineBackend(target, self.drafter, self.cap or 1)
 
 
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    """How far one drafter believes one of its sources, or their sum."""
+
+    drafter: str
+    source: str
+    weight: float
+    power: float
+    examples: int  # These three are the drafter's, on the tokens that it was fitted to.
+    prior_log_loss: float
+    log_loss: float
+
+
+CALIBRATIONS = Table("calibrations", Fitted)
 Recipes = dict[str, tuple[Recipe, list[int]]]  # By the drafter's name, with its caps.
 GENERATE, ORDINARY = Arm("generate"), Arm("ordinary")
 
@@ -42,15 +57,32 @@ def free_arms(job: Job, target: Target) -> list[Arm]:
     """Every entry of `drafters`, at each of its caps."""
     arms = []
     for name, (recipe, caps) in free_recipes(job).items():
-        with _naming(name):
-            drafter = recipe.build(target, configured)
+        drafter = built(name, recipe, target)
         arms += [Arm(name, cap, drafter) for cap in caps]
     if not arms:
         raise ConfigError("every drafter needs n-grams; add train prompts, or set responses.path")
     return arms
 
 
+def built(name: str, recipe: Recipe, target: Target) -> AnyDrafter:
+    with _naming(name):
+        return recipe.build(target, configured)
+
+
 def free_recipes(job: Job) -> Recipes:
+    """With the calibrations that the sweep fitted. That of an earlier release has none."""
+    recipes = uncalibrated_recipes(job)
+    sweep = job if job.ingredients.job == "draft_sweep" else job.upstream("draft_sweep")
+    if (sweep.folder / CALIBRATIONS.file).exists():
+        rows = sweep.rows(CALIBRATIONS.name, Fitted)
+        for name, (recipe, caps) in recipes.items():
+            if own := {one.source: [one.weight, one.power] for one in rows if one.drafter == name}:
+                arguments = {**recipe.arguments, "calibration": own}
+                recipes[name] = replace(recipe, arguments=arguments), caps
+    return recipes
+
+
+def uncalibrated_recipes(job: Job) -> Recipes:
     costs, responses, recipes = CostModel.frozen(job).table, ngram_responses(job), {}
     for name, entry in job.settings("drafters", dict[str, DrafterSettings]).items():
         inputs = {
@@ -82,13 +114,12 @@ def configured(factory: str, arguments: Mapping[str, Any]) -> Any:
     return instantiate({"_target_": factory, **arguments}, _partial_=True, _convert_="all")
 
 
-def ngram_responses(job: Job) -> list[list[int]]:
-    """The target's outputs on the train split, then the user's logged responses."""
+def ngram_responses(job: Job, without: Collection[str] = ()) -> list[list[int]]:
+    """The target's outputs on the train split, but for some prompts; then the user's logs."""
     streams = job.upstream("target_streams")
     own, logged = streams.frame("streams"), streams.frame("responses")
-    return [
-        ids.tolist() for ids in (*own.loc[own["split"] == "train", "tokens"], *logged["tokens"])
-    ]
+    own = own[(own["split"] == "train") & ~own["prompt_id"].isin(without)]
+    return [ids.tolist() for ids in (*own["tokens"], *logged["tokens"])]
 
 
 @contextlib.contextmanager

@@ -61,13 +61,13 @@ def pilot_recipes(job: Job) -> Recipes:
     responses += [
         one.outputs.tolist() for path in shard_files(job) for one in read_shard(path).streams
     ]
-    tree = Recipe(factory="draftgate.drafters.auto.Auto", responses=responses, costs=costs.table)
+    auto = "draftgate.drafters.auto.Auto"
+    tree = Recipe(factory=auto, arguments={"floor": 0}, responses=responses, costs=costs.table)
     widest = [costs.widest - 1]
-    recipes = {TEACHER_NGRAMS: (replace(tree, arguments={"floor": 0}), widest)}
+    recipes = {TEACHER_NGRAMS: (tree, widest)}
     for name, entry in entries.items():
         recipes[PILOT_PREFIX + name] = entry_recipe(job, entry), sorted(set(entry.caps))
         if name in job.settings("merged", list[str]):
-            # The adaptive width prices rows but not drafting, so this one keeps auto's floor.
             merged = replace(tree, learned=trained_file(job, entry.trained_by))
             recipes[f"{PILOT_PREFIX}{name}_merged"] = merged, widest
     return recipes

@@ -37,9 +37,18 @@ def time_prefills(target: Target, context: int, repeats: int, seed: int) -> list
 
 
 def time_passes(
-    target: Target, batch: int, context: int, widths: Sequence[int], repeats: int, seed: int
+    target: Target,
+    batch: int,
+    context: int,
+    widths: Sequence[int],
+    repeats: int,
+    seed: int,
+    exact: bool = False,
 ) -> list[PassSample]:
-    """Every width in a shuffled order, `repeats` times after one sweep to warm up."""
+    """Every width in a shuffled order, `repeats` times after one sweep to warm up.
+
+    The passes are those of greedy requests, unless every logit is to be `exact`.
+    """
     shuffler, device = random.Random(seed), target.info.device
     growth = len(widths) * (repeats + 1)
     room = (target.info.context_limit or context + growth + max(widths)) - max(widths)
@@ -53,7 +62,7 @@ def time_passes(
                 sessions = [target.prefill(prompt, growth)[0] for prompt in prompts]
             work = [(session, Block.chain(_tokens(target, rows, shuffler))) for session in sessions]
             cached, began_ms = sessions[0].length, now_ms(device)
-            for logits in verify_greedy(target, work):
+            for logits in target.verify(work) if exact else verify_greedy(target, work):
                 argmax(logits[0])
             verified_ms = now_ms(device)
             for session in sessions:

@@ -14,7 +14,7 @@ from draftgate.settings.root import Config
 
 _START_S, _DERIVE_S = 6.0, 2.5  # A job that imports torch, and one that only reads tables.
 _DRAFTED_SHARE = 0.6  # Of ordinary decoding's time, what a drafting arm takes after its prefill.
-_LIVE_DRAFTERS = ("recycling", "auto")  # They read the target's logits, so cannot be replayed.
+_LIVE_DRAFTERS = ("recycling", "auto", "auto_assistant")  # They read the target's logits.
 _STEP_GFLOP = {"head": 25, "assistant": 11, "ncm": 29}  # Of training, at 512 positions.
 
 
@@ -78,7 +78,9 @@ class Durations:
     def draft_sweep(self, _: Any) -> float:
         entries = self._config.active_drafters.values()
         live = sum(len(one.caps) for one in entries if one.target.split(".")[-2] in _LIVE_DRAFTERS)
-        return self._sweep_s(self._tune, live, replayed_s=0.3, probes=3)
+        train = self._sizes.prompts(self._config.workload.train_documents or 1e-9, 0.25)
+        calibration_s = min(12, train // 2) * self._drafted_s
+        return calibration_s + self._sweep_s(self._tune, live, replayed_s=0.3, probes=3)
 
     def baseline_timing(self, _: Any) -> float:
         timing, drafters = self._config.timing, self._config.active_drafters

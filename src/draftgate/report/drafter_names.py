@@ -13,6 +13,7 @@ _CLASSES = {
     "recycling.TokenRecycling": "guesses what the model ranked highly earlier in the request",
     "assistant.Assistant": "guesses with a smaller pretrained model",
     "auto.Auto": "guesses from the request's own text and the model's earlier rankings",
+    "auto_assistant.AutoAssistant": "guesses with the free drafters and a smaller model together",
 }
 _TRAINED = {
     "head": "a small network, trained here, that guesses from the model's last layer",

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from draftgate.analysis.prediction import CostModel
 from draftgate.decoding.costs import Cost
+from draftgate.decoding.options import Options
+from draftgate.decoding.processors import logits_processors
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.job import Job, Rows
@@ -11,6 +13,7 @@ from draftgate.experiment.passes import PassSample, PrefillSample, time_passes, 
 from draftgate.experiment.target import certified_modes, open_certified
 from draftgate.settings.baseline import CostSettings
 from draftgate.settings.verifier import VerifierSettings
+from draftgate.targets.protocol import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +39,22 @@ def measure(job: Job) -> None:
     some = [1, *(2**power + 1 for power in range(7) if 2**power < widest)]
     cells = [(1, context, list(range(1, widest + 1))) for context in contexts]
     cells += [(batch, context, some) for batch in batches for context in contexts[:2]]
+    exact = job.settings("sampled", bool) or _has_processors(target)
 
     def time_cell(cell: tuple[int, int, list[int]]) -> Rows:
         batch, context, widths = cell
         return {
-            PASSES: time_passes(target, batch, context, widths, settings.repeats, seed),
+            PASSES: time_passes(target, batch, context, widths, settings.repeats, seed, exact),
             PREFILLS: time_prefills(target, context, _PREFILL_REPEATS, seed) if batch == 1 else [],
         }
 
     job.in_shards([PASSES, PREFILLS], cells, time_cell)
+
+
+def _has_processors(target: Target) -> bool:
+    """A penalty or a ban reads every logit, so even a greedy request needs them all."""
+    config, eos_ids = target.generation_config, Options().eos_ids(target)
+    return bool(logits_processors(config, [0], 2, eos_ids, target.info.device))
 
 
 def derive(evidence: Evidence) -> Findings:

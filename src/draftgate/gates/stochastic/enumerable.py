@@ -59,6 +59,7 @@ def chain(q: Sequence[int], length: int = 2) -> TableDrafter:
 
 def enumerable_cases() -> list[Scenario]:
     q, fork = [rotating(Q)], (-1, -1, 1)
+    certain = TableDrafter(q, (-1, 0), "point_mass")
     penalised = GenerationConfig(repetition_penalty=1.5)
     return [
         small_case("equal", P, chain(P)),
@@ -66,7 +67,7 @@ def enumerable_cases() -> list[Scenario]:
         small_case("target_only", P, chain((1, 3, 0))),
         small_case("proposal_only", (3, 1, 0), chain(Q)),
         small_case("near_equal", (50_001, 49_999, 0), chain((1, 1, 0))),
-        small_case("point_mass", P, TableDrafter(q, (-1, 0), "point_mass")),
+        small_case("point_mass", P, certain),
         small_case("every_rejection", (3, 1, 0), chain((1, 2, 0), 3), 4),
         small_case("eos_inside", P, chain(Q), eos_token_id=[2]),
         small_case("budget_inside", P, chain(Q), 2),
@@ -76,6 +77,7 @@ def enumerable_cases() -> list[Scenario]:
         small_case("processors", (9, 3, 2), chain(Q, 1), 2, config=penalised),
         small_case("tau_gate", P, with_policy(chain(Q), tau=0.5)),
         small_case("adaptive_width", P, with_policy(chain(Q), tau=0.5, costs=Steps((1, 1.3, 1.6)))),
+        small_case("adaptive_point_mass", P, with_policy(certain, costs=Steps((1, 1.1, 1.2)))),
         small_case("point_mass_tree", P, TableDrafter(q, fork, "point_mass")),
         small_case("sampled_tree", (3, 1, 1), TableDrafter([rotating((0, 1, 2))], fork)),
         small_case("mixed_tree", P, TableDrafter(q, (-1, -1, -1), certain=[1]), 2),

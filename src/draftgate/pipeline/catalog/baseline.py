@@ -56,9 +56,10 @@ def lookup_baseline(config: Config) -> Iterator[JobDefinition]:
     timed = partial(on_target, config, stage="lookup_baseline", timed=True)
     decoding, logs = {"decoding": config.decoding, "seed": config.seed}, config.responses
     gates, swept = gates_of(config), ["workload", "cost_table", "target_streams"]
+    sampled = config.decoding.sampled_share >= 0.5  # The table prices the commoner kind of pass.
     yield timed(
         name="cost_table",
-        settings={"costs": config.costs, "seed": config.seed},
+        settings={"costs": config.costs, "seed": config.seed, "sampled": sampled},
         reads=["verifier_gate"],
     )
     yield timed(

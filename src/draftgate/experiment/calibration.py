@@ -1,0 +1,85 @@
+"""Calibrate the confidences of a study's `auto` drafters, on requests of its train split."""
+
+import inspect
+from collections import defaultdict
+from dataclasses import replace
+from typing import cast
+
+from hydra.utils import get_object
+
+from draftgate.backends.engine import EngineBackend
+from draftgate.drafters.auto import Auto
+from draftgate.drafters.recipe import Recipe
+from draftgate.experiment.arms import (
+    CALIBRATIONS,
+    Fitted,
+    built,
+    ngram_responses,
+    uncalibrated_recipes,
+)
+from draftgate.experiment.job import Job
+from draftgate.experiment.prompts import prompts_of, spread
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.targets.protocol import Target
+from draftgate.targets.reuse import held
+from draftgate.training.drafting.pooling import Example, Listener, fit, log_loss
+
+_PROMPTS, _TOKENS, _CAP = 12, 64, 8  # Some 700 examples, for ten numbers at most.
+
+
+def calibrate(job: Job, target: Target) -> None:
+    """Write the `calibrations` table, which is empty with fewer than two train prompts."""
+    job.in_shards([CALIBRATIONS], [target], lambda _: {CALIBRATIONS: _fitted(job, target)})
+
+
+def _fitted(job: Job, target: Target) -> list[Fitted]:
+    train = prompts_of(job, "train")
+    prompts = spread(train, min(_PROMPTS, len(train) // 2))
+    documents = {prompt.document for prompt in prompts}
+    # N-grams that had counted these very outputs would look far surer than they are.
+    responses = ngram_responses(job, {one.prompt_id for one in train if one.document in documents})
+    has_text = any(len(ids) > 1 for ids in responses)
+    drafters, cap = dict[str, Auto](), 1
+    for name, (recipe, caps) in uncalibrated_recipes(job).items():
+        if prompts and _wants_calibration(recipe) and (has_text or recipe.responses is None):
+            own = replace(recipe, responses=recipe.responses and responses, tau=0.0, costs=None)
+            drafters[name] = cast(Auto, built(name, own, target))
+            cap = max(cap, min(caps[-1], _CAP))
+    if not drafters:
+        return []
+
+    decoding, seed = job.settings("decoding", DecodingSettings), job.settings("seed", int)
+    listener, examples = Listener(drafters), defaultdict[str, list[Example]](list)
+    for prompt in prompts:
+        query = prompt.query(decoding, seed)
+        query = replace(query, max_new_tokens=min(query.max_new_tokens, _TOKENS))
+        with held(target, keep=False):
+            tokens = EngineBackend(target, listener, cap).answer(query).tokens
+        for name, found in listener.examples([*prompt.tokens, *tokens]).items():
+            examples[name] += found
+    return [row for name, one in drafters.items() for row in _rows(name, one, examples[name])]
+
+
+def _wants_calibration(recipe: Recipe) -> bool:
+    made = get_object(recipe.factory or "")
+    takes_it = isinstance(made, type) and issubclass(made, Auto)
+    return (
+        takes_it and "calibration" in inspect.signature(made).parameters.keys() - recipe.arguments
+    )
+
+
+def _rows(name: str, drafter: Auto, examples: list[Example]) -> list[Fitted]:
+    sources = list(drafter.parts)
+    scales = fit(examples, sources)
+    return [
+        Fitted(
+            drafter=name,
+            source=source,
+            weight=weight,
+            power=power,
+            examples=len(examples),
+            prior_log_loss=log_loss(examples, sources, {}),
+            log_loss=log_loss(examples, sources, scales),
+        )
+        for source, (weight, power) in scales.items()
+    ]
