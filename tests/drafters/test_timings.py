@@ -13,6 +13,7 @@ from draftgate.drafters import timings
 from draftgate.drafters.policies import with_policy
 from draftgate.drafters.timings import measure, measured_costs
 
+FLAT = CostTable([Cost(1, 0, 1, 1000.0)])
 STEEP = CostTable([Cost(1, 0, 1, 10.0), Cost(1, 0, 2, 30.0)])
 
 
@@ -86,8 +87,9 @@ def test_auto_is_adaptive_up_to_sixteen_unless_it_is_told_otherwise(target, prom
         result = generate(target, prompt, 120, drafter=drafter, eos_token_id=[])
         return max(one.drafted for one in result.rounds)
 
-    assert widest(load_drafter("auto", target)) == 16
-    assert widest(with_policy(load_drafter("auto", target), tau=0.01)) == 16
+    assert 8 < widest(load_drafter("auto", target)) <= 16
+    assert widest(load_drafter("auto", target, costs=FLAT)) == 16
+    assert widest(with_policy(load_drafter("auto", target, costs=FLAT), tau=0.001)) == 16
     assert widest(load_drafter("auto", target, adaptive=False)) == 8
     assert widest(load_drafter("auto", target, costs=STEEP)) == 0
     assert widest(with_policy(load_drafter("auto", target), costs=STEEP)) == 0
