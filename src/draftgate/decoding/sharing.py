@@ -12,6 +12,10 @@ from dataclasses import dataclass
 from draftgate.decoding.costs import Curve, Curves
 from draftgate.decoding.draft import Draft
 
+# The rows that win are those whose chances were overrated, or whose costs were underrated. Near
+# the best width a little caution costs next to nothing.
+_CAUTION = 1.2
+
 
 @dataclass(frozen=True, slots=True)
 class Load:
@@ -75,7 +79,8 @@ class Market:
         tokens = load.batch + sum(pace.tokens - 1 for pace in paces)
         usual_ms = self.curve.ms(min(load.rows + round(self._draft_rows), load.most_rows))
         usual_ms += sum(pace.draft_ms for pace in paces)
-        self.tokens_per_ms = max(tokens / usual_ms, load.batch / self.curve.ms(load.rows))
+        undrafted = load.batch / self.curve.ms(load.rows)
+        self.tokens_per_ms = _CAUTION * max(tokens / usual_ms, undrafted)
 
     def rows_before(self, bidder: Bidder) -> int:
         """How wide the pass will be without this bidder's draft, if the others bid as usual."""

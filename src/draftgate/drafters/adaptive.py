@@ -17,13 +17,15 @@ from draftgate.drafters.source import pass_hooks
 from draftgate.targets.protocol import Block
 
 _MEMORY = 0.9  # What a round's evidence still weighs one round later.
+_LONG_MEMORY = 0.98  # The same for a source's confidences, which follow the text by themselves.
 _PRIOR_HITS, _PRIOR_FORECAST = 1.5, 2.0  # Hopeful enough to try, and soon outweighed.
-_BENEFIT_OF_DOUBT = 4.0  # A source's confidences count as so many hits that were forecast.
+_BENEFIT_OF_DOUBT = 5.0  # A source's confidences count as so many hits that were forecast.
 # The interpreter's time: to bid at all, for each token offered, and for each row observed.
-_BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.08, 0.03, 0.05
+_BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.18, 0.04, 0.07
 _SHORTEST_STEP_MS = 5.0  # A table with a shorter step has those three scaled down with it.
-_OBSERVING_BAR = 0.3  # Where a row needs a higher chance than this, logits teach too little.
-_FIRST_SAVINGS, _MOST_SAVINGS = 0.4, 1.0  # In tokens. A request that runs out of them rests.
+_OBSERVING_BAR = 0.25  # Where a row needs a higher chance than this, logits teach too little.
+_FIRST_SAVINGS, _MOST_SAVINGS = 0.25, 1.0  # In tokens. A request that runs out of them rests.
+_OVERDRAFT_CALLS = 6  # One that pays for forwards has dearer rounds, and may owe for so many.
 _TRIAL_SHARE = 0.01  # Of a resting request's time, what it may spend on trying again.
 _SHORTEST_REST, _LONGEST_REST = 3, 32  # Rounds.
 
@@ -33,7 +35,9 @@ class Priced(Protocol):
 
     shaped: bool  # It heeds `prices`, and can do without observing a pass.
 
-    def propose(self, history: Sequence[int], limit: int, prices: Prices) -> Draft: ...
+    def propose(
+        self, history: Sequence[int], limit: int, prices: Prices | None = None
+    ) -> Draft: ...
 
 
 class AdaptiveWidth(Bidder):
@@ -108,10 +112,11 @@ class AdaptiveWidth(Bidder):
             self._wanted = None if width >= offered else width + 2
         profit = gain - market.tokens_per_ms * (width * row_ms + spent_ms)
         self._savings = min(self._savings + profit, _MOST_SAVINGS)
-        if self._savings < 0:
+        least = -_OVERDRAFT_CALLS * market.tokens_per_ms * self._call_ms
+        if self._savings < least:
             own_ms = market.curve.ms(market.load.rows) / market.load.batch
             rounds = math.ceil(spent_ms / (_TRIAL_SHARE * own_ms))
-            self._savings, self._rest = 0.0, min(max(rounds, _SHORTEST_REST), _LONGEST_REST)
+            self._savings, self._rest = least, min(max(rounds, _SHORTEST_REST), _LONGEST_REST)
 
     def _observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
         if self._observing:
@@ -135,8 +140,9 @@ class AdaptiveWidth(Bidder):
                 if token == actual[depth]:
                     depths[node], hits = depth + 1, hits + 1
         if forecast > 0:
-            self._hits = self._hits * _MEMORY + hits
-            self._forecast = self._forecast * _MEMORY + forecast
+            memory = _LONG_MEMORY if self._proposer.shaped else _MEMORY
+            self._hits = self._hits * memory + hits
+            self._forecast = self._forecast * memory + forecast
         # Without confidences, this is the running acceptance rate. With them, it corrects them.
         self._trust = max((self._hits + self._doubt) / (self._forecast + self._doubt), 1e-6)
 
