@@ -104,7 +104,9 @@ def _share_rows(running: list[Request], bidders: dict[Request, Bidder]) -> None:
     first, *others = bidders
     market = _guarded(first, Market, load, list(bidders.values()))
     if market is None:
-        return _share_rows(running, {one: bidders[one] for one in others}) if others else None
+        if others:
+            _share_rows(running, {one: bidders[one] for one in others})
+        return
     sharing_ms = now_ms("cpu") - began_ms
     bids = {
         request: gains
@@ -116,7 +118,6 @@ def _share_rows(running: list[Request], bidders: dict[Request, Bidder]) -> None:
     sharing_ms += now_ms("cpu") - began_ms
     for request, width in zip(bids, widths or [0] * len(bids), strict=True):
         request.narrow(width, sharing_ms / len(bids))
-    return None
 
 
 def _guarded(request: Request, action: Callable[..., T], *arguments: Any) -> T | None:

@@ -24,6 +24,7 @@ _BENEFIT_OF_DOUBT = 5.0  # A source's confidences count as so many hits that wer
 _BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.18, 0.04, 0.07
 _SHORTEST_STEP_MS = 5.0  # A table with a shorter step has those three scaled down with it.
 _OBSERVING_BAR = 0.25  # Where a row needs a higher chance than this, logits teach too little.
+_DRAFTING_BAR = 0.9  # And above this, even a sure token gains too little to look for one.
 _FIRST_SAVINGS, _MOST_SAVINGS = 0.25, 1.0  # In tokens. A request that runs out of them rests.
 _OVERDRAFT_CALLS = 6  # One that pays for forwards has dearer rounds, and may owe for so many.
 _TRIAL_SHARE = 0.01  # Of a resting request's time, what it may spend on trying again.
@@ -72,24 +73,17 @@ class AdaptiveWidth(Bidder):
     def offer(self, history: Sequence[int], limit: int, market: Market) -> Draft:
         self._judge(history[self._drafted_at :])
         self._drafted_at, self._market = len(history), market
-        curve, price, most = market.curve, market.tokens_per_ms, market.load.most_rows
-        before, scale = market.rows_before(self), min(curve.step_ms / _SHORTEST_STEP_MS, 1)
-        self._observing = price * curve.mean_row_ms(before, most) < _OBSERVING_BAR
-        observes_rows = hasattr(self, "observe") and (self._observing or not self._proposer.shaped)
-        self._observe_ms = scale * _OBSERVE_MS * observes_rows
-        own_ms, per_ms = scale * _TOKEN_MS + self._observe_ms, price / self._trust
-        prices = Prices(
-            row=lambda taken: per_ms * (curve.least_row_ms(before + taken, most) + own_ms),
-            call=per_ms * self._call_ms,
-        )
-        asked = limit if self._proposer.shaped else min(limit, self._wanted or limit)
-        if self._call_ms and not self._proposer.shaped:
-            asked = min(asked, self._longest_chain(limit, prices))
-        self._draft, self._asked = Draft(), asked
-        self._draft = draft = self._proposer.propose(history, asked, prices).first(asked)
-        calls = prices.calls if self._proposer.shaped else len(draft.tokens)
-        self._draft_ms = scale * (_BID_MS + _TOKEN_MS * len(draft.tokens)) + calls * self._call_ms
-        return draft
+        self._draft = Draft()
+        prices, shaped = self._priced_round(market), self._proposer.shaped
+        self._asked = limit if shaped else min(limit, self._wanted or limit)
+        if self._call_ms and not shaped:
+            self._asked = min(self._asked, self._longest_chain(limit, prices))
+        if self._trust * prices.row(0) < _DRAFTING_BAR:
+            self._draft = self._proposer.propose(history, self._asked, prices).first(self._asked)
+        tokens = len(self._draft.tokens)
+        self._draft_ms = _scale(market) * (_BID_MS + _TOKEN_MS * tokens)
+        self._draft_ms += self._call_ms * (prices.calls if shaped else tokens)
+        return self._draft
 
     def gains(self, draft: Draft) -> list[float]:
         if draft.q is not None:
@@ -118,6 +112,19 @@ class AdaptiveWidth(Bidder):
             rounds = math.ceil(spent_ms / (_TRIAL_SHARE * own_ms))
             self._savings, self._rest = least, min(max(rounds, _SHORTEST_REST), _LONGEST_REST)
 
+    def _priced_round(self, market: Market) -> Prices:
+        """Settles whether the pass is observed. The prices are in the drafter's own confidence."""
+        curve, before, most = market.curve, market.rows_before(self), market.load.most_rows
+        self._observing = market.tokens_per_ms * curve.mean_row_ms(before, most) < _OBSERVING_BAR
+        watches = hasattr(self, "observe") and (self._observing or not self._proposer.shaped)
+        self._observe_ms = _scale(market) * _OBSERVE_MS * watches
+        own_ms = _scale(market) * _TOKEN_MS + self._observe_ms
+        per_ms = market.tokens_per_ms / self._trust
+        return Prices(
+            row=lambda taken: per_ms * (curve.least_row_ms(before + taken, most) + own_ms),
+            call=per_ms * self._call_ms,
+        )
+
     def _observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
         if self._observing:
             self._inner_observe(block, logits, rows)
@@ -145,6 +152,10 @@ class AdaptiveWidth(Bidder):
             self._forecast = self._forecast * memory + forecast
         # Without confidences, this is the running acceptance rate. With them, it corrects them.
         self._trust = max((self._hits + self._doubt) / (self._forecast + self._doubt), 1e-6)
+
+
+def _scale(market: Market) -> float:
+    return min(market.curve.step_ms / _SHORTEST_STEP_MS, 1.0)
 
 
 def _confidences(draft: Draft) -> Sequence[float]:

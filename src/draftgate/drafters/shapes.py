@@ -16,7 +16,7 @@ from draftgate.errors import ConfigError
 
 _LEAVES = 2  # Leaf fill offers the second and third candidates of each step.
 _CHEAP_ROWS = 4  # So few draft rows add next to nothing to a pass, so no floor applies to them.
-_NEXT_CHANCE = 0.65  # What a model's best candidate is taken to have, until it is asked.
+_NEXT_CHANCE = 0.55  # What a model's best candidate is taken to have, until it is asked.
 
 
 @dataclass(slots=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 
 import draftgate.targets
 from draftgate.decoding.clock import now_ms
@@ -49,7 +50,7 @@ def measure(target: Target) -> CostTable:
     large = target.info.weight_bytes > _LARGE_BYTES
     sweeps, long = (3, 192) if large else (6, 448)
     room = (target.info.context_limit or math.inf) - WIDEST * (sweeps + 1) - _SHORT
-    if room < _SHORT:  # So short a context leaves nothing to gain from measuring.
+    if room < _SHORT:  # The passes do not fit, so a toy's costs are a guess.
         return CostTable([Cost(1, _SHORT, 1, 1.0), Cost(1, _SHORT, WIDEST, 2.0)])
     long = int(min(long, room + 1))
     cells = [(1, _SHORT, rows) for rows in range(1, WIDEST + 1)]
@@ -112,7 +113,8 @@ def _key(target: Target) -> str:
     device = target.info.device
     card = torch.cuda.get_device_name(device) if device.startswith("cuda") else ""
     machine = processor_name(), card, torch.get_num_threads(), os.environ.get("CC")
-    facts = _FORMAT, astuple(target.info), machine, str(torch.__version__), _engines_digest()
+    code = _FORMAT, str(torch.__version__), transformers.__version__, _engines_digest()
+    facts = astuple(target.info), machine, code
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
