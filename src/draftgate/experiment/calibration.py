@@ -18,7 +18,7 @@ from draftgate.experiment.arms import (
     uncalibrated_recipes,
 )
 from draftgate.experiment.job import Job
-from draftgate.experiment.prompts import prompts_of, spread
+from draftgate.experiment.prompts import by_document, prompts_of, spread
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.targets.protocol import Target
 from draftgate.targets.reuse import held
@@ -28,13 +28,13 @@ _PROMPTS, _TOKENS, _CAP = 12, 64, 8  # Some 700 examples, for ten numbers at mos
 
 
 def calibrate(job: Job, target: Target) -> None:
-    """Write the `calibrations` table, which is empty with fewer than two train prompts."""
+    """Write the `calibrations` table, which is empty without train prompts."""
     job.in_shards([CALIBRATIONS], [target], lambda _: {CALIBRATIONS: _fitted(job, target)})
 
 
 def _fitted(job: Job, target: Target) -> list[Fitted]:
     train = prompts_of(job, "train")
-    prompts = spread(train, min(_PROMPTS, len(train) // 2))
+    prompts = spread(by_document(train, 2)[0], _PROMPTS) if train else []
     documents = {prompt.document for prompt in prompts}
     # N-grams that had counted these very outputs would look far surer than they are.
     responses = ngram_responses(job, {one.prompt_id for one in train if one.document in documents})

@@ -22,8 +22,8 @@ def drawn(count, scales):
 
 
 def test_it_finds_which_source_is_too_sure_of_itself():
-    examples = drawn(4000, [(0.2, 0.7), (2.0, 1.0)])
-    fitted, unseen = fit(examples[:2000], SOURCES), examples[2000:]
+    examples = drawn(12000, [(0.2, 0.7), (2.0, 1.0)])
+    fitted, unseen = fit(examples[:10000], SOURCES), examples[10000:]
     best = log_loss(unseen, SOURCES, {"suffix": (0.2, 0.7), "recycling": (2.0, 1.0)})
     assert log_loss(unseen, SOURCES, fitted) == pytest.approx(best, abs=0.01)
     assert log_loss(unseen, SOURCES, {}) > best + 0.1

@@ -11,7 +11,7 @@ from draftgate.drafters.pooling import AS_GIVEN, MOST_POWER, Calibration, odds_s
 from draftgate.drafters.shapes import ShapedDrafter
 from draftgate.drafters.source import Candidates, Path, pass_hooks
 
-_PRIOR_NATS = 4.0  # Times the squared logarithm of each weight and power: few examples move little.
+_PRIOR_NATS = 30.0  # Times the squared logarithm of each weight and power: a firm prior.
 _MOST_LOG_WEIGHT = 8.0
 
 
