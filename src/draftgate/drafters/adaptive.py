@@ -4,17 +4,15 @@ It reads a frozen cost table and the request's own tokens, and never the clock.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
-
-import torch
 
 from draftgate.decoding.costs import Curves
 from draftgate.decoding.draft import Draft, observes
 from draftgate.decoding.sharing import Bidder, Market, Pace
 from draftgate.drafters.shapes import Prices
 from draftgate.drafters.source import pass_hooks
-from draftgate.targets.protocol import Block
 
 _MEMORY = 0.9  # What a round's evidence still weighs one round later.
 _LONG_MEMORY = 0.98  # The same for a source's confidences, which follow the text by themselves.
@@ -41,6 +39,18 @@ class Priced(Protocol):
     ) -> Draft: ...
 
 
+@dataclass(slots=True)
+class _Switched:
+    """A hook that can be off. A method would make a cycle, which keeps a model's cache alive."""
+
+    hook: Callable[..., None] | None = None
+    on: bool = True
+
+    def __call__(self, *arguments: object) -> None:
+        if self.on and self.hook:
+            self.hook(*arguments)
+
+
 class AdaptiveWidth(Bidder):
     """Wraps one request's proposer. `call_ms` is the time of one forward of its model, if any.
 
@@ -57,17 +67,17 @@ class AdaptiveWidth(Bidder):
         self._draft, self._drafted_at, self._asked = Draft(), 0, 0
         self._wanted: int | None = None
         self._savings, self._rest = _FIRST_SAVINGS, 0
-        self._observing = True
+        self._observer = _Switched()
         self._market: Market
         self._draft_ms = self._observe_ms = 0.0
         pass_hooks(self, [proposer])
         if proposer.shaped and observes(proposer):
-            self._inner_observe, self.observe = proposer.observe, self._observe
+            self.observe = self._observer = _Switched(proposer.observe)
 
     def sits_out(self) -> bool:
         if not self._rest:
             return False
-        self._rest, self._observing = self._rest - 1, False
+        self._rest, self._observer.on = self._rest - 1, False
         return True
 
     def offer(self, history: Sequence[int], limit: int, market: Market) -> Draft:
@@ -115,8 +125,8 @@ class AdaptiveWidth(Bidder):
     def _priced_round(self, market: Market) -> Prices:
         """Settles whether the pass is observed. The prices are in the drafter's own confidence."""
         curve, before, most = market.curve, market.rows_before(self), market.load.most_rows
-        self._observing = market.tokens_per_ms * curve.mean_row_ms(before, most) < _OBSERVING_BAR
-        watches = hasattr(self, "observe") and (self._observing or not self._proposer.shaped)
+        self._observer.on = market.tokens_per_ms * curve.mean_row_ms(before, most) < _OBSERVING_BAR
+        watches = hasattr(self, "observe") and (self._observer.on or not self._proposer.shaped)
         self._observe_ms = _scale(market) * _OBSERVE_MS * watches
         own_ms = _scale(market) * _TOKEN_MS + self._observe_ms
         per_ms = market.tokens_per_ms / self._trust
@@ -124,10 +134,6 @@ class AdaptiveWidth(Bidder):
             row=lambda taken: per_ms * (curve.least_row_ms(before + taken, most) + own_ms),
             call=per_ms * self._call_ms,
         )
-
-    def _observe(self, block: Block, logits: torch.Tensor, rows: Sequence[int]) -> None:
-        if self._observing:
-            self._inner_observe(block, logits, rows)
 
     def _longest_chain(self, limit: int, prices: Prices) -> int:
         """Tokens that repay a forward and a row each; at least one, to be judged."""
