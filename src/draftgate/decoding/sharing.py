@@ -79,8 +79,8 @@ class Market:
         tokens = load.batch + sum(pace.tokens - 1 for pace in paces)
         usual_ms = self.curve.ms(min(load.rows + round(self._draft_rows), load.most_rows))
         usual_ms += sum(pace.draft_ms for pace in paces)
-        undrafted = load.batch / self.curve.ms(load.rows)
-        self.tokens_per_ms = _CAUTION * max(tokens / usual_ms, undrafted)
+        self.token_ms = self.curve.ms(load.rows) / load.batch  # If no bidder drafts.
+        self.tokens_per_ms = _CAUTION * max(tokens / usual_ms, 1 / self.token_ms)
 
     def rows_before(self, bidder: Bidder) -> int:
         """How wide the pass will be without this bidder's draft, if the others bid as usual."""

@@ -22,7 +22,7 @@ _BENEFIT_OF_DOUBT = 5.0  # A source's confidences count as so many hits that wer
 _BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.18, 0.04, 0.07
 _SHORTEST_STEP_MS = 5.0  # A table with a shorter step has those three scaled down with it.
 _OBSERVING_BAR = 0.25  # Where a row needs a higher chance than this, logits teach too little.
-_DRAFTING_BAR = 0.9  # And above this, even a sure token gains too little to look for one.
+_DRAFTING_BAR = 0.65  # Where a row costs this share of an undrafted token, no draft is sought.
 _FIRST_SAVINGS, _MOST_SAVINGS = 0.25, 1.0  # In tokens. A request that runs out of them rests.
 _OVERDRAFT_CALLS = 6  # One that pays for forwards has dearer rounds, and may owe for so many.
 _TRIAL_SHARE = 0.01  # Of a resting request's time, what it may spend on trying again.
@@ -88,7 +88,8 @@ class AdaptiveWidth(Bidder):
         self._asked = limit if shaped else min(limit, self._wanted or limit)
         if self._call_ms and not shaped:
             self._asked = min(self._asked, self._longest_chain(limit, prices))
-        if self._trust * prices.row(0) < _DRAFTING_BAR:
+        row_ms = market.curve.least_row_ms(market.rows_before(self), market.load.most_rows)
+        if row_ms < _DRAFTING_BAR * market.token_ms:
             self._draft = self._proposer.propose(history, self._asked, prices).first(self._asked)
         tokens = len(self._draft.tokens)
         self._draft_ms = _scale(market) * (_BID_MS + _TOKEN_MS * tokens)
@@ -118,8 +119,7 @@ class AdaptiveWidth(Bidder):
         self._savings = min(self._savings + profit, _MOST_SAVINGS)
         least = -_OVERDRAFT_CALLS * market.tokens_per_ms * self._call_ms
         if self._savings < least:
-            own_ms = market.curve.ms(market.load.rows) / market.load.batch
-            rounds = math.ceil(spent_ms / (_TRIAL_SHARE * own_ms))
+            rounds = math.ceil(spent_ms / (_TRIAL_SHARE * market.token_ms))
             self._savings, self._rest = least, min(max(rounds, _SHORTEST_REST), _LONGEST_REST)
 
     def _priced_round(self, market: Market) -> Prices:
