@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from draftgate import DraftgateError, PromptLookup, generate, load_drafter, load_target
+from draftgate import DraftgateError, PromptLookup, generate, load_drafter
 from draftgate.decoding.costs import Cost, CostTable
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.auto import Auto
@@ -135,12 +135,9 @@ def test_the_free_sources_go_on_where_a_model_is_too_dear():
 
 
 def test_an_assistant_as_large_as_its_target_is_never_run(target, prompt, monkeypatch):
-    model = load_target("builtin:tiny")
-    assistant = Assistant(target, model)
-    monkeypatch.setattr(assistant, "model", model, raising=False)
-    drafter = load_drafter("auto", target, learned=assistant)
-    monkeypatch.setattr(Assistant, "source", lambda *_: counted)
+    drafter = load_drafter("auto", target, learned=Assistant(target, target))
     counted = Counted({5: 0.9})
+    monkeypatch.setattr(Assistant, "source", lambda *_: counted)
     assert generate(target, prompt, 40, drafter=drafter).counts[1] > 0
     assert counted.calls == 0
 
