@@ -68,14 +68,22 @@ def measure_steps(
 
 
 def flops(config: Any, rows: int, cached: int, scored: int) -> int:
-    """Two for each multiply-add of the layers' matrices, causal attention and the output matrix."""
+    """Two for each multiply-add of the layers' matrices, causal attention and the output matrix.
+
+    A row that is not scored needs no more of the last layer than its queries, keys and values.
+    """
     width, heads = config.hidden_size, config.num_attention_heads
     head_dim = getattr(config, "head_dim", None) or width // heads
-    projections = 2 * (heads + config.num_key_value_heads) * head_dim
-    matrices = rows * width * (projections + 3 * config.intermediate_size)
-    keys_seen = rows * cached + rows * (rows + 1) // 2
-    layer = matrices + 2 * keys_seen * heads * head_dim
-    return 2 * (config.num_hidden_layers * layer + scored * width * config.vocab_size)
+    qkv = width * (heads + 2 * config.num_key_value_heads) * head_dim
+
+    def rest_of_layer(last_rows: int) -> int:
+        keys_seen = last_rows * (cached + rows - last_rows) + last_rows * (last_rows + 1) // 2
+        matrices = last_rows * width * (heads * head_dim + 3 * config.intermediate_size)
+        return matrices + 2 * keys_seen * heads * head_dim
+
+    layers = config.num_hidden_layers
+    inside = layers * rows * qkv + (layers - 1) * rest_of_layer(rows) + rest_of_layer(scored)
+    return 2 * (inside + scored * width * config.vocab_size)
 
 
 def _passes(target: Target, context: int) -> PassTimes:

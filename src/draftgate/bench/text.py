@@ -207,6 +207,9 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
     pairs = collections.defaultdict(list)
     for arm in sorted(peers, key=lambda arm: -arm.bits):
         pairs[arm.without_speculation or arm.method].append(arm)
+    if lacking := [name for name, pair in pairs.items() if len(pair) < 2]:
+        yield f"No ratio is given: {lacking[0]} did not run with its speculation."
+        return
     rivals = [max(pair, key=lambda arm: rates[arm.method]) for pair in pairs.values()]
     yield "Whole requests, over each peer at its best:"
     yield _table(
@@ -218,6 +221,8 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
     )
     tuned = any(trial.search == "ours" for trial in benchmark.trials)
     lines = [f"Our best is {best}, {'by the tune prompts' if tuned else 'declared beforehand'}."]
+    if benchmark.ngram_tokens:
+        lines.append("The peers were not given the text that our n-grams come from.")
     for bits in dict.fromkeys(arm.bits for arm in rivals):
         peer = max((arm.method for arm in rivals if arm.bits == bits), key=rates.__getitem__)
         lead = _times(ratio(runs, best, peer))

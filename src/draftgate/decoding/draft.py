@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from inspect import getattr_static
 from typing import Any, Literal, Protocol, TypeGuard, get_args
 
 import numpy as np
@@ -148,7 +149,8 @@ def observes(proposer: Proposer) -> TypeGuard[Observer]:
 
 
 def reads_exact_logits(proposer: object) -> bool:
-    return hasattr(proposer, "observe") and not getattr(proposer, "rough_logits", False)
+    """A wrapper that forwards unknown names does not inherit what it wraps has allowed."""
+    return hasattr(proposer, "observe") and not getattr_static(proposer, "rough_logits", False)
 
 
 def features_of(drafter: AnyDrafter | None) -> FeatureKind | None:

@@ -62,6 +62,7 @@ class Request:
         self._samples_drafts = bool(self.sampler) and proposal_law(options.drafter) != "point_mass"
         # Otherwise its tokens depend on its drafts, so those must not depend on other requests.
         self._may_bid = not (self._samples_drafts or options.lenience)
+        self.needs_exact_logits = bool(self.sampler or self._processors)  # Not just the highest.
         self._features = (kind,) if (kind := features_of(options.drafter)) else ()
         self._proposer: Proposer | None = None
         self._shown: list[int] = []  # The drafter's copy of the history; it cannot rewrite ours.
@@ -74,11 +75,6 @@ class Request:
         self.prefilled = 0  # Tokens of the prompt.
         self.session: Any = None  # None until all of the prompt is processed.
         self.stop_reason: str | None = None
-
-    @property
-    def needs_exact_logits(self) -> bool:
-        """If not, each row's highest is enough."""
-        return bool(self.sampler or self._processors) or reads_exact_logits(self._proposer)
 
     @property
     def length(self) -> int:
@@ -127,14 +123,16 @@ class Request:
 
     def prefill(self, pause: bool) -> list[int]:
         """Process the prompt, or with `pause` its next chunk. Its end gives the first token."""
-        if self._chunks is None:
+        chunks, self._chunks = self._chunks, None  # One that is interrupted starts again.
+        if chunks is None:
             self._began_ms = self._now_ms()
             room = self._stop.last_length - self._prompt_length
-            self._chunks = prefill_in_chunks(self._target, self._history, room, *self._features)
+            chunks = prefill_in_chunks(self._target, self._history, room, *self._features)
         try:
             while True:
-                self.prefilled = next(self._chunks)
+                self.prefilled = next(chunks)
                 if pause:
+                    self._chunks = chunks
                     return []
         except StopIteration as end:
             (self.session, logits), self.prefilled = end.value, self._prompt_length
@@ -228,6 +226,7 @@ class Request:
     def _started(self, drafter: AnyDrafter) -> Proposer:
         if self._proposer is None:
             self._proposer = self._start(drafter)
+            self.needs_exact_logits |= reads_exact_logits(self._proposer)
             if self._features:
                 cast(FeatureReader, self._proposer).read(self.session.features)
         return self._proposer

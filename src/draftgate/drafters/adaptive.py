@@ -19,7 +19,7 @@ _LONG_MEMORY = 0.98  # The same for a source's confidences, which follow the tex
 _PRIOR_HITS, _PRIOR_FORECAST = 1.5, 2.0  # Hopeful enough to try, and soon outweighed.
 _BENEFIT_OF_DOUBT = 5.0  # A source's confidences count as so many hits that were forecast.
 # The interpreter's time: to bid at all, for each token offered, and for each row observed.
-_BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.18, 0.04, 0.07
+_BID_MS, _TOKEN_MS, _OBSERVE_MS = 0.18, 0.04, 0.035
 _SHORTEST_STEP_MS = 5.0  # A table with a shorter step has those three scaled down with it.
 _OBSERVING_BAR = 0.25  # Where a row needs a higher chance than this, logits teach too little.
 _DRAFTING_BAR = 0.65  # Where a row costs this share of an undrafted token, no draft is sought.

@@ -1,7 +1,13 @@
-"""The few highest logits of each row, faster than `torch.topk` on a CPU."""
+"""The few highest logits of each row. On a CPU the native kernel is faster than `torch.topk`."""
+
+import ctypes
+import functools
 
 import numpy as np
 import torch
+
+from draftgate.errors import UnsupportedError
+from draftgate.targets.fused import abi
 
 
 def top_k(logits: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -9,17 +15,20 @@ def top_k(logits: torch.Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
 
     The id beside a value of minus infinity means nothing.
     """
-    k = min(k, logits.shape[1])
-    if not logits.is_cpu:
-        top = logits.topk(k)
+    (rows, count), (stride, step) = logits.shape, logits.stride()
+    k = min(k, count)
+    kernel = _kernel() if logits.is_cpu and logits.dtype == torch.float32 and step == 1 else None
+    if kernel is None:
+        top = logits.float().topk(k)
         return top.values.cpu().numpy(), top.indices.cpu().numpy()
-    # A forward has just flushed the processor's caches. One small routine, over a row that stays
-    # in them, then beats a two-level search, whose many operations each start cold.
-    values, ids = [], []
-    for row in logits.numpy():
-        left = row.copy()
-        for _ in range(k):
-            ids.append(token := int(left.argmax()))
-            values.append(left.item(token))
-            left[token] = -np.inf
-    return np.array(values, np.float32).reshape(-1, k), np.array(ids, np.int64).reshape(-1, k)
+    values, ids = np.empty((rows, k), np.float32), np.empty((rows, k), np.int64)
+    kernel.top_k(logits.data_ptr(), rows, stride, count, k, values.ctypes.data, ids.ctypes.data)
+    return values, ids
+
+
+@functools.cache
+def _kernel() -> ctypes.CDLL | None:
+    try:
+        return abi.library(abi.chosen_compiler())
+    except UnsupportedError:
+        return None

@@ -145,5 +145,5 @@ def unpaused(chunks: Chunks[T]) -> T:
 
 
 def _own(target: Target, method: str) -> Callable[..., Any] | None:
-    """A wrapper that forwards unknown names must not have its `verify` or `prefill` bypassed."""
-    return getattr(target, method) if hasattr(type(target), method) else None
+    """A subclass, or a wrapper that forwards unknown names, may have changed the plain method."""
+    return getattr(target, method) if method in vars(type(target)) else None

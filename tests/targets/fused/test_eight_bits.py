@@ -101,6 +101,15 @@ class Watcher:
         self.seen.append(logits[0].clone())
 
 
+class WrappingWatcher(Watcher):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
 def test_only_a_request_that_needs_no_other_logit_is_screened(native, monkeypatch):
     target, passes, score = native(llama(vocab_size=VOCAB)), [], FusedTarget._score
 
@@ -121,6 +130,7 @@ def test_only_a_request_that_needs_no_other_logit_is_screened(native, monkeypatc
     assert screened(drafter=recycling)
     assert not screened(temperature=1.0)
     assert not screened(drafter=Watcher())
+    assert not screened(drafter=WrappingWatcher(recycling.start([1])))
     target.generation_config.repetition_penalty = 1.2
     assert not screened()
 
@@ -138,7 +148,12 @@ def test_a_wrapper_that_changes_logits_is_not_bypassed(native):
                 logits.index_fill(1, torch.tensor(7), 1e9) for logits in self.inner.verify(work)
             ]
 
-    assert generate(Biased(native(llama())), text(9), 4, eos_token_id=[]).tokens[1:] == [7, 7, 7]
+    class Subclass(FusedTarget):
+        def verify(self, work):
+            return Biased(super()).verify(work)
+
+    for target in (Biased(native(llama())), Subclass(llama())):
+        assert generate(target, text(9), 4, eos_token_id=[]).tokens[1:] == [7, 7, 7]
 
 
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])

@@ -111,7 +111,8 @@ def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
         loaded.use_thread_pool(c_void_p(library(compiler).thread_pool()))
         return loaded
     loaded.fast_integers.restype = loaded.workspace_floats.restype = c_int64
-    loaded.forward.restype = loaded.compact.restype = None
+    loaded.forward.restype = loaded.compact.restype = loaded.top_k.restype = None
+    loaded.top_k.argtypes = [c_void_p, *[c_int64] * 4, c_void_p, c_void_p]
     if runtime := openmp_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
         loaded.borrow_threads(*runtime)
     fit_torch_to_quota()

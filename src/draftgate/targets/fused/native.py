@@ -1,10 +1,8 @@
 """The fused forward on a CPU, through the C kernel: float32 arithmetic on exact weights."""
 
-import collections
 import contextlib
 import ctypes
-import weakref
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +14,7 @@ from draftgate.targets.fused.packing import Packer, zeroed_bytes
 from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape, is_tied
 
 
-@dataclass(frozen=True, slots=True, weakref_slot=True)
+@dataclass(frozen=True, slots=True)
 class _Cache:
     memory: torch.Tensor  # [layers * kv_heads, floats], laid out as forward.c describes.
     capacity: int
@@ -37,7 +35,6 @@ class NativeBackend:
         self._packer = packer = Packer(self._panel)
         self._matrix = packer.rounded if rounded else packer.matrix
         self._idle_workspaces: list[torch.Tensor] = []
-        self._idle_cache = collections.deque[torch.Tensor](maxlen=1)
 
         # The largest go first, while there is the most room for their passing copies.
         output = Linear.of(model.lm_head)
@@ -78,8 +75,7 @@ class NativeBackend:
         capacity = slots + -slots % panel
         value_panels = -(-shape.head_dim // panel)
         heads, floats = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
-        whole = _reused(self._idle_cache, needed := heads * capacity * floats, spare=0)
-        memory = whole[:needed].view(heads, -1)
+        memory = zeroed_bytes(4 * heads * capacity * floats).view(torch.float32).view(heads, -1)
         if old is not None:
             keys = (length + -length % panel) * shape.head_dim  # They lie in whole panels.
             memory[:, :keys] = old.memory[:, :keys]
@@ -88,9 +84,7 @@ class NativeBackend:
                 for own, size in ((old.memory, old.capacity), (memory, capacity))
             )
             values[..., : length * panel] = old_values[..., : length * panel]
-        cache = _Cache(memory, capacity)
-        weakref.finalize(cache, self._idle_cache.append, whole)
-        return cache
+        return _Cache(memory, capacity)
 
     def forward(
         self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
@@ -125,27 +119,22 @@ class NativeBackend:
             greedy and self.screens,
         )
         arguments = ctypes.byref(self._model), ctypes.byref(call)
-        floats = self._library.workspace_floats(*arguments)
-        workspace = _reused(self._idle_workspaces, floats, spare=floats)
+        workspace = self._take_workspace(self._library.workspace_floats(*arguments))
         call.workspace = workspace.data_ptr()
         self._library.forward(*arguments)
         self._idle_workspaces.append(workspace)
         return Output(logits[:, : self._shape.vocab_size], states)
 
+    def _take_workspace(self, floats: int) -> torch.Tensor:
+        """Each caller has its own. A lock would stay held in a child that is forked mid-pass."""
+        with contextlib.suppress(IndexError):
+            if len(idle := self._idle_workspaces.pop()) >= floats:
+                return idle
+        return zeroed_bytes(8 * floats).view(torch.float32)
+
     def compact(self, cache: _Cache, length: int, path: Sequence[int]) -> None:
         request = abi.Request(cache.memory.data_ptr(), cache.capacity, length, 0, len(path))
         self._library.compact(ctypes.byref(self._model), ctypes.byref(request), _integers(path))
-
-
-def _reused(idle: MutableSequence[torch.Tensor], floats: int, spare: int) -> torch.Tensor:
-    """Fresh pages cost a prefill several percent. The kernel uses nothing that it has not written.
-
-    Each caller gets its own memory: a lock would stay held in a child that is forked mid-pass.
-    """
-    with contextlib.suppress(IndexError):
-        if len(found := idle.pop()) >= floats:
-            return found
-    return zeroed_bytes(4 * (floats + spare)).view(torch.float32)
 
 
 def _integers(values: Sequence[int]) -> Any:

@@ -179,10 +179,10 @@ INLINE float lane_sum(vec v) {
     return sum;
 }
 
-INLINE int all_lanes(ivec holds) {
-    int32_t all = -1;
-    for (int i = 0; i < LANES; i++) all &= holds[i];
-    return all;
+INLINE int any_lane(ivec holds) {
+    int32_t any = 0;
+    for (int i = 0; i < LANES; i++) any |= holds[i];
+    return any;
 }
 
 static float sum_of_squares(const float *x, int64_t n) {
