@@ -137,13 +137,20 @@ def test_the_work_of_a_pass_is_what_torch_counts_less_the_masked_attention():
     model, rows = tiny("llama"), 7
     model.set_attn_implementation("eager")
     with FlopCounterMode(display=False) as counted, torch.no_grad():
-        model(torch.arange(rows)[None], logits_to_keep=2)
+        model(torch.arange(rows)[None], logits_to_keep=rows)
     config, by_module = model.config, counted.get_flop_counts()
     rotary = sum(sum(one.values()) for name, one in by_module.items() if "rotary" in name)
     a_key = 4 * config.num_hidden_layers * config.num_attention_heads * config.head_dim
     causal = counted.get_total_flops() - rotary - a_key * rows * (rows - 1) // 2
-    assert flops(config, rows, cached=0, scored=2) == causal
-    assert flops(config, rows, cached=10, scored=2) == causal + a_key * 10 * rows
+    assert flops(config, rows, cached=0, scored=rows) == causal
+    assert flops(config, rows, cached=10, scored=rows) == causal + a_key * 10 * rows
+
+    # If the first row is not scored, the last layer owes it only a query, a key and a value.
+    last = model.model.layers[-1]
+    spared = [last.self_attn.o_proj, last.mlp, model.lm_head]
+    weights = sum(weight.numel() for part in spared for weight in part.parameters())
+    saved = 2 * weights + a_key // config.num_hidden_layers
+    assert flops(config, rows, cached=0, scored=rows - 1) == causal - saved
 
 
 def test_without_the_native_kernel_the_limits_need_no_compiler(monkeypatch):

@@ -9,7 +9,9 @@ from transformers import PreTrainedTokenizerFast
 
 from draftgate import DraftgateError, generate, load_drafter
 from draftgate.drafters.assistant import Assistant
+from draftgate.drafters.auto import Auto
 from draftgate.drafters.policies import with_policy
+from draftgate.drafters.shapes import ShapedProposer
 from draftgate.errors import ConfigError
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.stock.engine import TransformersTarget
@@ -131,3 +133,19 @@ def test_a_model_given_by_its_folder_has_rounded_weights_unless_that_is_off(tmp_
         assert len(result.rounds) < 12
     with pytest.raises(ConfigError, match="rounded must be true or false"):
         load_drafter("assistant", target, model=tmp_path, rounded="no")
+
+
+def test_what_the_free_drafters_guess_is_scored_in_the_assistants_same_forward(monkeypatch):
+    model, history = FusedTarget(llama()), text(6) * 6
+    assistant, verify, calls = Assistant(model, model), model.verify, []
+    monkeypatch.setattr(model, "verify", lambda work: calls.append(work) or verify(work))
+
+    def drafted(looks_ahead):
+        source = Auto(learned=assistant).source(history)
+        source.looks_ahead = looks_ahead
+        calls.clear()
+        return ShapedProposer(source, "tree", "auto").propose(history, 6), len(calls)
+
+    (plain, plain_calls), (ahead, ahead_calls) = drafted(False), drafted(True)
+    assert ahead.tokens == plain.tokens == text(6)
+    assert (plain_calls, ahead_calls) == (6, 1)

@@ -99,6 +99,7 @@ class _Forwards:
     def __init__(self, target: Target, model: Target, prompt: Sequence[int]) -> None:
         self._model, self._vocab_size = model, target.info.vocab_size
         self.wave = 4 if model.info.can_branch else 1
+        self.looks_ahead = model.info.can_branch
         # It predicts the target's choice, so the target's penalties and bans apply.
         self._processors = logits_processors(
             target.generation_config,
@@ -116,7 +117,7 @@ class _Forwards:
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
         length, limit = len(self._history), self._model.info.context_limit
         fitting = [path for path in paths if length > 1 and length + len(path) <= (limit or np.inf)]
-        waves = [fitting[at : at + self.wave] for at in range(0, len(fitting), self.wave)]
+        waves = [fitting] if self.looks_ahead and fitting else [[path] for path in fitting]
         found: dict[Path, Candidates] = {}
         for wave in waves:
             found.update(zip(wave, self._candidates(wave, self._logits(wave)), strict=True))

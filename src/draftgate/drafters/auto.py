@@ -61,6 +61,7 @@ class Merged:
         self._scales = [calibration[name] for name in sources]
         self._pooled = calibration["pooled"]
         self.wave = max(source.wave for source in self._sources)
+        self.looks_ahead = getattr(sources.get("learned"), "looks_ahead", False)
         free = {name: source for name, source in sources.items() if name != "learned"}
         self.free = Merged(free, calibration) if "learned" in sources else None
         pass_hooks(self, self._sources)

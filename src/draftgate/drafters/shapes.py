@@ -17,6 +17,7 @@ from draftgate.errors import ConfigError
 _LEAVES = 2  # Leaf fill offers the second and third candidates of each step.
 _CHEAP_ROWS = 4  # So few draft rows add next to nothing to a pass, so no floor applies to them.
 _NEXT_CHANCE = 0.55  # What a model's best candidate is taken to have, until it is asked.
+_MOST_GUESSED, _LEAST_GUESS = 6, 0.15
 
 
 @dataclass(slots=True)
@@ -100,6 +101,8 @@ def _tree(
                     source, prices, wave = free_part(source), Prices(prices.row), [node]
                 prices.calls += 1
                 paths = [one.path for one in wave]
+                if getattr(source, "looks_ahead", False):
+                    paths += _guessed(free_part(source), node.path, room - 1)
                 expanded.update(zip(paths, source.expand(paths), strict=True))
             for child in _children(node, expanded[node.path], room):
                 heapq.heappush(frontier, child)
@@ -110,6 +113,17 @@ def _tree(
         node = heapq.heappop(frontier)
         chosen.append(node)
     return chosen
+
+
+def _guessed(free: Source, path: Path, most: int) -> list[Path]:
+    """The free sources' likely chain. If the model agrees, its forward has scored these already."""
+    chain, reach = list[Path](), 1.0
+    while len(chain) < min(most, _MOST_GUESSED) and (candidates := free.expand([path])[0]):
+        token = max(candidates, key=candidates.__getitem__)
+        if (reach := reach * candidates[token]) < _LEAST_GUESS:
+            break
+        chain.append(path := (*path, token))
+    return chain
 
 
 def _worth(wave: list[_Node], rivals: list[_Node], taken: int, room: int, prices: Prices) -> float:

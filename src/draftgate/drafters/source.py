@@ -12,7 +12,10 @@ _HOOKS = ("observe", "read")
 
 
 class Source(Protocol):
-    """One request's candidates. It may have the method of an `Observer` or a `FeatureReader`."""
+    """One request's candidates. It may have the method of an `Observer` or a `FeatureReader`.
+
+    One that sets `looks_ahead` can expand a path in the same call as its parent, for little more.
+    """
 
     wave: int  # How many nodes are worth expanding in one call: 1 unless a call costs a forward.
 

@@ -2,7 +2,7 @@
 #include "team.h"
 #include "tile.h"
 
-#define LEAD_BYTES 4096  // How far ahead of a stream memory is requested.
+#define LEAD_BYTES 8192  // How far ahead of a stream memory is requested.
 #define SMALL_TEAM 4  // Each of so few members stages every row, so that rows cross cores only once.
 
 typedef struct {
@@ -60,7 +60,7 @@ static int64_t panel_bytes(const Matrix *m) { return words_of(m) * word_bytes(m)
 // Start on this member's share of the next matrix while the team is between two products.
 static void warm(const Member *me, const Matrix *m) {
     const char *start = m->panels + m->count * me->id / me->size * panel_bytes(m);
-    for (int at = 0; at < LEAD_BYTES; at += 64) __builtin_prefetch(start + at, 0, 2);
+    for (int at = 0; at < LEAD_BYTES; at += 64) __builtin_prefetch(start + at, 0, NEARNESS);
 }
 
 // Round to whole steps, of which the largest value has 32,767. A NaN makes the step NaN.

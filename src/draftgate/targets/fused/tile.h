@@ -21,6 +21,11 @@
 #define LANES 4
 #define TILE_ROWS 5
 #endif
+#if defined(__AVX512F__) && defined(__SSE4A__)
+#define NEARNESS 3  // A prefetch goes into L1. That is 5% faster on AMD's Zen 5; elsewhere, into L2.
+#else
+#define NEARNESS 2
+#endif
 #define PANEL (2 * LANES)
 #define RUN 128  // The depth of a tile over weights.
 #define PITCH (RUN + 16)  // An odd number of cache lines, so that rows fall into different sets.
@@ -91,13 +96,13 @@ INLINE void float_tile(const int rows, const Storage storage, const Tile t) {
     const float *x = t.x;
     do {
         vec a, b;
-        __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(ahead, 0, NEARNESS);
         if (storage == BFLOAT16) {  // It is the top half of a float32, so widening is exact.
             a = (vec)(*(const uvec *)w << 16);
             b = (vec)(*(const uvec *)w & 0xFFFF0000u);
             w += sizeof(vec);
         } else {
-            __builtin_prefetch(ahead + sizeof(vec), 0, 2);
+            __builtin_prefetch(ahead + sizeof(vec), 0, NEARNESS);
             a = ((const vec *)w)[0];
             b = ((const vec *)w)[1];
             w += 2 * sizeof(vec);
@@ -120,7 +125,7 @@ INLINE void integer_tile(const int rows, const Tile t) {
     ivec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
     const float *x = t.x;
     do {
-        __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(ahead, 0, NEARNESS);
         const ivec a = (ivec)((svec)(*w << 8) >> 8), b = (ivec)((svec)*w >> 8);
 #pragma GCC unroll 12
         for (int r = 0; r < rows; r++) {
