@@ -1,5 +1,7 @@
 """Adaptive requests in one batch."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from draftgate import Batch, Draft, FunctionDrafter, generate, load_drafter, load_target
@@ -110,3 +112,30 @@ def test_a_batchs_cost_has_the_steps_of_its_total_rows_and_one_reading_for_each_
     curves = Curves(CostTable(Cost(b, 0, rows, true_ms(b * rows, b)) for b, rows in cells))
     for rows, batch in [(5, 2), (6, 2), (7, 3), (16, 16), (40, 16)]:
         assert curves.at(batch, 0).ms(rows) == pytest.approx(true_ms(rows, batch))
+
+
+@pytest.mark.parametrize(
+    "verify_ms",
+    [
+        lambda rows, context, batch=1: {1: 5.0, 2: 5.1, 3: 5.2}[rows] * batch,
+        lambda rows, context: 5 + rows / 10,
+    ],
+    ids=["few rows", "no batch"],
+)
+@pytest.mark.parametrize("costs", [None, ROOFLINE])
+def test_a_table_that_cannot_price_a_neighbours_rows_ends_nobody(target, verify_ms, costs):
+    narrow = {"drafter": guessing(0.9, SimpleNamespace(verify_ms=verify_ms)), "max_draft": 2}
+    requests = together(target, narrow, {"drafter": guessing(0.9, costs)})
+    expected = generate(target, PROMPT, **ENDLESS).tokens
+    assert [request.result().tokens for request in requests] == [expected] * 2
+    assert first_widths(requests)[0] == 2
+
+
+def test_a_users_drafter_is_asked_before_it_observes_however_dear_the_rows(target):
+    calls = []
+    own = SimpleNamespace(
+        propose=lambda *_: calls.append("propose"), observe=lambda *_: calls.append("observe")
+    )
+    steep = CostTable([Cost(1, 0, 1, 10.0), Cost(1, 0, 2, 30.0)])
+    generate(target, PROMPT, drafter=with_policy(own, costs=steep), **ENDLESS)
+    assert calls[:3] == ["propose", "observe", "observe"]

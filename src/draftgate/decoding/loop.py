@@ -93,7 +93,7 @@ class Batch:
 
 
 def _share_rows(running: list[Request], bidders: dict[Request, Bidder]) -> None:
-    """A fault of the cost table ends the request whose table it is, and the next one's is used."""
+    """If a request's table cannot price this pass, it drafts as if alone, and the next is tried."""
     began_ms, rows = now_ms("cpu"), sum(request.rows for request in running)
     load = Load(
         batch=len(running),
@@ -102,8 +102,10 @@ def _share_rows(running: list[Request], bidders: dict[Request, Bidder]) -> None:
         most_rows=rows + sum(request.most_drafts for request in bidders),
     )
     first, *others = bidders
-    market = _guarded(first, Market, load, list(bidders.values()))
-    if market is None:
+    try:
+        market = Market(load, list(bidders.values()))
+    except Exception:
+        _guarded(first, first.draft_alone, bidders[first])
         if others:
             _share_rows(running, {one: bidders[one] for one in others})
         return

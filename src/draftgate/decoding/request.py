@@ -163,6 +163,11 @@ class Request:
         self._propose_ms += self._now_ms() - began_ms
         return gains
 
+    def draft_alone(self, bidder: Bidder) -> None:
+        began_ms = self._now_ms()
+        self._ask(bidder.propose)
+        self._propose_ms += self._now_ms() - began_ms
+
     def narrow(self, width: int, sharing_ms: float) -> None:
         self._draft = self._draft.first(width)
         self._propose_ms += sharing_ms

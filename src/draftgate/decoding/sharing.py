@@ -74,6 +74,7 @@ class Market:
     def __init__(self, load: Load, bidders: Sequence[Bidder]) -> None:
         self.load = load
         self.curve: Curve = bidders[0].curves.at(load.batch, load.context)
+        self.curve.ms(load.most_rows)  # A table that ends too soon fails here, before any bid.
         paces = [bidder.pace for bidder in bidders]
         self._draft_rows = sum(pace.draft_rows for pace in paces)
         tokens = load.batch + sum(pace.tokens - 1 for pace in paces)

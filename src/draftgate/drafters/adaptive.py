@@ -81,6 +81,7 @@ class AdaptiveWidth(Bidder):
         return True
 
     def offer(self, history: Sequence[int], limit: int, market: Market) -> Draft:
+        is_first = not self._drafted_at
         self._judge(history[self._drafted_at :])
         self._drafted_at, self._market = len(history), market
         self._draft = Draft()
@@ -89,7 +90,8 @@ class AdaptiveWidth(Bidder):
         if self._call_ms and not shaped:
             self._asked = min(self._asked, self._longest_chain(limit, prices))
         row_ms = market.curve.least_row_ms(market.rows_before(self), market.load.most_rows)
-        if row_ms < _DRAFTING_BAR * market.token_ms:
+        # A user's `observe` is always called, and may rely on an earlier `propose`.
+        if row_ms < _DRAFTING_BAR * market.token_ms or (is_first and not shaped):
             self._draft = self._proposer.propose(history, self._asked, prices).first(self._asked)
         tokens = len(self._draft.tokens)
         self._draft_ms = _scale(market) * (_BID_MS + _TOKEN_MS * tokens)

@@ -5,6 +5,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from draftgate.decoding.costs import Costs, Curves
 from draftgate.decoding.draft import (
@@ -56,11 +57,16 @@ class Policy:
     def __init__(
         self, drafter: AnyDrafter, tau: float, costs: Costs | None, call_ms: float
     ) -> None:
-        self._drafter, self._tau, self._call_ms = drafter, tau, call_ms
+        self.drafter, self._tau, self._call_ms = drafter, tau, call_ms
         self._curves = None if costs is None else Curves(costs)
         self.name = drafter_name(drafter)
         self.features = features_of(drafter)
         self.proposal_law = proposal_law(drafter)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("shape", "floor"):
+            raise AttributeError(name)
+        return getattr(self.drafter, name)
 
     def amended(self, tau: float, costs: Costs | None, call_ms: float) -> "Policy":
         new = copy.copy(self)
@@ -74,7 +80,7 @@ class Policy:
         return new
 
     def start(self, prompt: Sequence[int], *sampler: DraftSampler) -> Proposer:
-        gate = _Gate(start(self._drafter, prompt, *sampler), self._tau, bool(sampler))
+        gate = _Gate(start(self.drafter, prompt, *sampler), self._tau, bool(sampler))
         return gate if self._curves is None else AdaptiveWidth(gate, self._curves, self._call_ms)
 
 
