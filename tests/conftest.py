@@ -47,6 +47,7 @@ def _fixed_costs(tmp_path_factory):
     table = CostTable([Cost(1, 0, 1, 10.0), Cost(1, 0, 17, 14.0)])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DRAFTGATE_COSTS_DIR", str(tmp_path_factory.mktemp("costs")))
+        patch.setattr(timings, "_FORMAT", "made up")  # So that it never reads a child's real one.
         patch.setattr(timings, "measure", lambda target: table)
         yield
 

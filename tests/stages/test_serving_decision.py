@@ -31,7 +31,10 @@ def test_the_load_check_is_on_the_first_screen_and_its_schedules_share_no_docume
         finished.evidence("serving_decision")["summary"]["load"],
         newest(finished, "load_check"),
     )
-    assert load["clients"] == check.frame("rounds")["batch"].max() == 4
+    # A request may end while the last one's prompt is still taking turns with its rounds.
+    assert 1 < check.frame("rounds")["batch"].max() <= load["clients"] == 4
+    for _, replay in check.frame("served").groupby(["group", "speculation"]):
+        assert (replay["arrival_ms"] < replay["completion_ms"].min()).sum() == 4
     assert load["low"] < load["gain"] < load["high"]
     page = (finished.results / "report/latest/report.md").read_text()
     assert f"{load['gain']:.2f}x" in page.partition("## Speed-up")[0]

@@ -9,6 +9,7 @@ import json
 import sys
 from unittest import mock
 
+from draftgate.drafters.auto import Auto
 from draftgate.drafters.recipe import Recipe
 from draftgate.evidence.layout import evidence_link
 from draftgate.evidence.notes import take_notes
@@ -22,8 +23,10 @@ def fail(*_):
     raise KeyError("Zanzibar's dose")
 
 
-class Failing:
-    propose = fail
+class Failing(Auto):
+    """The sweep calibrates an `Auto` first, and asks it for its source."""
+
+    start = source = fail
 
 
 def fails(plan, spec):
