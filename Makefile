@@ -38,7 +38,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
 
-# Write the tables of these runs again, as in: make figures RUNS="smoke=results bench=bench.json"
+# Write the tables of these runs again, as in: make figures RUNS="smoke=results small=bench.json"
 figures: $(READY)
 	$(BIN)/python -m draftgate.pipeline.figures docs/measurements.md $(RUNS)
 

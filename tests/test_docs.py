@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from draftgate.pipeline.figures import fill
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,3 +21,10 @@ def test_the_protocol_page_names_only_tests_that_exist():
 def test_every_link_to_a_file_leads_to_one(page):
     links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_benchmarks_tables_are_those_of_their_raw_figures():
+    runs = {path.stem: path for path in (ROOT / "docs" / "benchmarks").glob("*.json")}
+    page = (ROOT / "docs" / "measurements.md").read_text()
+    assert runs
+    assert fill(page, runs) == page
