@@ -15,8 +15,6 @@ from draftgate.experiment.timer import time_turn
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import loops
 
-DEFAULT_CAP = 8
-
 
 def baselines(target: Target, reference: Any, assistant: Any, cap: int) -> dict[str, Backend]:
     """The framework's modes, and our loop with a drafter that proposes nothing."""

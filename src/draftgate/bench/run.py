@@ -12,10 +12,11 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.backends.protocol import Backend, Query
 from draftgate.bench.openvino import check_exports
 from draftgate.bench.records import GENERATE, ORDINARY, Benchmark, Settings
-from draftgate.bench.requests import DEFAULT_CAP, Requests, baselines
+from draftgate.bench.requests import Requests, baselines
 from draftgate.bench.samples import Samples, draw
 from draftgate.bench.steps import measure_steps
 from draftgate.bench.tuning import Tuning, warm_up
+from draftgate.decoding.options import default_cap
 from draftgate.drafters.load import load_drafter
 from draftgate.errors import InputError, UnsupportedError
 from draftgate.experiment.audit import Audit
@@ -127,9 +128,7 @@ def _drafting(
             drafters["assistant"] = assistant
         drafters["auto with assistant"] = load_drafter("auto", target, learned=assistant)
     backends = {
-        name: EngineBackend(
-            target, drafter, settings.max_draft or getattr(drafter, "measured_cap", DEFAULT_CAP)
-        )
+        name: EngineBackend(target, drafter, settings.max_draft or default_cap(drafter))
         for name, drafter in drafters.items()
     }
     return backends, sum(map(len, responses))
@@ -166,7 +165,7 @@ def _baselines(
     settings, assistant = benchmark.settings, None
     if settings.assistant:
         assistant = load_model(settings.assistant, None, settings.dtype, settings.device)
-    backends = baselines(target, audit.reference(), assistant, settings.max_draft or DEFAULT_CAP)
+    backends = baselines(target, audit.reference(), assistant, settings.max_draft or default_cap())
     for name, backend in list(backends.items()):
         try:
             warm_up(backend, samples.timed[0])

@@ -8,7 +8,7 @@ from draftgate.decoding.clock import now_ms
 from draftgate.decoding.draft import (
     AnyDrafter,
 )
-from draftgate.decoding.options import Options
+from draftgate.decoding.options import Options, default_cap
 from draftgate.decoding.request import Request
 from draftgate.decoding.sharing import Bidder, Load, Market
 from draftgate.decoding.trace import Result
@@ -16,7 +16,6 @@ from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target, verify_greedy
 
 T = TypeVar("T")
-_MAX_DRAFT = 8
 _STALL_TOKENS = 64  # Once requests have waited for so many tokens of prompts, they get a round.
 
 
@@ -39,7 +38,7 @@ class Batch:
         if unknown := options.keys() - {field.name for field in fields(Options)}:
             raise ConfigError(f"unknown option {min(unknown)}")
         if options.get("max_draft") is None:
-            options["max_draft"] = getattr(options.get("drafter"), "measured_cap", _MAX_DRAFT)
+            options["max_draft"] = default_cap(options.get("drafter"))
         self._requests.append(Request(self._target, prompt_ids, Options(**options)))
         return self._requests[-1]
 

@@ -13,12 +13,14 @@ from draftgate.decoding.draft import (
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target
 
+_MAX_DRAFT = 8
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     max_new_tokens: int = 64
     drafter: AnyDrafter | None = None  # None is ordinary decoding.
-    max_draft: int = 8
+    max_draft: int = _MAX_DRAFT
     eos_token_id: int | Sequence[int] | None = None  # None: the checkpoint's. []: never stop.
     temperature: float = 0.0
     top_k: int | None = None
@@ -67,6 +69,11 @@ class Options:
         if not all(abs(one) < 2**63 for one in found):
             raise ConfigError(f"eos_token_id={max(found, key=abs)} is too large for a token id")
         return found
+
+
+def default_cap(drafter: AnyDrafter | None = None) -> int:
+    """The `max_draft` of a request that gives none."""
+    return getattr(drafter, "measured_cap", _MAX_DRAFT)
 
 
 def prompt_tokens(prompt_ids: Any, vocab_size: int) -> list[int]:
