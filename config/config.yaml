@@ -101,6 +101,20 @@ drafters:
     revision: null
     adaptive: true
     caps: [16]
+  eagle3:
+    _target_: draftgate.drafters.eagle3.Eagle3
+    model: null  # A published EAGLE-3 head for the target: a hub id or a folder. null: off.
+    revision: null
+    any_target: false  # true: take a head that names another target.
+    adaptive: true
+    caps: [4, 16]
+  auto_eagle3:  # auto_ngram and such a head, in one tree.
+    _target_: draftgate.drafters.eagle3.AutoEagle3
+    model: null
+    revision: null
+    any_target: false
+    adaptive: true
+    caps: [16]
 
 responses:  # Your logged responses, as more text for the n-grams.
   path: null

@@ -37,13 +37,15 @@ class ArmKernel:
         at = self._begin(model)
         requests = [self._request(model, one) for one in call.requests[: call.request_count]]
         call.requests = ctypes.cast(self._put(b"".join(requests)), type(call.requests))
-        for name in ("tokens", "parents", "depths"):
+        for name in ("tokens", "parents", "depths", "taps"):
             own = getattr(call, name)
-            setattr(call, name, ctypes.cast(self._copy(own, 8 * call.rows), type(own)))
+            count = call.tap_count if name == "taps" else call.rows
+            setattr(call, name, ctypes.cast(self._copy(own, 8 * count), type(own)))
         call.rotary = self._copy(call.rotary, 4 * call.longest * model.head_dim)
         logits = (call.rows - call.first_logit_row) * model.head.count * self._panel
         call.logits = self._copy(call.logits, 4 * logits, written=True)
-        call.hidden = self._copy(call.hidden, 4 * call.rows * model.width, written=True)
+        tapped = 4 * call.rows * call.tap_count * model.width
+        call.hidden = self._copy(call.hidden, tapped, written=True)
         self._call("forward", at, self._put(bytes(call)))
 
     def compact(self, model, request, path):

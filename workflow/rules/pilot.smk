@@ -23,7 +23,7 @@ rule teacher_shard:
             "teacher_shard.{part}",
             reads=["workload"],
             gates=["verifier_gate", "pilot_plan"],
-            files=["target.model", "data/", "pilot.teacher.path"],
+            files=["target.model", "data/", "workload.path", "pilot.teacher.path"],
         ),
     output:
         evidence("teacher_shard.{part}"),
@@ -44,7 +44,7 @@ rule rollout_shard:
             "rollout_shard.{part}",
             reads=["workload", "train_drafter"],
             gates=["verifier_gate", "pilot_plan"],
-            files=["data/", "pilot.teacher.path", "target.model"],
+            files=["data/", "workload.path", "pilot.teacher.path", "target.model"],
         ),
     output:
         evidence("rollout_shard.{part}"),

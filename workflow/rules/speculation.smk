@@ -218,7 +218,10 @@ rule serving_decision:
 rule go_no_go:
     """The serving decision, and whether to train."""
     input:
-        needs("go_no_go", reads=["serving_decision", "drafter_pilot"]),
+        needs(
+            "go_no_go",
+            reads=["serving_decision", "drafter_pilot", "server_timing", "server_baseline"],
+        ),
     output:
         evidence("go_no_go"),
     log:

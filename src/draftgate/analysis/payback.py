@@ -9,13 +9,6 @@ from draftgate.analysis.runs import Runs
 
 
 @dataclass(frozen=True, slots=True)
-class CurvePoint:
-    teacher_tokens: int
-    first_draft: float
-    accepted_length: float
-
-
-@dataclass(frozen=True, slots=True)
 class Candidate:
     arm: str
     base: str

@@ -6,7 +6,7 @@ from dataclasses import fields
 import pandas as pd
 
 from draftgate.analysis.prediction import Prediction
-from draftgate.evidence.names import POOLED
+from draftgate.evidence.names import CURVE_MARK, POOLED
 from draftgate.evidence.view import Evidence
 
 TEACHER_NGRAMS = "teacher_ngrams"
@@ -46,7 +46,8 @@ class Contest:
     def candidates(self) -> list[str]:
         """Each trained drafter at its best cap, the best first."""
         arms = self._pilot.of(POOLED).drop_duplicates("drafter")
-        return list(arms.loc[arms["drafter"] != TEACHER_NGRAMS, "arm"])
+        own = arms.loc[arms["drafter"] != TEACHER_NGRAMS, "arm"]
+        return [arm for arm in own if CURVE_MARK not in arm]
 
     def best_of_each_base(self) -> list[str]:
         """An arm is named pilot_BASE, then perhaps _VARIANT, then @CAP."""
@@ -59,6 +60,6 @@ class Contest:
         return ["ordinary", self._free.best(stratum), *control]
 
     def conventional(self) -> list[str]:
-        """Prompt lookup and a pretrained assistant, where they are configured."""
+        """Prompt lookup, a pretrained assistant and a published head, where they are configured."""
         arms = self._free.of(POOLED).drop_duplicates("drafter")
-        return list(arms.loc[arms["drafter"].isin(["lookup", "assistant"]), "arm"])
+        return list(arms.loc[arms["drafter"].isin(["lookup", "assistant", "eagle3"]), "arm"])

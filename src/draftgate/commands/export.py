@@ -20,7 +20,9 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("export", help=summary, description=summary)
     parser.add_argument("destination", metavar="DESTINATION", help="a folder, .tar.gz or .zip")
     add_settings(parser)
-    parser.add_argument("--drafter", metavar="ARM", help="write this arm, for load_drafter")
+    parser.add_argument(
+        "--drafter", metavar="ARM", help="write this arm, for load_drafter or a server"
+    )
     parser.add_argument(
         "--study", help="whose arm, by the name in its report, in place of settings"
     )
@@ -111,4 +113,8 @@ def _export_drafter(study: "Study", arm: str, destination: Path) -> int:
     trust = ", trust=True" * taken.needs_trust
     print(f"  drafter = draftgate.load_drafter({str(destination)!r}, target{trust})")
     print("  result = draftgate.generate(target, prompt_ids, drafter=drafter)")
+    if taken.for_servers:
+        print("A server reads the head alone, and drafts a chain with it. Give it these:")
+    for label, line in taken.for_servers.items():
+        print(f"{label}:\n  {line}")
     return 0

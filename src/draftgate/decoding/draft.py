@@ -12,7 +12,7 @@ import torch
 from draftgate.decoding.sampling import Child, DraftSampler
 from draftgate.decoding.streams import Law
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import Block, FeatureKind
+from draftgate.targets.protocol import Block, FeatureKind, LastState
 
 # How a drafter chooses tokens when the request samples: for certain, each from a q given those
 # before it, or each from a q given latent codes that were drawn first.
@@ -156,7 +156,9 @@ def reads_exact_logits(proposer: object) -> bool:
 def features_of(drafter: AnyDrafter | None) -> FeatureKind | None:
     """If there are any, its proposers are `FeatureReader`s."""
     kind = getattr(drafter, "features", None)
-    return kind if kind in get_args(FeatureKind) else None
+    if isinstance(kind, tuple):
+        return kind if kind and all(type(layer) is int for layer in kind) else None
+    return kind if kind in get_args(LastState) else None
 
 
 def proposal_law(drafter: AnyDrafter | None) -> ProposalLaw:

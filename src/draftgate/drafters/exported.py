@@ -1,4 +1,7 @@
-"""An arm of a study as a folder: its recipe, policy, cost table, n-gram text and weights."""
+"""An arm of a study as a folder: its recipe, policy, cost table, n-gram text and weights.
+
+An EAGLE-3 head's weights are in the layout that servers read, so the folder serves them too.
+"""
 
 import functools
 import hashlib
@@ -6,7 +9,7 @@ import json
 import pkgutil
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -22,10 +25,14 @@ from draftgate.decoding.draft import (
 )
 from draftgate.decoding.sampling import DraftSampler
 from draftgate.drafters.arguments import replaced
+from draftgate.drafters.eagle3 import Eagle3
 from draftgate.drafters.learned.binding import Binding
+from draftgate.drafters.learned.eagle import EagleDrafter
+from draftgate.drafters.learned.eagle_folder import write_head
 from draftgate.drafters.learned.file import LearnedFile
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError, InputError
+from draftgate.targets.folder import is_head
 from draftgate.targets.protocol import Target
 
 DESCRIPTION = "drafter.json"
@@ -46,11 +53,24 @@ class ExportedDrafter:
         return start(self._drafter, prompt, *sampler)
 
 
+@dataclass(frozen=True, slots=True)
+class _HeadFolder:
+    path: Path
+    shape: str
+
+    def __call__(self, target: Target) -> AnyDrafter:
+        head = Eagle3(target, self.path, shape=self.shape)
+        head.name = EagleDrafter.name  # As the study's traces call it.
+        return head
+
+
 def write_exported(folder: Path, recipe: Recipe, arm: str, cap: int, target: Target) -> None:
     """`folder` is empty."""
     if recipe.responses is not None:
         (folder / _RESPONSES).write_text(json.dumps(recipe.responses, separators=(",", ":")))
-    if recipe.learned:
+    if recipe.learned and isinstance(head := recipe.learned(target), EagleDrafter):
+        write_head(folder, head)
+    elif recipe.learned:
         shutil.copyfile(recipe.learned.path, folder / _WEIGHTS)
     files = {name: Path(quote(name, safe=""), path.name) for name, path in recipe.files.items()}
     for name, path in recipe.files.items():
@@ -120,13 +140,16 @@ def _starts_requests(made: type) -> bool:
 def _recipe(folder: Path, found: Mapping[str, Any]) -> Recipe:
     shape, costs = found["learned_shape"], found["costs"]
     has_responses = _RESPONSES in found["sha256"]
+    learned = (
+        _HeadFolder(folder, shape) if is_head(folder) else LearnedFile(folder / _WEIGHTS, shape)
+    )
     return Recipe(
         factory=found["factory"],
         arguments=dict(found["arguments"]),
         files={name: folder / path for name, path in found["files"].items()},
         takes_target=found["takes_target"],
         responses=json.loads((folder / _RESPONSES).read_bytes()) if has_responses else None,
-        learned=LearnedFile(folder / _WEIGHTS, shape) if shape else None,
+        learned=learned if shape else None,
         tau=found["tau"],
         costs=CostTable(Cost(**cost) for cost in costs) if costs else None,
     )

@@ -27,7 +27,7 @@ def call_ms(
     model, step_ms = getattr(drafter, "model", None), costs.verify_ms(1, _CONTEXT)
     picking_ms = min(_PICKING_MS, _MOST_PICKING * step_ms)
     if isinstance(model, torch.nn.Module):
-        weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        weight_bytes = getattr(model, "call_bytes", 0) or sum(w.nbytes for w in model.parameters())
     elif model is None or not hasattr(model, "verify"):
         return 0.0
     elif measure:

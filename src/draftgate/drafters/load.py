@@ -1,4 +1,4 @@
-"""A shipped drafter by its name, a trained one by its file, or an exported one by its folder."""
+"""A shipped drafter by its name, a trained one by its file, or another by its folder or hub id."""
 
 import importlib
 import inspect
@@ -11,6 +11,7 @@ from draftgate.decoding.draft import (
 )
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target
+from draftgate.targets.sources import hub_id
 
 # Imported on use, so that a job's source digest covers only the drafters that it runs.
 _CLASSES = {
@@ -20,15 +21,19 @@ _CLASSES = {
     "recycling": "TokenRecycling",
     "assistant": "Assistant",
     "auto": "Auto",
+    "eagle3": "Eagle3",
 }
 
 
 def load_drafter(name: str | os.PathLike[str], target: Target, **options: Any) -> AnyDrafter:
     """Build the drafter called `name`, or load a trained one's file or an exported folder.
 
-    Options go to its class. `auto` also takes `adaptive` and `costs`.
+    `name` may also be the folder or the hub id of a published EAGLE-3 head. Options go to its
+    class. `auto` also takes `adaptive` and `costs`.
     """
     is_name = isinstance(name, str) and name in _CLASSES
+    if not is_name and isinstance(name, str | os.PathLike) and _is_published(name):
+        return load_drafter("eagle3", target, model=name, **options)
     if not is_name and isinstance(name, str | os.PathLike) and Path(name).expanduser().is_dir():
         from draftgate.drafters.exported import load_exported
 
@@ -56,6 +61,13 @@ def load_drafter(name: str | os.PathLike[str], target: Target, **options: Any) -
     if name == "auto":
         return _adaptive(drafter_class, target, **options)
     return drafter_class(**given, **options)
+
+
+def _is_published(name: str | os.PathLike[str]) -> bool:
+    if (folder := Path(name).expanduser()).is_dir():
+        return (folder / "config.json").is_file() and not (folder / "drafter.json").exists()
+    is_file = not isinstance(name, str) or name.endswith(".safetensors") or folder.parent.is_dir()
+    return not is_file and hub_id(str(name)) is not None
 
 
 def _adaptive(

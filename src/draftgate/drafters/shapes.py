@@ -97,7 +97,7 @@ def _tree(
                     and rival.confidence >= tau
                     and rival.path not in expanded
                 ][: source.wave - 1]
-                if prices.call and _worth(wave, rivals, len(chosen), room, prices) < prices.call:
+                if prices.call and not _repays(source, wave, rivals, len(chosen), room, prices):
                     source, prices, wave = free_part(source), Prices(prices.row), [node]
                 prices.calls += 1
                 paths = [one.path for one in wave]
@@ -126,12 +126,24 @@ def _guessed(free: Source, path: Path, most: int) -> list[Path]:
     return chain
 
 
-def _worth(wave: list[_Node], rivals: list[_Node], taken: int, room: int, prices: Prices) -> float:
-    """The tokens that expanding a wave should add. A child pays for a row, or takes a rival's."""
+def _repays(
+    source: Source, wave: list[_Node], rivals: list[_Node], taken: int, room: int, prices: Prices
+) -> bool:
+    """Whether a wave should add a call's price in tokens. A child pays for a row, or takes one.
+
+    Where the free sources are sure, a model adds little, unless it scores their whole chain.
+    """
     paying = [-one.rank for at, one in enumerate(rivals) if -one.rank >= prices.row(taken + at)]
     new_row = prices.row(taken + len(paying)) if len(paying) < room else 1.0
     least = min([new_row, *paying])
-    return sum(max(-node.rank * _NEXT_CHANCE - least, 0.0) for node in wave)
+    worth = 0.0
+    for node in wave:
+        if (gain := -node.rank * _NEXT_CHANCE - least) > 0:
+            if not getattr(source, "looks_ahead", False):
+                gain *= 1 - max(free_part(source).expand([node.path])[0].values(), default=0.0)
+            if (worth := worth + gain) >= prices.call:
+                return True
+    return False
 
 
 _SHAPES: dict[str, Callable[[Source, int, float, Prices], list[_Node]]] = {

@@ -15,6 +15,7 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError
+from draftgate.evidence.names import CURVE_MARK
 from draftgate.evidence.tables import Table
 from draftgate.experiment.job import Job
 from draftgate.settings.baseline import DECLARED, DrafterSettings
@@ -70,13 +71,17 @@ def built(name: str, recipe: Recipe, target: Target) -> AnyDrafter:
 
 
 def free_recipes(job: Job) -> Recipes:
+    return calibrated(uncalibrated_recipes(job), job, "draft_sweep")
+
+
+def calibrated(recipes: Recipes, job: Job, swept_by: str) -> Recipes:
     """With the calibrations that the sweep fitted. That of an earlier release has none."""
-    recipes = uncalibrated_recipes(job)
-    sweep = job if job.ingredients.job == "draft_sweep" else job.upstream("draft_sweep")
+    sweep = job if job.ingredients.job == swept_by else job.upstream(swept_by)
     if (sweep.folder / CALIBRATIONS.file).exists():
         rows = sweep.rows(CALIBRATIONS.name, Fitted)
         for name, (recipe, caps) in recipes.items():
-            if own := {one.source: [one.weight, one.power] for one in rows if one.drafter == name}:
+            whole = name.partition(CURVE_MARK)[0]
+            if own := {one.source: [one.weight, one.power] for one in rows if one.drafter == whole}:
                 arguments = {**recipe.arguments, "calibration": own}
                 recipes[name] = replace(recipe, arguments=arguments), caps
     return recipes

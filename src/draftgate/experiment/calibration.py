@@ -1,9 +1,9 @@
-"""Calibrate the confidences of a study's `auto` drafters, on requests of its train split."""
+"""Calibrate the confidences of a study's `auto` drafters, on requests that are not timed."""
 
 import inspect
 from collections import defaultdict
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from hydra.utils import get_object
 
@@ -13,12 +13,13 @@ from draftgate.drafters.recipe import Recipe
 from draftgate.experiment.arms import (
     CALIBRATIONS,
     Fitted,
+    Recipes,
     built,
     ngram_responses,
     uncalibrated_recipes,
 )
-from draftgate.experiment.job import Job
-from draftgate.experiment.prompts import by_document, prompts_of, spread
+from draftgate.experiment.job import Job, Rows
+from draftgate.experiment.prompts import Encoded, by_document, prompts_of, spread
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.targets.protocol import Target
 from draftgate.targets.reuse import held
@@ -27,27 +28,51 @@ from draftgate.training.drafting.pooling import Example, Listener, fit, log_loss
 _PROMPTS, _TOKENS, _CAP = 12, 64, 8  # Some 700 examples, for ten numbers at most.
 
 
-def calibrate(job: Job, target: Target) -> None:
-    """Write the `calibrations` table, which is empty without train prompts."""
-    job.in_shards([CALIBRATIONS], [target], lambda _: {CALIBRATIONS: _fitted(job, target)})
-
-
-def _fitted(job: Job, target: Target) -> list[Fitted]:
+def calibrate_free(job: Job, target: Target) -> None:
+    """On the train split. Without train prompts, the `calibrations` table is empty."""
     train = prompts_of(job, "train")
     prompts = spread(by_document(train, 2)[0], _PROMPTS) if train else []
     documents = {prompt.document for prompt in prompts}
     # N-grams that had counted these very outputs would look far surer than they are.
     responses = ngram_responses(job, {one.prompt_id for one in train if one.document in documents})
     has_text = any(len(ids) > 1 for ids in responses)
-    drafters, cap = dict[str, Auto](), 1
-    for name, (recipe, caps) in uncalibrated_recipes(job).items():
-        if prompts and _wants_calibration(recipe) and (has_text or recipe.responses is None):
-            own = replace(recipe, responses=recipe.responses and responses, tau=0.0, costs=None)
-            drafters[name] = cast(Auto, built(name, own, target))
-            cap = max(cap, min(caps[-1], _CAP))
-    if not drafters:
-        return []
+    recipes = {
+        name: (replace(recipe, responses=recipe.responses and responses), caps)
+        for name, (recipe, caps) in uncalibrated_recipes(job).items()
+        if prompts and (has_text or recipe.responses is None)
+    }
+    calibrate(job, target, recipes, prompts)
 
+
+def calibrate(job: Job, target: Target, recipes: Recipes, prompts: list[Encoded]) -> None:
+    """Write the `calibrations` table, for those of `recipes` that take one."""
+
+    def rows(_: object) -> Rows:
+        drafters, cap = dict[str, Auto](), 1
+        for name, (recipe, caps) in recipes.items():
+            if _wants_calibration(recipe):
+                drafters[name] = cast(
+                    Auto, built(name, replace(recipe, tau=0.0, costs=None), target)
+                )
+                cap = max(cap, min(caps[-1], _CAP))
+        # A request yields one kind of features. Drafters that read none go with the first.
+        kinds = [*dict.fromkeys(one.features for one in drafters.values())]
+        kinds = [kind for kind in kinds if kind] or kinds
+        groups = [
+            {name: one for name, one in drafters.items() if (one.features or kinds[0]) == kind}
+            for kind in kinds
+        ]
+        some = spread(prompts, _PROMPTS)
+        return {
+            CALIBRATIONS: [r for own in groups if own for r in _fitted(job, target, own, some, cap)]
+        }
+
+    job.in_shards([CALIBRATIONS], [target], rows)
+
+
+def _fitted(
+    job: Job, target: Target, drafters: dict[str, Auto], prompts: list[Encoded], cap: int
+) -> list[Fitted]:
     decoding, seed = job.settings("decoding", DecodingSettings), job.settings("seed", int)
     listener, examples = Listener(drafters), defaultdict[str, list[Example]](list)
     for prompt in prompts:
@@ -61,7 +86,7 @@ def _fitted(job: Job, target: Target) -> list[Fitted]:
 
 
 def _wants_calibration(recipe: Recipe) -> bool:
-    made = get_object(recipe.factory or "")
+    made: Any = recipe.factory and get_object(recipe.factory)
     takes_it = isinstance(made, type) and issubclass(made, Auto)
     return (
         takes_it and "calibration" in inspect.signature(made).parameters.keys() - recipe.arguments

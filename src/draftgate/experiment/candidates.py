@@ -1,13 +1,14 @@
 """The pilot's trained drafters as arms."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 from draftgate.analysis.prediction import CostModel
 from draftgate.analysis.ranking import TEACHER_NGRAMS
 from draftgate.drafters.learned.file import LearnedFile
 from draftgate.drafters.recipe import Recipe
-from draftgate.evidence.names import PILOT_PREFIX
-from draftgate.experiment.arms import Arm, Recipes, configured, ngram_responses
+from draftgate.evidence.names import CURVE_MARK, PILOT_PREFIX
+from draftgate.experiment.arms import Arm, Recipes, calibrated, configured, ngram_responses
 from draftgate.experiment.job import Job, Skip
 from draftgate.experiment.training import shard_files
 from draftgate.targets.protocol import Target
@@ -22,6 +23,7 @@ class Entry:
     caps: list[int]
     tau: float
     shape: str
+    share: float = 1.0
 
 
 def trained_entries(job: Job) -> dict[str, Entry]:
@@ -52,6 +54,19 @@ def pilot_arms(job: Job, target: Target) -> list[Arm]:
 
 
 def pilot_recipes(job: Job) -> Recipes:
+    """The sweep's also hold each point of a learning curve: alone, and merged if its base is."""
+    recipes = candidate_recipes(job)
+    for base, jobs in job.ingredients.settings.get("curves", {}).items():
+        for name in recipes.keys() & {PILOT_PREFIX + base, f"{PILOT_PREFIX}{base}_merged"}:
+            recipe, caps = recipes[name]
+            for smaller in (one for one in jobs if job.upstream(one).manifest.verdict == "passed"):
+                learned = trained_file(job, smaller, cast(LearnedFile, recipe.learned).shape)
+                point = name + CURVE_MARK + smaller.partition(CURVE_MARK)[2]
+                recipes[point] = replace(recipe, learned=learned), caps[-1:]
+    return calibrated(dict(sorted(recipes.items())), job, "pilot_sweep")
+
+
+def candidate_recipes(job: Job) -> Recipes:
     """Each candidate, and a control that has the teacher's text as n-grams but no training.
 
     Without that control, a merged candidate could take credit for what the text alone gives.

@@ -18,22 +18,30 @@ from draftgate.workloads.strata import by_length
 _MOST_NAMES, _LONGEST_NAME = 20, 40
 
 
+def read_stratified(job: Job, settings: SplitSettings) -> tuple[Log, dict[str, str]]:
+    """The workload's records, and the bounds of any strata that it was given by length."""
+    if not job.has_input("prompts"):
+        return Log(shipped_strata(Path(job.input("shipped")), settings.shipped)), {}
+    log = read_log(
+        job.input("prompts"),
+        fields=settings.fields,
+        unreadable=settings.unreadable,
+        encoding=settings.encoding,
+    )
+    bounds: dict[str, str] = {}
+    if settings.by_length:
+        log.prompts, bounds = by_length(log.prompts)
+    return log, bounds
+
+
 def read_workload(job: Job) -> Log:
     """With its strata. It writes their shares, and the times of arrival."""
-    settings, bounds = job.settings("workload", SplitSettings), dict[str, str]()
-    if job.has_input("prompts"):
-        log = read_log(
-            job.input("prompts"),
-            fields=settings.fields,
-            unreadable=settings.unreadable,
-            encoding=settings.encoding,
-        )
-        if settings.by_length:
-            log.prompts, bounds = by_length(log.prompts)
-        job.data_rights = settings.rights or "not stated; set workload.rights"
-    else:
-        log = Log(shipped_strata(Path(job.input("shipped")), settings.shipped))
-        job.data_rights = settings.rights or "model-written, CC0-1.0"
+    settings = job.settings("workload", SplitSettings)
+    log, bounds = read_stratified(job, settings)
+    unstated = "not stated; set workload.rights"
+    job.data_rights = settings.rights or (
+        unstated if job.has_input("prompts") else "model-written, CC0-1.0"
+    )
     requests = Counter[str]()
     for prompt in log.prompts:
         requests[prompt.stratum] += 1 + len(prompt.later_turns[: settings.later_turns])

@@ -10,18 +10,20 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.drafters.exported import load_exported, needs_trust, write_exported
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError, EvidenceError
-from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.evidence.names import CURVE_MARK, PILOT_PREFIX, POOLED
 from draftgate.evidence.records import Spec
 from draftgate.evidence.view import Finished
 from draftgate.experiment.arms import free_recipes
 from draftgate.experiment.candidates import pilot_recipes
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import prompts_of
+from draftgate.experiment.server_flags import CHAIN, head_commands
 from draftgate.experiment.target import open_target
 from draftgate.host.progress import say
 from draftgate.settings.baseline import DECLARED
 from draftgate.settings.decoding import DecodingSettings
-from draftgate.targets.protocol import Target
+from draftgate.targets.folder import is_head
+from draftgate.targets.protocol import Target, anatomy_of
 
 _REPLAYS = 2
 
@@ -32,6 +34,7 @@ class Taken:
     recipe: Recipe
     needs_trust: bool
     replayed: int  # Timed requests whose rounds the folder was seen to repeat.
+    for_servers: dict[str, str]  # Flags and commands by their labels, if it is an EAGLE-3 head.
 
 
 def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Taken:
@@ -53,7 +56,14 @@ def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Tak
     for key, source in jobs[sweep.ingredients.job].manifest.inputs.items():
         if key.startswith(f"{drafter}.{DECLARED}"):
             say(arm, f"needs {source.location} to stay: no argument names it, so it is not copied")
-    return Taken(arm, recipe, needs_trust(recipe), replayed)
+    commands = {}
+    if is_head(destination):
+        priced = [
+            job.manifest.summary["training"].get("chain") for job in _passed(jobs, "go_no_go")
+        ]
+        chain = next(filter(None, priced), CHAIN)
+        commands = head_commands(destination, anatomy_of(target).source, chain)
+    return Taken(arm, recipe, needs_trust(recipe), replayed, commands)
 
 
 def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
@@ -61,7 +71,7 @@ def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
         row.arm
         for job in _passed(jobs, "draft_sweep", "pilot_sweep")
         for row in sorted(job.records("predictions"), key=lambda row: row.rank)
-        if row.stratum == POOLED
+        if row.stratum == POOLED and CURVE_MARK not in row.arm
     ]
     for spelt in (name, PILOT_PREFIX + name):
         if found := [arm for arm in arms if spelt in (arm, arm.partition("@")[0])]:

@@ -14,8 +14,13 @@ from draftgate.settings.root import Config
 
 _START_S, _DERIVE_S = 6.0, 2.5  # A job that imports torch, and one that only reads tables.
 _DRAFTED_SHARE = 0.6  # Of ordinary decoding's time, what a drafting arm takes after its prefill.
-_LIVE_DRAFTERS = ("recycling", "auto", "auto_assistant")  # They read the target's logits.
-_STEP_GFLOP = {"head": 25, "assistant": 11, "ncm": 29}  # Of training, at 512 positions.
+_LIVE_DRAFTERS = ("recycling", "auto", "auto_assistant", "eagle3")  # They cannot be replayed.
+_STEP_GFLOP = {
+    "eagle": 60,
+    "head": 25,
+    "assistant": 11,
+    "ncm": 29,
+}  # Of training, at 512 positions.
 
 
 class Durations:
@@ -142,7 +147,7 @@ class Durations:
             return self._load_s + self._tune * self._batched_s(24, self._tokens)
         return (
             self._load_s
-            + teacher["prompts_per_shard"] * (90 + teacher["max_new_tokens"]) * self._row_s
+            + teacher["prompts_per_shard"] * (130 + teacher["max_new_tokens"]) * self._row_s
         )
 
     rollout_shard = teacher_shard
@@ -153,7 +158,8 @@ class Durations:
     def train_drafter(self, settings: Mapping[str, Any]) -> float:
         recipe = settings["recipe"]
         size = recipe["streams"] * recipe["positions"] / 512
-        scales = {"head": (self._model.width / 576) ** 2, "ncm": recipe["vocab_size"] / 16384}
+        wider = (self._model.width / 576) ** 2
+        scales = {"eagle": wider, "head": wider, "ncm": recipe["vocab_size"] / 16384}
         size *= scales.get(settings["kind"], 1)
         step_s = size * 1e9 * _STEP_GFLOP[settings["kind"]] / self._pace.flops
         judging_s = (recipe["evaluations"] + 1) * recipe["tune_positions"] * 2e-3
@@ -161,7 +167,11 @@ class Durations:
 
     def pilot_sweep(self, settings: Mapping[str, Any]) -> float:
         prompts, arms = min(self._tune, settings["prompts"] or self._tune), len(settings["arms"])
-        return self._sweep_s(prompts, 1 + len(settings["merged"]), arms * self._tokens * 5e-3, arms)
+        merged = [name for name in settings["merged"] if name in settings["arms"]]
+        live = 1 + sum(1 + len(settings["curves"].get(name, ())) for name in merged)
+        arms += sum(map(len, settings["curves"].values()))
+        calibration_s = len(merged) * min(12, prompts) * self._drafted_s
+        return calibration_s + self._sweep_s(prompts, live, arms * self._tokens * 4e-3, arms)
 
     def pilot_timing(self, settings: Mapping[str, Any]) -> float:
         contest = settings["contest"]
@@ -174,9 +184,8 @@ class Durations:
 
     def pilot_quality(self, settings: Mapping[str, Any]) -> float:
         prompts, arms = min(self._test, settings["prompts"] or self._test), len(settings["arms"])
-        offline_s = (
-            (arms + 3 * len(self._config.pilot.curves)) * min(4000, prompts * self._tokens) * 3e-3
-        )
+        shares = sum(max(one["share"], 0.2) for one in settings["arms"].values())
+        offline_s = (shares + len(settings["chains"])) * min(4000, prompts * self._tokens) * 3e-3
         live_s = (arms + 1) * (3 * self._ordinary_s + 6 * self._prefill_s)
         return self._load_s + prompts * self._batched_s(12, self._tokens) + offline_s + live_s
 

@@ -42,9 +42,10 @@ def _engine_jobs(config: Config) -> Iterator[JobDefinition]:
     yield from serving.decision(config)
     yield from prefix_cache.jobs(config)
     yield from pilot.jobs(config)
-    yield JobDefinition(
-        name="go_no_go",
-        settings={"decision": config.decision},
-        reads=["serving_decision", "drafter_pilot"],
-    )
+    settings: dict[str, object] = {"decision": config.decision}
+    reads = ["serving_decision", "drafter_pilot"]
+    if config.server.dialect:  # The pilot's acceptance is priced with the server's costs.
+        settings |= {"statistics": config.statistics, "seed": config.seed}
+        reads += ["server_timing", "server_baseline"]
+    yield JobDefinition(name="go_no_go", settings=settings, reads=reads)
     yield from serving.jobs(config)

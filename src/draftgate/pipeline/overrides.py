@@ -8,7 +8,7 @@ from draftgate.errors import ConfigError
 
 # Free text, which Hydra's grammar would split at a comma or read as a number.
 _TEXT_KEY = re.compile(
-    r"\+*(.*\.)?(path|model|revision|results_dir|rights|id|machine|field|fields\..*"
+    r"\+*(.*\.)?(path|model|revision|results_dir|rights|id|machine|(logged_)?field|fields\..*"
     r"|command|flags|url|draft_model|directory|encoding|date)"
 )
 

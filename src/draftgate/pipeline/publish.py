@@ -10,6 +10,7 @@ from draftgate.errors import DraftgateError, EvidenceError
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.layout import evidence_link, log_file, point, report_link
 from draftgate.evidence.notes import one_line
+from draftgate.pipeline.next_run import write_next_run
 from draftgate.pipeline.outputs import latest_report, write_spec
 from draftgate.pipeline.plan import RUNNER, Plan
 from draftgate.pipeline.status import report_spec
@@ -42,7 +43,7 @@ def publish(plan: Plan) -> None:
     page = refresh_report(plan)
     if note := refresh_index(plan.root, include_private=plan.config.report.include_private):
         print(note, file=sys.stderr, flush=True)
-    print(closing_text(plan, Path(os.path.relpath(page))), flush=True)
+    print(closing_text(plan, Path(os.path.relpath(page)), write_next_run(plan)), flush=True)
 
 
 def show_verdict(plan: Plan) -> None:

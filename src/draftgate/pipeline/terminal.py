@@ -21,6 +21,7 @@ from draftgate.report.wording import (
     overall_note,
     server_answer,
     training_sentence,
+    training_strata,
 )
 
 
@@ -29,7 +30,7 @@ def status_table(statuses: Mapping[str, Status]) -> str:
     return tabulate(rows, ["stage", "state", "reason"], maxcolwidths=[None, None, 68])
 
 
-def closing_text(plan: Plan, page: Path) -> str:
+def closing_text(plan: Plan, page: Path, next_run: str = "") -> str:
     statuses = stage_statuses(plan, plan.store())
     statuses = {
         k: one for k, one in statuses.items() if not plan.specs[k].module.endswith(NOT_IN_STUDY)
@@ -38,6 +39,7 @@ def closing_text(plan: Plan, page: Path) -> str:
         statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
     parts = [
         decision,
+        next_run and f"That run starts with:\n  {next_run}",
         status_table(statuses) if statuses else "",
         _traffic(plan),
         f"Report: {page}",
@@ -120,4 +122,5 @@ def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
             yield f"{row['stratum']}: {row['reason']}."
     if training := summary.get("training"):
         yield f"Train a drafter? ({training['verdict']}) {training_sentence(training)}"
+        yield from filter(None, [training_strata(training)])
         yield f"Next: {training['next_step']}."

@@ -193,7 +193,10 @@ class Answers:
         if not self.training:
             return Answer(question, UNKNOWN, self._missing("a trial of training (go_no_go)"))
         text, step = training_sentence(self.training), self.training["next_step"]
-        return Answer(question, self.training["verdict"], f"{text} Next: {step}.")
+        mix = self.training["verdict"] == "go"
+        pays = [row["stratum"] for row in self.training.get("strata", ()) if row["verdict"] == "go"]
+        caveats = [f"It would pay for {', '.join(pays)} alone."] if pays and not mix else []
+        return Answer(question, self.training["verdict"], f"{text} Next: {step}.", caveats)
 
     def _missing(self, what: str) -> str:
         if not self._failed:

@@ -14,8 +14,11 @@ _CLASSES = {
     "assistant.Assistant": "guesses with a smaller pretrained model",
     "auto.Auto": "guesses from the request's own text and the model's earlier rankings",
     "auto_assistant.AutoAssistant": "guesses with the free drafters and a smaller model together",
+    "eagle3.Eagle3": "guesses with a published EAGLE-3 head, from three of the model's layers",
+    "eagle3.AutoEagle3": "guesses with the free drafters and a published EAGLE-3 head together",
 }
 _TRAINED = {
+    "eagle": "an EAGLE-3 head, trained here, that guesses from three of the model's layers",
     "head": "a small network, trained here, that guesses from the model's last layer",
     "assistant": "a small language model, trained here",
     "ncm": "a next-concept model, trained here, which guesses a block of tokens at once",

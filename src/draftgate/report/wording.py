@@ -91,3 +91,12 @@ def load_note(summary: Mapping[str, Any]) -> str:
 def training_sentence(training: Mapping[str, Any]) -> str:
     leads = {"go": "Yes, train one", "no-go": "No, do not train one"}
     return f"{leads.get(training['verdict'], 'Not on this evidence')}: {training['reason']}."
+
+
+def training_strata(training: Mapping[str, Any]) -> str:
+    """Empty for one stratum, and for results that have the mix's verdict alone."""
+    rows = [
+        f"{row['stratum']} {row['verdict']} at {bracketed(row['gain'], row['low'], row['high'])}"
+        for row in training.get("strata", ())
+    ]
+    return f"That is for the traffic's mix. By stratum: {'; '.join(rows)}." if len(rows) > 1 else ""

@@ -1,7 +1,7 @@
 """The drafter pilot: its plan, and arms that differ from their base in one setting."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -20,6 +20,7 @@ from draftgate.settings.teacher import TeacherSettings
 class PlanSettings(Section):
     hypothesis: Text
     min_gain: Annotated[float, Field(ge=1)]
+    max_scale: Count
     steep_rise: Positive
     min_reconstruction: Share
     max_minutes: Positive
@@ -50,6 +51,8 @@ class PilotSettings(Section):
     plan: PlanSettings
     teacher: TeacherSettings
     budget: BudgetSettings
+    bases: Annotated[list[Kind], Field(min_length=1)]
+    eagle: ArmSettings
     head: HeadSettings
     assistant: ArmSettings
     ncm: NcmSettings
@@ -61,15 +64,20 @@ class PilotSettings(Section):
     repeats: Count
 
     def arms(self) -> list[PilotArm]:
-        kinds: tuple[Kind, ...] = ("head", "assistant", "ncm")
-        bases = {kind: PilotArm(kind, kind, getattr(self, kind), None) for kind in kinds}
+        """Those of `bases`, and their variants."""
+        return [arm for arm in self._every_arm() if arm.kind in self.bases]
+
+    def _every_arm(self) -> list[PilotArm]:
+        bases = {kind: PilotArm(kind, kind, getattr(self, kind), None) for kind in get_args(Kind)}
         entries = ((name, entry) for name, entry in self.variants.items() if entry is not None)
         return [*bases.values(), *(_variant(name, entry, bases) for name, entry in entries)]
 
     @model_validator(mode="after")
     def _one_factor_at_a_time(self) -> Self:
-        if unknown := set(self.merged) - {arm.name for arm in self.arms()}:
+        if unknown := set(self.merged) - {arm.name for arm in self._every_arm()}:
             raise ValueError(f"merged: there is no arm {min(unknown)}")
+        if "eagle" in self.bases and self.teacher.layers == []:
+            raise ValueError("teacher.layers: the eagle arm needs three; take it out of bases")
         if self.ncm.histories != "teacher_forced":
             raise ValueError("ncm.histories: the base writes the on-policy ones; use a variant")
         return self

@@ -6,12 +6,12 @@ from pydantic import Field
 
 from draftgate.settings.base import Count, Positive, Section, Share
 
-Kind = Literal["head", "assistant", "ncm"]
+Kind = Literal["eagle", "head", "assistant", "ncm"]
 DRAFTING = frozenset({"caps", "tau", "shape"})  # These need no training of their own.
 
 
 class BudgetSettings(Section):
-    """Every arm's, so that all see the same number of tokens."""
+    """Of an arm whose `share` is 1."""
 
     steps: Count
     streams: Count
@@ -22,6 +22,7 @@ class BudgetSettings(Section):
 
 
 class ArmSettings(Section):
+    share: Annotated[float, Field(gt=0, le=1)]  # Of the teacher's shards, and of the steps.
     learning_rate: Positive
     vocab_size: Annotated[int, Field(ge=2)]
     caps: Annotated[list[Count], Field(min_length=1)]

@@ -82,6 +82,13 @@ class Config(Section):
                     f"{name}.caps: {max(own)} is above verifier.max_draft, the widest draft that "
                     "the gate certifies"
                 )
+        teacher = self.pilot.teacher
+        source = teacher.holds == "prompts" if teacher.path else self.workload.path
+        if teacher.logged_field and not source:
+            raise ValueError(
+                "pilot.teacher.logged_field: it needs a file of prompts, as workload.path or "
+                "pilot.teacher.path"
+            )
         if self.server.dialect and self.decoding.lenience:
             raise ValueError("decoding.lenience is a setting of our own engine, and of no server")
         if unknown := set(self.timing.every_cap) - self.drafters.keys():

@@ -13,7 +13,7 @@ from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.experiment.arms import free_arms
-from draftgate.experiment.calibration import calibrate
+from draftgate.experiment.calibration import calibrate_free
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import prompts_of
 from draftgate.experiment.sweep import Recording, sweep
@@ -50,7 +50,7 @@ TRIED = Table("tried", Tried)
 def measure(job: Job) -> None:
     target, streams = open_certified(job), job.upstream("target_streams").records("streams")
     recordings = {one.prompt_id: Recording(one.tokens) for one in streams}
-    calibrate(job, target)
+    calibrate_free(job, target)
     arms = free_arms(job, target)
     job.write(TRIED, [Tried(arm.id, arm.name, arm.cap) for arm in arms])
     sweep(job, target, arms, prompts_of(job, "tune"), recordings)

@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from draftgate.analysis.acceptance import Acceptance, acceptance
 from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.analysis.comparison import Speed, speed
-from draftgate.analysis.payback import Candidate, CurvePoint
+from draftgate.analysis.learning import CurvePoint, Trend, trend
+from draftgate.analysis.payback import Candidate
 from draftgate.analysis.prediction import CostModel, FittedCosts, Prediction, Repriced
 from draftgate.analysis.ranking import Contest
 from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
-from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.analysis.screening import Screening
+from draftgate.analysis.training_decision import Sample
+from draftgate.evidence.names import CURVE_MARK, PILOT_PREFIX, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 
@@ -41,7 +46,9 @@ class Base:
 # Against ordinary decoding.
 ARMS = Table("arms", (Slice, Timed, Prediction, Speed, Acceptance, Repriced))
 GAINS = Table("gains", (Slice, Candidate))  # Against the best free drafter.
-LEARNING = Table("learning", (Base, CurvePoint))
+# The chosen candidate, last for the mix. The strata's intervals hold all together.
+CASES = Table("cases", (Sample, Candidate, Trend))
+LEARNING = Table("learning", (Base, CurvePoint))  # On the tune split.
 SPENT = Table("spent", Spent)
 
 
@@ -84,14 +91,69 @@ def derive(evidence: Evidence) -> Findings:
 
     chosen = contest.candidates()[0]
     best = next(one for part, one in gains if part == Slice(POOLED, "all") and one.arm == chosen)
-    summary |= {"candidate": chosen, "gain": best.gain}
+    entries = evidence.settings("arms", dict[str, dict[str, Any]])
+    summary |= {
+        "candidate": chosen,
+        "trained_arm": _trained_arm(chosen),
+        "gain": best.gain,
+        "cost_s": {name: _cost_s(evidence, one["trained_by"]) for name, one in entries.items()},
+        "best_of_each_base": {
+            arm: contest.predicted(POOLED, arm).predicted_speedup
+            for arm in contest.candidates()
+            if arm in contest.best_of_each_base()
+        },
+    }
     summary |= {name: timing.manifest.summary[name] for name in ("claim", "policy")}
     reason = f"{chosen}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
     reason = f"{summary['policy']}: {reason}"
-    curves = list(_learning(evidence))
-    return Findings(
-        "passed", reason, summary, {ARMS: arms, GAINS: gains, LEARNING: curves, SPENT: spent}
-    )
+    cases = list(_cases(evidence, timed, best, contest, bootstrap))
+    tables: dict[Table, Any] = {ARMS: arms, GAINS: gains, CASES: cases, SPENT: spent}
+    return Findings("passed", reason, summary, tables | {LEARNING: list(_learning(evidence))})
+
+
+def _cases(
+    evidence: Evidence, timed: Runs, best: Candidate, contest: Contest, bootstrap: Bootstrap
+) -> Iterator[tuple[Sample, Candidate, Trend]]:
+    parts, strata = dict(slices(timed)), timed.requests["stratum"].unique()
+    screening, points = Screening.of(evidence.upstream("pilot_sweep")), _points(evidence, best)
+    for stratum in [*strata, POOLED]:
+        together = bootstrap if stratum == POOLED else bootstrap.shared_by(len(strata))
+        whole, *plain = (
+            Candidate.of(best.arm, best.base, best.cost_s, own[best.arm], own[BEST_FREE], together)
+            for part in (Slice(stratum, "all"), Slice(stratum, "no_loops"))
+            if part in parts
+            for own in [_sides(parts[part], contest)]
+        )
+        documents = parts[Slice(stratum, "all")].requests["document"].nunique()
+        sample, prompts = (
+            Sample(stratum, documents, plain[0].gain if plain else None),
+            screening.prompts(stratum),
+        )
+        if prompts.empty:
+            yield sample, whole, Trend()
+            continue
+        speeds = [
+            screening.costs.speedups(screening.of_arm(stratum, arm), prompts)[0] for arm in points
+        ]
+        tuned = screening.costs.prompts.loc[prompts, "document"].nunique()
+        yield (
+            sample,
+            whole,
+            trend([*points.values()], np.array(speeds), tuned, bootstrap.confidence),
+        )
+
+
+def _points(evidence: Evidence, best: Candidate) -> dict[str, int]:
+    """The swept arms of its curve, with their teacher tokens. A variant takes its base's."""
+    sweep, base = evidence.upstream("pilot_sweep"), best.base
+    is_merged = "_merged@" in best.arm and base in evidence.settings("merged", list[str])
+    caps = sweep.frame("predictions").groupby("drafter")["cap"].max()
+    points = {}
+    for job in [*sweep.ingredients.settings["curves"].get(base, ()), f"train_drafter.{base}"]:
+        name = PILOT_PREFIX + base + "_merged" * is_merged + "".join(job.partition(CURVE_MARK)[1:])
+        if name in caps:
+            points[f"{name}@{caps[name]}"] = sweep.upstream(job).manifest.summary["teacher_tokens"]
+    return points
 
 
 def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
@@ -108,9 +170,12 @@ def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
     }
 
 
+def _trained_arm(arm: str) -> str:
+    return arm.partition("@")[0].removeprefix(PILOT_PREFIX).removesuffix("_merged")
+
+
 def _entry(evidence: Evidence, arm: str) -> dict[str, Any]:
-    name = arm.partition("@")[0].removeprefix(PILOT_PREFIX).removesuffix("_merged")
-    return evidence.settings("arms", dict[str, dict[str, Any]])[name]
+    return evidence.settings("arms", dict[str, dict[str, Any]])[_trained_arm(arm)]
 
 
 def _cost_s(evidence: Evidence, job: str) -> float:
@@ -136,11 +201,8 @@ def _spent(evidence: Evidence) -> Iterator[Spent]:
 
 
 def _learning(evidence: Evidence) -> Iterator[tuple[Base, CurvePoint]]:
-    found = evidence.upstream("pilot_quality").frame("acceptance").set_index("arm")
-    for arm in (arm for arm in found.index if "-on-" in arm):
-        training = evidence.upstream(f"train_drafter.{arm.removesuffix('-on-all')}").manifest
-        figures = map(float, found.loc[arm, ["first_draft", "accepted_length"]])
-        yield (
-            Base(arm.partition("-on-")[0]),
-            CurvePoint(training.summary["teacher_tokens"], *figures),
-        )
+    for base, smaller in evidence.upstream("pilot_sweep").ingredients.settings["curves"].items():
+        for job in (*smaller, f"train_drafter.{base}"):
+            if (manifest := evidence.upstream(job).manifest).verdict == "passed":
+                names = ("teacher_tokens", "tune_first_draft", "tune_accepted_length")
+                yield Base(base), CurvePoint(*(manifest.summary[name] for name in names))

@@ -1,68 +1,116 @@
 """Both decisions: whether to serve each stratum with speculation, and whether to train for it."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from draftgate.analysis.bootstrap import Bootstrap
+from draftgate.analysis.interval import Ratio
+from draftgate.analysis.learning import CurvePoint, Trend, first_draft_rise
 from draftgate.analysis.looks import ServingRow
-from draftgate.analysis.payback import Candidate, CurvePoint
+from draftgate.analysis.next_run import Pilot
+from draftgate.analysis.payback import Candidate
+from draftgate.analysis.server_price import ServerCosts, ServerPrice
 from draftgate.analysis.training_decision import (
+    Case,
     PilotThresholds,
+    Sample,
     TrainingDecision,
     training_decision,
 )
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
-from draftgate.evidence.view import Evidence, Findings
+from draftgate.evidence.view import Evidence, Findings, Finished
 from draftgate.settings.decision import DecisionSettings
 
+
+@dataclass(frozen=True, slots=True)
+class TrainingRow:
+    stratum: str
+    verdict: str
+    reason: str
+    next_step: str
+    gain: float
+    low: float | None
+    high: float | None
+    documents: int
+
+
 SERVING = Table("serving", ServingRow)
+TRAINING = Table("training", (TrainingRow, Trend))
+_MEASURING = ("pilot_sweep", "pilot_timing", "pilot_quality")
+
+
+class _UndecidedError(Exception):
+    """The reason, and the next step."""
 
 
 def derive(evidence: Evidence) -> Findings:
-    decided = evidence.upstream("serving_decision")
-    summary, settings = decided.manifest.summary, evidence.settings("decision", DecisionSettings)
-    training, figures = _training(evidence, settings, smoke=summary["smoke"])
+    decided, pilot = evidence.upstream("serving_decision"), evidence.upstream("drafter_pilot")
+    summary, rows = decided.manifest.summary, list[tuple[TrainingRow, Trend]]()
+    try:
+        if pilot.manifest.summary["entered"]:
+            training, rows = _training(evidence, smoke=summary["smoke"])
+        else:
+            step = (
+                "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
+            )
+            training = _summary(TrainingDecision("no-go", pilot.manifest.reason, step))
+    except _UndecidedError as error:
+        training = _summary(TrainingDecision("inconclusive", *error.args))
     return Findings(
         "passed",
-        f"{decided.manifest.reason}; training: {training.verdict}",
-        summary | {"training": asdict(training) | {"figures": figures}},
-        {SERVING: decided.rows("serving", ServingRow)},
+        f"{decided.manifest.reason}; training: {training['verdict']}",
+        summary | {"training": training},
+        {SERVING: decided.rows("serving", ServingRow), TRAINING: rows},
     )
+
+
+def _summary(decision: TrainingDecision, **more: Any) -> dict[str, Any]:
+    run = decision.run
+    settling = run.teacher_tokens if run and run.scale > 1 and decision.verdict != "go" else None
+    return asdict(decision) | {"settling_tokens": settling, "figures": None} | more
 
 
 def _training(
-    evidence: Evidence, settings: DecisionSettings, *, smoke: bool
-) -> tuple[TrainingDecision, dict[str, Any] | None]:
+    evidence: Evidence, *, smoke: bool
+) -> tuple[dict[str, Any], list[tuple[TrainingRow, Trend]]]:
     pilot = evidence.upstream("drafter_pilot")
-    found, reason = pilot.manifest.summary, pilot.manifest.reason
-    if not found["entered"]:
-        step = "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
-        return TrainingDecision("no-go", reason, step), None
     if pilot.manifest.verdict == "skipped":
-        return TrainingDecision(
-            "inconclusive", reason, "raise that limit, or shrink the pilot"
-        ), None
+        raise _UndecidedError(pilot.manifest.reason, "raise that limit, or shrink the pilot")
+    found, on_server = pilot.manifest.summary, "server_timing" in evidence.upstream_names
+    if on_server:
+        arm, (cases, more) = "eagle", _on_the_server(evidence)
+    else:
+        parts = (pilot.rows("cases", kind) for kind in (Sample, Candidate, Trend))
+        arm, cases, more = (
+            found["trained_arm"],
+            [Case(*row) for row in zip(*parts, strict=True)],
+            {},
+        )
 
-    gains, learning, plan = pilot.frame("gains"), pilot.frame("learning"), found["plan"]
-    by_subset = {
-        row.subset: candidate
-        for row, candidate in zip(gains.itertuples(), pilot.rows("gains", Candidate), strict=True)
-        if (row.stratum, row.arm) == (POOLED, found["candidate"])
-    }
-    best = by_subset["all"]
-    points = zip(pilot.rows("learning", CurvePoint), learning["base"], strict=True)
-    limits = plan["min_gain"], plan["steep_rise"], settings.max_contention, plan["price_per_hour"]
-    decision = training_decision(
-        best,
-        [point for point, base in points if base == best.base],
-        PilotThresholds(*limits),
-        without_loops=by_subset["no_loops"].gain if "no_loops" in by_subset else None,
-        smoke=smoke,
-        stopped=found["stopped"],
-    )
+    plan, best = found["plan"], cases[-1].candidate
+    contention = evidence.settings("decision", DecisionSettings).max_contention
+    thresholds = PilotThresholds(plan["min_gain"], plan["steep_rise"], contention)
+    points = zip(pilot.rows("learning", CurvePoint), pilot.frame("learning")["base"], strict=True)
+    rise = first_draft_rise([point for point, base in points if base == best.base])
+    size = _size(pilot, arm, best)
+    decisions = [
+        training_decision(
+            case,
+            size,
+            thresholds,
+            rise=rise,
+            smoke=smoke,
+            stopped=found["stopped"],
+            predicted=on_server,
+        )
+        for case in cases
+    ]
     if untried := ", ".join(found["stopped_variants"]):
-        decision = replace(decision, reason=f"{decision.reason}; a limit kept out {untried}")
-    return decision, {
+        mix = decisions[-1]
+        decisions[-1] = replace(mix, reason=f"{mix.reason}; a limit kept out {untried}")
+    rows = [(_row(*pair), pair[0].trend) for pair in zip(cases, decisions, strict=True)]
+    figures = {
         "arm": best.arm,
         "gain": best.gain,
         "low": best.low,
@@ -73,3 +121,65 @@ def _training(
         "cost_s": best.cost_s,
         "tokens_to_repay": best.tokens_to_repay(),
     }
+    strata = [asdict(row) for row, _ in rows if row.stratum != POOLED]
+    more |= {"figures": figures, "strata": strata, "predicted": on_server}
+    return _summary(decisions[-1], **more), rows
+
+
+def _row(case: Case, decision: TrainingDecision) -> TrainingRow:
+    return TrainingRow(
+        stratum=case.sample.stratum,
+        verdict=decision.verdict,
+        reason=decision.reason,
+        next_step=decision.next_step,
+        gain=case.candidate.gain,
+        low=case.candidate.low,
+        high=case.candidate.high,
+        documents=case.sample.documents,
+    )
+
+
+def _on_the_server(evidence: Evidence) -> tuple[list[Case], dict[str, Any]]:
+    """Only the EAGLE-3 arm can be served there."""
+    pilot, baseline = evidence.upstream("drafter_pilot"), evidence.upstream("server_baseline")
+    if (agreements := pilot.upstream("pilot_quality").frame("agreements")).empty:
+        reason = "a server loads only an EAGLE-3 head, and this pilot trained none"
+        raise _UndecidedError(reason, "add eagle to pilot.bases, and see why it was skipped")
+    requests = evidence.upstream("server_timing").frame("requests")
+    requests = requests[requests["condition"] == "measured"]
+    ordinary, arm = (
+        requests[requests["arm"] == n] for n in ("ordinary", baseline.manifest.summary["arm"])
+    )
+    if (costs := ServerCosts.of(ordinary, arm)) is None:
+        reason = "the server counted no drafts, so what one costs it is not known"
+        raise _UndecidedError(reason, "export the eagle arm, and study it as one of server.arms")
+    price = ServerPrice(agreements, costs, Bootstrap.of(evidence))
+    served = baseline.rows("serving", ServingRow)
+    free = {row.stratum: Ratio(row.speedup, row.low, row.high) for row in served}
+    cost_s = pilot.manifest.summary["cost_s"]["eagle"]
+    cases = list(price.cases(free, cost_s, float(requests["other_cores"].mean())))
+    return cases, {"chain": price.chain, "hit_rate": price.hit_rate, "costs": asdict(costs)}
+
+
+def _size(pilot: Finished, arm: str, best: Candidate) -> Pilot:
+    given, arms = (
+        pilot.upstream("pilot_plan").ingredients.settings["pilot"],
+        pilot.ingredients.settings["arms"],
+    )
+    timing = pilot.upstream("pilot_timing")
+    workload, timed = timing.upstream("workload"), timing.frame("requests")
+    variants = (name for name, one in arms.items() if one["factor"] and one["kind"] == best.base)
+    return Pilot(
+        base=best.base,
+        other_variants=[name for name in variants if name != arm],
+        shards=given["teacher"]["shards"],
+        steps=given["budget"]["steps"],
+        teacher_tokens=pilot.upstream(arms[arm]["trained_by"]).manifest.summary["teacher_tokens"],
+        training_s=best.cost_s,
+        prompts=timed.loc[timed["condition"] == "measured", "prompt_id"].nunique(),
+        test_prompts=workload.manifest.summary["prompts"]["test"],
+        test_documents=workload.ingredients.settings["workload"]["test_documents"],
+        measuring_s=sum(pilot.upstream(job).manifest.seconds for job in _MEASURING),
+        price_per_hour=given["plan"]["price_per_hour"],
+        max_scale=given["plan"]["max_scale"],
+    )

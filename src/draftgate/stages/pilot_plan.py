@@ -1,10 +1,12 @@
 """SD-2: is there room for a drafter? If so, freeze the pilot's plan before anything is trained."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from draftgate.analysis.decision import pilot_entry
 from draftgate.analysis.interval import Ratio
+from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.pilot import PilotSettings
@@ -26,21 +28,29 @@ ARMS = Table("arms", PlannedArm)
 def derive(evidence: Evidence) -> Findings:
     given = evidence.settings("pilot", dict[str, Any])
     pilot = PilotSettings.model_validate(given | {"teacher": given["teacher"] | {"path": None}})
-    swept = evidence.upstream("draft_sweep").manifest.summary
-    headroom = Ratio(swept["headroom"], swept["headroom_low"], swept["headroom_high"])
-    entry, plan = pilot_entry(headroom, evidence.settings("min_headroom", float)), pilot.plan
+    sweep, plan = evidence.upstream("draft_sweep"), pilot.plan
+    headrooms = {
+        row.stratum: Ratio(row.headroom, row.headroom_low, row.headroom_high)
+        for row in sweep.records("ceilings")
+        if row.stratum != POOLED
+    }
+    nothing_drafted = {POOLED: Ratio(1.0, 1.0, 1.0)}
+    entry = pilot_entry(headrooms or nothing_drafted, evidence.settings("min_headroom", float))
     arms = [
         PlannedArm(
             arm=arm.name,
             base=arm.kind,
             factor=arm.factor,
             value=str(getattr(arm.settings, arm.factor)) if arm.factor else None,
-            steps=pilot.budget.steps,
+            steps=math.ceil(arm.settings.share * pilot.budget.steps),
             evaluations=pilot.budget.evaluations,
         )
         for arm in pilot.arms()
     ]
     limit_s = min(60 * plan.max_minutes, 3600 * plan.max_spend / plan.price_per_hour)
-    summary = plan.model_dump() | {"headroom": headroom.value, "limit_s": limit_s}
+    summary = plan.model_dump() | {
+        "headroom": sweep.manifest.summary["headroom"],
+        "limit_s": limit_s,
+    }
     verdict = "passed" if entry.verdict == "room" else "skipped"
     return Findings(verdict, entry.reason, summary, {ARMS: arms})  # type: ignore[arg-type]

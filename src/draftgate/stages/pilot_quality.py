@@ -4,11 +4,11 @@ Acceptance, latent accuracy and standalone text are separate measurements.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from draftgate.analysis.acceptance import Survival, survival
-from draftgate.decoding.draft import (
-    AnyDrafter,
-)
+from draftgate.analysis.server_price import LONGEST_CHAIN, Agreement
+from draftgate.decoding.draft import AnyDrafter
 from draftgate.decoding.loop import generate
 from draftgate.decoding.options import Options
 from draftgate.drafters.learned.ncm import NcmDrafter
@@ -19,20 +19,22 @@ from draftgate.experiment.candidates import entry_recipe, trained_entries, train
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.target import certified_modes, open_certified
-from draftgate.experiment.training import frozen_parts, shard_files
+from draftgate.experiment.training import frozen_parts, shard_files, tune_streams
 from draftgate.training.drafting.bigram import Bigram
 from draftgate.training.drafting.ncm import LatentAccuracy, latent_accuracy
 from draftgate.training.drafting.offline import (
     OfflineRound,
     live_positions,
     offline_rounds,
+    right_drafts,
     spread_positions,
 )
 from draftgate.training.drafting.quality import Coverage, TextQuality, coverage, text_quality
 from draftgate.training.drafting.teacher import record
+from draftgate.workloads.text import loops
 
 _DEPTH = 4  # One window for every arm, so that their acceptance can be compared.
-_POSITIONS = 4000
+_POSITIONS, _LEAST_SHARE = 4000, 0.2  # An arm with less of the budget is tried at fewer.
 _LIVE_STREAMS, _TEXT_STREAMS, _TEXT_TOKENS = 3, 6, 32
 _ENOUGH_CHAINS = 30
 
@@ -65,6 +67,24 @@ class Accepted:
     rounds_that_differ: int
 
 
+@dataclass(frozen=True, slots=True)
+class Prompted:
+    prompt_id: str
+    stratum: str
+
+
+@dataclass(frozen=True, slots=True)
+class FirstDraft:
+    arm: str
+    stratum: str
+    prompts: int
+    positions: int
+    first_draft: float
+
+
+STREAMS = Table("streams", Prompted)  # In the order that `offline` numbers them.
+AGREEMENTS = Table("agreements", Agreement)
+BY_STRATUM = Table("first_drafts", FirstDraft)
 OFFLINE = Table("offline", (ArmName, OfflineRound))
 PAIRED = Table("live_against_offline", (ArmName, OfflineRound, Live))
 TEXT = Table("text_quality", (ArmName, TextQuality))
@@ -79,22 +99,44 @@ def measure(job: Job) -> None:
     count = job.ingredients.settings["prompts"]
     parts = frozen_parts(job)  # First, so that the device never holds two whole models.
     target = open_certified(job)
-    prompts = [prompt.tokens for prompt in spread(prompts_of(job, "test"), count)]
-    batch = 12 if "batch" in certified_modes(job) else 1
-    streams = record(target, prompts, max_new_tokens=budget, batch=batch)
-    positions, eos_ids = spread_positions(streams, _POSITIONS), Options().eos_ids(target)
-    # The points of a learning curve are all plain chains, whatever tau their base drafts with.
-    points = {
-        name.partition(".")[2]: name
-        for name in job.upstream_names
-        if "-on-" in name and job.upstream(name).manifest.verdict == "passed"
-    }
-    bases = {name.partition("-on-")[0] for name in points} & entries.keys()
-    points |= {f"{base}-on-all": entries[base].trained_by for base in sorted(bases)}
+    prompts, tune = spread(prompts_of(job, "test"), count), tune_streams(job)
+    streams = record(
+        target,
+        [prompt.tokens for prompt in prompts],
+        max_new_tokens=budget,
+        batch=12 if "batch" in certified_modes(job) else 1,
+        layers=tune[0].layers,
+    )
+    job.write(STREAMS, [Prompted(one.prompt_id, one.stratum) for one in prompts])
+    eos_ids, chains = Options().eos_ids(target), job.settings("chains", list[str])
 
-    def offline(name: str, drafter: AnyDrafter) -> list[tuple[ArmName, OfflineRound]]:
+    def offline(
+        name: str, drafter: AnyDrafter, share: float = 1.0
+    ) -> list[tuple[ArmName, OfflineRound]]:
+        positions = spread_positions(streams, round(_POSITIONS * max(share, _LEAST_SHARE)))
         rounds = offline_rounds(drafter, streams, parts, max_draft=_DEPTH, positions=positions)
         return [(ArmName(name), one) for one in rounds]
+
+    def agreements(trained_by: str) -> list[Agreement]:
+        """On the tune split, and for the largest training on the test split too."""
+        head, tried = trained_file(job, trained_by)(target), [(prompts_of(job, "tune"), tune)]
+        tried += [(prompts, streams)] * (trained_by == chains[-1])
+        return [
+            Agreement(
+                trained_by=trained_by,
+                teacher_tokens=job.upstream(trained_by).manifest.summary["teacher_tokens"],
+                weight_share=head.model.call_weights / parts.step_weights,
+                split=prompt.split,
+                prompt_id=prompt.prompt_id,
+                stratum=prompt.stratum,
+                document=prompt.document,
+                prompt_tokens=len(prompt.tokens),
+                loops=loops(stream.outputs.tolist()),
+                right=right_drafts(head, stream, parts, LONGEST_CHAIN),
+            )
+            for pair in tried
+            for prompt, stream in zip(*pair, strict=True)
+        ]
 
     def paired(name: str, drafter: AnyDrafter) -> list[tuple[ArmName, OfflineRound, Live]]:
         some, window = streams[:_LIVE_STREAMS], {"max_draft": _DEPTH, "max_new_tokens": budget}
@@ -121,22 +163,23 @@ def measure(job: Job) -> None:
             return {TEXT: text(name, None)}
         if name == "bigram":
             return {OFFLINE: offline(name, Bigram(shard_files(job)))}
-        if name in points:
-            return {OFFLINE: offline(name, trained_file(job, points[name])(target))}
+        if name in chains:
+            return {AGREEMENTS: agreements(name)}
         entry = entries[name]
         drafter = entry_recipe(job, entry).build(target, configured)
         chain = trained_file(job, entry.trained_by)(target)
         latents = latent_accuracy(chain, streams, parts) if isinstance(chain, NcmDrafter) else []
         return {
-            OFFLINE: offline(name, drafter),
+            OFFLINE: offline(name, drafter, entry.share),
             PAIRED: paired(name, drafter),
             TEXT: text(name, chain),
             COVERAGE: [(ArmName(name), coverage(chain, streams))],
             LATENTS: [(ArmName(name), level) for level in latents],
         }
 
-    tables = [OFFLINE, PAIRED, TEXT, COVERAGE, LATENTS]
-    job.in_shards(tables, [*entries, *points, "bigram", "target"], judge)
+    passed = [name for name in chains if job.upstream(name).manifest.verdict == "passed"]
+    tables = [OFFLINE, PAIRED, TEXT, COVERAGE, LATENTS, AGREEMENTS]
+    job.in_shards(tables, [*entries, *passed * ("eagle" in entries), "bigram", "target"], judge)
 
 
 def derive(evidence: Evidence) -> Findings:
@@ -157,8 +200,16 @@ def derive(evidence: Evidence) -> Findings:
             )
         )
         depths += [(ArmName(arm), p, Thin(p.reached < _ENOUGH_CHAINS)) for p in survival(rounds)]
-    first = {row.arm: row.first_draft for row in rows if "-on-" not in row.arm}
+    first = {row.arm: row.first_draft for row in rows}
     reason = "first drafts accepted: " + ", ".join(
         f"{arm} {share:.1%}" for arm, share in first.items()
     )
-    return Findings("passed", reason, {"first_draft": first}, {ACCEPTANCE: rows, DEPTHS: depths})
+    strata = offline["stream"].map(evidence.frame("streams")["stratum"])
+    by_stratum = [
+        FirstDraft(
+            arm, name, own["stream"].nunique(), len(own), float((own["accepted"] > 0).mean())
+        )
+        for (arm, name), own in offline.groupby(["arm", strata], sort=False)
+    ]
+    tables: dict[Table, Any] = {ACCEPTANCE: rows, DEPTHS: depths, BY_STRATUM: by_stratum}
+    return Findings("passed", reason, {"first_draft": first}, tables)

@@ -3,9 +3,10 @@
 from functools import partial
 
 from draftgate.analysis.screening import PREDICTIONS, Screening
-from draftgate.evidence.names import POOLED
+from draftgate.evidence.names import CURVE_MARK, POOLED
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.experiment.candidates import pilot_arms, trained_entries
+from draftgate.experiment.calibration import calibrate
+from draftgate.experiment.candidates import candidate_recipes, pilot_arms, trained_entries
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import prompts_of, spread
 from draftgate.experiment.sweep import Recording, sweep
@@ -26,12 +27,14 @@ def measure(job: Job) -> None:
         }
     target = open_certified(job)  # After the parts, so that the device never holds two models.
     prompts = spread(tune, job.ingredients.settings["prompts"])
+    calibrate(job, target, candidate_recipes(job), prompts)
     sweep(job, target, pilot_arms(job, target), prompts, recordings)
 
 
 def derive(evidence: Evidence) -> Findings:
     rows = Screening.of(evidence).ranking()
-    best, _, figures = next(row for row in rows if row[0].stratum == POOLED)
+    pooled = (row for row in rows if row[0].stratum == POOLED)
+    best, _, figures = next(row for row in pooled if CURVE_MARK not in row[0].arm)
     reason = f"the best on the tune split is {best.arm}, predicted {figures.predicted_speedup:.2f}x"
     policy = evidence.settings("decoding", DecodingSettings).policy
     return Findings("passed", reason, {"best_arm": best.arm, "policy": policy}, {PREDICTIONS: rows})

@@ -5,11 +5,12 @@ from typing import Any
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.experiment.job import Job
+from draftgate.experiment.job import Job, Skip
 from draftgate.experiment.limits import within_limits
 from draftgate.experiment.training import CURVE, drop_optimiser_state, training_arguments
 from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
 from draftgate.training.drafting.codec import NcmRecipe
+from draftgate.training.drafting.eagle import EagleRecipe, train_eagle
 from draftgate.training.drafting.head import HeadRecipe, train_head
 from draftgate.training.drafting.ncm import train_ncm
 
@@ -31,6 +32,10 @@ def measure(job: Job) -> None:
         values = {**job.settings("recipe", dict[str, Any]), "time_limit_s": left_s}
         arguments = training_arguments(job, values["precision"])
         match job.settings("kind", str):
+            case "eagle":
+                if not arguments[1][0].layers:
+                    raise Skip("an EAGLE-3 head reads layers, and this target shows none")
+                done = train_eagle(EagleRecipe(**values), *arguments)
             case "head":
                 done = train_head(HeadRecipe(**values), *arguments)
             case "assistant":
@@ -58,6 +63,7 @@ def derive(evidence: Evidence) -> Findings:
         "history_models": training.history_models,
         "seconds": training.seconds,
         "tune_first_draft": float(kept["first_draft"]),
+        "tune_accepted_length": float(kept["accepted_length"]),
     }
     reason = f"{kept['first_draft']:.1%} of first drafts accepted on the tune split"
     return Findings("passed", f"{reason}, at step {training.kept_step}", summary)

@@ -9,9 +9,11 @@ from draftgate.errors import InputError, UnsupportedError, refuse_lfs_pointer
 
 TEXT_PATTERNS = ("*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken")
 WEIGHTS, ADAPTER_WEIGHTS = "model.safetensors", "adapter_model.safetensors"
+PICKLED_WEIGHTS = "pytorch_model.bin"  # Read only for a draft head, as many come no other way.
 INDEX = f"{WEIGHTS}.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 _MORE_TEMPLATES = "additional_chat_templates/*.jinja"
+_HEAD_KEYS = ("draft_vocab_size", "speculators_model_type")
 _QUANTISERS = {"hf_quant_config.json": "ModelOpt", "quantize_config.json": "GPTQ"}
 
 
@@ -20,7 +22,18 @@ def checkpoint_files(folder: Path, *, weights: bool = True) -> list[Path]:
     found = {path for pattern in (*TEXT_PATTERNS, _MORE_TEMPLATES) for path in folder.glob(pattern)}
     if weights:
         found |= {folder / name for name in (*weight_names(folder), ADAPTER_WEIGHTS)}
+        if lacks_head_weights(folder):
+            found.add(folder / PICKLED_WEIGHTS)
     return sorted(filter(Path.is_file, found))
+
+
+def is_head(folder: Path) -> bool:
+    """Whether it holds a draft head, and no language model."""
+    return not json_object(folder / "config.json").keys().isdisjoint(_HEAD_KEYS)
+
+
+def lacks_head_weights(folder: Path) -> bool:
+    return is_head(folder) and not (folder / WEIGHTS).is_file()
 
 
 def weight_names(folder: Path) -> list[str]:

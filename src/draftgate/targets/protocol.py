@@ -10,8 +10,14 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import torch
 
+from draftgate.errors import UnsupportedError
+
 # The last layer's hidden state, after or before the model's final norm.
-FeatureKind = Literal["post_norm", "pre_norm"]
+LastState = Literal["post_norm", "pre_norm"]
+# Or the inputs of some layers, side by side. Layers count from 0, and the input of the one past
+# the last is the `pre_norm` state.
+FeatureKind = LastState | tuple[int, ...]
+Embed = Callable[[Sequence[int]], torch.Tensor]  # Tokens to float32 [tokens, width].
 T = TypeVar("T")
 Chunks = Generator[int, None, T]  # It pauses between a prompt's chunks, with the tokens so far.
 
@@ -82,6 +88,23 @@ class TargetInfo:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Anatomy:
+    """What a drafter that reads a target's layers must know of it. Both engines have one."""
+
+    source: str  # The folder that its checkpoint came from.
+    layers: int
+    width: int
+    embed: Embed
+
+    def require(self, layers: Sequence[int]) -> None:
+        if not layers or not all(type(one) is int and 0 <= one <= self.layers for one in layers):
+            raise UnsupportedError(
+                f"a drafter asks for the inputs of layers {list(layers)}, but this target has "
+                f"only those of 0 to {self.layers}, which is the last one's output"
+            )
+
+
 class Session(Protocol):
     """One request's cache."""
 
@@ -134,6 +157,15 @@ def prefill_in_chunks(
     if chunks := _own(target, "prefill_in_chunks"):
         return (yield from chunks(prompt, reserve, *features))
     return target.prefill(prompt, reserve, *features)
+
+
+def anatomy_of(target: Target) -> Anatomy:
+    if isinstance(anatomy := getattr(target, "anatomy", None), Anatomy):
+        return anatomy
+    raise UnsupportedError(
+        "an EAGLE-3 head reads its target's layers, and this target shows none. It needs a model "
+        "from load_target that is one stack of decoder layers"
+    )
 
 
 def unpaused(chunks: Chunks[T]) -> T:

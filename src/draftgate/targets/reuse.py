@@ -22,7 +22,8 @@ class ReusingTarget:
             )
         self._target, self._most_bytes = target, most_bytes
         self.info, self.tokenizer = target.info, target.tokenizer
-        self.generation_config = target.generation_config
+        self.generation_config, self.anatomy = target.generation_config, target.anatomy
+        self._taps = target.taps("pre_norm")  # All that any request has asked for.
         self._kept: list[Prefilled] = []  # The newest is last.
         self._last: tuple[Prefilled | None, Prefilled] | None = None
         self._held = False
@@ -40,9 +41,11 @@ class ReusingTarget:
         self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
     ) -> Chunks[tuple[FusedSession, torch.Tensor]]:
         tokens = torch.tensor(prompt)
+        taps = self._taps = self._target.taps(features, tuple(self._taps))
+        self._kept = [one for one in self._kept if one.taps == taps]
         best = max(reversed(self._kept), key=lambda one: one.shared(tokens), default=None)
         session, logits, made = yield from self._target.prefill_after(
-            best, prompt, reserve, features
+            best, prompt, reserve, features, taps
         )
         self._last = best if session.reused else None, made
         if not self._held:

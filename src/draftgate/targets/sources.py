@@ -1,6 +1,7 @@
 """Where a checkpoint's files are: a folder, the hub's cache, or nowhere for the built-in model."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from draftgate.targets.folder import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     INDEX,
+    PICKLED_WEIGHTS,
     TEXT_PATTERNS,
     WEIGHTS,
     json_object,
+    lacks_head_weights,
     refuse_quantised,
     weight_names,
 )
@@ -60,10 +63,22 @@ def _fetch_weights(model: str | Path, folder: Path) -> None:
             names.append(ADAPTER_WEIGHTS)
         return [name for name in names if not (folder / name).is_file()]
 
+    if lacks_head_weights(folder) and (folder / PICKLED_WEIGHTS).is_file():
+        return
     if missing() and (folder / INDEX).is_file():  # A single file comes first; an index may be old.
         _download(model, folder.name, [INDEX, WEIGHTS])
     if names := missing():
         _download(model, folder.name, names)
+    if lacks_head_weights(folder):
+        _download(model, folder.name, [PICKLED_WEIGHTS])
+
+
+def hub_id(source: str) -> str | None:
+    """`owner/name`, of a hub id or of a folder in the hub's cache."""
+    if cached := re.search(r"models--([\w.-]+?)--([\w.-]+)/snapshots/", source):
+        return f"{cached[1]}/{cached[2]}"
+    is_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not Path(source).exists()
+    return source if is_id else None
 
 
 def base_folder(folder: Path, *, weights: bool = True) -> Path:

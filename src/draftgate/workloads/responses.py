@@ -23,24 +23,32 @@ def read_responses(
     with no prompt to check. The count is None if none of the log's prompts can be read, by the
     workload's `fields` or the usual names.
     """
-    try:
-        answered = read_log(path, fields={"prompt": field}, encoding=encoding)
-    except InputError as error:
-        raise InputError(f"responses.path, with responses.field={field}: {error}") from error
-    texts = [row.messages[-1]["content"] for row in answered.prompts]
+    answers = logged_answers(path, field, encoding, "responses.path, with responses.field")
+    texts = list(answers.values())
     for names in (fields, {}):
         try:
             asked = read_log(path, fields=names, encoding=encoding)
         except InputError:
             continue
-        barred = dict(zip(asked.places, _repeats(asked.prompts, held_out), strict=True))
-        own = zip(texts, answered.places, strict=True)
-        kept = [text for text, place in own if not barred.get(place, True)]
+        barred = dict(zip(asked.places, repeats(asked.prompts, held_out), strict=True))
+        kept = [text for place, text in answers.items() if not barred.get(place, True)]
         return kept, len(texts) - len(kept)
     return texts, None
 
 
-def _repeats(asked: Sequence[Prompt], held_out: Sequence[Prompt]) -> list[bool]:
+def logged_answers(path: Path, field: str, encoding: str | None, setting: str) -> dict[int, str]:
+    """The text under `field`, by its record's place. `setting` names the field in an error."""
+    try:
+        log = read_log(path, fields={"prompt": field}, encoding=encoding)
+    except InputError as error:
+        raise InputError(f"{setting}={field}: {error}") from error
+    return {
+        at: one.messages[-1]["content"] for at, one in zip(log.places, log.prompts, strict=True)
+    }
+
+
+def repeats(asked: Sequence[Prompt], held_out: Sequence[Prompt]) -> list[bool]:
+    """For each, whether it shares a document or most of a text with one that is held out."""
     text_of, pairs = duplicate_pairs([*held_out, *asked])
     texts, documents = set(text_of[: len(held_out)].tolist()), {one.document for one in held_out}
     texts |= {text for pair in pairs.tolist() if texts & set(pair) for text in pair}

@@ -12,15 +12,18 @@ import torch
 from draftgate.drafters.learned.assistant import AssistantConfig, SmallAssistant, SmallModel
 from draftgate.drafters.learned.base import Calibration, LearnedDrafter
 from draftgate.drafters.learned.binding import Binding
+from draftgate.drafters.learned.eagle import EagleDrafter
+from draftgate.drafters.learned.eagle_model import EagleConfig, EagleModel
 from draftgate.drafters.learned.head import HeadDrafter
 from draftgate.drafters.learned.head_model import FeatureHead, HeadConfig
 from draftgate.drafters.learned.ncm import NcmConfig, NcmDrafter, TextNcm
 from draftgate.errors import ConfigError, InputError
 from draftgate.ncm.tensor_file import read_tensors, write_tensors
-from draftgate.targets.protocol import Target
+from draftgate.targets.protocol import Target, anatomy_of
 
 _FORMAT, _VERSION = "draftgate-drafter", 1
 _KINDS: dict[str, tuple[Any, Any, Any]] = {
+    EagleDrafter.name: (EagleConfig, EagleModel, EagleDrafter),
     HeadDrafter.name: (HeadConfig, FeatureHead, HeadDrafter),
     SmallAssistant.name: (AssistantConfig, SmallModel, SmallAssistant),
     NcmDrafter.name: (NcmConfig, TextNcm, NcmDrafter),
@@ -62,6 +65,8 @@ def load_learned(path: str | os.PathLike[str], target: Target, **options: Any) -
         raise InputError(f"{path} does not match its own config; train it again") from error
     binding.require(Binding.of(target), path)
     model.to(target.info.device).eval().requires_grad_(False)
+    if drafter_class is EagleDrafter:
+        options["embed"] = anatomy_of(target).embed
     drafter: LearnedDrafter = drafter_class(model, calibrations=calibrations, **options)
     with path.open("rb") as file:
         drafter.identity = f"{drafter.name}:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"

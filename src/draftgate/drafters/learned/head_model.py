@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from draftgate.errors import ConfigError
-from draftgate.targets.protocol import FeatureKind
+from draftgate.targets.protocol import LastState
 
 MATCHED = 4  # Attention is told how many of a node's last tokens, up to this, a row ends in.
 _CLAMP = 8.0  # In standard deviations. A first token's pre-norm state lies far outside.
@@ -21,7 +21,7 @@ _CLAMP = 8.0  # In standard deviations. A first token's pre-norm state lies far 
 
 @dataclass(frozen=True, slots=True)
 class HeadConfig:
-    features: FeatureKind  # What it reads. It always predicts, and is fed, post-norm states.
+    features: LastState  # What it reads. It always predicts, and is fed, post-norm states.
     target_vocab_size: int
     width: int  # The target's.
     tied: bool  # Whether the target's output matrix is its embedding.
@@ -31,7 +31,7 @@ class HeadConfig:
     hidden: int
 
     def __post_init__(self) -> None:
-        if self.features not in get_args(FeatureKind):
+        if self.features not in get_args(LastState):
             raise ConfigError(f"features must be post_norm or pre_norm, not {self.features!r}")
         if min(self.vocab_size, self.heads, self.head_size, self.hidden) < 1:
             raise ConfigError("the head's vocab_size, heads, head_size and hidden must be above 0")

@@ -4,9 +4,11 @@ Teacher data and training are gated on the plan and do not read it, so a change 
 to another arm trains nothing again.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+from draftgate.evidence.names import CURVE_MARK
 from draftgate.pipeline.catalog.common import gates_of, on_target
 from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.inputs import local_input
@@ -31,12 +33,17 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
         gates=["lookup_baseline", "prefix_cache_gate"],
     )
     shards = [f"teacher_shard.{index}" for index in range(pilot.teacher.shards)]
-    yield _costly(config, _TUNE, {"tokens": config.decoding.max_new_tokens}, ["workload"])
+    tune = {"tokens": config.decoding.max_new_tokens, "layers": pilot.teacher.layers}
+    yield _costly(config, _TUNE, tune, ["workload"])
     yield from (_shard(config, name, index) for index, name in enumerate(shards))
     trained = [job for arm in arms for job in _training(config, arm, shards)]
     yield from trained
 
-    drafters = [job.name for job in trained if job.rule == "train_drafter"]
+    curves = {
+        arm.name: own
+        for arm in arms
+        if (own := [job.name for job in trained if f".{arm.name}{CURVE_MARK}" in job.name])
+    }
     entries = {arm.name: _entry(arm) for arm in arms}
     candidates = {"arms": entries, "merged": pilot.merged, "shards": shards}
     sampled = {"decoding": config.decoding, "seed": config.seed, **candidates}
@@ -47,8 +54,8 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
     yield on_target(
         config,
         name="pilot_sweep",
-        settings=sampled | sized,
-        reads=[*reads, _TUNE],
+        settings=sampled | sized | {"curves": curves},
+        reads=[*reads, _TUNE, *(job for own in curves.values() for job in own)],
         timed=True,
         **measuring,
     )
@@ -63,11 +70,13 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
         timed=True,
         **measuring,
     )
+    served = "eagle" in entries and config.server.dialect  # Its chains are priced for the server.
+    chains = [*curves.get("eagle", []), entries["eagle"]["trained_by"]] if served else []
     yield on_target(
         config,
         name="pilot_quality",
-        settings=candidates | sized | {"tokens": config.decoding.max_new_tokens},
-        reads=["verifier_gate", "workload", *shards, *drafters],
+        settings=candidates | sized | {"tokens": config.decoding.max_new_tokens, "chains": chains},
+        reads=["verifier_gate", "workload", _TUNE, *shards, *sorted({*checkpoints, *chains})],
         **measuring,
     )
     yield JobDefinition(
@@ -87,6 +96,7 @@ def _entry(arm: PilotArm) -> dict[str, Any]:
         "kind": arm.kind,
         "factor": arm.factor,
         "trained_by": f"train_drafter.{owner}",
+        "share": arm.settings.share,
         **drafting,
     }
 
@@ -112,9 +122,12 @@ def _shard(config: Config, name: str, index: int, rollout: str | None = None) ->
     inputs = {"tasks": local_input("folder", PROJECT / "data" / "teacher")}
     if teacher.path:
         inputs["material"] = local_input("file", teacher.path)
-    if not config.workload.path:
+    elif config.workload.path:
+        inputs["prompts"] = local_input("file", config.workload.path)
+    else:
         inputs["shipped"] = local_input("folder", PROJECT / "data")
-    settings = {"teacher": teacher.model_dump(exclude={"shards", "path"}), "index": index}
+    own = teacher.model_dump(exclude={"shards", "path", "layers"})
+    settings = {"teacher": own, "layers": teacher.layers, "index": index}
     return _costly(config, name, settings, ["workload", *filter(None, [rollout])], inputs=inputs)
 
 
@@ -122,7 +135,9 @@ def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobD
     if arm.factor in DRAFTING:
         return
     pilot, needs = config.pilot, [_TUNE]
-    recipe = pilot.budget.model_dump() | arm.settings.model_dump(exclude=set(DRAFTING))
+    recipe = pilot.budget.model_dump() | arm.settings.model_dump(exclude={*DRAFTING, "share"})
+    recipe["steps"] = math.ceil(arm.settings.share * recipe["steps"])
+    shards = shards[: math.ceil(arm.settings.share * len(shards))]
     if arm.kind == "ncm":
         shares_codec = arm.factor in ("histories", "target_features")
         needs.append(f"train_codec.{arm.kind if shares_codec else arm.name}")
@@ -134,9 +149,10 @@ def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobD
         yield from (_shard(config, name, i, "train_drafter.ncm") for i, name in enumerate(shards))
 
     # Less data gets fewer steps in proportion, as a smaller pilot would.
-    counts = [-(-len(shards) // part) for part in (4, 2)] if arm.name in pilot.curves else []
-    for count in [*counts, len(shards)]:
-        name = f"train_drafter.{arm.name}" + (f"-on-{count}" if count < len(shards) else "")
+    has_curve = arm.name in pilot.curves or (arm.name == "eagle" and config.server.dialect)
+    counts = [max(1, round(len(shards) / 9)), max(2, round(len(shards) / 3))] if has_curve else []
+    for count in [*(count for count in counts if count < len(shards)), len(shards)]:
+        name = f"train_drafter.{arm.name}" + f"{CURVE_MARK}{count}" * (count < len(shards))
         steps = max(1, recipe["steps"] * count // len(shards))
         settings = {"kind": arm.kind, "recipe": recipe | {"steps": steps}, "shards": shards[:count]}
         yield _costly(config, name, settings, [*needs, *shards[:count]])

@@ -1,5 +1,6 @@
 """The drafter pilot: its gain, its learning curve, what each drafter learnt, and what it cost."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,11 +18,46 @@ def blocks(sources: Sources) -> Iterator[Block]:
     if manifest.verdict == "skipped":
         yield Paragraph(f"The pilot did not run: {manifest.reason}.", verdict="skipped")
     else:
+        yield from _verdicts(sources)
         yield from _speed(sources)
         yield from _learning(sources)
         yield from _quality(sources)
     if manifest.summary["plan"]:  # None is made if the baseline had nothing to measure.
         yield from _plan(sources, manifest.summary)
+
+
+def _verdicts(sources: Sources) -> Iterator[Block]:
+    training = sources.summary("go_no_go").get("training", {})
+    if training.get("predicted"):
+        yield Paragraph(
+            "The verdict is a prediction: the EAGLE-3 head's acceptance in chains of "
+            f"{training['chain']}, priced with the server's own times. To measure it, export the "
+            "eagle arm and add it to server.arms. The later tables are of our own engine.",
+            "warning",
+        )
+    columns = {
+        "Stratum": lambda row: row.stratum,
+        "Train": lambda row: Verdict(row.verdict),
+        "Gain": lambda row: times(row.gain),
+        "Interval": lambda row: interval(row.low, row.high),
+        "Documents": lambda row: count(row.documents),
+        "Speed for each doubling of data": _slope,
+        "Next": lambda row: row.next_step,
+    }
+    if rows := sources.rows("go_no_go", "training"):
+        yield Table.of(rows, columns)
+    if run := training.get("run"):
+        facts = {"Settings to add": " ".join(run["settings"]), "Minutes": count(run["minutes"])}
+        yield Table.facts(facts, "The next run; next.yaml, beside this study's report, starts it")
+    if len(bases := sources.summary("drafter_pilot").get("best_of_each_base", {})) > 1:
+        ranked = ", ".join(f"{arm} at {speedup:.2f}×" for arm, speedup in bases.items())  # noqa: RUF001
+        yield Paragraph(f"The best arm of each kind, as the tune split ranks them: {ranked}.")
+
+
+def _slope(row: Any) -> str | None:
+    if row.slope is None:
+        return None
+    return f"{math.expm1(row.slope):+.1%} ± {math.expm1(row.slope_margin):.1%}"
 
 
 def _speed(sources: Sources) -> Iterator[Block]:
@@ -92,7 +128,8 @@ def _learning(sources: Sources) -> Iterator[Block]:
             "drafter_pilot",
             "learning",
             plots.svg(2.6, lambda figure: _draw_learning(figure, points)),
-            "Measured on the test split. Each size has training steps in proportion to its data.",
+            f"Measured on the {'tune' if sources.rows('drafter_pilot', 'cases') else 'test'} "
+            "split. Each size has training steps in proportion to its data.",
         )
 
 
@@ -106,8 +143,7 @@ def _quality(sources: Sources) -> Iterator[Block]:
     yield Heading("What each drafter learnt", level=3)
     yield Paragraph(
         "Drafts of up to four tokens on the test split's greedy outputs. Live and offline count "
-        "the tokens accepted at the same positions, and must agree. The -on- rows are the points "
-        "of a learning curve, which draft without the tau gate.",
+        "the tokens accepted at the same positions, and must agree.",
         "note",
     )
     yield table(
@@ -118,6 +154,13 @@ def _quality(sources: Sources) -> Iterator[Block]:
         Positions=lambda row: count(row.positions),
         Live=lambda row: count(row.live_accepted if row.live_rounds else None),
         Offline=lambda row: count(row.offline_accepted if row.live_rounds else None),
+    )
+    yield table(
+        "first_drafts",
+        "First drafts accepted, by stratum",
+        Stratum=lambda row: row.stratum,
+        Right=lambda row: share(row.first_draft),
+        Prompts=lambda row: count(row.prompts),
     )
     yield table(
         "depths",

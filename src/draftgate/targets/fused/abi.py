@@ -8,8 +8,10 @@ import platform
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from ctypes import c_double, c_int64, c_void_p
 from pathlib import Path
+from typing import Any
 
 from draftgate.errors import UnsupportedError
 from draftgate.host.folders import cache_home
@@ -63,8 +65,13 @@ class Pass(ctypes.Structure):
         fields(ctypes.POINTER(Request), "requests")
         + fields(ctypes.POINTER(c_int64), "tokens parents depths")
         + fields(c_void_p, "rotary workspace logits hidden")
-        + fields(c_int64, "request_count rows first_logit_row longest threads screened")
+        + fields(ctypes.POINTER(c_int64), "taps")
+        + fields(c_int64, "request_count rows first_logit_row longest threads screened tap_count")
     )
+
+
+def integers(values: Sequence[int]) -> Any:
+    return (c_int64 * len(values))(*values)
 
 
 def chosen_compiler() -> str:
@@ -112,6 +119,7 @@ def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
         return loaded
     loaded.fast_integers.restype = loaded.workspace_floats.restype = c_int64
     loaded.forward.restype = loaded.compact.restype = loaded.top_k.restype = None
+    loaded.embed_tokens.restype = None
     loaded.top_k.argtypes = [c_void_p, *[c_int64] * 4, c_void_p, c_void_p]
     if runtime := openmp_functions("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"):
         loaded.borrow_threads(*runtime)

@@ -22,7 +22,7 @@ class Rows:
 @dataclass(frozen=True, slots=True)
 class Output:
     logits: torch.Tensor  # float32 [logit_rows, vocab]
-    hidden: torch.Tensor | None  # [all rows, width], before the final norm.
+    hidden: torch.Tensor | None  # [all rows, taps, width]
 
 
 class Backend(Protocol):
@@ -35,12 +35,16 @@ class Backend(Protocol):
         """Room for `slots` keys and values, with the first `length` of `old`. It has `nbytes`."""
 
     def forward(
-        self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
+        self, work: Sequence[Rows], logit_rows: int, taps: Sequence[int], greedy: bool = False
     ) -> Output:
         """Write every row to its cache, and score the last `logit_rows` of them.
 
-        With `greedy`, a logit that is provably below its row's highest may be an estimate.
+        `taps` are the layers whose inputs are wanted. With `greedy`, a logit that is provably
+        below its row's highest may be an estimate.
         """
+
+    def embed(self, tokens: Sequence[int]) -> torch.Tensor:
+        """Float32 [tokens, width]. The tokens are already checked."""
 
     def compact(self, cache: Any, length: int, path: Sequence[int]) -> None:
         """Move slot `length + path[i]` to slot `length + i`."""

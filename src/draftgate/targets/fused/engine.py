@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -15,7 +16,7 @@ from draftgate.targets.fused.backend import Backend, Rows
 from draftgate.targets.fused.native import NativeBackend
 from draftgate.targets.fused.portable import PortableBackend
 from draftgate.targets.fused.weights import missing_feature
-from draftgate.targets.protocol import Block, Chunks, FeatureKind, TargetInfo, unpaused
+from draftgate.targets.protocol import Anatomy, Block, Chunks, FeatureKind, TargetInfo, unpaused
 from draftgate.targets.stored import Stored
 
 _MOST_RESERVED = 1024  # A generous budget should not cost memory until it is used.
@@ -28,7 +29,8 @@ class Prefilled:
 
     tokens: torch.Tensor
     cache: Any
-    hidden: torch.Tensor  # [tokens, width], for drafters that read features.
+    hidden: torch.Tensor  # [tokens, taps, width], for drafters that read features.
+    taps: Sequence[int]
 
     @property
     def size_bytes(self) -> int:
@@ -89,6 +91,10 @@ class FusedTarget:
         self.tokenizer = tokenizer
         self._final_norm = model.model.norm
         self._context_limit = cast(int, declared_context(model.config))
+        config, embed = model.config, partial(_embed, self._backend, model.config.vocab_size)
+        self.anatomy = Anatomy(
+            str(config.name_or_path), config.num_hidden_layers, config.hidden_size, embed
+        )
         self.info = TargetInfo(
             engine="fused",
             kernels=self._backend.kernels,
@@ -112,9 +118,10 @@ class FusedTarget:
         self, prompt: Sequence[int], reserve: int, features: FeatureKind | None = None
     ) -> Chunks[tuple[FusedSession, torch.Tensor]]:
         session = FusedSession(self._backend, _slots(prompt, reserve), features)
-        logits, hidden = yield from self._fill(session, prompt, features is not None)
+        taps = self.taps(features)
+        logits, hidden = yield from self._fill(session, prompt, taps)
         if hidden:
-            self._keep_features(session, torch.cat(hidden))
+            self._keep_features(session, torch.cat(hidden), taps)
         return session, logits
 
     def prefill_after(
@@ -123,25 +130,40 @@ class FusedTarget:
         prompt: Sequence[int],
         reserve: int,
         features: FeatureKind | None,
+        taps: Sequence[int],
     ) -> Chunks[tuple[FusedSession, torch.Tensor, Prefilled]]:
-        """As `prefill`, but it copies what `earlier` shares with all but the last token."""
+        """As `prefill`, but it copies what `earlier` shares with all but the last token.
+
+        `taps` are those of `earlier`, and include those of `features`.
+        """
         slots, tokens = _slots(prompt, reserve), torch.tensor(prompt)
         reused = earlier.shared(tokens[:-1]) if earlier else 0
         session = FusedSession(self._backend, slots, features, earlier and earlier.cache, reused)
-        logits, hidden = yield from self._fill(session, prompt, with_hidden=True)
+        logits, hidden = yield from self._fill(session, prompt, taps)
         whole = torch.cat([earlier.hidden[:reused], *hidden] if earlier else hidden)
-        self._keep_features(session, whole.clone() if features else whole)
-        return session, logits, Prefilled(tokens, session.cache, whole)
+        self._keep_features(session, whole.clone() if features else whole, taps)
+        return session, logits, Prefilled(tokens, session.cache, whole, taps)
+
+    def taps(self, *kinds: FeatureKind | None) -> list[int]:
+        """The layers whose inputs these features are made of."""
+        taps = set[int]()
+        for kind in kinds:
+            if isinstance(kind, tuple):
+                self.anatomy.require(kind)
+                taps.update(kind)
+            elif kind:
+                taps.add(self.anatomy.layers)
+        return sorted(taps)
 
     def _fill(
-        self, session: FusedSession, prompt: Sequence[int], with_hidden: bool
+        self, session: FusedSession, prompt: Sequence[int], taps: Sequence[int]
     ) -> Chunks[tuple[torch.Tensor, list[torch.Tensor]]]:
         hidden, start = [], session.length
         chunks = -(-(left := len(prompt) - start) // self._backend.prefill_rows)
         for chunk in range(1, chunks + 1):
             tokens = prompt[session.length : start + left * chunk // chunks]
             rows = self._begin(session, Block.chain(tokens))
-            output = self._backend.forward([rows], int(chunk == chunks), with_hidden)
+            output = self._backend.forward([rows], int(chunk == chunks), taps)
             session.commit(range(len(tokens)))
             if output.hidden is not None:
                 hidden.append(output.hidden)
@@ -164,18 +186,23 @@ class FusedTarget:
             raise ConfigError("a session can have only one block in a verify pass")
         counts = [len(block.tokens) for _, block in work]
         rows = [self._begin(session, block) for session, block in work]
-        wanted = any(session.feature_kind for session, _ in work)
-        output = self._backend.forward(rows, sum(counts), wanted, greedy)
+        taps = self.taps(*(session.feature_kind for session, _ in work))
+        output = self._backend.forward(rows, sum(counts), taps, greedy)
         if output.hidden is not None:
             for (session, _), hidden in zip(work, output.hidden.split(counts), strict=True):
-                self._keep_features(session, hidden)
+                self._keep_features(session, hidden, taps)
         return [output.logits] if len(work) == 1 else list(output.logits.split(counts))
 
-    def _keep_features(self, session: FusedSession, hidden: torch.Tensor) -> None:
-        if session.feature_kind:
+    def _keep_features(
+        self, session: FusedSession, hidden: torch.Tensor, taps: Sequence[int]
+    ) -> None:
+        if isinstance(kind := session.feature_kind, tuple):
+            own = hidden if list(kind) == taps else hidden[:, [taps.index(one) for one in kind]]
+            session.features = own.flatten(1).float()
+        elif kind:
             with torch.no_grad():
-                normed = session.feature_kind == "post_norm"
-                session.features = (self._final_norm(hidden) if normed else hidden).float()
+                last = hidden[:, -1].contiguous()
+                session.features = (self._final_norm(last) if kind == "post_norm" else last).float()
 
     def _begin(self, session: FusedSession, block: Block) -> Rows:
         # The native kernel indexes memory with these numbers, so none may go unchecked.
@@ -186,12 +213,21 @@ class FusedTarget:
             raise ConfigError("a block needs a root row and one parent for each token")
         if any(not 0 <= parents[row] < row for row in range(1, len(tokens))):
             raise ConfigError("each row of a block must come after its parent")
-        if min(tokens) < 0 or max(tokens) >= self.info.vocab_size:
-            raise ConfigError(f"token ids must lie in 0..{self.info.vocab_size - 1}")
+        _check_tokens(tokens, self.info.vocab_size)
         depths = block.depths()
         if session.length + max(depths) >= self._context_limit:
             raise ConfigError(f"a row would sit past the context of {self._context_limit} tokens")
         return session.begin(block, depths)
+
+
+def _check_tokens(tokens: Sequence[int], vocab_size: int) -> None:
+    if min(tokens) < 0 or max(tokens) >= vocab_size:
+        raise ConfigError(f"token ids must lie in 0..{vocab_size - 1}")
+
+
+def _embed(backend: Backend, vocab_size: int, tokens: Sequence[int]) -> torch.Tensor:
+    _check_tokens(tokens, vocab_size)
+    return backend.embed(tokens)
 
 
 def _slots(prompt: Sequence[int], reserve: int) -> int:

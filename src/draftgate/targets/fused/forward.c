@@ -31,8 +31,9 @@ typedef struct {
     const Request *requests;
     const int64_t *tokens, *parents, *depths;  // [rows]; parents count within their request.
     const float *rotary;                       // [positions][cos, sin][head_dim / 2]
-    float *workspace, *logits, *hidden;        // `hidden` is [rows][width], or null.
-    int64_t request_count, rows, first_logit_row, longest, threads, screened;
+    float *workspace, *logits, *hidden;        // `hidden` is [rows][tap_count][width].
+    const int64_t *taps;                       // The layers whose inputs it gets.
+    int64_t request_count, rows, first_logit_row, longest, threads, screened, tap_count;
 } Pass;
 
 // Some layers of a pass. The team's size may change from one stretch to the next.
@@ -67,20 +68,28 @@ static void project(const Worker *w, const Matrix *m, const float *norm, int64_t
     multiply_staged(&w->me, m, rows, y, y_stride, finish);
 }
 
-static void embed(const Worker *w) {
-    const Matrix *m = &w->model->embedding;
+static void embed_token(const Matrix *m, int64_t token, float *x) {
     const int narrow = m->storage == BFLOAT16;
+    const int64_t column = token % PANEL;
+    const char *panel = m->panels + token / PANEL * panel_bytes(m);
+    for (int64_t k = 0; k < m->depth; k++) {
+        uint32_t bits = ((const uint32_t *)panel)[narrow ? k * LANES + column % LANES : k * PANEL + column];
+        if (narrow) bits = column < LANES ? bits << 16 : bits & 0xFFFF0000u;
+        memcpy(x + k, &bits, sizeof bits);
+    }
+}
+
+static void embed(const Worker *w) {
     for (int64_t r = w->me.id; r < w->pass->rows; r += w->me.size) {
-        int64_t token = w->pass->tokens[r], column = token % PANEL;
-        const char *panel = m->panels + token / PANEL * panel_bytes(m);
         float *x = w->residual + r * w->stride;
         memset(x, 0, w->stride * sizeof(float));
-        for (int64_t k = 0; k < m->depth; k++) {
-            uint32_t bits = ((const uint32_t *)panel)[narrow ? k * LANES + column % LANES : k * PANEL + column];
-            if (narrow) bits = column < LANES ? bits << 16 : bits & 0xFFFF0000u;
-            memcpy(x + k, &bits, sizeof bits);
-        }
+        embed_token(&w->model->embedding, w->pass->tokens[r], x);
     }
+}
+
+// For drafters that share the target's embedding.
+void embed_tokens(const Model *m, const int64_t *tokens, int64_t count, float *x) {
+    for (int64_t r = 0; r < count; r++) embed_token(&m->embedding, tokens[r], x + r * m->width);
 }
 
 static float *keys_of(const Model *m, const Request *q, int64_t layer, int64_t head) {
@@ -106,7 +115,7 @@ static void rotate(const Model *m, float *x, const float *norm, const float *tur
 }
 
 // Rotate Q and K, write K and V to their slots, and lay Q out as [kv_head][row][group][head_dim].
-static void place(const Worker *w, int64_t layer) {
+static void place(const Worker *w, int64_t layer, int64_t first_row) {
     const Model *m = w->model;
     const Pass *pass = w->pass;
     const int64_t dim = m->head_dim, group = m->heads / m->kv_heads;
@@ -116,6 +125,7 @@ static void place(const Worker *w, int64_t layer) {
         for (int64_t item = items * w->me.id / w->me.size; item < items * (w->me.id + 1) / w->me.size; item++) {
             int64_t head = item / q->rows, row = q->first_row + item % q->rows;
             int64_t slot = q->length + item % q->rows;
+            if (row < first_row) continue;
             const float *turn = pass->rotary + (q->length + pass->depths[row]) * dim;
             float *x = w->projected + row * w->stride, *keys = keys_of(m, q, layer, head);
             for (int64_t g = 0; g < group; g++)
@@ -210,15 +220,14 @@ static void attend(const Worker *w, int64_t layer, int64_t first_row) {
     }
 }
 
-// Every row gets its keys and values, but only those from `first` on get an output.
-static void run_layer(const Worker *w, int64_t index, int64_t first, const Matrix *next) {
+// The rest of a layer, once the rows from `first_new` on have their Q, K and V in `projected`.
+// Only those from `first` on get an output.
+static void finish_layer(const Worker *w, int64_t index, int64_t first_new, int64_t first, const Matrix *next) {
     const Layer *layer = w->model->layers + index;
     const Member *me = &w->me;
     const int64_t stride = w->stride, rows = w->pass->rows - first;
     float *residual = w->residual + first * stride, *inner = w->inner + first * stride;
-    project(w, &layer->qkv, layer->attention_norm, 0, w->projected, stride, STORE);
-    barrier(me);
-    place(w, index);
+    place(w, index, first_new);
     if (!rows) return;
     barrier(me);
     attend(w, index, first);
@@ -229,6 +238,28 @@ static void run_layer(const Worker *w, int64_t index, int64_t first, const Matri
     warm(me, &layer->down), barrier(me);
     multiply(me, &layer->down, inner, rows, residual, stride, ADD);
     warm(me, next), barrier(me);
+}
+
+static void run_layer(const Worker *w, int64_t index, int64_t first, const Matrix *next) {
+    const Layer *layer = w->model->layers + index;
+    project(w, &layer->qkv, layer->attention_norm, 0, w->projected, w->stride, STORE);
+    barrier(&w->me);
+    finish_layer(w, index, 0, first, next);
+}
+
+static int is_tapped(const Pass *pass, int64_t layer) {
+    for (int64_t t = 0; t < pass->tap_count; t++)
+        if (pass->taps[t] == layer) return 1;
+    return 0;
+}
+
+// The residuals are this layer's input. Nothing writes to them before the next barrier.
+static void tap(const Worker *w, int64_t layer) {
+    const Pass *pass = w->pass;
+    const int64_t width = w->model->width;
+    for (int64_t t = 0; t < pass->tap_count; t++)
+        for (int64_t r = w->me.id; pass->taps[t] == layer && r < pass->rows; r += w->me.size)
+            memcpy(pass->hidden + (r * pass->tap_count + t) * width, w->residual + r * w->stride, width * sizeof(float));
 }
 
 static void score(const Worker *w) {
@@ -251,18 +282,19 @@ static void run(const Worker *w, int64_t first_layer, int64_t end_layer) {
     const int64_t rows = pass->rows, first = pass->first_logit_row;
     if (first_layer == 0) embed(w), barrier(&w->me);
     for (int64_t i = first_layer; i < end_layer; i++) {
+        tap(w, i);
         if (i + 1 < m->layer_count) run_layer(w, i, 0, &m->layers[i + 1].qkv);
-        else run_layer(w, i, pass->hidden ? 0 : first, pass->screened ? &m->screen.estimates : &m->head);
+        else run_layer(w, i, is_tapped(pass, i + 1) ? 0 : first, pass->screened ? &m->screen.estimates : &m->head);
     }
     if (end_layer < m->layer_count) return;
-    for (int64_t r = w->me.id; pass->hidden && r < rows; r += w->me.size)
-        memcpy(pass->hidden + r * m->width, w->residual + r * w->stride, m->width * sizeof(float));
+    tap(w, end_layer);
     if (first < rows) score(w);
 }
 
 static int64_t row_stride(const Model *m) {
     const Layer *l = m->layers;
-    return odd_lines(most(most(l->qkv.count, l->out.count) * PANEL, l->gate_up.count * LANES));
+    const int64_t inputs = most(l->qkv.depth, m->embedding.depth);  // A draft head has wide ones.
+    return odd_lines(most(most(l->qkv.count, l->out.count) * PANEL, most(l->gate_up.count * LANES, inputs)));
 }
 
 int64_t fast_integers(void) { return FAST_PAIRS; }
@@ -272,16 +304,20 @@ int64_t workspace_floats(const Model *m, const Pass *pass) {
     return 4 * pass->rows * row_stride(m) + scores + member_floats(pass->rows, row_stride(m), pass->threads);
 }
 
-static void run_stretch(const void *job, Team *team, int id) {
-    const Stretch *stretch = job;
-    const Pass *pass = stretch->pass;
-    Worker w = {.model = stretch->model, .pass = pass, .stride = row_stride(stretch->model),
+static Worker worker_of(const Model *m, const Pass *pass, Team *team, int id) {
+    Worker w = {.model = m, .pass = pass, .stride = row_stride(m),
                 .score_stride = odd_lines(pass->longest), .residual = pass->workspace};
     const int64_t plane = pass->rows * w.stride;
     w.projected = w.residual + plane;
     w.inner = w.projected + plane, w.queries = w.inner + plane;
     w.scores = w.queries + plane + id * TILE_ROWS * w.score_stride;
     w.me = member_of(team, id, w.queries + plane + pass->threads * TILE_ROWS * w.score_stride, pass->rows, w.stride);
+    return w;
+}
+
+static void run_stretch(const void *job, Team *team, int id) {
+    const Stretch *stretch = job;
+    const Worker w = worker_of(stretch->model, stretch->pass, team, id);
     run(&w, stretch->first_layer, stretch->end_layer);
 }
 

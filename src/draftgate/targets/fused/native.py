@@ -15,13 +15,30 @@ from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape,
 
 
 @dataclass(frozen=True, slots=True)
-class _Cache:
+class Cache:
     memory: torch.Tensor  # [layers * kv_heads, floats], laid out as forward.c describes.
     capacity: int
 
     @property
     def nbytes(self) -> int:
         return self.memory.nbytes
+
+    @classmethod
+    def of(cls, shape: Shape, panel: int, slots: int, old: "Cache | None", length: int) -> "Cache":
+        """Room for `slots` keys and values, with the first `length` of `old`."""
+        capacity = slots + -slots % panel
+        value_panels = -(-shape.head_dim // panel)
+        heads, floats = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
+        memory = zeroed_bytes(4 * heads * capacity * floats).view(torch.float32).view(heads, -1)
+        if old is not None:
+            keys = (length + -length % panel) * shape.head_dim  # They lie in whole panels.
+            memory[:, :keys] = old.memory[:, :keys]
+            old_values, values = (
+                own[:, size * shape.head_dim :].unflatten(1, (value_panels, -1))
+                for own, size in ((old.memory, old.capacity), (memory, capacity))
+            )
+            values[..., : length * panel] = old_values[..., : length * panel]
+        return cls(memory, capacity)
 
 
 class NativeBackend:
@@ -31,7 +48,7 @@ class NativeBackend:
         self._library = abi.library(abi.chosen_compiler())
         self._shape = shape = Shape.of(model)
         self._panel = self._library.panel_columns()
-        self._rotary = Rotary(model)
+        self._rotary = Rotary.of(model)
         self._packer = packer = Packer(self._panel)
         self._matrix = packer.rounded if rounded else packer.matrix
         self._idle_workspaces: list[torch.Tensor] = []
@@ -70,24 +87,11 @@ class NativeBackend:
             *map(self._packer.vector, norms),
         )
 
-    def cache(self, slots: int, old: _Cache | None, length: int) -> _Cache:
-        shape, panel = self._shape, self._panel
-        capacity = slots + -slots % panel
-        value_panels = -(-shape.head_dim // panel)
-        heads, floats = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
-        memory = zeroed_bytes(4 * heads * capacity * floats).view(torch.float32).view(heads, -1)
-        if old is not None:
-            keys = (length + -length % panel) * shape.head_dim  # They lie in whole panels.
-            memory[:, :keys] = old.memory[:, :keys]
-            old_values, values = (
-                own[:, size * shape.head_dim :].unflatten(1, (value_panels, -1))
-                for own, size in ((old.memory, old.capacity), (memory, capacity))
-            )
-            values[..., : length * panel] = old_values[..., : length * panel]
-        return _Cache(memory, capacity)
+    def cache(self, slots: int, old: Cache | None, length: int) -> Cache:
+        return Cache.of(self._shape, self._panel, slots, old, length)
 
     def forward(
-        self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
+        self, work: Sequence[Rows], logit_rows: int, taps: Sequence[int], greedy: bool = False
     ) -> Output:
         requests: list[abi.Request] = []
         tokens: list[int] = []
@@ -106,24 +110,29 @@ class NativeBackend:
         longest = max(rows.length + len(rows.depths) for rows in work)
         rotary = self._rotary.table(longest)
         logits = torch.empty(logit_rows, self._model.head.count * self._panel, dtype=torch.float32)
-        states = (
-            torch.empty(len(tokens), self._shape.width, dtype=torch.float32) if hidden else None
-        )
+        states = torch.empty(len(tokens), len(taps), self._shape.width, dtype=torch.float32)
         call = abi.Pass(
             (abi.Request * len(requests))(*requests),
-            *map(_integers, (tokens, parents, depths)),
+            *map(abi.integers, (tokens, parents, depths)),
             *(rotary.data_ptr(), None, logits.data_ptr()),
-            None if states is None else states.data_ptr(),
+            *(states.data_ptr(), abi.integers(taps)),
             *(len(requests), len(tokens), len(tokens) - logit_rows, longest),
             torch.get_num_threads(),
             greedy and self.screens,
+            len(taps),
         )
         arguments = ctypes.byref(self._model), ctypes.byref(call)
         workspace = self._take_workspace(self._library.workspace_floats(*arguments))
         call.workspace = workspace.data_ptr()
         self._library.forward(*arguments)
         self._idle_workspaces.append(workspace)
-        return Output(logits[:, : self._shape.vocab_size], states)
+        return Output(logits[:, : self._shape.vocab_size], states if taps else None)
+
+    def embed(self, tokens: Sequence[int]) -> torch.Tensor:
+        rows = torch.empty(len(tokens), self._shape.width, dtype=torch.float32)
+        count, into = ctypes.c_int64(len(tokens)), ctypes.c_void_p(rows.data_ptr())
+        self._library.embed_tokens(ctypes.byref(self._model), abi.integers(tokens), count, into)
+        return rows
 
     def _take_workspace(self, floats: int) -> torch.Tensor:
         """Each caller has its own. A lock would stay held in a child that is forked mid-pass."""
@@ -132,10 +141,6 @@ class NativeBackend:
                 return idle
         return zeroed_bytes(8 * floats).view(torch.float32)
 
-    def compact(self, cache: _Cache, length: int, path: Sequence[int]) -> None:
+    def compact(self, cache: Cache, length: int, path: Sequence[int]) -> None:
         request = abi.Request(cache.memory.data_ptr(), cache.capacity, length, 0, len(path))
-        self._library.compact(ctypes.byref(self._model), ctypes.byref(request), _integers(path))
-
-
-def _integers(values: Sequence[int]) -> Any:
-    return (ctypes.c_int64 * len(values))(*values)
+        self._library.compact(ctypes.byref(self._model), ctypes.byref(request), abi.integers(path))

@@ -26,7 +26,7 @@ class PortableBackend:
 
     def __init__(self, model: Any) -> None:
         self._shape = Shape.of(model)
-        self._rotary = Rotary(model)
+        self._rotary = Rotary.of(model)
         self._head = embedding = Linear.of(model.lm_head, dtype=model.dtype)
         if not is_tied(model):
             embedding = Linear.of(model.model.embed_tokens, dtype=model.dtype)
@@ -51,7 +51,7 @@ class PortableBackend:
     @torch.inference_mode()
     @without_cudnn_attention()
     def forward(
-        self, work: Sequence[Rows], logit_rows: int, hidden: bool, greedy: bool = False
+        self, work: Sequence[Rows], logit_rows: int, taps: Sequence[int], greedy: bool = False
     ) -> Output:
         shape = self._shape
         positions = [rows.length + depth for rows in work for depth in rows.depths]
@@ -64,7 +64,10 @@ class PortableBackend:
             return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1)
 
         x = self._embedding[[token for rows in work for token in rows.block.tokens]]
+        inputs = {}
         for index, layer in enumerate(self._layers):
+            if index in taps:
+                inputs[index] = x
             heads = _apply(layer.qkv, self._norm(x, layer.attention_norm))
             q, k, v = heads.unflatten(1, (-1, shape.head_dim)).split(
                 [shape.heads, shape.kv_heads, shape.kv_heads], dim=1
@@ -81,7 +84,11 @@ class PortableBackend:
             x = x + _apply(layer.down, functional.silu(gate) * up)
         logits = _apply(self._head, self._norm(x[len(x) - logit_rows :], self._final_norm))
         with torch.inference_mode(False):  # The caller may change these in place, or train on them.
-            return Output(logits.to(torch.float32, copy=True), x.clone() if hidden else None)
+            hidden = torch.stack([inputs.get(tap, x) for tap in taps], 1) if taps else None
+            return Output(logits.to(torch.float32, copy=True), hidden)
+
+    def embed(self, tokens: Sequence[int]) -> torch.Tensor:
+        return self._embedding[list(tokens)].float()
 
     def _mask(self, rows: Rows) -> torch.Tensor:
         """Added to the scores, as `_attend` lays out its queries. A single row has one too."""

@@ -10,7 +10,7 @@ from draftgate.targets.context import declared_context
 
 _CLASSES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 # The others change their frequencies with the length of the sequence.
-_STATIC_ROPE = {"default", "linear", "llama3", "yarn"}
+STATIC_ROPE = {"default", "linear", "llama3", "yarn"}
 
 
 def missing_feature(model: Any) -> str | None:
@@ -25,7 +25,7 @@ def missing_feature(model: Any) -> str | None:
     if not getattr(config, "is_causal", True):
         return "bidirectional attention"
     rope = config.rope_parameters
-    if rope.get("rope_type", "default") not in _STATIC_ROPE:
+    if rope.get("rope_type", "default") not in STATIC_ROPE:
         return f"{rope['rope_type']} RoPE"
     if rope.get("partial_rotary_factor", 1.0) != 1.0:
         return "partial RoPE"
@@ -115,10 +115,13 @@ class Shape:
 class Rotary:
     """The checkpoint's own cosines and sines, tabulated as far as they have been needed."""
 
-    def __init__(self, model: Any) -> None:
-        self._module = model.model.rotary_emb
-        self._like = torch.empty(0, dtype=model.dtype, device=model.device)
-        self._table = self._like
+    def __init__(self, module: Any, dtype: torch.dtype, device: torch.device) -> None:
+        self._module = module
+        self._table = self._like = torch.empty(0, dtype=dtype, device=device)
+
+    @classmethod
+    def of(cls, model: Any) -> "Rotary":
+        return cls(model.model.rotary_emb, model.dtype, model.device)
 
     def table(self, positions: int) -> torch.Tensor:
         """[at least `positions`, head_dim]: half a row of cosines, then half a row of sines."""

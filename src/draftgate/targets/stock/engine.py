@@ -9,9 +9,9 @@ import torch
 
 from draftgate.errors import UnsupportedError
 from draftgate.targets.attention import without_cudnn_attention
-from draftgate.targets.protocol import Block, FeatureKind, TargetInfo
+from draftgate.targets.protocol import Anatomy, Block, FeatureKind, TargetInfo, anatomy_of
 from draftgate.targets.stock.arguments import check_tokens, check_work
-from draftgate.targets.stock.features import capture, tap_final_norm
+from draftgate.targets.stock.features import capture, tap_final_norm, tap_layers
 from draftgate.targets.stock.geometry import Geometry
 from draftgate.targets.stock.layout import Layout
 from draftgate.targets.stock.packing import describe_linear_layers, pack_linear_layers
@@ -55,8 +55,10 @@ class TransformersTarget:
                 f"{type(self.model).__name__} has no final norm to read features from. "
                 "Use a drafter that needs only tokens."
             )
+        if isinstance(features, tuple):
+            anatomy_of(self).require(features)
         cache = self._layout.new_cache(min(max(reserve, 0), _MAX_RESERVE), self.info.can_batch)
-        with capture() as captured:
+        with capture([features]) as captured:
             logits = self._forward(prompt, range(len(prompt)), logit_rows=1, cache=cache)
         session = StockSession(self, cache, self._device, features)
         session.keep_features(captured, slice(None))
@@ -75,7 +77,7 @@ class TransformersTarget:
         tokens = [token for _, block in work for token in block.tokens]
         positions = [position for _, geometry in blocks for position in geometry.positions]
         cache = RoutedCache(blocks, self._device)
-        with capture() as captured:
+        with capture(session.feature_kind for session, _ in work) as captured:
             logits = self._forward(tokens, positions, len(tokens), cache, cache.no_mask)
         for (session, _), rows in zip(work, cache.spans, strict=True):
             session.keep_features(captured, rows)
@@ -86,7 +88,7 @@ class TransformersTarget:
         # With one state fewer, Mamba scans row 0 from a zero state and says nothing.
         session.cache.activate_past_recording(recurrent_states_to_keep=width)
         positions = range(session.length, session.length + width)
-        with capture() as captured:
+        with capture([session.feature_kind]) as captured:
             logits = self._forward(block.tokens, positions, width, session.cache)
         session.keep_features(captured, slice(None))
         return self._owned(logits)
@@ -135,7 +137,7 @@ class TransformersTarget:
             can_batch=True,
             weight_bytes=_step_bytes(model),
         )
-        self._has_features = tap_final_norm(model, lambda: self._forward([0] * 3, range(3), 1), 3)
+        self._tap()
         pack_linear_layers(model)
         routed = layout.routable and self._try_routing(check)
         if not routed:
@@ -147,6 +149,19 @@ class TransformersTarget:
             kernels=f"{describe_linear_layers(model)}, {mixing}",
             commit=layout.describe_commit(routed),
         )
+
+    def _tap(self) -> None:
+        def probe() -> None:
+            self._forward([0] * 3, range(3), 1)
+
+        table = self.model.get_input_embeddings().weight.detach()
+        self._has_features = tap_final_norm(self.model, probe, 3)
+        self.anatomy: Anatomy | None = None
+        if self._has_features and (layers := tap_layers(self.model, probe, (3, table.shape[1]))):
+            source = str(self.model.config.name_or_path)
+            self.anatomy = Anatomy(
+                source, layers, table.shape[1], lambda ids: table[list(ids)].float()
+            )
 
     def _try_routing(self, check: SelfCheck) -> bool:
         modules = install_routing(self.model)

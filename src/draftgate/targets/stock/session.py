@@ -9,7 +9,7 @@ from transformers.cache_utils import DummyLayer
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Block, FeatureKind
 from draftgate.targets.stock.deferred import DeferredLayer
-from draftgate.targets.stock.features import Captured
+from draftgate.targets.stock.features import Captured, features_in
 from draftgate.targets.stock.keyvalue import KeyValueLayer
 
 
@@ -23,11 +23,11 @@ class StockSession:
         self.features: torch.Tensor | None = None
         self.length = self._held()
         self._device = device
-        self._feature_kind = feature_kind
+        self.feature_kind = feature_kind
 
     def keep_features(self, captured: Captured, rows: slice) -> None:
-        if self._feature_kind is not None:
-            self.features = captured[self._feature_kind][rows].to(torch.float32, copy=True)
+        if self.feature_kind is not None:
+            self.features = features_in(captured, self.feature_kind, rows)
 
     @torch.inference_mode()
     def commit(self, rows: Sequence[int]) -> None:

@@ -1,5 +1,6 @@
 """The parts of the target that training borrows: its embedding, final norm and output matrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ class FrozenParts:
     embedding: Tensor  # [vocab, width]
     output: Tensor  # The same object, if they are tied.
     norm: nn.Module
+    step_weights: int  # How many the whole model reads for one token.
 
     @classmethod
     def of(cls, model: Any) -> "FrozenParts":
@@ -38,7 +40,8 @@ class FrozenParts:
             )
         rows = embedding.weight.detach()
         tied = output.weight is embedding.weight
-        return cls(rows, rows if tied else output.weight.detach(), ran[-1])
+        read = sum(weight.numel() for weight in model.parameters()) - rows.numel() * (not tied)
+        return cls(rows, rows if tied else output.weight.detach(), ran[-1], read)
 
     @property
     def device(self) -> torch.device:
@@ -48,8 +51,13 @@ class FrozenParts:
     @torch.no_grad()
     def features(self, stream: Stream, kind: FeatureKind) -> Tensor:
         """Float32 [length - 1, width], on the device."""
+        if isinstance(kind, tuple):
+            return stream.layer_inputs(kind).to(self.device)
         states = stream.pre_norm.to(self.device)
         return states if kind == "pre_norm" else self.norm(states.to(self.embedding.dtype)).float()
+
+    def embed(self, tokens: Sequence[int]) -> Tensor:
+        return self.embedding[list(tokens)].float()
 
     def compact_embedding(self, tokens: Tensor, width: int) -> Tensor:
         """[tokens, width] of unit variance: the leading principal components, then noise.

@@ -17,7 +17,7 @@ from draftgate.drafters.learned.head_model import (
     standardised,
 )
 from draftgate.drafters.learned.vocabulary import commonest
-from draftgate.targets.protocol import FeatureKind
+from draftgate.targets.protocol import LastState
 from draftgate.training.drafting.corpus import Corpus, Examples
 from draftgate.training.drafting.fit import (
     Learner,
@@ -42,7 +42,7 @@ _RATE_SCALES = {"match": 10.0, "recency": 5.0, "copy_gain": 2.0}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HeadRecipe(Recipe):
-    features: FeatureKind = "post_norm"
+    features: LastState = "post_norm"
     vocab_size: int = 4096
     heads: int = 4
     head_size: int = 32
@@ -82,7 +82,7 @@ def new_head(recipe: HeadRecipe, corpus: Corpus, parts: FrozenParts) -> FeatureH
     if not tied:
         head.output.copy_(parts.output)
 
-    def moments(kind: FeatureKind) -> Tensor:
+    def moments(kind: LastState) -> Tensor:
         streams = corpus.shard(0)
         return _moments(
             torch.cat([parts.features(s, kind)[s.prompt_length - 1 :] for s in streams])
@@ -149,7 +149,7 @@ class HeadLoss:
             root, real, states, reach = (t[stream, kept] for t in (root, real, states, reach))
         return total
 
-    def _states(self, examples: Examples, kind: FeatureKind, moments: Tensor, rows: int) -> Tensor:
+    def _states(self, examples: Examples, kind: LastState, moments: Tensor, rows: int) -> Tensor:
         """[streams, rows, width]: the state before each token."""
         states = moments.new_zeros(len(examples.streams), rows, moments.shape[1])
         for into, stream in zip(states, examples.streams, strict=True):

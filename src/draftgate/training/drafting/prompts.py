@@ -18,20 +18,47 @@ from draftgate.workloads.duplicates import duplicate_pairs
 from draftgate.workloads.read import read_prompts
 from draftgate.workloads.records import Prompt, derived_document
 
-# A prompt token costs the teacher as much as an output token, so most prompts quote nothing.
-_SHARES = {"open": 0.66, "document": 0.18, "docstring": 0.08, "function": 0.08}
+OPEN, ANY_TEXT = "open", "any text"
+# The tasks for each of the shipped strata that quote a text, and where that text is from.
+_FAMILIES = {
+    "copy": {"extraction"},
+    "edit": {"editing"},
+    "continue": {"continuing", "summarising", "code"},
+}
+_SOURCES = {"document": 0.5, "docstring": 0.25, "function": 0.25}
 _PASSAGE_WORDS = 30, 80
 _QUOTED_CHARACTERS = range(150, 450)
 _COMPARED_AT_ONCE = 50  # Among many more, a much-quoted document would pass for a template.
 
 
-def teacher_prompts(
-    folder: Path, documents: Mapping[str, str], indices: range, *, seed: int
-) -> list[Prompt]:
+class Builder:
     """From the tasks in `folder`, the train `documents` (id: text) and the standard library."""
-    shares = {kind: share for kind, share in _SHARES.items() if documents or kind != "document"}
-    tasks = _read_tasks(folder)
-    return [_prompt(tasks, documents, shares, seed, index) for index in indices]
+
+    def __init__(self, folder: Path, documents: Mapping[str, str], seed: int) -> None:
+        self._tasks, self._documents, self._seed = _read_tasks(folder), documents, seed
+
+    def prompt(self, index: int, kind: str, sources: Mapping[str, float] = _SOURCES) -> Prompt:
+        """`kind` is OPEN, ANY_TEXT, or a stratum of the shipped workload."""
+        rng, tasks = random.Random(f"{self._seed}:{index}"), self._tasks
+        table, text, document = tasks["open_tasks"], "", ""
+        if kind != OPEN:
+            own = [name for name in sources if self._documents or name != "document"]
+            (source,) = rng.choices(own, [sources[name] for name in own])
+            table = tasks["text_tasks"] | (tasks["code_tasks"] if source == "function" else {})
+            table = {name: table[name] for name in table if name in _FAMILIES.get(kind, table)}
+            if source == "document":
+                document = rng.choice(sorted(self._documents))
+                text = _passage(self._documents[document], rng)
+            while source != "document" and not text:
+                module = rng.choice(tasks["modules"])
+                text, document = rng.choice(_quotable(module, source) or [""]), f"python/{module}"
+        category, task = rng.choice([(name, task) for name in table for task in table[name]])
+        slots = tasks["slots"] | {"text": [text]}
+        content = re.sub(r"\{(\w+)\}", lambda slot: rng.choice(slots[slot[1]]), task)
+        messages = [{"role": "user", "content": content}]
+        return Prompt(
+            f"teacher-{index}", category, messages, document or derived_document(messages)
+        )
 
 
 def document_prompts(
@@ -40,8 +67,8 @@ def document_prompts(
     """The text tasks in `folder`, over passages of `documents` and nothing else."""
     if not documents:
         raise InputError("there are no documents to build teacher prompts from")
-    tasks = _read_tasks(folder)
-    return [_prompt(tasks, documents, {"document": 1.0}, seed, index) for index in indices]
+    builder = Builder(folder, documents, seed)
+    return [builder.prompt(index, ANY_TEXT, {"document": 1.0}) for index in indices]
 
 
 def listed_prompts(prompts: Sequence[Prompt], indices: range, *, seed: int) -> list[Prompt]:
@@ -91,27 +118,6 @@ def _read_tasks(folder: Path) -> Any:
         return json.loads((folder / "tasks.json").read_text("utf-8"))
     except (OSError, ValueError) as error:
         raise InputError(f"the teacher tasks in {folder} cannot be read: {error}") from error
-
-
-def _prompt(
-    tasks: Any, documents: Mapping[str, str], shares: Mapping[str, float], seed: int, index: int
-) -> Prompt:
-    rng = random.Random(f"{seed}:{index}")
-    (kind,) = rng.choices(list(shares), list(shares.values()))
-    table, text, document = tasks["open_tasks"], "", ""
-    if kind == "document":
-        document = rng.choice(sorted(documents))
-        table, text = tasks["text_tasks"], _passage(documents[document], rng)
-    elif kind != "open":
-        table = tasks["code_tasks" if kind == "function" else "text_tasks"]
-        while not text:
-            module = rng.choice(tasks["modules"])
-            text, document = rng.choice(_quotable(module, kind) or [""]), f"python/{module}"
-    category, task = rng.choice([(name, task) for name in table for task in table[name]])
-    slots = tasks["slots"] | {"text": [text]}
-    content = re.sub(r"\{(\w+)\}", lambda slot: rng.choice(slots[slot[1]]), task)
-    messages = [{"role": "user", "content": content}]
-    return Prompt(f"teacher-{index}", category, messages, document or derived_document(messages))
 
 
 def _passage(text: str, rng: random.Random) -> str:

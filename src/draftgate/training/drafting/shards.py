@@ -2,16 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from draftgate.drafters.learned.binding import Binding
+from draftgate.errors import InputError
 from draftgate.ncm.tensor_file import read_tensors, write_tensors
 
 TARGET = "target"  # The `history_model` of streams that the target wrote alone.
+LOG = "log"  # That of a shard with logged responses, which the target only read.
 _FORMAT, _VERSION = "draftgate-teacher-shard", 1
 
 
@@ -26,6 +28,21 @@ class Stream:
     top_ids: Tensor  # [outputs, k], the target's likeliest tokens at each output position
     top_logits: Tensor  # [outputs, k]
     by_drafter: Tensor  # [outputs], true where a drafter wrote the token
+    layers: tuple[int, ...] = ()  # Those whose inputs were recorded too,
+    layers_scaled: Tensor | None = None  # as [length - 1, layers, width],
+    layers_scales: Tensor | None = None  # with [length - 1, layers, 1].
+
+    def layer_inputs(self, layers: Sequence[int]) -> Tensor:
+        """Float32 [length - 1, layers * width]."""
+        if self.layers_scaled is None or self.layers_scales is None or {*layers} - {*self.layers}:
+            raise InputError(
+                f"the teacher data has the inputs of layers {list(self.layers)}, and not of "
+                f"{list(layers)}; record it again"
+            )
+        inputs = self.layers_scaled.float().mul_(self.layers_scales)
+        if tuple(layers) != self.layers:
+            inputs = inputs[:, [self.layers.index(layer) for layer in layers]]
+        return inputs.flatten(1)
 
     @property
     def pre_norm(self) -> Tensor:
@@ -52,6 +69,8 @@ def write_shard(path: Path, streams: Sequence[Stream], binding: Binding, history
     """Features and logits are kept in float16. Returns the digest of the tokens."""
     types = {"tokens": torch.int32, "scaled": torch.float16, "scales": torch.float32}
     types |= {"top_ids": torch.int32, "top_logits": torch.float16, "by_drafter": torch.bool}
+    if streams[0].layers:
+        types |= {"layers_scaled": torch.float16, "layers_scales": torch.float32}
     tensors = {
         name: torch.cat([getattr(stream, name).to(dtype) for stream in streams])
         for name, dtype in types.items()
@@ -61,6 +80,7 @@ def write_shard(path: Path, streams: Sequence[Stream], binding: Binding, history
         "binding": asdict(binding),
         "history_model": history_model,
         "sha256": digest,
+        "layers": streams[0].layers,
         "lengths": [(stream.prompt_length, len(stream.outputs)) for stream in streams],
     }
     write_tensors(path, _FORMAT, _VERSION, header, tensors)
@@ -83,4 +103,10 @@ def read_shard(path: Path) -> Shard:
         strict=True,
     )
     streams = [Stream(*column) for column in columns]
+    if layers := tuple(header.get("layers", ())):
+        parts = (tensors[name].split(rows) for name in ("layers_scaled", "layers_scales"))
+        streams = [
+            replace(stream, layers=layers, layers_scaled=scaled, layers_scales=scales)
+            for stream, scaled, scales in zip(streams, *parts, strict=True)
+        ]
     return Shard(streams, Binding(**header["binding"]), header["history_model"], header["sha256"])

@@ -1,0 +1,68 @@
+"""A later run of the pilot: its size, time and cost, and the settings that start it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_TIME_MARGIN = 1.5  # Of its limits over its estimate.
+
+
+@dataclass(frozen=True, slots=True)
+class NextRun:
+    scale: int  # Of the teacher data and the training steps, over this pilot's.
+    teacher_tokens: int
+    prompts: int  # That are timed.
+    minutes: int
+    spend: float
+    settings: list[str]  # To follow the study's own.
+
+    @property
+    def words(self) -> str:
+        return f"about {self.minutes:,} minutes, and a spend of {self.spend:.2f}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pilot:
+    """The one that ran, as far as the candidate is concerned."""
+
+    base: str
+    other_variants: Sequence[str]  # Of that base.
+    shards: int
+    steps: int
+    teacher_tokens: int
+    training_s: float  # Teacher data and training.
+    prompts: int
+    test_prompts: int  # That the workload holds, from `test_documents` in each stratum.
+    test_documents: int
+    measuring_s: float
+    price_per_hour: float
+    max_scale: int
+
+    def seconds(self, scale: int, more_prompts: int) -> float:
+        return scale * self.training_s * (scale > 1) + more_prompts * self.measuring_s
+
+    def again(self, scale: int = 1, more_prompts: int = 1, *settings: str) -> NextRun:
+        """With `scale` times the data and steps, and `more_prompts` times the prompts."""
+        prompts, words = more_prompts * self.prompts, [*settings]
+        if more_prompts > 1:
+            words.append(f"pilot.prompts={prompts}")
+        if prompts > self.test_prompts:
+            documents = math.ceil(self.test_documents * prompts / self.test_prompts)
+            words.append(f"workload.test_documents={documents}")
+        if scale > 1:
+            limit = math.ceil(_TIME_MARGIN * scale * self.training_s / 60)
+            words += [
+                f"pilot.teacher.shards={scale * self.shards}",
+                f"pilot.budget.steps={scale * self.steps}",
+                *(f"pilot.{name}=[{self.base}]" for name in ("bases", "curves")),
+                *(f"pilot.variants.{name}=null" for name in self.other_variants),
+                *(f"pilot.plan.{name}={limit}" for name in ("max_minutes", "max_job_minutes")),
+                f"pilot.plan.max_spend={limit / 60 * self.price_per_hour:.4g}",
+                f"pilot.plan.max_scale={max(1, self.max_scale // scale)}",
+            ]
+        # Another workload is another study, whose drafter has to be trained anew.
+        seconds = self.seconds(scale, more_prompts)
+        seconds += self.training_s * (scale == 1 and prompts > self.test_prompts)
+        tokens = round(float(f"{scale * self.teacher_tokens:.2g}"))
+        spend = seconds / 3600 * self.price_per_hour
+        return NextRun(scale, tokens, prompts, math.ceil(seconds / 60), spend, words)
