@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+MAKERS := .venv/makers/ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -21,7 +22,7 @@ $(GGUF): | $(READY)
 	$(BIN)/python -m draftgate.bench.gguf_file $(MODEL) $@ \
 		--revision $$(sed -n 's|^$(MODEL): ||p' config/revisions.yaml)
 
-test: lint
+test: lint $(MAKERS)
 	$(PYTEST)
 
 # Without lint, and without the workflow runs, the simulations and a few other slow tests.
@@ -46,6 +47,10 @@ $(READY): requirements.lock pyproject.toml
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock --editable .
+	@touch $@
+
+$(MAKERS): requirements.makers | $(READY)
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) --requirement $<
 	@touch $@
 
 # Resolve pyproject.toml afresh, keeping the pinned torch.

@@ -27,4 +27,5 @@ ncm:
   vocab_size: 32768  # Half as many cover under 95% of the tune split.
   codec_steps: 60
 
+curves: [eagle, head]
 prompts: 48

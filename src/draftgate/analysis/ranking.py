@@ -12,6 +12,11 @@ from draftgate.evidence.view import Evidence
 TEACHER_NGRAMS = "teacher_ngrams"
 
 
+def curve_point(drafter: str, trained_by: str) -> str:
+    """The name under which `drafter` is swept with that job's weights."""
+    return drafter + CURVE_MARK + (trained_by.partition(CURVE_MARK)[2] or "all")
+
+
 class Ranking:
     def __init__(self, evidence: Evidence, sweep: str = "draft_sweep") -> None:
         self._predictions = evidence.upstream(sweep).frame("predictions")

@@ -6,7 +6,7 @@ from draftgate.decoding.draft import (
     features_of,
 )
 from draftgate.drafters.ngram import NgramDrafter
-from draftgate.drafters.pooling import Calibration, checked, pool
+from draftgate.drafters.pooling import ADDED, Calibration, checked, pool
 from draftgate.drafters.recycling import TokenRecycling
 from draftgate.drafters.shapes import ShapedDrafter
 from draftgate.drafters.source import Candidates, Path, Source, pass_hooks
@@ -59,19 +59,32 @@ class Merged:
     def __init__(self, sources: dict[str, Source], calibration: Calibration) -> None:
         self._sources = list(sources.values())
         self._scales = [calibration[name] for name in sources]
-        self._pooled = calibration["pooled"]
+        self._pooled, self._added = calibration["pooled"], calibration[ADDED]
         self.wave = max(source.wave for source in self._sources)
         self.looks_ahead = getattr(sources.get("learned"), "looks_ahead", False)
         free = {name: source for name, source in sources.items() if name != "learned"}
         self.free = Merged(free, calibration) if "learned" in sources else None
+        self._asked: dict[Path, Candidates] = {}  # Already pooled in this round.
         pass_hooks(self, self._sources)
 
     def advance(self, history: Sequence[int]) -> None:
         for source in self._sources:
             source.advance(history)
+        if self.free:
+            self.free._asked.clear()
 
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
+        if self._asked and len(paths) == 1 and paths[0] in self._asked:
+            return [self._asked[paths[0]]]
         return [pool(one, self._scales, self._pooled) for one in self.opinions(paths)]
+
+    def added(self, path: Path) -> float:
+        """The most that asking the learned source should add, if this node is reached."""
+        if self.free is None or self.looks_ahead:  # That one scores the others' whole chain too.
+            return 1.0
+        weight, power = self._added
+        known = self.free._asked[path] = self.free.expand([path])[0]
+        return weight * (1 - max(known.values(), default=0.0)) ** power
 
     def opinions(self, paths: Sequence[Path]) -> Iterator[Sequence[Candidates]]:
         """For each path, each source's own candidates."""

@@ -11,7 +11,9 @@ Scale = tuple[float, float]  # A weight and a power: odds become weight * odds *
 Calibration = dict[str, Scale]  # For each source, and for the sum of their odds.
 
 AS_GIVEN: Scale = (1.0, 1.0)
-_NAMES = ("suffix", "recycling", "ngram", "learned", "pooled")
+# The tokens that one call of the learned source adds, as a function of the free ones' doubt.
+ADDED, _HOPED = "added", (0.55, 1.0)
+_NAMES = ("suffix", "recycling", "ngram", "learned", "pooled", ADDED)
 _LEAST_DOUBT = 1e-3  # No source is taken as surer than this, so that the others are still heard.
 _MOST_WEIGHT, MOST_POWER = 1e6, 4.0  # Within these, no odds overflow.
 
@@ -31,7 +33,7 @@ def checked(calibration: Any) -> Calibration:
             f"calibration must map some of {', '.join(_NAMES)} to a weight and a power, both "
             f"above 0 and at most {_MOST_WEIGHT:g} and {MOST_POWER:g}, not {calibration!r}"
         )
-    return dict.fromkeys(_NAMES, AS_GIVEN) | scales
+    return dict.fromkeys(_NAMES, AS_GIVEN) | {ADDED: _HOPED} | scales
 
 
 def odds_scale(candidates: Mapping[int, float]) -> float:

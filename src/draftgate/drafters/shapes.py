@@ -129,18 +129,15 @@ def _guessed(free: Source, path: Path, most: int) -> list[Path]:
 def _repays(
     source: Source, wave: list[_Node], rivals: list[_Node], taken: int, room: int, prices: Prices
 ) -> bool:
-    """Whether a wave should add a call's price in tokens. A child pays for a row, or takes one.
-
-    Where the free sources are sure, a model adds little, unless it scores their whole chain.
-    """
+    """Whether a wave should add a call's price in tokens. A child pays for a row, or takes one."""
     paying = [-one.rank for at, one in enumerate(rivals) if -one.rank >= prices.row(taken + at)]
     new_row = prices.row(taken + len(paying)) if len(paying) < room else 1.0
     least = min([new_row, *paying])
     worth = 0.0
     for node in wave:
         if (gain := -node.rank * _NEXT_CHANCE - least) > 0:
-            if not getattr(source, "looks_ahead", False):
-                gain *= 1 - max(free_part(source).expand([node.path])[0].values(), default=0.0)
+            if added := getattr(source, "added", None):
+                gain = min(gain, -node.rank * added(node.path))
             if (worth := worth + gain) >= prices.call:
                 return True
     return False

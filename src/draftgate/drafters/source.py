@@ -15,6 +15,7 @@ class Source(Protocol):
     """One request's candidates. It may have the method of an `Observer` or a `FeatureReader`.
 
     One that sets `looks_ahead` can expand a path in the same call as its parent, for little more.
+    One that has free parts may say, in `added(path)`, how little its model would add to them.
     """
 
     wave: int  # How many nodes are worth expanding in one call: 1 unless a call costs a forward.

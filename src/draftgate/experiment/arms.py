@@ -15,7 +15,6 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.decoding.draft import AnyDrafter
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError
-from draftgate.evidence.names import CURVE_MARK
 from draftgate.evidence.tables import Table
 from draftgate.experiment.job import Job
 from draftgate.settings.baseline import DECLARED, DrafterSettings
@@ -80,8 +79,7 @@ def calibrated(recipes: Recipes, job: Job, swept_by: str) -> Recipes:
     if (sweep.folder / CALIBRATIONS.file).exists():
         rows = sweep.rows(CALIBRATIONS.name, Fitted)
         for name, (recipe, caps) in recipes.items():
-            whole = name.partition(CURVE_MARK)[0]
-            if own := {one.source: [one.weight, one.power] for one in rows if one.drafter == whole}:
+            if own := {one.source: [one.weight, one.power] for one in rows if one.drafter == name}:
                 arguments = {**recipe.arguments, "calibration": own}
                 recipes[name] = replace(recipe, arguments=arguments), caps
     return recipes

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from draftgate.analysis.prediction import CostModel
-from draftgate.analysis.ranking import TEACHER_NGRAMS
+from draftgate.analysis.ranking import TEACHER_NGRAMS, curve_point
 from draftgate.drafters.learned.file import LearnedFile
+from draftgate.drafters.pooling import ADDED
 from draftgate.drafters.recipe import Recipe
-from draftgate.evidence.names import CURVE_MARK, PILOT_PREFIX
+from draftgate.evidence.names import PILOT_PREFIX
 from draftgate.experiment.arms import Arm, Recipes, calibrated, configured, ngram_responses
 from draftgate.experiment.job import Job, Skip
 from draftgate.experiment.training import shard_files
@@ -55,15 +56,19 @@ def pilot_arms(job: Job, target: Target) -> list[Arm]:
 
 def pilot_recipes(job: Job) -> Recipes:
     """The sweep's also hold each point of a learning curve: alone, and merged if its base is."""
-    recipes = candidate_recipes(job)
+    recipes = calibrated(candidate_recipes(job), job, "pilot_sweep")
     for base, jobs in job.ingredients.settings.get("curves", {}).items():
-        for name in recipes.keys() & {PILOT_PREFIX + base, f"{PILOT_PREFIX}{base}_merged"}:
-            recipe, caps = recipes[name]
-            for smaller in (one for one in jobs if job.upstream(one).manifest.verdict == "passed"):
-                learned = trained_file(job, smaller, cast(LearnedFile, recipe.learned).shape)
-                point = name + CURVE_MARK + smaller.partition(CURVE_MARK)[2]
-                recipes[point] = replace(recipe, learned=learned), caps[-1:]
-    return calibrated(dict(sorted(recipes.items())), job, "pilot_sweep")
+        for name in sorted(recipes.keys() & {PILOT_PREFIX + base, f"{PILOT_PREFIX}{base}_merged"}):
+            (recipe, caps), whole = recipes[name], f"train_drafter.{base}"
+            if scales := recipe.arguments.get("calibration"):
+                # A tree that has stopped asking a weak drafter would show none of its progress.
+                hopeful = {source: scales[source] for source in scales if source != ADDED}
+                recipe = replace(recipe, arguments={**recipe.arguments, "calibration": hopeful})
+            for one in (*jobs, whole):
+                if job.upstream(one).manifest.verdict == "passed":
+                    learned = trained_file(job, one, cast(LearnedFile, recipe.learned).shape)
+                    recipes[curve_point(name, one)] = replace(recipe, learned=learned), caps[-1:]
+    return recipes
 
 
 def candidate_recipes(job: Job) -> Recipes:

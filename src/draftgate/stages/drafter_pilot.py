@@ -12,11 +12,11 @@ from draftgate.analysis.comparison import Speed, speed
 from draftgate.analysis.learning import CurvePoint, Trend, trend
 from draftgate.analysis.payback import Candidate
 from draftgate.analysis.prediction import CostModel, FittedCosts, Prediction, Repriced
-from draftgate.analysis.ranking import Contest
+from draftgate.analysis.ranking import Contest, curve_point
 from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
 from draftgate.analysis.screening import Screening
 from draftgate.analysis.training_decision import Sample
-from draftgate.evidence.names import CURVE_MARK, PILOT_PREFIX, POOLED
+from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 
@@ -129,7 +129,7 @@ def _cases(
             Sample(stratum, documents, plain[0].gain if plain else None),
             screening.prompts(stratum),
         )
-        if prompts.empty:
+        if prompts.empty or not points:
             yield sample, whole, Trend()
             continue
         speeds = [
@@ -150,7 +150,7 @@ def _points(evidence: Evidence, best: Candidate) -> dict[str, int]:
     caps = sweep.frame("predictions").groupby("drafter")["cap"].max()
     points = {}
     for job in [*sweep.ingredients.settings["curves"].get(base, ()), f"train_drafter.{base}"]:
-        name = PILOT_PREFIX + base + "_merged" * is_merged + "".join(job.partition(CURVE_MARK)[1:])
+        name = curve_point(PILOT_PREFIX + base + "_merged" * is_merged, job)
         if name in caps:
             points[f"{name}@{caps[name]}"] = sweep.upstream(job).manifest.summary["teacher_tokens"]
     return points

@@ -50,8 +50,9 @@ def test_unread_features_and_unknown_tokens_are_refused():
     with pytest.raises(ConfigError, match="must read the features"):
         source.advance([1, 2])
     source.read(torch.zeros(1, WIDTH))
+    source.advance([1, VOCABULARY])
     with pytest.raises(ConfigError, match="token 90"):
-        source.advance([1, VOCABULARY])
+        source.expand([()])
     source.advance([1, 2])
     source.expand([()])
     with pytest.raises(ConfigError, match="token -1"):

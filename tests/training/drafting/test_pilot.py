@@ -26,7 +26,7 @@ from draftgate.training.drafting.offline import live_positions, offline_rounds
 from draftgate.training.drafting.quality import coverage, text_quality
 from draftgate.training.drafting.teacher import teach_shard
 
-KINDS = ["head", "assistant", "ncm"]
+KINDS = ["eagle", "head", "assistant", "ncm"]
 
 
 def load(pilot, kind, **options):

@@ -5,11 +5,11 @@ import pytest
 
 from draftgate.errors import ConfigError, InputError
 from draftgate.training.drafting.prompts import (
+    Builder,
     document_prompts,
     listed_prompts,
     read_documents,
     refuse_held_out,
-    teacher_prompts,
 )
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.shipped import shipped_prompts
@@ -23,12 +23,24 @@ def prompt(name, text):
     return Prompt(name, "copy", [{"role": "user", "content": text}], name)
 
 
+def teacher_prompts(documents, indices, seed):
+    builder, kinds = Builder(TASKS, documents, seed), ("copy", "edit", "continue", "open")
+    return [builder.prompt(index, kinds[index % 4]) for index in indices]
+
+
 def test_any_range_of_prompts_is_a_slice_of_one_seeded_list():
-    whole = teacher_prompts(TASKS, DOCUMENTS, range(60), seed=1)
-    assert teacher_prompts(TASKS, DOCUMENTS, range(20, 30), seed=1) == whole[20:30]
-    other = teacher_prompts(TASKS, DOCUMENTS, range(60), seed=2)
+    whole = teacher_prompts(DOCUMENTS, range(60), seed=1)
+    assert teacher_prompts(DOCUMENTS, range(20, 30), seed=1) == whole[20:30]
+    other = teacher_prompts(DOCUMENTS, range(60), seed=2)
     assert [p.messages for p in other] != [p.messages for p in whole]
     assert {"ash", "python"} <= {p.document.partition("/")[0] for p in whole}
+
+
+def test_a_built_prompt_asks_for_what_its_stratum_does():
+    prompts = teacher_prompts(DOCUMENTS, range(80), seed=0)
+    assert {p.category for p in prompts[0::4]} == {"extraction"}
+    assert {p.category for p in prompts[1::4]} == {"editing"}
+    assert all(p.document.startswith("text-") for p in prompts[3::4])  # They quote nothing.
 
 
 def test_a_users_documents_and_prompts_can_be_the_material(tmp_path):
@@ -59,7 +71,7 @@ def test_the_full_study_s_prompts_repeat_no_held_out_document():
     splits = split_prompts(shipped_prompts(data), seed=0, train=16, tune=16, test=32)
     texts = read_documents(data / "documents.jsonl")
     train = {prompt.document: texts[prompt.document] for prompt in splits["train"]}
-    prompts = teacher_prompts(data / "teacher", train, range(2800), seed=0)
+    prompts = teacher_prompts(train, range(2800), seed=0)
     held_out = splits["tune"] + splits["test"]
     refuse_held_out(prompts, held_out)
     with pytest.raises(InputError, match="repeats the held-out"):

@@ -67,7 +67,7 @@ class _Tree:
         self._rows, self._embed = rows, embed
         self._unread: list[Tensor] = []
         self._fresh: list[int] = []  # The tokens after those features.
-        self._seen = 1  # Tokens of the history.
+        self._read, self._seen = 0, 1  # Rows of features, and tokens of the history.
         self._root: Candidates = {}
         self._row_of: dict[Path, int] = {}
         self._parents: list[int] = []
@@ -75,11 +75,12 @@ class _Tree:
 
     def read(self, features: Tensor) -> None:
         self._unread.append(features)
+        self._read += len(features)
 
     def advance(self, history: Sequence[int]) -> None:
         self._fresh += history[self._seen :]
         self._seen = len(history)
-        if sum(map(len, self._unread)) != len(self._fresh) or len(history) < 2:
+        if self._read + 1 != len(history) or len(history) < 2:
             raise ConfigError("the head must read the features of every token but the newest")
         self._row_of, self._parents, self._depths = {(): -1}, [], []
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -50,8 +51,17 @@ def read_head(
     try:
         config = _config(given, tensors, anatomy_of(target).layers, name)
         calibrations = [Calibration(**values) for values in given.get(_CALIBRATIONS, ())]
-    except (KeyError, TypeError, ValueError, AttributeError, ConfigError) as error:
-        raise InputError(f"the config of {name} describes no head: {error}") from error
+    except (
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        StrictDataclassError,
+        ConfigError,
+    ) as error:
+        raise InputError(
+            f"the config of {name} describes no head: {' '.join(str(error).split())}"
+        ) from error
     _refuse_by_shape(config, target, name)
     with torch.device("meta"):
         model = EagleModel(config)

@@ -82,21 +82,24 @@ class NativeCache:
             **{name: np.zeros(0, np.int64) for name in ("tokens", "slots", "added")},
         }
         self._unread: list[Tensor] = []
+        self._read = 0
+        self._history: Sequence[int] = ()
         self._tail: Path = ()
         self._fed_rows: dict[Path, int] = {}
 
     def read(self, features: Tensor) -> None:
         self._unread.append(features)
+        self._read += len(features)
 
     def advance(self, history: Sequence[int]) -> None:
-        start, end = self._cache.length, len(history)
-        if start + sum(features.shape[0] for features in self._unread) != end or end < 2:
+        if self._read + 1 != len(history) or len(history) < 2:
             raise ConfigError("the head must read the features of every token but the newest")
-        if end > start:
-            self._ingest(history, start, end)
+        self._history = history
         self._tail, self._fed_rows = (*_NO_TOKENS, *history[-MATCHED:]), {}
 
     def expand(self, paths: Sequence[Path]) -> list[Candidates]:
+        if self._unread:  # Not before, since a round may do without the head.
+            self._ingest(self._history, self._cache.length, len(self._history))
         fed_rows, count = self._fed_rows, len(paths)
         nodes: list[int] = []
         for path in paths:

@@ -1,5 +1,6 @@
 """Fit how far `auto` believes each of its sources, from what they said and what came true."""
 
+import heapq
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +8,21 @@ from dataclasses import dataclass
 import torch
 
 from draftgate.drafters.auto import FLOOR, Auto, Merged
-from draftgate.drafters.pooling import AS_GIVEN, MOST_POWER, Calibration, odds_scale, pool
+from draftgate.drafters.pooling import (
+    ADDED,
+    AS_GIVEN,
+    MOST_POWER,
+    Calibration,
+    Scale,
+    odds_scale,
+    pool,
+)
 from draftgate.drafters.shapes import ShapedDrafter
 from draftgate.drafters.source import Candidates, Path, pass_hooks
 
 _PRIOR_NATS = 30.0  # Times the squared logarithm of each weight and power: a firm prior.
 _MOST_LOG_WEIGHT = 8.0
+_ROWS = 2  # So many of a node's candidates usually get a row.
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,10 +94,30 @@ def fit(examples: Sequence[Example], sources: Sequence[str]) -> Calibration:
         odds = torch.tensor(rows, dtype=torch.float64)
         _minimise(logs, odds, torch.tensor(owners), torch.tensor(is_truth))
     scales = _bounded(logs.detach()).exp().tolist()
-    return {
+    fitted = {
         name: (round(weight, 4), round(power, 4))
         for name, (weight, power) in zip([*sources, "pooled"], scales, strict=True)
     }
+    if sources[-1] == "learned" and examples:
+        fitted[ADDED] = _added(examples, [fitted[name] for name in sources], fitted["pooled"]), 1.0
+    return fitted
+
+
+def _added(examples: Sequence[Example], scales: Sequence[Scale], pooled: Scale) -> float:
+    """How much likelier the last source makes a node's rows, over the others' doubt.
+
+    It goes by the calibrated chances and not by what came true, which would take many examples.
+    """
+    gained = doubt = 0.0
+    for example in examples:
+        both, free = (
+            pool(example.opinions, scales, pooled),
+            pool(example.opinions[:-1], scales[:-1], pooled),
+        )
+        better, plain = (heapq.nlargest(_ROWS, one, one.__getitem__) for one in (both, free))
+        gained += sum(map(both.__getitem__, better)) - sum(map(both.__getitem__, plain))
+        doubt += 1 - max(free.values(), default=0.0)
+    return max(round(gained / doubt, 4), 1e-4)
 
 
 def log_loss(examples: Sequence[Example], sources: Sequence[str], scales: Calibration) -> float:

@@ -39,7 +39,7 @@ class Stream:
                 f"the teacher data has the inputs of layers {list(self.layers)}, and not of "
                 f"{list(layers)}; record it again"
             )
-        inputs = self.layers_scaled.float().mul_(self.layers_scales)
+        inputs = self.layers_scaled * self.layers_scales
         if tuple(layers) != self.layers:
             inputs = inputs[:, [self.layers.index(layer) for layer in layers]]
         return inputs.flatten(1)
