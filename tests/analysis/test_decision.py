@@ -38,4 +38,9 @@ def test_the_serving_verdict(speedup, changes, verdict, reason):
 def test_a_pilot_is_ruled_out_only_if_the_whole_interval_of_its_headroom_is_short(
     headroom, verdict
 ):
-    assert pilot_entry(headroom, 1.25).verdict == verdict
+    assert pilot_entry({"all": headroom}, 1.25).verdict == verdict
+
+
+def test_room_in_any_one_stratum_lets_a_pilot_run():
+    found = pilot_entry({"copy": Ratio(1.0, 1.0, 1.05), "open": Ratio(1.2, 1.1, 1.3)}, 1.25)
+    assert (found.verdict, "in open" in found.reason) == ("room", True)

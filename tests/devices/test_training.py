@@ -10,6 +10,7 @@ from draftgate.targets.checkpoint import load_model
 from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
 from draftgate.training.drafting.codec import NcmRecipe, train_codec
 from draftgate.training.drafting.corpus import Corpus
+from draftgate.training.drafting.eagle import EagleRecipe, train_eagle
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.head import HeadRecipe, train_head
 from draftgate.training.drafting.ncm import latent_accuracy, train_ncm
@@ -18,7 +19,7 @@ from draftgate.training.drafting.quality import coverage, text_quality
 from draftgate.training.drafting.shards import read_shard
 from draftgate.training.drafting.teacher import record, teach_shard
 
-TINY, KINDS, TOKENS = "builtin:tiny", ["head", "assistant", "ncm"], 16
+TINY, KINDS, TOKENS = "builtin:tiny", ["eagle", "head", "assistant", "ncm"], 16
 PROMPTS = torch.randint(2, 40, (3, 6), generator=torch.Generator().manual_seed(0)).tolist()
 BUDGET = {"steps": 2, "streams": 2, "positions": 8, "learning_rate": 1e-2, "time_limit_s": 120}
 BUDGET |= {"evaluations": 1, "tune_positions": 2, "vocab_size": 200}
@@ -28,8 +29,8 @@ CODEC = {"codec_steps": 2, "codec_time_limit_s": 120, "target_features": True}
 def run_pilot(device, dtype, folder):
     """The target is in `dtype`, and so is the arithmetic of training."""
     target, shard = load_target(TINY, dtype=dtype, device=device), folder / "shard"
-    teach_shard(target, PROMPTS[:2], shard, max_new_tokens=TOKENS)
-    tune = record(target, PROMPTS[2:], max_new_tokens=TOKENS)
+    teach_shard(target, PROMPTS[:2], shard, max_new_tokens=TOKENS, layers=(0, 1, 2))
+    tune = record(target, PROMPTS[2:], max_new_tokens=TOKENS, layers=(0, 1, 2))
     parts = FrozenParts.of(load_model(TINY, None, dtype, device))
     data, budget = ([shard], tune, parts), BUDGET | {"precision": dtype}
     head = HeadRecipe(**budget, heads=2, head_size=8, hidden=64)
@@ -37,6 +38,7 @@ def run_pilot(device, dtype, folder):
     ncm = NcmRecipe(**budget, **CODEC, history=4, width=32, layers=1)
     codec = train_codec(ncm, *data, folder / "ncm", 0)
     trained = {
+        "eagle": train_eagle(EagleRecipe(**budget), *data, folder / "eagle", 0),
         "head": train_head(head, *data, folder / "head", 0),
         "assistant": train_assistant(assistant, *data, folder / "assistant", 0),
         "ncm": train_ncm(ncm, *data, folder / "ncm", 0, codec.path),

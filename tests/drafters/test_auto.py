@@ -150,3 +150,29 @@ def test_a_calibration_scales_a_sources_odds_and_then_their_sum():
     assert chance() == pytest.approx(4 / 5)
     assert chance(learned=[3, 0.5]) == pytest.approx(6 / 7)
     assert chance(learned=[3, 0.5], pooled=[0.25, 2]) == pytest.approx(9 / 10)
+
+
+@pytest.mark.parametrize(("weight", "asked"), [(0.55, True), (0.05, False)])
+def test_a_trained_drafter_is_called_only_where_it_adds_its_price(weight, asked):
+    calls = []
+
+    class Trained(ShapedDrafter):
+        name, wave = "trained", 1
+
+        def source(self, prompt):
+            return self
+
+        def advance(self, history):
+            pass
+
+        def expand(self, paths):
+            calls.extend(paths)
+            return [{9: 0.5} for _ in paths]
+
+    def draft(history):
+        calls.clear()
+        merged = Auto(learned=Trained("tree"), calibration={"added": [weight, 1]})
+        return merged.start(history).propose_at(history, 4, 0.0, Prices(call=0.2)).tokens
+
+    assert (9 in draft([1, 2, 3]), bool(calls)) == (asked, asked)
+    assert (draft([*range(10, 40), 1, *range(10, 30)])[0], calls) == (30, [])  # A sure copy.

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support.requests import run_jobs as run_jobs
 from support.standin import running
 
 from draftgate.backends.protocol import Query
@@ -208,3 +209,26 @@ def test_the_openai_dialect_reads_llama_server_too(study, commands):
     )
     assert summary["arms"]["honest"] in ("identical", "rounding")
     assert summary["arms"]["twin"] == "no_drafts"
+
+
+@pytest.mark.slow
+def test_the_training_verdict_of_a_server_is_a_prediction_from_its_own_costs(
+    commands, run_jobs, tmp_path
+):
+    model_of("abcdefghijklmnopqrstuvwx").save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "model")
+    decided = run_jobs(
+        "go_no_go",
+        *("server.dialect=llama.cpp", f"server.ordinary.command={commands['same']}"),
+        *(f"server.arms.ngrams.flags={NGRAMS}", "server.local_tokenizer=true"),
+        *(f"target.model={tmp_path / 'model'}", "workload.shipped=[open]", "pilot.bases=[eagle]"),
+        *("decision.max_contention=100", "decision.clients=null", "server.gate.prompts=2"),
+    )
+    training = decided.manifest.summary["training"]
+    assert training["predicted"]
+    assert "is predicted, from this server's costs" in training["reason"]
+    timed = decided.upstream("server_timing").frame("requests")
+    plain = timed.query("arm == 'ordinary' and condition == 'measured'")
+    steps_ms = (plain["total_ms"] - plain["prefill_ms"]) / (plain["output_tokens"] - 1)
+    assert steps_ms.min() <= training["costs"]["step_ms"] <= steps_ms.max()
+    assert decided.frame("training")["slope"].notna().all()

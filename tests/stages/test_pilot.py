@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 
 import pandas as pd
 import pytest
@@ -8,7 +9,9 @@ from support.workflow import finished, project  # noqa: F401
 import draftgate
 from draftgate.errors import ConfigError
 from draftgate.evidence.view import Finished
+from draftgate.pipeline.config import load_config
 from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.study_file import with_files
 from draftgate.stages import drafter_pilot
 from draftgate.training.drafting.shards import read_shard
 
@@ -30,7 +33,7 @@ def table(run, job, name):
         ("head_x={base:head,tau:0.1,shape:tree}", "differs in tau and shape"),
         ("head_x={base:head,tau:0.6}", "differs in none"),
         ("head_x={base:head,block_size:2}", "variants.head_x.block_size"),
-        ("head_x={base:eagle,tau:0.6}", "base must be one of"),
+        ("head_x={base:medusa,tau:0.6}", "base must be one of"),
     ],
 )
 def test_a_variant_must_change_exactly_one_setting_of_its_base(variant, message):
@@ -80,7 +83,7 @@ def test_the_plan_is_frozen_before_any_teacher_data_or_training(finished):
         assert "CC0" in evidence["data_rights"] or job.endswith("tune")
 
 
-@pytest.mark.parametrize("arm", ["head", "assistant", "ncm"])
+@pytest.mark.parametrize("arm", ["eagle", "head", "assistant", "ncm"])
 def test_a_trained_drafter_loads_by_its_path_and_changes_no_token(finished, arm):
     target = draftgate.load_target("builtin:tiny")
     path = finished.attempts(f"train_drafter.{arm}")[-1] / "drafter.safetensors"
@@ -93,7 +96,7 @@ def test_a_trained_drafter_loads_by_its_path_and_changes_no_token(finished, arm)
 
 def test_live_and_offline_acceptance_agree_on_the_same_positions(finished):
     paired = table(finished, "pilot_quality", "live_against_offline")
-    assert set(paired["arm"]) == {"head", "assistant", "ncm", "head_tau"}
+    assert set(paired["arm"]) == {"eagle", "head", "assistant", "ncm", "head_tau"}
     assert paired[["accepted", "drafted"]].to_numpy().tolist() == (
         paired[["live_accepted", "live_drafted"]].to_numpy().tolist()
     )
@@ -105,19 +108,58 @@ def test_every_base_is_timed_beside_the_controls_and_only_the_finalist_on_all_pr
     finalist = finished.evidence("drafter_pilot")["summary"]["candidate"]
     assert set(prompts[["ordinary", "teacher_ngrams@16", finalist]]) == {12}
     others = prompts.filter(like="pilot_").drop(finalist)
-    assert others.tolist() == [8, 8]
+    assert others.tolist() == [8, 8, 8]
     bases = {re.split("[_@]", arm)[1] for arm in [finalist, *others.index]}
-    assert bases == {"head", "assistant", "ncm"}
+    assert bases == {"eagle", "head", "assistant", "ncm"}
     assert prompts.filter(like="lookup").max() >= 8
-    assert len(table(finished, "drafter_pilot", "learning")) == 3
-    depths = table(finished, "pilot_quality", "offline").groupby("arm")["depth"].min()
-    assert set(depths.filter(like="-on-")) == {4}  # No point of the curve is cut short by tau.
+    assert not any("-on-" in arm for arm in prompts.index)
+
+
+def test_the_curve_is_read_on_the_tune_split_and_each_stratum_gets_a_verdict(finished):
+    points = table(finished, "drafter_pilot", "learning")
+    jobs = ("train_drafter.head-on-1", "train_drafter.head-on-2", "train_drafter.head")
+    assert points["first_draft"].tolist() == [
+        finished.evidence(job)["summary"]["tune_first_draft"] for job in jobs
+    ]
+    swept = set(table(finished, "pilot_sweep", "rounds")["drafter"])
+    assert {f"pilot_head_merged-on-{size}" for size in (1, 2, "all")} < swept
+    verdicts, training = (
+        table(finished, "go_no_go", "training"),
+        finished.evidence("go_no_go")["summary"]["training"],
+    )
+    assert verdicts["stratum"].tolist() == ["continue", "copy", "edit", "(all strata)"]
+    assert verdicts.iloc[-1][["verdict", "gain"]].tolist() == [
+        training["verdict"],
+        training["figures"]["gain"],
+    ]
+    if finished.evidence("drafter_pilot")["summary"]["trained_arm"].startswith("head"):
+        assert verdicts["slope_margin"].iloc[-1] > 0
+
+
+def test_the_file_that_the_verdict_writes_starts_the_run_that_it_asks_for(project):
+    settings = ["seed=0", "pilot.prompts=6"]  # Too few for an interval.
+    done = project.draftgate("run", "go_no_go", *settings)
+    command = re.search(r"That run starts with:\n  draftgate (.*)", done.stdout + done.stderr)[1]
+    config = load_config(with_files([project.work / shlex.split(command)[-1]], []))
+    assert (config.study.experiment, config.pilot.prompts) == ("tiny", 12)
+    assert (
+        "train_drafter"
+        not in project.python("-m", "draftgate.cli", *shlex.split(command), "-n").stdout
+    )
+
+
+def test_an_arm_with_a_share_trains_on_that_share_of_the_shards_and_steps():
+    specs = Plan(["experiment=tiny", "pilot.assistant.share=0.5", "pilot.bases=[assistant]"]).specs
+    own = specs["train_drafter.assistant"].ingredients.settings
+    assert (len(own["shards"]), own["recipe"]["steps"]) == (2, 3)
+    assert [name for name in specs if name.startswith("train_")] == ["train_drafter.assistant"]
 
 
 def test_arms_are_screened_offline_with_the_rounds_that_they_take_live(finished):
     rounds, live = (table(finished, "pilot_sweep", name) for name in ("rounds", "paired_rounds"))
     replayed = rounds.query("method == 'replay'")
-    assert set(replayed["drafter"]) == {
+    assert {name.partition("-on-")[0] for name in replayed["drafter"]} == {
+        "pilot_eagle",
         "pilot_head",
         "pilot_head_tau",
         "pilot_assistant",

@@ -6,6 +6,7 @@ import shlex
 import sys
 
 import pytest
+from support.heads import publish, random_head
 from support.workflow import finished, project  # noqa: F401
 
 import draftgate
@@ -52,6 +53,46 @@ def test_every_arm_repeats_the_rounds_that_were_measured(finished, export, targe
         assert export(arm) == 0
         moved = (tmp_path / arm).rename(tmp_path / f"moved {arm}")
         assert_same_rounds(run, arm, draftgate.load_drafter(moved, target), target)
+
+
+def test_the_eagle_arm_is_written_for_servers_with_their_flags(export, capsys, tmp_path):
+    assert export("eagle") == 0
+    folder, lines = tmp_path / "eagle", capsys.readouterr().out.splitlines()
+    assert {file.name for file in folder.iterdir()} == {
+        "config.json",
+        "model.safetensors",
+        "drafter.json",
+    }
+    vllm, sglang, llama = (
+        shlex.split(lines[lines.index(f"{name}:") + 1])
+        for name in ("vLLM", "SGLang", "llama-server")
+    )
+    assert json.loads(vllm[1]) == {
+        "method": "eagle3",
+        "model": str(folder),
+        "num_speculative_tokens": 3,
+    }
+    assert (sglang[1], sglang[3], llama[1], llama[3]) == (
+        "EAGLE3",
+        str(folder),
+        "draft-eagle3",
+        f"{folder}.gguf",
+    )
+
+
+def test_a_published_head_competes_in_the_baseline(project):
+    head = publish(project.work / "head", random_head(), "speculators")
+    project.draftgate(
+        "run",
+        "draft_sweep",
+        *(f"drafters.{name}.model={head}" for name in ("eagle3", "auto_eagle3")),
+    )
+    sweep = Finished(project.attempts("draft_sweep")[-1])
+    assert {"eagle3@4", "eagle3@16", "auto_eagle3@16", "lookup@4"} <= set(
+        sweep.frame("predictions")["arm"]
+    )
+    assert "added" in set(sweep.frame("calibrations").query("drafter == 'auto_eagle3'")["source"])
+    assert "model.safetensors" in sweep.manifest.input_hashes["eagle3.model"]
 
 
 def test_only_an_arm_that_holds_text_comes_with_a_warning(export, capsys):

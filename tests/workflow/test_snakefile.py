@@ -72,7 +72,9 @@ def test_each_rule_names_exactly_what_its_jobs_read_in_some_study(tmp_path):
         [],
         [*(f"{key}.path={file}" for key in paths), "pilot=variants", "decoding.temperature=1"],
         ["drafters.assistant.model=builtin:tiny"],
+        [f"workload.path={file}", "pilot=variants"],
         ["server.dialect=llama.cpp", "server.ordinary.command=true"],
+        ["server.dialect=llama.cpp", "server.ordinary.command=true", "server.local_tokenizer=true"],
     ]
     needed = {}
     for settings in studies:

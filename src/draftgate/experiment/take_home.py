@@ -10,7 +10,7 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.drafters.exported import load_exported, needs_trust, write_exported
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError, EvidenceError
-from draftgate.evidence.names import CURVE_MARK, PILOT_PREFIX, POOLED
+from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.records import Spec
 from draftgate.evidence.view import Finished
 from draftgate.experiment.arms import free_recipes
@@ -71,7 +71,7 @@ def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
         row.arm
         for job in _passed(jobs, "draft_sweep", "pilot_sweep")
         for row in sorted(job.records("predictions"), key=lambda row: row.rank)
-        if row.stratum == POOLED and CURVE_MARK not in row.arm
+        if row.stratum == POOLED
     ]
     for spelt in (name, PILOT_PREFIX + name):
         if found := [arm for arm in arms if spelt in (arm, arm.partition("@")[0])]:

@@ -5,7 +5,7 @@ import torch
 from support.llamas import block_error, llama, text, uncached
 
 from draftgate import FunctionDrafter, generate
-from draftgate.errors import ConfigError
+from draftgate.errors import ConfigError, UnsupportedError
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.protocol import Block
 
@@ -125,6 +125,27 @@ def test_a_drafter_reads_the_features_of_each_cached_token_once(build, kind):
     features = torch.cat(read)
     assert len(features) > len(prompt) + 4
     torch.testing.assert_close(features, norm[kind][0, : len(features)], atol=CLOSE, rtol=CLOSE)
+
+
+def test_requests_in_one_pass_each_get_the_inputs_of_their_own_layers(build):
+    model, tokens = llama(), text(160)
+    target, last = build(model), model.config.num_hidden_layers
+    inputs = []
+    for module in (*model.model.layers, model.model.norm):
+        module.register_forward_pre_hook(lambda _, given: inputs.append(given[0][0]))
+    uncached(model, tokens)
+    kinds = [(1, 0), (0, 1, last), (1,)]
+    sessions = [target.prefill(tokens[:150], 10, kind)[0] for kind in kinds]
+    prompts = [session.features for session in sessions]
+    target.verify([(session, Block.chain(tokens[150:])) for session in sessions])
+    for kind, prompt, session in zip(kinds, prompts, sessions, strict=True):
+        expected = torch.cat([inputs[layer] for layer in kind], 1)
+        torch.testing.assert_close(
+            torch.cat([prompt, session.features]), expected, atol=CLOSE, rtol=CLOSE
+        )
+    assert torch.equal(target.anatomy.embed(tokens), inputs[0])
+    with pytest.raises(UnsupportedError, match=f"0 to {last}"):
+        target.prefill(tokens, 0, (last + 1,))
 
 
 def test_the_caller_owns_the_logits_and_features(build):

@@ -50,3 +50,11 @@ def test_one_request_gives_each_drafter_the_nodes_that_came_true():
     assert len(truths) > len(result.rounds)
     assert all(truth in later for truth in truths)
     assert listener.examples(prompt) == {"plain": [], "ngrams": []}
+
+
+def test_a_learned_source_is_credited_with_what_the_others_do_not_say():
+    def added(learned):
+        examples = [Example([{1: 0.3, 2: 0.2}, learned], truth) for truth in (1, 2, 3, 3) * 25]
+        return fit(examples, ["suffix", "learned"])["added"][0]
+
+    assert added({1: 0.3, 2: 0.2}) < 0.01 < 0.2 < added({3: 0.5})

@@ -1,0 +1,78 @@
+from dataclasses import asdict
+
+import pandas as pd
+import pytest
+
+from draftgate.analysis.bootstrap import Bootstrap
+from draftgate.analysis.interval import Ratio
+from draftgate.analysis.server_price import (
+    Agreement,
+    ChainRounds,
+    ServerCosts,
+    ServerPrice,
+    chain_rounds,
+)
+from draftgate.evidence.names import POOLED
+
+OFF = Ratio(0.9, 0.8, 1.0)
+
+
+def requests(total_ms, **counts):
+    row = {"prompt_tokens": 50, "output_tokens": 101, "prefill_ms": 100.0, "total_ms": total_ms}
+    return pd.DataFrame([row | counts] * 2)
+
+
+def agreements(tune, test, share=0.0):
+    """Every draft is right so many tokens deep. `tune` has a depth for each size of data."""
+    cases = [("tune", 100 << at, depth) for at, depth in enumerate(tune)]
+    return pd.DataFrame(
+        asdict(
+            Agreement(
+                "",
+                tokens,
+                share,
+                split,
+                f"{split}{n}",
+                "chat",
+                f"{split}{n}",
+                0,
+                False,
+                [depth] * 60,
+            )
+        )
+        for split, tokens, depth in [*cases, ("test", cases[-1][1], test)]
+        for n in range(8)
+    )
+
+
+def mix(price, free=OFF):
+    *strata, pooled = price.cases({"chat": free, POOLED: free}, 60.0, 0.0)
+    assert [case.sample.stratum for case in strata] == ["chat"]
+    return pooled
+
+
+def test_a_chain_starts_again_after_its_first_miss_and_never_drafts_the_last_token():
+    assert chain_rounds([3, 2, 1, 0, 0, 2, 1], 2) == ChainRounds(passes=4, drafted=7, accepted=3)
+
+
+def test_a_draft_token_costs_what_the_arm_took_beyond_its_passes():
+    arm = requests(100 + 60 * 10 + 200 * 1.5, drafted=200, accepted=40)
+    assert ServerCosts.of(requests(1100.0), arm) == ServerCosts(2.0, 10.0, 1.5)
+    for unknown in (None, 0):
+        assert ServerCosts.of(arm, requests(900.0, drafted=unknown, accepted=unknown)) is None
+
+
+def test_the_chain_is_chosen_on_the_tune_split_and_pays_for_its_rows_and_its_head():
+    costs, bootstrap = ServerCosts(0.0, 10.0, 1.0), Bootstrap(0.95, 200, 0)
+    price = ServerPrice(agreements([0, 1, 2], test=5, share=0.1), costs, bootstrap)
+    found = mix(price)
+    assert (price.chain, price.hit_rate, found.candidate.tokens_per_pass) == (2, 1, 3)
+    assert found.candidate.gain == pytest.approx(30 / (11 + 2 * 2))
+    assert found.trend.slope > 0.4
+
+
+def test_the_gain_is_over_the_server_s_own_best_arm_and_as_uncertain():
+    price = ServerPrice(agreements([1], 1), ServerCosts(0.0, 10.0, 0.0), Bootstrap(0.95, 200, 0))
+    alone, against = mix(price).candidate, mix(price, Ratio(1.6, 1.25, 2.0)).candidate
+    assert (alone.low, alone.gain, alone.high) == pytest.approx((2, 2, 2))
+    assert (against.low, against.gain, against.high) == pytest.approx((1, 1.25, 1.6))
