@@ -11,6 +11,7 @@ from draftgate.analysis.server_price import (
     ServerCosts,
     ServerPrice,
     chain_rounds,
+    row_steps,
 )
 from draftgate.evidence.names import POOLED
 
@@ -18,7 +19,7 @@ OFF = Ratio(0.9, 0.8, 1.0)
 
 
 def requests(total_ms, **counts):
-    row = {"prompt_tokens": 50, "output_tokens": 101, "prefill_ms": 100.0, "total_ms": total_ms}
+    row = {"stratum": "chat", "output_tokens": 101, "prefill_ms": 100.0, "total_ms": total_ms}
     return pd.DataFrame([row | counts] * 2)
 
 
@@ -35,7 +36,6 @@ def agreements(tune, test, share=0.0):
                 f"{split}{n}",
                 "chat",
                 f"{split}{n}",
-                0,
                 False,
                 [depth] * 60,
             )
@@ -57,13 +57,23 @@ def test_a_chain_starts_again_after_its_first_miss_and_never_drafts_the_last_tok
 
 def test_a_draft_token_costs_what_the_arm_took_beyond_its_passes():
     arm = requests(100 + 60 * 10 + 200 * 1.5, drafted=200, accepted=40)
-    assert ServerCosts.of(requests(1100.0), arm) == ServerCosts(2.0, 10.0, 1.5)
+    ordinary = requests(1100.0)
+    assert row_steps(ordinary, arm) == pytest.approx(0.15)
+    assert ServerCosts.of(ordinary, 0.25) == ServerCosts({"chat": 100}, {"chat": 100}, 10, 2.5)
     for unknown in (None, 0):
-        assert ServerCosts.of(arm, requests(900.0, drafted=unknown, accepted=unknown)) is None
+        assert row_steps(ordinary, requests(900.0, drafted=unknown, accepted=unknown)) is None
+
+
+def test_outputs_count_at_the_length_that_they_had_on_the_server():
+    def gain(decoded):
+        costs = ServerCosts({"chat": 100.0}, {"chat": decoded}, 10.0, 0.0)
+        return mix(ServerPrice(agreements([1], 1), costs, Bootstrap(0.95, 200, 0))).candidate.gain
+
+    assert [gain(0), gain(10), gain(180)] == pytest.approx([1, 200 / 150, 1900 / 1000])
 
 
 def test_the_chain_is_chosen_on_the_tune_split_and_pays_for_its_rows_and_its_head():
-    costs, bootstrap = ServerCosts(0.0, 10.0, 1.0), Bootstrap(0.95, 200, 0)
+    costs, bootstrap = ServerCosts({"chat": 0}, {"chat": 60}, 10.0, 1.0), Bootstrap(0.95, 200, 0)
     price = ServerPrice(agreements([0, 1, 2], test=5, share=0.1), costs, bootstrap)
     found = mix(price)
     assert (price.chain, price.hit_rate, found.candidate.tokens_per_pass) == (2, 1, 3)
@@ -72,7 +82,9 @@ def test_the_chain_is_chosen_on_the_tune_split_and_pays_for_its_rows_and_its_hea
 
 
 def test_the_gain_is_over_the_server_s_own_best_arm_and_as_uncertain():
-    price = ServerPrice(agreements([1], 1), ServerCosts(0.0, 10.0, 0.0), Bootstrap(0.95, 200, 0))
+    costs = ServerCosts({"chat": 0}, {"chat": 60}, 10.0, 0.0)
+    price = ServerPrice(agreements([1], 1), costs, Bootstrap(0.95, 200, 0))
+    assert mix(price, Ratio(0.99, 0.8, 1.25)).candidate.low == pytest.approx(1.6)
     alone, against = mix(price).candidate, mix(price, Ratio(1.6, 1.25, 2.0)).candidate
     assert (alone.low, alone.gain, alone.high) == pytest.approx((2, 2, 2))
     assert (against.low, against.gain, against.high) == pytest.approx((1, 1.25, 1.6))

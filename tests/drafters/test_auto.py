@@ -6,7 +6,7 @@ from draftgate.decoding.costs import Cost, CostTable
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.auto import Auto
 from draftgate.drafters.policies import with_policy
-from draftgate.drafters.shapes import ShapedDrafter
+from draftgate.drafters.shapes import Prices, ShapedDrafter
 from draftgate.drafters.suffix import SuffixLookup
 from draftgate.targets.protocol import Block
 

@@ -30,20 +30,30 @@ class Pilot:
     shards: int
     steps: int
     teacher_tokens: int
-    training_s: float  # Teacher data and training.
+    has_curve: bool  # One was planned for it.
+    smoke: bool
+    training_s: float  # All teacher data, and what a later run would train, its curve included.
     prompts: int
-    test_prompts: int  # That the workload holds, from `test_documents` in each stratum.
+    test_prompts: int  # That the workload has frozen, from `test_documents` in each stratum.
+    most_prompts: int  # That its test pool holds.
     test_documents: int
     measuring_s: float
     price_per_hour: float
     max_scale: int
 
+    def has_prompts(self, more_prompts: int) -> bool:
+        return more_prompts == 1 or more_prompts * self.prompts <= self.most_prompts
+
     def seconds(self, scale: int, more_prompts: int) -> float:
-        return scale * self.training_s * (scale > 1) + more_prompts * self.measuring_s
+        """More test documents make another workload, for which all is trained anew."""
+        trains = scale > 1 or more_prompts * self.prompts > self.test_prompts
+        return trains * scale * self.training_s + more_prompts * self.measuring_s
 
     def again(self, scale: int = 1, more_prompts: int = 1, *settings: str) -> NextRun:
         """With `scale` times the data and steps, and `more_prompts` times the prompts."""
         prompts, words = more_prompts * self.prompts, [*settings]
+        if self.smoke:  # Or else it could not say go.
+            words.append("study.smoke=false")
         if more_prompts > 1:
             words.append(f"pilot.prompts={prompts}")
         if prompts > self.test_prompts:
@@ -60,9 +70,7 @@ class Pilot:
                 f"pilot.plan.max_spend={limit / 60 * self.price_per_hour:.4g}",
                 f"pilot.plan.max_scale={max(1, self.max_scale // scale)}",
             ]
-        # Another workload is another study, whose drafter has to be trained anew.
         seconds = self.seconds(scale, more_prompts)
-        seconds += self.training_s * (scale == 1 and prompts > self.test_prompts)
         tokens = round(float(f"{scale * self.teacher_tokens:.2g}"))
         spend = seconds / 3600 * self.price_per_hour
         return NextRun(scale, tokens, prompts, math.ceil(seconds / 60), spend, words)

@@ -5,7 +5,7 @@ A server drafts a chain of one length in every pass. All that comes of this is a
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -32,31 +32,41 @@ class Agreement:
     prompt_id: str
     stratum: str
     document: str
-    prompt_tokens: int
     loops: bool
     right: list[int]
 
 
 @dataclass(frozen=True, slots=True)
 class ServerCosts:
-    prefill_ms: float  # For each token of a prompt.
+    prefill_ms: dict[str, float]  # These two are a request's mean, in each stratum.
+    decoded: dict[str, float]  # Its tokens after the first.
     step_ms: float
     row_ms: float  # What one draft token adds to a pass.
 
     @classmethod
-    def of(cls, ordinary: pd.DataFrame, arm: pd.DataFrame) -> "ServerCosts | None":
-        """From timed requests. None unless the arm drafted, and the server counted that."""
-        counts = arm[["drafted", "accepted"]]
-        if counts.isna().to_numpy().any() or not counts["drafted"].sum():
-            return None
-        plain_ms, own_ms = ((one["total_ms"] - one["prefill_ms"]).sum() for one in (ordinary, arm))
-        step_ms = plain_ms / max((ordinary["output_tokens"] - 1).sum(), 1)
-        passes = (arm["output_tokens"] - 1 - arm["accepted"]).sum()
-        return cls(
-            float(ordinary["prefill_ms"].sum() / ordinary["prompt_tokens"].sum()),
-            float(step_ms),
-            max(float((own_ms - passes * step_ms) / arm["drafted"].sum()), 0.0),
-        )
+    def of(cls, ordinary: pd.DataFrame, row_steps: float) -> "ServerCosts":
+        """From the ordinary server's timed requests, and a row's cost in steps."""
+        means = ordinary.groupby("stratum")[["prefill_ms", "output_tokens"]].mean()
+        step_ms, decoded = _step_ms(ordinary), means["output_tokens"] - 1
+        return cls(means["prefill_ms"].to_dict(), decoded.to_dict(), step_ms, row_steps * step_ms)
+
+
+def row_steps(ordinary: pd.DataFrame, arm: pd.DataFrame) -> float | None:
+    """What one draft token costs, in steps. None unless the server counted some.
+
+    The arm must have no model of its own, whose time would be taken for that of the rows.
+    """
+    counts = arm[["drafted", "accepted"]]
+    if counts.isna().to_numpy().any() or not counts["drafted"].sum():
+        return None
+    passes = (arm["output_tokens"] - 1 - arm["accepted"]).sum()
+    steps = (arm["total_ms"] - arm["prefill_ms"]).sum() / _step_ms(ordinary)
+    return max(float((steps - passes) / arm["drafted"].sum()), 0.0)
+
+
+def _step_ms(ordinary: pd.DataFrame) -> float:
+    decode_ms = (ordinary["total_ms"] - ordinary["prefill_ms"]).sum()
+    return float(decode_ms / max((ordinary["output_tokens"] - 1).sum(), 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +89,8 @@ def chain_rounds(right: Sequence[int], chain: int) -> ChainRounds:
 class ServerPrice:
     def __init__(self, agreements: pd.DataFrame, costs: ServerCosts, bootstrap: Bootstrap) -> None:
         """The chain's length is chosen on the tune split."""
-        self._all, self._costs, self._bootstrap = agreements, costs, bootstrap
+        self._costs, self._bootstrap = costs, bootstrap
+        agreements = agreements[agreements["stratum"].isin(costs.decoded)]
         self._tune = agreements[agreements["split"] == "tune"]
         whole = self._tune[self._tune["teacher_tokens"] == self._tune["teacher_tokens"].max()]
         lengths = range(1, LONGEST_CHAIN + 1)
@@ -116,12 +127,13 @@ class ServerPrice:
             yield Case(sample, candidate, self._trend(stratum))
 
     def _priced(self, outputs: pd.DataFrame, chain: int) -> pd.DataFrame:
-        costs, rounds = self._costs, [chain_rounds(right, chain) for right in outputs["right"]]
-        counts = pd.DataFrame(rounds, outputs.index, ["passes", "drafted", "accepted"])
-        tokens, prefill_ms = (
-            outputs["right"].map(len) + 1,
-            outputs["prompt_tokens"] * costs.prefill_ms,
-        )
+        """Each stratum's outputs are scaled to the length that its requests had on the server."""
+        costs, strata = self._costs, outputs["stratum"]
+        decoded = outputs["right"].map(len)
+        scale = strata.map(costs.decoded) / decoded.groupby(strata).transform("mean").clip(lower=1)
+        rounds = [chain_rounds(right, chain) for right in outputs["right"]]
+        counts = pd.DataFrame(rounds, outputs.index).mul(scale, axis=0)
+        tokens, prefill_ms = 1 + scale * decoded, strata.map(costs.prefill_ms)
         share = outputs["weight_share"]
         ms = (1 + share) * (
             prefill_ms + counts["passes"] * costs.step_ms
@@ -160,12 +172,12 @@ def _within(frame: pd.DataFrame, stratum: str) -> pd.DataFrame:
 
 def _over(head: Ratio, free: Ratio) -> Ratio:
     """Over the better of the free arm and ordinary decoding. The two were measured apart."""
-    if head.value is None or free.value is None or free.value <= 1:
+    if head.value is None or free.value is None:
         return head
-    gain = Ratio(head.value / free.value)
+    best = max(free.value, 1.0)
+    value = head.value / best
     if head.low is None or head.high is None or free.low is None or free.high is None:
-        return gain
-    below = math.hypot(math.log(head.value / head.low), math.log(free.high / free.value))
-    above = math.hypot(math.log(head.high / head.value), math.log(free.value / max(free.low, 1)))
-    value = head.value / free.value
-    return replace(gain, low=value / math.exp(below), high=value * math.exp(above))
+        return Ratio(value)
+    below = math.hypot(math.log(head.value / head.low), math.log(max(free.high, 1.0) / best))
+    above = math.hypot(math.log(head.high / head.value), math.log(best / max(free.low, 1.0)))
+    return Ratio(value, value / math.exp(below), value * math.exp(above))

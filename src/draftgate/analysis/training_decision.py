@@ -6,7 +6,7 @@ that the learning curve allows, at the largest run that the plan would pay for.
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from draftgate.analysis.bootstrap import MIN_DOCUMENTS
 from draftgate.analysis.learning import Trend
@@ -15,6 +15,7 @@ from draftgate.analysis.payback import Candidate
 
 _LARGER_RUN = 4  # A go buys this many times the pilot's data and steps.
 _MORE_PROMPTS = (1, 2, 4, 8)
+_MORE_TRAFFIC = "give the study more prompts, as its workload has too few to settle this"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,6 @@ def training_decision(
     thresholds: PilotThresholds,
     *,
     rise: float | None,
-    smoke: bool,
     stopped: bool,
     predicted: bool = False,
 ) -> TrainingDecision:
@@ -62,9 +62,11 @@ def training_decision(
     candidate, bar = case.candidate, thresholds.min_gain
     low, high = candidate.low, candidate.high
     if low is None or high is None:
-        run = pilot.again(1, max(2, math.ceil(MIN_DOCUMENTS / case.sample.documents)))
-        step = f"time at least {MIN_DOCUMENTS} test documents, which takes {run.words}"
-        return _open("the test split is too small for an interval", step, run)
+        more = max(2, math.ceil(MIN_DOCUMENTS / case.sample.documents))
+        reason, run = "the test split is too small for an interval", pilot.again(1, more)
+        if not pilot.has_prompts(more):
+            return _open(reason, _MORE_TRAFFIC)
+        return _open(reason, f"time at least {MIN_DOCUMENTS} test documents: {run.words}", run)
     if candidate.other_cores > thresholds.max_contention:
         reason = f"other processes kept {candidate.other_cores:.2f} cores busy during the timing"
         return _open(reason, "time it again on a quiet machine")
@@ -77,7 +79,7 @@ def training_decision(
     if low >= bar and (case.sample.without_loops or 0) < bar:
         reason = f"{gain}, but it is above {worth} only on outputs that loop"
         return _open(reason, "use prompts whose outputs do not loop")
-    if low >= bar and smoke:
+    if low >= bar and pilot.smoke:
         reason = f"{gain}, above {worth}, but a smoke test never says go"
         return _open(reason, "run experiment=full, or set study.smoke=false")
     if low >= bar:
@@ -93,9 +95,13 @@ def training_decision(
         )
         return TrainingDecision("no-go", found, step)
     if case.trend.slope is None and pilot.max_scale > 1 and high < bar:
-        run = pilot.again(1, 1, f"pilot.curves=[{pilot.base}]")
+        reason = f"{found}, and there is no learning curve for it"
+        if pilot.has_curve:
+            step = "a curve needs three sizes of data that no limit stops, and two tune documents"
+            return _open(reason, step)
+        run = pilot.again(1, 1, f"pilot.curves=[{pilot.base}]", f"pilot.{pilot.base}.share=1.0")
         step = f"add {pilot.base} to pilot.curves, to see whether more data would help"
-        return _open(f"{found}, and there is no learning curve for it", step, run)
+        return _open(reason, step, run)
     outlook = _Outlook(case, low, high, pilot.max_scale if case.trend.slope is not None else 1)
     if (most := outlook.highest()) < bar:
         reason = f"{found}; {pilot.max_scale:,} times its training would give {most:.2f}x at most"
@@ -137,11 +143,11 @@ def _go(candidate: Candidate, pilot: Pilot, reason: str) -> TrainingDecision:
     if (scale := min(_LARGER_RUN, pilot.max_scale)) == 1:
         step = "export this drafter, as pilot.plan.max_scale allows no larger run"
         return TrainingDecision("go", reason, step)
-    run = pilot.again(scale)
+    run, larger = pilot.again(scale), replace(candidate, cost_s=pilot.seconds(scale, 1))
     step = (
         f"train {pilot.base} on {run.teacher_tokens:,} tokens, {scale} times the pilot's: "
         f"{run.words}. Even at the pilot's gain, that time is won back after serving "
-        f"{scale * (candidate.tokens_to_repay() or 0):,.0f} tokens"
+        f"{larger.tokens_to_repay() or 0:,.0f} tokens"
     )
     return TrainingDecision("go", reason, step, run)
 
@@ -167,10 +173,15 @@ def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> 
     """The cheapest that should settle it. Failing that, the smallest that could reach the bar."""
     doubled = (2**power for power in range(outlook.max_scale.bit_length()))
     scales = sorted({*doubled, outlook.max_scale})
-    runs = sorted(itertools.product(scales, _MORE_PROMPTS), key=lambda one: pilot.seconds(*one))
+    mores = [more for more in _MORE_PROMPTS if pilot.has_prompts(more)]
+    runs = sorted(itertools.product(scales, mores), key=lambda one: pilot.seconds(*one))
     settling = (one for one in runs if outlook.lowest(*one) >= bar or outlook.highest(*one) < bar)
     hopeful = next((scale for scale in scales if outlook.hopeful(scale) >= bar), scales[-1])
-    scale, more = next(settling, (hopeful, _MORE_PROMPTS[-1]))
+    scale, more = next(settling, (hopeful, mores[-1]))
+    if scale == more == 1:
+        if len(scales) == 1 or outlook.slope + outlook.margin <= 0:
+            return _open(found, _MORE_TRAFFIC)
+        scale = scales[1]
     run = pilot.again(scale, more)
     parts = [f"train on {run.teacher_tokens:,} tokens, {scale:,} times as many"] * (scale > 1)
     parts += [f"time {run.prompts} test prompts in place of {pilot.prompts}"] * (more > 1)

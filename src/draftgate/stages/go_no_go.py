@@ -1,7 +1,10 @@
 """Both decisions: whether to serve each stratum with speculation, and whether to train for it."""
 
+import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import pandas as pd
 
 from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.analysis.interval import Ratio
@@ -9,7 +12,7 @@ from draftgate.analysis.learning import CurvePoint, Trend, first_draft_rise
 from draftgate.analysis.looks import ServingRow
 from draftgate.analysis.next_run import Pilot
 from draftgate.analysis.payback import Candidate
-from draftgate.analysis.server_price import ServerCosts, ServerPrice
+from draftgate.analysis.server_price import ServerCosts, ServerPrice, row_steps
 from draftgate.analysis.training_decision import (
     Case,
     PilotThresholds,
@@ -17,7 +20,7 @@ from draftgate.analysis.training_decision import (
     TrainingDecision,
     training_decision,
 )
-from draftgate.evidence.names import POOLED
+from draftgate.evidence.names import CURVE_MARK, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings, Finished
 from draftgate.settings.decision import DecisionSettings
@@ -38,6 +41,8 @@ class TrainingRow:
 SERVING = Table("serving", ServingRow)
 TRAINING = Table("training", (TrainingRow, Trend))
 _MEASURING = ("pilot_sweep", "pilot_timing", "pilot_quality")
+_CURVE_SHARE = 4 / 9  # The two smaller trainings, over the whole one.
+_HAS_A_MODEL = re.compile(r'eagle|mtp|draft-simple|-md\b|model-draft|draft[-_]model|"model"', re.I)
 
 
 class _UndecidedError(Exception):
@@ -54,7 +59,8 @@ def derive(evidence: Evidence) -> Findings:
             step = (
                 "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
             )
-            training = _summary(TrainingDecision("no-go", pilot.manifest.reason, step))
+            whose = ", by our own engine's costs" * ("server" in summary)
+            training = _summary(TrainingDecision("no-go", pilot.manifest.reason + whose, step))
     except _UndecidedError as error:
         training = _summary(TrainingDecision("inconclusive", *error.args))
     return Findings(
@@ -93,14 +99,13 @@ def _training(
     thresholds = PilotThresholds(plan["min_gain"], plan["steep_rise"], contention)
     points = zip(pilot.rows("learning", CurvePoint), pilot.frame("learning")["base"], strict=True)
     rise = first_draft_rise([point for point, base in points if base == best.base])
-    size = _size(pilot, arm, best)
+    size = _size(pilot, arm, best, smoke)
     decisions = [
         training_decision(
             case,
             size,
             thresholds,
             rise=rise,
-            smoke=smoke,
             stopped=found["stopped"],
             predicted=on_server,
         )
@@ -145,29 +150,68 @@ def _on_the_server(evidence: Evidence) -> tuple[list[Case], dict[str, Any]]:
     if (agreements := pilot.upstream("pilot_quality").frame("agreements")).empty:
         reason = "a server loads only an EAGLE-3 head, and this pilot trained none"
         raise _UndecidedError(reason, "add eagle to pilot.bases, and see why it was skipped")
-    requests = evidence.upstream("server_timing").frame("requests")
-    requests = requests[requests["condition"] == "measured"]
-    ordinary, arm = (
-        requests[requests["arm"] == n] for n in ("ordinary", baseline.manifest.summary["arm"])
+    timing, chosen = evidence.upstream("server_timing"), baseline.manifest.summary["arm"]
+    lines = {
+        name: one["flags"] or one["command"] or ""
+        for name, one in timing.ingredients.settings["servers"].items()
+        if name != "ordinary"
+    }
+    instead = "export the eagle arm, and time it on the server in a study of its own"
+    if "eagle" in lines[chosen].lower():
+        reason = f"the server's best arm, {chosen}, is an EAGLE head already"
+        raise _UndecidedError(reason, "leave that arm out, to set the pilot against the others")
+    if timing.manifest.summary["sampled_prompts"]:
+        raise _UndecidedError("the pilot's chains are greedy, and these requests sample", instead)
+    # The chosen arm's timing comes first. A sweep is run only where there are several arms.
+    sweep = [timing.upstream("server_sweep")] * (
+        "faulty" in timing.upstream("server_sweep").manifest.summary
     )
-    if (costs := ServerCosts.of(ordinary, arm)) is None:
-        reason = "the server counted no drafts, so what one costs it is not known"
-        raise _UndecidedError(reason, "export the eagle arm, and study it as one of server.arms")
+    rows = [
+        found
+        for job in (timing, *sweep)
+        for arms in [dict(iter(_measured(job).groupby("arm")))]
+        for name in sorted(arms.keys() & lines)
+        if not _HAS_A_MODEL.search(lines[name])
+        and (found := row_steps(arms["ordinary"], arms[name])) is not None
+    ]
+    if not rows:
+        reason = "no n-gram arm's drafts were counted, so what a row costs the server is not known"
+        raise _UndecidedError(reason, instead)
+    requests = _measured(timing)
+    costs = ServerCosts.of(requests[requests["arm"] == "ordinary"], rows[0])
     price = ServerPrice(agreements, costs, Bootstrap.of(evidence))
     served = baseline.rows("serving", ServingRow)
     free = {row.stratum: Ratio(row.speedup, row.low, row.high) for row in served}
+    free[POOLED] = free[served[-1].stratum]  # One stratum alone has no pooled row.
     cost_s = pilot.manifest.summary["cost_s"]["eagle"]
     cases = list(price.cases(free, cost_s, float(requests["other_cores"].mean())))
-    return cases, {"chain": price.chain, "hit_rate": price.hit_rate, "costs": asdict(costs)}
+    figures = {"step_ms": costs.step_ms, "row_ms": costs.row_ms}
+    return cases, {"chain": price.chain, "hit_rate": price.hit_rate, "costs": figures}
 
 
-def _size(pilot: Finished, arm: str, best: Candidate) -> Pilot:
+def _measured(job: Finished) -> pd.DataFrame:
+    return job.frame("requests").query("condition == 'measured'")
+
+
+def _size(pilot: Finished, arm: str, best: Candidate, smoke: bool) -> Pilot:
     given, arms = (
         pilot.upstream("pilot_plan").ingredients.settings["pilot"],
         pilot.ingredients.settings["arms"],
     )
     timing = pilot.upstream("pilot_timing")
-    workload, timed = timing.upstream("workload"), timing.frame("requests")
+    workload, seconds = (
+        timing.upstream("workload"),
+        pilot.frame("spent").set_index("job")["seconds"],
+    )
+    again = [
+        job
+        for job in seconds.index
+        if job.startswith("teacher_shard.")
+        or job.partition(".")[2].partition("-")[0] in (best.base, arm)
+    ]
+    has_curve = any(CURVE_MARK in job for job in again)
+    curve_s = _CURVE_SHARE * seconds[f"train_drafter.{best.base}"] * (not has_curve)
+    frozen = workload.manifest.summary["prompts"]["test"]
     variants = (name for name, one in arms.items() if one["factor"] and one["kind"] == best.base)
     return Pilot(
         base=best.base,
@@ -175,9 +219,12 @@ def _size(pilot: Finished, arm: str, best: Candidate) -> Pilot:
         shards=given["teacher"]["shards"],
         steps=given["budget"]["steps"],
         teacher_tokens=pilot.upstream(arms[arm]["trained_by"]).manifest.summary["teacher_tokens"],
-        training_s=best.cost_s,
-        prompts=timed.loc[timed["condition"] == "measured", "prompt_id"].nunique(),
-        test_prompts=workload.manifest.summary["prompts"]["test"],
+        has_curve=has_curve,
+        smoke=smoke,
+        training_s=float(seconds[again].sum() + curve_s),
+        prompts=_measured(timing)["prompt_id"].nunique(),
+        test_prompts=frozen,
+        most_prompts=max(frozen, int(workload.frame("mix")["requests"].sum()) // 2),
         test_documents=workload.ingredients.settings["workload"]["test_documents"],
         measuring_s=sum(pilot.upstream(job).manifest.seconds for job in _MEASURING),
         price_per_hour=given["plan"]["price_per_hour"],

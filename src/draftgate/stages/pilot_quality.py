@@ -3,7 +3,7 @@
 Acceptance, latent accuracy and standalone text are separate measurements.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from draftgate.analysis.acceptance import Survival, survival
@@ -130,7 +130,6 @@ def measure(job: Job) -> None:
                 prompt_id=prompt.prompt_id,
                 stratum=prompt.stratum,
                 document=prompt.document,
-                prompt_tokens=len(prompt.tokens),
                 loops=loops(stream.outputs.tolist()),
                 right=right_drafts(head, stream, parts, LONGEST_CHAIN),
             )
@@ -168,9 +167,11 @@ def measure(job: Job) -> None:
         entry = entries[name]
         drafter = entry_recipe(job, entry).build(target, configured)
         chain = trained_file(job, entry.trained_by)(target)
+        # In a tree, any of several first drafts may be the right one.
+        gated = entry_recipe(job, replace(entry, shape="chain")).build(target, configured)
         latents = latent_accuracy(chain, streams, parts) if isinstance(chain, NcmDrafter) else []
         return {
-            OFFLINE: offline(name, drafter, entry.share),
+            OFFLINE: offline(name, gated, entry.share),
             PAIRED: paired(name, drafter),
             TEXT: text(name, chain),
             COVERAGE: [(ArmName(name), coverage(chain, streams))],

@@ -32,7 +32,7 @@ def _verdicts(sources: Sources) -> Iterator[Block]:
         yield Paragraph(
             "The verdict is a prediction: the EAGLE-3 head's acceptance in chains of "
             f"{training['chain']}, priced with the server's own times. To measure it, export the "
-            "eagle arm and add it to server.arms. The later tables are of our own engine.",
+            "eagle arm and time it in a study of its own. The later tables are of our own engine.",
             "warning",
         )
     columns = {
@@ -142,7 +142,7 @@ def _quality(sources: Sources) -> Iterator[Block]:
 
     yield Heading("What each drafter learnt", level=3)
     yield Paragraph(
-        "Drafts of up to four tokens on the test split's greedy outputs. Live and offline count "
+        "Chains of up to four tokens on the test split's greedy outputs. Live and offline count "
         "the tokens accepted at the same positions, and must agree.",
         "note",
     )
