@@ -17,8 +17,9 @@ CURVE = Table("curve", CurvePoint)
 
 
 def shard_files(evidence: Evidence) -> list[Path]:
-    names = evidence.settings("shards", list[str])
-    return [evidence.upstream(name).folder / "shard.safetensors" for name in names]
+    """Without those that a limit stopped: an arm with a small share may not have needed them."""
+    shards = map(evidence.upstream, evidence.settings("shards", list[str]))
+    return [one.folder / "shard.safetensors" for one in shards if one.manifest.verdict == "passed"]
 
 
 def tune_streams(evidence: Evidence) -> Sequence[Stream]:

@@ -102,6 +102,8 @@ def test_it_refuses_a_history_whose_features_it_has_not_read():
     source = EagleDrafter(random_head(), TARGET.anatomy.embed).source([1, 2])
     with pytest.raises(ConfigError, match="must read the features"):
         source.advance([1, 2, 3])
+    with pytest.raises(ConfigError, match="another target"):
+        source.read(torch.zeros(2, 48))
 
 
 def test_the_default_layers_are_the_published_ones_and_exist_in_any_target():

@@ -45,7 +45,7 @@ class EagleDrafter(LearnedDrafter):
 
     def raw_source(self, prompt: Sequence[int]) -> Source:
         rows = NativeRows(self._native) if self._native else TorchRows(self.model, self._rotary)
-        return _Tree(rows, self.embed)
+        return _Tree(rows, self.embed, self.model.fc.in_features)
 
 
 class Rows(Protocol):
@@ -63,8 +63,8 @@ class Rows(Protocol):
 class _Tree:
     wave = 6
 
-    def __init__(self, rows: Rows, embed: Embed) -> None:
-        self._rows, self._embed = rows, embed
+    def __init__(self, rows: Rows, embed: Embed, width: int) -> None:
+        self._rows, self._embed, self._width = rows, embed, width
         self._unread: list[Tensor] = []
         self._fresh: list[int] = []  # The tokens after those features.
         self._read, self._seen = 0, 1  # Rows of features, and tokens of the history.
@@ -74,6 +74,8 @@ class _Tree:
         self._depths: list[int] = []
 
     def read(self, features: Tensor) -> None:
+        if features.shape[1:] != (self._width,) or features.dtype != torch.float32:
+            raise ConfigError("the head was loaded for another target than the one that it reads")
         self._unread.append(features)
         self._read += len(features)
 
