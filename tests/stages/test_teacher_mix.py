@@ -5,10 +5,10 @@ import itertools
 from collections import Counter
 
 import pytest
+from support.requests import assistant, user, write_log
 from support.requests import run_jobs as run_jobs
-from support.requests import write_log
 
-from draftgate.errors import ConfigError
+from draftgate.errors import ConfigError, InputError
 from draftgate.evidence.records import Upstream
 from draftgate.experiment.job import Job
 from draftgate.experiment.prompts import texts_of
@@ -17,6 +17,7 @@ from draftgate.pipeline.plan import Plan
 from draftgate.stages import teacher_shard
 from draftgate.targets.load import load_target
 from draftgate.training.drafting.shards import read_shard
+from draftgate.workloads.responses import logged_answers
 
 TARGET = load_target("builtin:tiny")
 
@@ -89,6 +90,14 @@ def test_logged_responses_stand_in_where_there_are_any(shard, tmp_path):
     logged = {at for at, text in answers.items() if text == f"Here are {at}."}
     assert logged == {at for at in answers if at % 2} != set()
     assert (job.records("cost")[0].logged_responses, written.history_model) == (len(logged), "log")
+
+
+def test_a_field_of_messages_gives_the_answer_that_ends_them_and_never_the_question(tmp_path):
+    chats = [[user("Rye?")], [user("Oats?"), assistant("Sold out.")]]
+    path = write_log(tmp_path / "chats.jsonl", [{"messages": one} for one in chats])
+    assert logged_answers(path, "messages", None, "field") == {2: "Sold out."}
+    with pytest.raises(InputError, match="ends with an answer"):
+        logged_answers(write_log(path, [{"messages": chats[0]}]), "messages", None, "field")
 
 
 @pytest.mark.parametrize(

@@ -145,10 +145,10 @@ class Durations:
     def teacher_shard(self, settings: Mapping[str, Any]) -> float:
         if not (teacher := settings.get("teacher")):
             return self._load_s + self._tune * self._batched_s(24, self._tokens)
-        return (
-            self._load_s
-            + teacher["prompts_per_shard"] * (130 + teacher["max_new_tokens"]) * self._row_s
-        )
+        # Built prompts are short. A user's own are as long as the workload's.
+        prompt_tokens = max(130, self._sizes.tokens * bool(self._config.workload.path))
+        tokens = teacher["prompts_per_shard"] * (prompt_tokens + teacher["max_new_tokens"])
+        return self._load_s + tokens * self._row_s
 
     rollout_shard = teacher_shard
 

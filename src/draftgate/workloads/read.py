@@ -31,6 +31,7 @@ class Log:
     ignored: Counter[str] = field(default_factory=Counter)  # Requests, by a field not read.
     arrivals_s: list[float] = field(default_factory=list)
     encoding: str | None = None
+    answers: dict[int, str] | None = None  # Those that end a conversation, by place, if asked for.
 
 
 def read_prompts(
@@ -62,10 +63,12 @@ def read_log(
     fields: Mapping[Any, str] | None = None,
     unreadable: Unreadable = "skip",
     encoding: str | None = None,
+    keep_answers: bool = False,
 ) -> Log:
     if unreadable not in ("refuse", "skip"):
         raise ConfigError(f"unreadable must be refuse or skip, not {unreadable!r}")
     reader = _Reader(Path(path).expanduser(), Fields(fields), unreadable)
+    reader.log.answers = {} if keep_answers else None
     found = read_rows(reader.path, reader.fields.columns, encoding)
     for row in found.rows:
         reader.add(row)
@@ -139,6 +142,8 @@ class _Reader:
         labels = {role: shapes.label(record, self.fields, role) for role in _LABELS}
         if (first := chat.messages[0])["role"] == "system":
             first["content"] = self._shared.setdefault(first["content"], first["content"])
+        if self.log.answers is not None and chat.answer:
+            self.log.answers[self._records] = chat.answer
         if self._unseen:
             self._unseen = {role for role in self._unseen if labels[role] is None}
         return Prompt(

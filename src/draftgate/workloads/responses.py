@@ -37,14 +37,19 @@ def read_responses(
 
 
 def logged_answers(path: Path, field: str, encoding: str | None, setting: str) -> dict[int, str]:
-    """The text under `field`, by its record's place. `setting` names the field in an error."""
+    """The text under `field`, or the answer that ends a conversation there, by its record's place.
+
+    `setting` names the field in an error.
+    """
     try:
-        log = read_log(path, fields={"prompt": field}, encoding=encoding)
+        log = read_log(path, fields={"prompt": field}, encoding=encoding, keep_answers=True)
     except InputError as error:
         raise InputError(f"{setting}={field}: {error}") from error
-    return {
-        at: one.messages[-1]["content"] for at, one in zip(log.places, log.prompts, strict=True)
-    }
+    own = zip(log.places, log.prompts, strict=True)
+    texts = {at: one.messages[-1]["content"] for at, one in own if one.is_text}
+    if not (answers := texts | (log.answers or {})):
+        raise InputError(f"{setting}={field}: no conversation in {path} ends with an answer")
+    return dict(sorted(answers.items()))
 
 
 def repeats(asked: Sequence[Prompt], held_out: Sequence[Prompt]) -> list[bool]:
