@@ -122,7 +122,7 @@ def test_the_curve_is_read_on_the_tune_split_and_each_stratum_gets_a_verdict(fin
         finished.evidence(job)["summary"]["tune_first_draft"] for job in jobs
     ]
     swept = set(table(finished, "pilot_sweep", "rounds")["drafter"])
-    assert {f"pilot_head_merged-on-{size}" for size in (1, 2, "all")} < swept
+    assert {f"pilot_head_merged_eager{size}" for size in ("-on-1", "-on-2", "")} < swept
     verdicts, training = (
         table(finished, "go_no_go", "training"),
         finished.evidence("go_no_go")["summary"]["training"],

@@ -14,7 +14,7 @@ TEACHER_NGRAMS = "teacher_ngrams"
 
 def curve_point(drafter: str, trained_by: str) -> str:
     """The name under which `drafter` is swept with that job's weights."""
-    return drafter + CURVE_MARK + (trained_by.partition(CURVE_MARK)[2] or "all")
+    return drafter + "".join(trained_by.partition(CURVE_MARK)[1:])
 
 
 class Ranking:

@@ -8,7 +8,7 @@ from draftgate.analysis.ranking import TEACHER_NGRAMS, curve_point
 from draftgate.drafters.learned.file import LearnedFile
 from draftgate.drafters.pooling import ADDED
 from draftgate.drafters.recipe import Recipe
-from draftgate.evidence.names import PILOT_PREFIX
+from draftgate.evidence.names import EAGER, PILOT_PREFIX
 from draftgate.experiment.arms import Arm, Recipes, calibrated, configured, ngram_responses
 from draftgate.experiment.job import Job, Skip
 from draftgate.experiment.training import shard_files
@@ -55,16 +55,23 @@ def pilot_arms(job: Job, target: Target) -> list[Arm]:
 
 
 def pilot_recipes(job: Job) -> Recipes:
-    """The sweep's also hold each point of a learning curve: alone, and merged if its base is."""
+    """The candidates, each merged one under both policies, and the points of the learning curves.
+
+    A tree that has stopped asking a weak drafter would show none of its progress, so a merged
+    curve is eager.
+    """
     recipes = calibrated(candidate_recipes(job), job, "pilot_sweep")
+    for name in [name for name in recipes if name.endswith("_merged")]:
+        recipe, caps = recipes[name]
+        scales = dict(recipe.arguments.get("calibration", {}))
+        scales.pop(ADDED, None)
+        arguments = {**recipe.arguments, "calibration": scales}
+        recipes[name + EAGER] = replace(recipe, arguments=arguments), caps
     for base, jobs in job.ingredients.settings.get("curves", {}).items():
-        for name in sorted(recipes.keys() & {PILOT_PREFIX + base, f"{PILOT_PREFIX}{base}_merged"}):
-            (recipe, caps), whole = recipes[name], f"train_drafter.{base}"
-            if scales := recipe.arguments.get("calibration"):
-                # A tree that has stopped asking a weak drafter would show none of its progress.
-                hopeful = {source: scales[source] for source in scales if source != ADDED}
-                recipe = replace(recipe, arguments={**recipe.arguments, "calibration": hopeful})
-            for one in (*jobs, whole):
+        alone = PILOT_PREFIX + base
+        for name in sorted(recipes.keys() & {alone, f"{alone}_merged{EAGER}"}):
+            recipe, caps = recipes[name]
+            for one in jobs:
                 if job.upstream(one).manifest.verdict == "passed":
                     learned = trained_file(job, one, cast(LearnedFile, recipe.learned).shape)
                     recipes[curve_point(name, one)] = replace(recipe, learned=learned), caps[-1:]

@@ -168,8 +168,8 @@ class Durations:
     def pilot_sweep(self, settings: Mapping[str, Any]) -> float:
         prompts, arms = min(self._tune, settings["prompts"] or self._tune), len(settings["arms"])
         merged = [name for name in settings["merged"] if name in settings["arms"]]
-        live = 1 + sum(1 + 3 * (name in settings["curves"]) for name in merged)
-        arms += 3 * len(settings["curves"])
+        live = 1 + sum(2 + 2 * (name in settings["curves"]) for name in merged)
+        arms += 2 * len(settings["curves"])
         calibration_s = len(merged) * min(12, prompts) * self._drafted_s
         return calibration_s + self._sweep_s(prompts, live, arms * self._tokens * 4e-3, arms)
 

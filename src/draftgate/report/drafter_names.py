@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from draftgate.evidence.names import PILOT_PREFIX
+from draftgate.evidence.names import EAGER, PILOT_PREFIX
 from draftgate.evidence.records import Manifest
 
 _CLASSES = {
@@ -37,7 +37,9 @@ def drafter_meanings(jobs: Mapping[str, Manifest]) -> dict[str, str]:
         meanings[PILOT_PREFIX + name] = f"is {trained}"
         if arm["factor"]:  # The tables of what was learnt leave the prefix out.
             meanings[name] = f"is {trained}"
-        meanings[f"{PILOT_PREFIX}{name}_merged"] = f"is the free drafters pooled with {trained}"
+        merged = f"{PILOT_PREFIX}{name}_merged"
+        meanings[merged] = f"is the free drafters pooled with {trained}"
+        meanings[merged + EAGER] = f"{meanings[merged]}; it asks that network more often"
         meanings["teacher_ngrams"] = (
             f"{_CLASSES['auto.Auto']}, and from word sequences in the training text. It shows what "
             "that text gives without any training"

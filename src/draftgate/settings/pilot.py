@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import Field, ValidationError, model_validator
 
+from draftgate.evidence.names import EAGER
 from draftgate.settings.base import Count, Natural, Positive, Section, Share, Text
 from draftgate.settings.baseline import Name
 from draftgate.settings.pilot_arms import (
@@ -88,7 +89,7 @@ def _variant(name: str, entry: dict[str, Any], bases: dict[Kind, PilotArm]) -> P
     kind = changes.pop("base", None)
     if not isinstance(kind, str) or kind not in bases:
         raise ValueError(f"variants.{name}.base must be one of {', '.join(bases)}")
-    if not name.startswith(f"{kind}_") or name.endswith("_merged"):
+    if not name.startswith(f"{kind}_") or name.removesuffix(EAGER).endswith("_merged"):
         raise ValueError(f"variants.{name}: start its name with {kind}_, and don't end in _merged")
     base = bases[kind]
     before = base.settings.model_dump()

@@ -1,5 +1,6 @@
 """SD-2: each candidate's gain over the best free drafter, and what it cost. Nothing is timed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +17,12 @@ from draftgate.analysis.ranking import Contest, curve_point
 from draftgate.analysis.runs import Runs, Slice, measured_runs, slices
 from draftgate.analysis.screening import Screening
 from draftgate.analysis.training_decision import Sample
-from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.evidence.names import EAGER, PILOT_PREFIX, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 
 BEST_FREE = "best_free"
+_MERGED = re.compile(f"_merged({EAGER})?@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,11 +148,11 @@ def _cases(
 def _points(evidence: Evidence, best: Candidate) -> dict[str, int]:
     """The swept arms of its curve, with their teacher tokens. A variant takes its base's."""
     sweep, base = evidence.upstream("pilot_sweep"), best.base
-    is_merged = "_merged@" in best.arm and base in evidence.settings("merged", list[str])
+    is_merged = bool(_MERGED.search(best.arm)) and base in evidence.settings("merged", list[str])
     caps = sweep.frame("predictions").groupby("drafter")["cap"].max()
     points = {}
     for job in [*sweep.ingredients.settings["curves"].get(base, ()), f"train_drafter.{base}"]:
-        name = curve_point(PILOT_PREFIX + base + "_merged" * is_merged, job)
+        name = curve_point(PILOT_PREFIX + base + f"_merged{EAGER}" * is_merged, job)
         if name in caps:
             points[f"{name}@{caps[name]}"] = sweep.upstream(job).manifest.summary["teacher_tokens"]
     return points
@@ -171,7 +173,7 @@ def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
 
 
 def _trained_arm(arm: str) -> str:
-    return arm.partition("@")[0].removeprefix(PILOT_PREFIX).removesuffix("_merged")
+    return _MERGED.sub("@", arm).partition("@")[0].removeprefix(PILOT_PREFIX)
 
 
 def _entry(evidence: Evidence, arm: str) -> dict[str, Any]:

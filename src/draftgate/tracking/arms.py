@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.evidence.names import EAGER, PILOT_PREFIX, POOLED
 from draftgate.tracking.entries import Entry
 from draftgate.tracking.values import Point, numbers, rows_of, with_interval
 
@@ -51,7 +51,8 @@ def trained_as(entries: Iterable[Entry]) -> dict[str, Trained]:
             # A base comes before its variants, which may share its weights, and so has the say.
             for name, own in reversed(entry.manifest.ingredients.settings["arms"].items()):
                 read = entry.manifest.upstream[own["trained_by"]]
-                if arm := arms.get(PILOT_PREFIX + name) or arms.get(f"{PILOT_PREFIX}{name}_merged"):
+                uses = (PILOT_PREFIX + name + use for use in ("", "_merged", f"_merged{EAGER}"))
+                if arm := next((arms[use] for use in uses if use in arms), None):
                     points = [point for point in arm.metrics if point.name.startswith("speedup")]
                     attempt = f"{own['trained_by']}/{read.key}/{read.attempt}"
                     found[attempt] = Trained({"timed_as": arm.name}, points)
