@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -5,6 +7,7 @@ from draftgate.cli import main as draftgate
 from draftgate.errors import InputError
 from draftgate.pipeline.figures import main
 from draftgate.report.blocks import Table
+from draftgate.report.bundle import export
 from draftgate.report.excerpts import columns_of
 from draftgate.report.text import TIMES
 
@@ -43,6 +46,19 @@ def test_tables_come_from_the_evidence_and_the_rest_of_the_page_stays(fill, fini
     assert text.count("| copy") == text.count("old table") == 1
 
 
+def test_a_public_bundle_gives_the_figures_of_its_results(fill, finished, tmp_path):
+    page = slot("run: tiny, columns: [Stratum, Serve, Speed-up]") + slot(
+        "run: tiny, facts: [Policy, Intervals, Gain over the best free drafter]"
+    )
+    bundle = tmp_path / "study.tar.gz"
+    export(finished.results, bundle, include_private=False)
+    status, text = fill(page, f"tiny={bundle}")
+    assert (status, text) == fill(page, f"tiny={finished.results}")
+    assert status == 0
+    report = (finished.results / "report" / "latest" / "report.md").read_text()
+    assert re.search(r"\| Intervals \| .*", text)[0] in report
+
+
 def test_damaged_evidence_is_not_quoted(fill, results, capsys):
     results.spoil("baseline_timing", "rounds.parquet")
     page = slot("run: tiny, facts: [Study]")
@@ -71,7 +87,8 @@ def test_a_benchmark_is_quoted_as_it_was_printed(fill, tmp_path, capsys):
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(fill, tmp_path, capsys, page, cause):
-    assert fill(page, f"tiny={tmp_path / 'page.md'}") == (1, page)
+    (tmp_path / "other.json").write_text("{}")
+    assert fill(page, f"tiny={tmp_path / 'other.json'}") == (1, page)
     assert cause in capsys.readouterr().err
 
 

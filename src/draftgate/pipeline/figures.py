@@ -15,12 +15,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from draftgate.errors import DraftgateError, EvidenceError, InputError
 from draftgate.evidence.hashing import write_text
-from draftgate.evidence.view import Finished
 from draftgate.pipeline.verify import verify
+from draftgate.report.attempts import Inspector
+from draftgate.report.bundle import unpacked
 from draftgate.report.excerpts import columns_of, facts_of
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build
 from draftgate.report.sources import Sources
+from draftgate.report.studies import read_studies
 from draftgate.settings.base import Count, Section
 
 _OPENING = "<!-- figures "
@@ -44,7 +46,9 @@ def fill(page: str, runs: Mapping[str, Path]) -> str:
         raise InputError("a figures comment is malformed, or has no <!-- end --> of its own")
     if unused := runs.keys() - {excerpt.run for excerpt in slots.values()}:
         raise InputError(f"the page quotes no run named {min(unused)}")
-    quote = {name: (_study if path.is_dir() else _bench)(path) for name, path in runs.items()}
+    quote = {
+        name: (_bench if path.suffix == ".json" else _study)(path) for name, path in runs.items()
+    }
 
     def filled(found: re.Match[str]) -> str:
         if (excerpt := slots[found[2]]).run not in quote:
@@ -64,8 +68,8 @@ def _excerpt(text: str) -> Excerpt:
 def _study(results: Path) -> Callable[[Excerpt], str]:
     if faults := verify(results).faults:
         raise EvidenceError(f"{results} does not verify: {faults[0]}")
-    report = Finished((results / "report" / "latest").resolve())
-    blocks = build(Sources.of(report, include_private=False))
+    with unpacked(results) as root:
+        blocks = build(Sources.published(read_studies(Inspector(root))[-1]))
 
     def quote(excerpt: Excerpt) -> str:
         if bool(excerpt.facts) == bool(excerpt.columns):
@@ -92,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="write a page's tables from verified evidence")
     parser.add_argument("page", type=Path)
     parser.add_argument(
-        "runs", nargs="+", metavar="NAME=PATH", help="a results folder, or a file of bench --json"
+        "runs", nargs="+", metavar="NAME=PATH", help="a bundle, results, or a file of bench --json"
     )
     arguments = parser.parse_args(argv)
     runs = {name: Path(path) for name, _, path in (run.partition("=") for run in arguments.runs)}

@@ -13,8 +13,11 @@ from draftgate.report.answers import Answers
 from draftgate.report.blocks import Number, Verdict
 from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.redact import redact_path
+from draftgate.report.studies import Study
 from draftgate.report.text import speedup
 from draftgate.report.traffic import Traffic
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.study import StudySettings
 
 
@@ -57,6 +60,28 @@ class Sources:
             include_private=include_private,
             name=report.ingredients.settings.get("name", ""),
             decoding=report.ingredients.settings.get("decoding", {}),
+        )
+
+    @classmethod
+    def published(cls, study: Study) -> "Sources":
+        """From a study's jobs alone, since a bundle keeps its report's pages but not its record."""
+        config, manifests = study.config, study.manifests
+        statistics = StatisticsSettings.model_validate(config["statistics"])
+        return cls(
+            study=StudySettings.model_validate(config["study"]),
+            policy=DecodingSettings.model_validate(config["decoding"]).policy,
+            overrides=study.last.overrides,
+            stages={
+                job: StageState(one.verdict, one.reason)
+                for job, one in manifests.items()
+                if job == one.stage
+            },
+            jobs={job: Finished(attempt.folder) for job, attempt in study.current.items()},
+            retained=[],
+            bootstrap=Bootstrap(statistics.confidence, statistics.resamples, config["seed"]),
+            include_private=False,
+            name=study.name,
+            decoding=config["decoding"],
         )
 
     @property
