@@ -39,7 +39,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
 
-# Write the tables of these runs again, as in: make figures RUNS="smoke=results small=bench.json"
+# Write the tables of the measurements page again, from the published evidence.
+RUNS ?= $(foreach run,$(wildcard docs/studies/*.tar.gz docs/benchmarks/*.json),\
+	$(firstword $(subst ., ,$(notdir $(run))))=$(run))
 figures: $(READY)
 	$(BIN)/python -m draftgate.pipeline.figures docs/measurements.md $(RUNS)
 
