@@ -29,7 +29,12 @@ def test_it_decodes_train_prompts_whose_outputs_the_ngrams_have_not_counted(monk
     )
     monkeypatch.setattr(calibration, "ngram_responses", responses)
     monkeypatch.setattr(calibration, "uncalibrated_recipes", lambda _: {"auto": (recipe, [4])})
-    rows = calibration._fitted(SimpleNamespace(settings=lambda *_: 0), load_target("builtin:tiny"))
+    rows = []
+    job = SimpleNamespace(
+        settings=lambda *_: 0,
+        in_shards=lambda tables, items, work: rows.extend(work(items[0])[tables[0]]),
+    )
+    calibration.calibrate_free(job, load_target("builtin:tiny"))
     assert {row.source for row in rows} == {"suffix", "recycling", "ngram", "pooled"}
     assert len(decoded) == 3
     assert all(name.startswith("train") for name in decoded)

@@ -137,7 +137,7 @@ def test_every_command_names_a_file_that_is_not_there(folder, capsys, command):
         ("seed=range(1,4)", ["1", "2", "3"]),
         ("costs.contexts=[1,2]", ["[1,2]"]),
         ("costs.contexts=[1,2],[3]", ["[1,2]", "[3]"]),
-        ("experiment=glob(*,exclude=full)", ["smoke", "tiny"]),
+        ("experiment=glob(*,exclude=[full,*_study])", ["smoke", "tiny"]),
         ("study.id=007,1e3", ["007", "1e3"]),
         ("workload.path='a,b.csv',c d.csv", ["a,b.csv", "c d.csv"]),
         ("workload.path='a,b.csv'", ["'a,b.csv'"]),
