@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,24 @@ from draftgate.pipeline.figures import fill
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MEASUREMENTS = (ROOT / "docs" / "measurements.md").read_text()
+PUBLISHED = {
+    path.name.partition(".")[0]: path
+    for pattern in ("benchmarks/*.json", "studies/*.tar.gz")
+    for path in (ROOT / "docs").glob(pattern)
+}
+
+
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def figures(text):
+    """Each speed-up, with its interval if it has one, and each percentage with a decimal."""
+    plain = text.replace("\N{MULTIPLICATION SIGN}", "x").replace("\N{EN DASH}", "-")
+    return set(re.findall(r"\d\.\d\dx(?: \(\d\.\d\d-\d\.\d\d\))?|\d+\.\d%", plain))
 
 
 def test_the_protocol_page_names_only_tests_that_exist():
@@ -23,8 +42,33 @@ def test_every_link_to_a_file_leads_to_one(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_benchmarks_tables_are_those_of_their_raw_figures():
-    runs = {path.stem: path for path in (ROOT / "docs" / "benchmarks").glob("*.json")}
-    page = (ROOT / "docs" / "measurements.md").read_text()
-    assert runs
-    assert fill(page, runs) == page
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_to_a_heading_leads_to_one(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())
+    lost = [
+        (file, name)
+        for file, name in links
+        if name not in anchors(page.parent / file if file else page)
+    ]
+    assert lost == []
+
+
+def test_the_glossary_explains_the_reports_terms_as_the_report_does():
+    terms = tomllib.loads((ROOT / "src" / "draftgate" / "report" / "terms.toml").read_text())
+    glossary = (ROOT / "docs" / "glossary.md").read_text().lower()
+    rows = [f"| {term} | {one['means']} |".lower() for term, one in terms.items()]
+    assert rows
+    assert [row for row in rows if row not in glossary] == []
+
+
+def test_the_published_evidence_verifies_and_gives_the_tables_that_quote_it():
+    assert PUBLISHED
+    assert fill(MEASUREMENTS, PUBLISHED) == MEASUREMENTS
+
+
+def test_every_figure_of_the_readme_is_in_a_table_of_published_evidence():
+    slots = re.findall(r"<!-- figures \{run: ([\w-]+)(.*?)<!-- end -->", MEASUREMENTS, re.DOTALL)
+    evidenced = figures("".join(table for run, table in slots if run in PUBLISHED))
+    quoted = figures((ROOT / "README.md").read_text())
+    assert quoted
+    assert quoted - evidenced == set()

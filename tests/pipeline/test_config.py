@@ -83,6 +83,14 @@ def test_the_declared_study_is_the_config_that_its_id_is_bound_to():
     assert (plan.min_gain, plan.steep_rise, plan.min_reconstruction) == (1.1, 0.02, 0.95)
 
 
+@pytest.mark.parametrize("experiment", ["pilot_study", "llama_study"])
+def test_the_other_declared_studies_are_bound_too(experiment, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "spec_bench.jsonl").touch()
+    config = load_config([f"experiment={experiment}"])
+    assert config.study.prespecified, f"config/studies.yaml would need {study_hash(config)}"
+
+
 @pytest.mark.parametrize(
     ("overrides", "departs"),
     [
