@@ -23,9 +23,9 @@ def anchors(page):
 
 
 def figures(text):
-    """Each speed-up, with its interval if it has one, and each percentage with a decimal."""
+    """Each speed-up, with its interval if it has one, and each percentage."""
     plain = text.replace("\N{MULTIPLICATION SIGN}", "x").replace("\N{EN DASH}", "-")
-    return set(re.findall(r"\d\.\d\dx(?: \(\d\.\d\d-\d\.\d\d\))?|\d+\.\d%", plain))
+    return set(re.findall(r"\d+\.\d+x(?: \(\d\.\d\d-\d\.\d\d\))?|\d+(?:\.\d+)?%", plain))
 
 
 def test_the_protocol_page_names_only_tests_that_exist():

@@ -70,10 +70,22 @@ def test_a_bad_command_gets_one_line_and_does_no_work(words, said, tmp_path, mon
     assert not list(tmp_path.iterdir())
 
 
-def test_the_declared_study_is_the_config_that_its_id_is_bound_to():
-    config = load_config(["experiment=full"])
+@pytest.mark.parametrize(
+    ("experiment", "study"),
+    [("full", "DG-002"), ("pilot_study", "DG-003"), ("llama_study", "DG-004")],
+)
+def test_a_declared_study_is_the_config_that_its_id_is_bound_to(
+    experiment, study, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "spec_bench.jsonl").touch()
+    config = load_config([f"experiment={experiment}"])
     assert config.study.prespecified, f"config/studies.yaml would need {study_hash(config)}"
-    assert config.study.id == "DG-002"
+    assert config.study.id == study
+
+
+def test_the_full_study_keeps_its_declared_thresholds():
+    config = load_config(["experiment=full"])
     decision, plan = config.decision, config.pilot.plan
     assert (decision.min_speedup, decision.min_headroom, decision.max_contention) == (
         1.05,
@@ -81,14 +93,6 @@ def test_the_declared_study_is_the_config_that_its_id_is_bound_to():
         0.25,
     )
     assert (plan.min_gain, plan.steep_rise, plan.min_reconstruction) == (1.1, 0.02, 0.95)
-
-
-@pytest.mark.parametrize("experiment", ["pilot_study", "llama_study"])
-def test_the_other_declared_studies_are_bound_too(experiment, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "spec_bench.jsonl").touch()
-    config = load_config([f"experiment={experiment}"])
-    assert config.study.prespecified, f"config/studies.yaml would need {study_hash(config)}"
 
 
 @pytest.mark.parametrize(
