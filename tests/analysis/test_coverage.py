@@ -51,6 +51,15 @@ def test_the_interval_covers_as_often_as_it_says(count):
     assert np.mean([one.low >= 1.05 for one in found]) <= 0.035
 
 
+def test_a_few_like_documents_do_not_make_an_interval_absurd():
+    gains = np.array([1.44, 1.90, 1.91, 1.92, 1.93, 1.94, 1.95, 2.31])
+    found = interval(
+        np.stack([1000 / gains, np.full(8, 1000)], 1), Bootstrap(0.95, 200, 0).shared_by(8)
+    )
+    assert 1.3 < found.low <= 1.44
+    assert found.value < found.high < 2.6
+
+
 def first_verdict(times_ms, looks, bootstrap):
     for look in looks:
         found = interval(times_ms[:look], bootstrap)

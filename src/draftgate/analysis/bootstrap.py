@@ -75,10 +75,14 @@ def ratio_of_totals(totals: np.ndarray, bootstrap: Bootstrap) -> Ratio:
     spread = errors > 1e-12
     ts = (logs[spread] - log) / errors[spread] if spread.any() else np.zeros(1)
     upper, lower = np.quantile(ts, [tail, 1 - tail])
+    reach = stdtrit(count - 1, 1 - tail) * math.sqrt(count / (count - 1))
     if bootstrap.cautious:
-        reach = stdtrit(count - 1, 1 - tail) * math.sqrt(count / (count - 1))
         upper, lower = min(upper, -reach), max(lower, reach)
-    low, high = np.exp(np.clip(log - error * np.array([lower, upper]), -700, 700))
+    # Resamples of a few like documents have a huge t. So an end goes no further than the most
+    # extreme document or than Student's t, whichever is further.
+    own = np.log(totals[totals.all(axis=1)]) @ _SIGNS
+    limits = own.min(initial=log - error * reach), own.max(initial=log + error * reach)
+    low, high = np.exp(np.clip(log - error * np.array([lower, upper]), *limits))
     return Ratio(math.exp(log), float(low), float(high))
 
 
