@@ -11,7 +11,7 @@ from draftgate.experiment.arrivals import Arrival
 from draftgate.experiment.findings import Check, Finding, Identity, Mismatch
 from draftgate.experiment.job import Rows
 from draftgate.experiment.load_replay import Replay
-from draftgate.experiment.timed_rows import Tokens
+from draftgate.experiment.timed_rows import Tokens, to_microseconds
 from draftgate.experiment.timer import counterbalanced
 from draftgate.host.contention import watch_contention
 from draftgate.host.memory import restart_peak, stretch_peak_bytes
@@ -94,5 +94,6 @@ def replay_pair(
             rows[OUTCOMES].append((load, side[on], replay.requests[index], checked))
             if on in outputs:
                 rows[OUTPUTS].append((load, side[on], number, Tokens(outputs[on])))
-                rows[ROUNDS] += [(load, side[on], number, r) for r in replay.results[index].rounds]
+                rounds = map(to_microseconds, replay.results[index].rounds)
+                rows[ROUNDS] += [(load, side[on], number, one) for one in rounds]
     return rows

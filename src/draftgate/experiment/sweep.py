@@ -13,6 +13,7 @@ from draftgate.experiment.arms import ORDINARY, Arm
 from draftgate.experiment.job import Job, Rows
 from draftgate.experiment.prompts import Encoded, spread
 from draftgate.experiment.recorded import replay, replayable
+from draftgate.experiment.timed_rows import to_microseconds
 from draftgate.experiment.timer import time_turn
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.targets.protocol import FeatureKind, Target
@@ -74,7 +75,7 @@ def sweep(
 
         def traced(arm: Arm, method: Any, rounds: list[Round]) -> list[tuple[Trial, Round]]:
             trial = Trial(prompt.prompt_id, prompt.stratum, arm.id, arm.name, arm.cap, method)
-            return [(trial, one) for one in rounds]
+            return [(trial, to_microseconds(one)) for one in rounds]
 
         if prompt in paired:
             timed = [ORDINARY, *live, *probes[paired.index(prompt) :: len(paired)]]

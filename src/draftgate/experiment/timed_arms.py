@@ -28,6 +28,7 @@ from draftgate.experiment.timed_rows import (
     RequestKey,
     RequestRow,
     Tokens,
+    to_microseconds,
 )
 from draftgate.experiment.timer import Call, time_turn
 from draftgate.host.contention import watch_contention
@@ -123,7 +124,7 @@ class ArmTimer:
             check: Check = "none" if result.tokens is expected else found.check
             rows[MISMATCHES] += [(key, found.mismatch)] if found.mismatch else []
             rows[OUTPUTS].append((key, Tokens(result.tokens)))
-            rows[ROUNDS] += [(key, one) for one in result.rounds]
+            rows[ROUNDS] += [(key, to_microseconds(one)) for one in result.rounds]
             rows[REQUESTS].append(
                 RequestRow(
                     request=request,

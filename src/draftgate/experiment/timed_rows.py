@@ -1,6 +1,6 @@
 """The rows that the paired timer leaves. Reading them loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from draftgate.decoding.trace import Round
@@ -58,3 +58,14 @@ ROUNDS = Table("rounds", (RequestKey, Round))
 OUTPUTS = Table("outputs", (RequestKey, Tokens), private=True)
 MISMATCHES = Table("mismatches", (RequestKey, Mismatch), private=True)
 TABLES = [REQUESTS, ROUNDS, OUTPUTS, MISMATCHES]
+
+
+def to_microseconds(one: Round) -> Round:
+    """As tables keep it. Finer digits are noise, and would be half the size of a study's bundle."""
+    return replace(
+        one,
+        propose_ms=round(one.propose_ms, 3),
+        verify_ms=round(one.verify_ms, 3),
+        state_ms=round(one.state_ms, 3),
+        at_ms=round(one.at_ms, 3),
+    )
