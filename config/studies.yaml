@@ -3,3 +3,4 @@
 DG-002: "bdf454f4338c9aae"
 DG-003: "adce360ac68a6a7b"
 DG-004: "06a2ff0f7d08355f"
+DG-005: "d8fa60654d68bd8b"

@@ -72,7 +72,12 @@ def test_a_bad_command_gets_one_line_and_does_no_work(words, said, tmp_path, mon
 
 @pytest.mark.parametrize(
     ("experiment", "study"),
-    [("full", "DG-002"), ("pilot_study", "DG-003"), ("llama_study", "DG-004")],
+    [
+        ("full", "DG-002"),
+        ("pilot_study", "DG-003"),
+        ("llama_study", "DG-004"),
+        ("large_study", "DG-005"),
+    ],
 )
 def test_a_declared_study_is_the_config_that_its_id_is_bound_to(
     experiment, study, tmp_path, monkeypatch
