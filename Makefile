@@ -40,7 +40,7 @@ lint: $(READY)
 	$(BIN)/snakefmt --check Snakefile workflow
 
 # Write the tables of the measurements page again, from the published evidence.
-RUNS ?= $(foreach run,$(wildcard docs/studies/*.tar.gz docs/benchmarks/*.json),\
+RUNS ?= $(foreach run,$(wildcard docs/studies/*.tar.* docs/benchmarks/*.json),\
 	$(firstword $(subst ., ,$(notdir $(run))))=$(run))
 figures: $(READY)
 	$(BIN)/python -m draftgate.pipeline.figures docs/measurements.md $(RUNS)

@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MEASUREMENTS = (ROOT / "docs" / "measurements.md").read_text()
 PUBLISHED = {
     path.name.partition(".")[0]: path
-    for pattern in ("benchmarks/*.json", "studies/*.tar.gz")
+    for pattern in ("benchmarks/*.json", "studies/*.tar.*")
     for path in (ROOT / "docs").glob(pattern)
 }
 

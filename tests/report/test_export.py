@@ -51,7 +51,9 @@ def test_a_bundle_has_no_private_file_or_local_path_and_is_derived_again(finishe
     assert f"{attempts} attempts hashed, {attempts} of them derived again" in done.stdout
 
 
-@pytest.mark.parametrize(("name", "private"), [("a.tar.gz", False), ("a.zip", True)])
+@pytest.mark.parametrize(
+    ("name", "private"), [("a.tar.gz", False), ("a.tar.xz", False), ("a.zip", True)]
+)
 def test_an_archive_verifies_and_is_private_only_by_its_flag(
     results, tmp_path, only, name, private
 ):
@@ -62,6 +64,7 @@ def test_an_archive_verifies_and_is_private_only_by_its_flag(
     assert (found.faults, found.rederived) == ([], 1)
     with unpacked(archive) as folder:
         assert bool(list(folder.rglob("prompt_text.parquet"))) == private
+        assert bool(list(folder.rglob("*.safetensors"))) == private
     archive.write_bytes(archive.read_bytes()[:2000])
     with pytest.raises(InputError, match="not a whole"):
         verify(archive)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def register(commands: Any) -> None:
     summary = "write the evidence and its report as a bundle to publish, or one drafter"
     parser = commands.add_parser("export", help=summary, description=summary)
-    parser.add_argument("destination", metavar="DESTINATION", help="a folder, .tar.gz or .zip")
+    parser.add_argument("destination", metavar="DESTINATION", help="a folder, .tar.gz/.xz or .zip")
     add_settings(parser)
     parser.add_argument(
         "--drafter", metavar="ARM", help="write this arm, for load_drafter or a server"

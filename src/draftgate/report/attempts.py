@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import FORMAT_VERSION, MANIFEST, Manifest, Record, Upstream
+from draftgate.evidence.records import FORMAT_VERSION, MANIFEST, Manifest, Output, Record, Upstream
 from draftgate.evidence.starts import read_starts
 from draftgate.evidence.store import Store, damage
 
@@ -41,7 +41,7 @@ class Attempt:
     manifest: Manifest | None  # None if it cannot be read.
     sha256: str  # Of its evidence.json.
     faults: list[str]
-    withheld: list[str]  # Private outputs that the bundle declares it left out.
+    withheld: list[str]  # Outputs that the bundle declares it left out.
 
     @property
     def name(self) -> str:
@@ -61,6 +61,11 @@ def attempt_folders(root: Path) -> list[Path]:
 def has_finished(folder: Path) -> bool:
     """Also if its evidence.json has been deleted since."""
     return (folder / MANIFEST).exists() or any(one and one.finished for one in read_starts(folder))
+
+
+def withholdable(file: str, output: Output) -> bool:
+    """Whether a public bundle leaves it out: private text, and weights, which no figure needs."""
+    return output.private or file.endswith(".safetensors")
 
 
 class Inspector:
@@ -119,7 +124,7 @@ class Inspector:
         withheld = [
             file
             for file, output in manifest.outputs.items()
-            if output.private
+            if withholdable(file, output)
             and f"{attempt_name(folder)}/{file}" in self._declared
             and not (folder / file).exists()
         ]

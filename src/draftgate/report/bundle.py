@@ -16,11 +16,18 @@ from draftgate.evidence.records import MANIFEST, Manifest, Upstream
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Store
 from draftgate.evidence.view import Evidence
-from draftgate.report.attempts import BUNDLE, Bundle, Inspector, attempt_folders, attempt_name
+from draftgate.report.attempts import (
+    BUNDLE,
+    Bundle,
+    Inspector,
+    attempt_folders,
+    attempt_name,
+    withholdable,
+)
 from draftgate.report.redact import redact, redact_override
 from draftgate.report.sources import Sources
 
-_TARS = (".tar.gz", ".tgz")
+_TARS = (".tar.gz", ".tgz", ".tar.xz")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +73,7 @@ def unpacked(path: Path) -> Iterator[Path]:
         except TypeError as error:  # There is no safe filter to extract with.
             raise InputError(f"unpack {path} first, or use Python 3.11.4 or later") from error
         except Exception as error:  # Each decompressor has errors of its own.
-            raise InputError(f"{path} is not a whole .tar.gz or .zip archive") from error
+            raise InputError(f"{path} is not a whole .tar.gz, .tar.xz or .zip archive") from error
         if not (found := next(Path(scratch).glob(f"*/{BUNDLE}"), None)):
             raise InputError(f"{path} has no {BUNDLE}, so `draftgate export` did not write it")
         yield found.parent
@@ -118,7 +125,7 @@ def _fill(
     for name, manifest in manifests.items():
         _write_manifest(folder, name, manifests)
         for file, output in manifest.outputs.items():
-            if output.private and not include_private:
+            if withholdable(file, output) and not include_private:
                 withheld.append(f"{name}/{file}")
             else:
                 (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
@@ -194,6 +201,7 @@ def _pack(folder: Path, name: str) -> Path:
 
     if not name.endswith(_TARS):
         return Path(shutil.make_archive(str(folder), "zip", folder.parent, folder.name))
-    with tarfile.open(folder.with_suffix(".tar.gz"), "w:gz") as tar:
+    packed = folder.with_suffix(".packed")
+    with tarfile.open(packed, "w:xz" if name.endswith(".xz") else "w:gz") as tar:
         tar.add(folder, folder.name, filter=anonymous)
-    return folder.with_suffix(".tar.gz")
+    return packed
