@@ -9,6 +9,7 @@ from draftgate.pipeline.figures import fill
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MEASUREMENTS = (ROOT / "docs" / "measurements.md").read_text()
+SLOT = re.compile(r"<!-- figures \{run: ([\w-]+)(.*?)<!-- end -->", re.DOTALL)
 PUBLISHED = {
     path.name.partition(".")[0]: path
     for pattern in ("benchmarks/*.json", "studies/*.tar.*")
@@ -66,9 +67,18 @@ def test_the_published_evidence_verifies_and_gives_the_tables_that_quote_it():
     assert fill(MEASUREMENTS, PUBLISHED) == MEASUREMENTS
 
 
-def test_every_figure_of_the_readme_is_in_a_table_of_published_evidence():
-    slots = re.findall(r"<!-- figures \{run: ([\w-]+)(.*?)<!-- end -->", MEASUREMENTS, re.DOTALL)
-    evidenced = figures("".join(table for run, table in slots if run in PUBLISHED))
-    quoted = figures((ROOT / "README.md").read_text())
+def test_every_table_of_the_measurements_is_written_from_published_evidence():
+    assert {run for run, _ in SLOT.findall(MEASUREMENTS)} == PUBLISHED.keys()
+    assert [line for line in SLOT.sub("", MEASUREMENTS).splitlines() if line.startswith("|")] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/measurements.md"])
+def test_every_figure_outside_those_tables_is_in_one(page):
+    evidenced = figures("".join(table for _, table in SLOT.findall(MEASUREMENTS)))
+    quoted = figures(SLOT.sub("", (ROOT / page).read_text()))
     assert quoted
     assert quoted - evidenced == set()
+
+
+def test_no_bundle_is_over_five_megabytes():
+    assert max(path.stat().st_size for path in PUBLISHED.values()) <= 5_000_000
