@@ -26,6 +26,7 @@ def anchors(page):
 def figures(text):
     """Each speed-up, with its interval if it has one, and each percentage."""
     plain = text.replace("\N{MULTIPLICATION SIGN}", "x").replace("\N{EN DASH}", "-")
+    plain = re.sub(r"x \| (\d\.\d\d-\d\.\d\d)", r"x (\1)", plain)  # In the next column.
     return set(re.findall(r"\d+\.\d+x(?: \(\d\.\d\d-\d\.\d\d\))?|\d+(?:\.\d+)?%", plain))
 
 
@@ -78,6 +79,11 @@ def test_every_figure_outside_those_tables_is_in_one(page):
     quoted = figures(SLOT.sub("", (ROOT / page).read_text()))
     assert quoted
     assert quoted - evidenced == set()
+
+
+def test_every_speedup_of_the_readme_has_its_interval():
+    """Which also keeps it from matching another table's figure by chance."""
+    assert [one for one in figures((ROOT / "README.md").read_text()) if one.endswith("x")] == []
 
 
 def test_no_bundle_is_over_five_megabytes():

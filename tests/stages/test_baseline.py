@@ -62,6 +62,8 @@ def test_rounds_outputs_and_requests_tell_the_same_story(finished):
     after_prefill = rounds.groupby("request")["committed"].sum().reindex(tokens.index, fill_value=0)
     assert (after_prefill + 1).tolist() == tokens.tolist() == outputs["tokens"].map(len).tolist()
     assert (outputs["tokens"].map(tuple).groupby(outputs["prompt_id"]).nunique() == 1).all()
+    times = rounds[["propose_ms", "verify_ms", "state_ms", "at_ms"]]
+    assert times.equals(times.round(3))  # Finer digits would double a bundle.
 
 
 def test_the_finalist_is_the_tune_split_s_choice_and_its_speed_up_is_pooled(finished):

@@ -58,7 +58,7 @@ def export(arguments: argparse.Namespace) -> int:
     private = (
         "It holds PRIVATE prompts and outputs"
         if arguments.include_private
-        else f"{len(exported.bundle.withheld)} private files were withheld"
+        else f"{len(exported.bundle.withheld)} files of private text or weights were withheld"
     )
     print(f"Wrote {len(exported.bundle.originals)} attempts to {destination}. {private}.")
     print(f"Check it with: draftgate verify {shlex.quote(f'results_dir={destination}')}")

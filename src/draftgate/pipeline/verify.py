@@ -41,7 +41,7 @@ def verify(results: Path) -> Audit:
         if bundle := inspector.bundle:
             audit.faults += [f"{results}: {fault}" for fault in _undeclared(root, bundle, attempts)]
         if withheld := sum(len(attempt.withheld) for attempt in attempts):
-            audit.notes.append(f"{withheld} private files are declared withheld, and not checked")
+            audit.notes.append(f"{withheld} files are declared withheld, and not checked")
         for attempt in attempts:
             place = results / attempt.name
             faults = attempt.faults + inspector.broken_links(attempt)
