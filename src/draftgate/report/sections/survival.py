@@ -91,8 +91,8 @@ def _panel(axes: Any, arm: Any, curve: list[Any], width_in: float) -> None:
     axes.bar(depths, heights, 0.8, color=plots.BLUE, alpha=0.25, label="survival")
     rates = [math.nan if point.conditional is None else point.conditional for point in curve]
     axes.plot(depths, rates, "o", color=plots.MUTED, markersize=3, label="conditional rate")
-    axes.set_xticks([0, *depths][:: math.ceil(len(depths) / 16)])
-    axes.tick_params(axis="x", labelsize=8 if len(depths) > 10 else 9)
+    axes.set_xticks([0, *depths][:: math.ceil(len(depths) / 8)])
+    axes.tick_params(axis="x", labelsize=9)
     axes.set_xlim(0, depths[-1] + 0.6)
     axes.axvline(arm.accepted_length, color=plots.BLUE, label="mean accepted length")
     if arm.break_even_accepted is not None:
