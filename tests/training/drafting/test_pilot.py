@@ -152,6 +152,16 @@ def test_an_on_policy_ncm_records_who_wrote_its_histories(pilot, tmp_path):
     assert generate(pilot.target, [5, 6], 8, drafter=drafter).rounds[0].drafted == 4
 
 
+def test_an_ncm_trains_on_logged_responses_but_not_as_on_policy(pilot, tmp_path):
+    shard, logged = tmp_path / "shard", [(prompt, [5, 6, 7] * 8) for prompt in pilot.prompts[:4]]
+    teach_shard(pilot.target, [], shard, max_new_tokens=24, logged=logged)
+    recipe = replace(pilot.recipes["ncm"], steps=2)
+    rest = [shard], pilot.tune, pilot.parts, tmp_path, 0, pilot.codec.path
+    with pytest.raises(ConfigError, match="written by log"):
+        train_ncm(replace(recipe, histories="on_policy"), *rest)
+    assert train_ncm(recipe, *rest).history_models == ("log",)
+
+
 def test_the_codec_counts_tokens_outside_its_vocabulary_as_misses(pilot):
     found, drafter = pilot.codec.reconstruction, load(pilot, "ncm")
     assert 0 < found.reconstructed <= found.in_vocabulary < found.tokens

@@ -17,7 +17,7 @@ from draftgate.training.drafting.codec import NcmRecipe, restore_codec, slots_of
 from draftgate.training.drafting.corpus import Corpus, Examples
 from draftgate.training.drafting.fit import Learner, TrainedDrafter, fit, seeded
 from draftgate.training.drafting.frozen import FrozenParts
-from draftgate.training.drafting.shards import TARGET, Stream
+from draftgate.training.drafting.shards import LOG, TARGET, Stream
 
 _CODE_NOISE = 0.5  # The share of coarse codes replaced, so that a level learns to mend them.
 _FADE = 0.5  # Of a row's loss against the row before, without which its tokens are not accepted.
@@ -45,7 +45,7 @@ def train_ncm(
 ) -> TrainedDrafter:
     """`codec` is `train_codec`'s file. On-policy shards come from `teach_shard(rollout=...)`."""
     corpus = Corpus(shards)
-    if (corpus.history_models == [TARGET]) != (recipe.histories == "teacher_forced"):
+    if (set(corpus.history_models) <= {TARGET, LOG}) != (recipe.histories == "teacher_forced"):
         raise ConfigError(
             f"histories is {recipe.histories}, but the shards' were written by "
             f"{' and '.join(corpus.history_models)}"
