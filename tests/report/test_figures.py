@@ -1,15 +1,21 @@
+import json
 import re
+from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from draftgate.cli import main as draftgate
 from draftgate.errors import InputError
+from draftgate.experiment.findings import Mismatch
 from draftgate.pipeline.figures import main
 from draftgate.report.blocks import Table
 from draftgate.report.bundle import export
 from draftgate.report.excerpts import columns_of
 from draftgate.report.text import TIMES
+
+ROOT = Path(__file__).parents[2]
 
 
 def slot(excerpt):
@@ -75,6 +81,21 @@ def test_a_benchmark_is_quoted_as_it_was_printed(fill, tmp_path, capsys):
     assert "over generate" in printed
     assert printed in text
     assert fill(text, f"bench={raw}") == (0, text)
+
+
+def test_a_part_of_a_benchmark_is_quoted_with_what_went_wrong_in_the_rest(fill, tmp_path, capsys):
+    raw = json.loads((ROOT / "docs" / "benchmarks" / "load.json").read_text())
+    raw["finished"] = False
+    raw["runs"][0]["mismatch"] = asdict(Mismatch(3, 10, 11, margin=0.5, near_tie=False))
+    (tmp_path / "raw.json").write_text(json.dumps(raw))
+    run = f"bench={tmp_path / 'raw.json'}"
+    _, text = fill(slot("run: bench, parts: [load]"), run)
+    assert "A closed loop" in text
+    assert "whole requests" not in text
+    assert "did not finish" in text
+    assert "position=3" in text
+    assert fill(slot("run: bench, parts: [lode]"), run)[0] == 1
+    assert "no part lode" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The benchmark's figures as Markdown tables, which read well in a terminal too."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median
 
 from tabulate import tabulate
@@ -18,6 +18,7 @@ from draftgate.bench.ratios import (
 )
 from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
 from draftgate.bench.steps import WIDTHS, Arithmetic, Steps
+from draftgate.errors import InputError
 
 _MOST_IDLE_CORES = 0.1
 _CHECKS = {
@@ -28,30 +29,43 @@ _CHECKS = {
 _FAULTS = {"mismatch": "mismatches", "near_tie": "near ties", "unchecked": "unchecked"}
 
 
-def render(benchmark: Benchmark) -> str:
+def render(benchmark: Benchmark, only: Collection[str] = ()) -> str:
+    """The whole benchmark, or the named parts. What ran, and what went wrong, is always said."""
     settings, info = benchmark.settings, benchmark.target
-    parts = [
+    parts = {
+        "steps": _steps(benchmark.steps),
+        "arithmetic": _arithmetic(benchmark.steps.arithmetic),
+        "requests": _requests(benchmark) if benchmark.runs else (),
+        "categories": _categories(benchmark) if benchmark.runs else (),
+        "peers": _peers(benchmark) if benchmark.runs and benchmark.peers else (),
+        "leads": _leads(benchmark) if benchmark.runs and benchmark.peers else (),
+        "load": _load(benchmark),
+    }
+    if unknown := set(only) - parts.keys():
+        raise InputError(f"a benchmark has no part {min(unknown)}, but {', '.join(parts)}")
+    paragraphs = [
         f"{settings.model}: {info.engine} engine ({info.kernels}), {info.dtype} on {info.device}, "
         f"{benchmark.threads} threads",
         *([] if benchmark.finished else ["This run did not finish."]),
-        *_steps(benchmark.steps),
-        *_arithmetic(benchmark.steps.arithmetic),
+        *(text for name, part in parts.items() if name in (only or parts) for text in part),
+        *_notes(benchmark),
     ]
-    if benchmark.runs:
-        parts += [*_requests(benchmark), *_categories(benchmark), *_peers(benchmark)]
-    parts += _load(benchmark)
+    return "\n\n".join(paragraphs)
+
+
+def _notes(benchmark: Benchmark) -> Iterator[str]:
     if benchmark.peak_memory_bytes:
         size = f"{benchmark.peak_memory_bytes / 1e9:.2f} GB"
-        parts.append(f"Peak memory, with the reference model beside ours: {size}.")
-    parts += [f"{name} was not run: {reason}" for name, reason in benchmark.not_run.items()]
-    parts += [
-        f"{r.method}, prompt {r.case + 1}: {r.mismatch}" for r in benchmark.runs if r.mismatch
-    ]
+        yield f"Peak memory, with the reference model beside ours: {size}."
+    for name, reason in benchmark.not_run.items():
+        yield f"{name} was not run: {reason}"
+    for run in benchmark.runs:
+        if run.mismatch:
+            yield f"{run.method}, prompt {run.case + 1}: {run.mismatch}"
     if benchmark.ngram_tokens:
-        parts.append(f"The n-grams come from {benchmark.ngram_tokens:,} tokens of other outputs.")
+        yield f"The n-grams come from {benchmark.ngram_tokens:,} tokens of other outputs."
     if benchmark.overlong:
-        parts.append(f"{benchmark.overlong} prompts did not fit the context and were passed over.")
-    return "\n\n".join(parts)
+        yield f"{benchmark.overlong} prompts did not fit the context and were passed over."
 
 
 def _steps(steps: Steps) -> Iterator[str]:
@@ -177,9 +191,6 @@ def _categories(benchmark: Benchmark) -> Iterator[str]:
 
 def _peers(benchmark: Benchmark) -> Iterator[str]:
     runs, peers, best = benchmark.runs, benchmark.peers, benchmark.best or ORDINARY
-    if not peers:
-        return
-    rates = {name: tokens_per_s(runs, name) or 0.0 for name in _names(runs)}
     rows = []
     for name in dict.fromkeys([ORDINARY, best, *(arm.method for arm in peers)]):
         own = [run for run in runs if run.method == name]
@@ -188,7 +199,7 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
         rows.append(
             [
                 name,
-                _rate(rates[name]),
+                _rate(tokens_per_s(runs, name)),
                 f"{sum(run.prefill_ms for run in own) / len(own):.0f}",
                 _rate(tokens_per_s(own, name, decode_only)),
                 _times(ratio(runs, name, base)) if base else "",
@@ -200,6 +211,11 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
     header = ["method", "tokens/s", "prefill, ms", "decode, tokens/s", "its speculation"]
     yield _table([*header, "outputs unlike ours", "changed by speculation"], rows)
     yield "\n".join(f"- {arm.method}: `{arm.command}`" for arm in peers)
+
+
+def _leads(benchmark: Benchmark) -> Iterator[str]:
+    runs, peers, best = benchmark.runs, benchmark.peers, benchmark.best or ORDINARY
+    rates = {name: tokens_per_s(runs, name) or 0.0 for name in _names(runs)}
     yield " ".join(f"{build}." for build in dict.fromkeys(arm.build for arm in peers))
     if (idle := benchmark.idle_cores or 0.0) > _MOST_IDLE_CORES:
         yield f"No ratio is given: with no request, the arms kept {idle:.2f} cores busy."

@@ -1,7 +1,7 @@
 """Write a Markdown page's tables from verified evidence. `make figures` runs this.
 
 A table stands between `<!-- figures {run: NAME, ...} -->` and `<!-- end -->`. The YAML in the
-first comment is an `Excerpt`. A benchmark is quoted whole, and needs only its `run`.
+first comment is an `Excerpt`. A benchmark is quoted whole, unless it names `parts`.
 """
 
 import argparse
@@ -37,6 +37,7 @@ class Excerpt(Section):
     columns: list[str] = []  # noqa: RUF012
     rows: str = ""
     nth: Count = 1
+    parts: list[str] = []  # noqa: RUF012
 
 
 def fill(page: str, runs: Mapping[str, Path]) -> str:
@@ -89,7 +90,7 @@ def _bench(file: Path) -> Callable[[Excerpt], str]:
         benchmark = TypeAdapter(Benchmark).validate_json(file.read_bytes())
     except ValidationError as error:
         raise InputError(f"{file} was not written by draftgate bench --json") from error
-    return lambda excerpt: render(benchmark) + "\n"
+    return lambda excerpt: render(benchmark, excerpt.parts) + "\n"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
