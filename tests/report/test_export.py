@@ -70,6 +70,20 @@ def test_an_archive_verifies_and_is_private_only_by_its_flag(
         verify(archive)
 
 
+def test_weights_are_withheld_though_they_are_not_private(results, tmp_path, only, monkeypatch):
+    report = results.manifest("report")
+    monkeypatch.setattr(bundling, "_report", lambda *_: report)  # Resealing makes it stale.
+    (weights := results.folder("go_no_go") / "model.safetensors").write_text("weights")
+    public = Output(sha256=file_hash(weights), rows=None, private=False, derived=False)
+    results.reseal("go_no_go", outputs={weights.name: public})
+    bundle = export(results, tmp_path / "bundle")
+    place = str(weights.relative_to(results.root))
+    assert place in Bundle.read(bundle).withheld
+    assert not (bundle / place).exists()
+    only()
+    assert verify(bundle).faults == []
+
+
 def test_a_private_report_is_rendered_again_unless_it_is_asked_for(results, tmp_path, monkeypatch):
     (page := results.folder("report") / "report.html").write_text("a secret")
     private = Output(sha256=file_hash(page), rows=None, private=True, derived=False)
