@@ -11,6 +11,7 @@ from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import report_spec
 from draftgate.report import plots
 from draftgate.report.blocks import Drawing, Heading, Paragraph, Table
+from draftgate.report.excerpts import columns_of
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build, write_report
 from draftgate.report.sections import leaderboard, title
@@ -62,6 +63,15 @@ def test_any_first_part_of_the_jobs_gives_a_report_with_only_the_decisions_that_
         assert ("There is no decision" in text) == ("serving_decision" not in names[:count])
         assert "Should I train a drafter? not known" in text
         assert ("## Speed-up" in text) == ("lookup_baseline" in names[:count])
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_candidate_without_a_learning_curve_is_reported_without_a_slope(results, shown):
+    edit(results, "go_no_go", "training", lambda rows: rows.assign(slope=None, slope_margin=None))
+    blocks = build(shown(retained=[]))
+    slopes = columns_of(blocks, ["Speed for each doubling of data"]).rows
+    assert slopes == [[""]] * len(Finished(results.folder("go_no_go")).frame("training"))
+    assert "Speed for each doubling of data" in to_markdown(blocks)
 
 
 def test_failed_checks_come_first_and_are_not_folded(results, shown):

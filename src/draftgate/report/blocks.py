@@ -77,9 +77,13 @@ class Table:
 
     @classmethod
     def of(
-        cls, rows: Iterable[Any], columns: Mapping[str, Callable[[Any], str]], folded: str = ""
+        cls,
+        rows: Iterable[Any],
+        columns: Mapping[str, Callable[[Any], str | None]],
+        folded: str = "",
     ) -> "Table":
-        cells = [[cell(row) for cell in columns.values()] for row in rows]
+        """A cell without a value is left empty."""
+        cells = [[cell(row) or "" for cell in columns.values()] for row in rows]
         return cls(list(columns), cells, folded)
 
     @classmethod
