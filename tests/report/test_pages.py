@@ -10,7 +10,7 @@ from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.status import report_spec
 from draftgate.report import plots
-from draftgate.report.blocks import Drawing, Heading, Paragraph, Table
+from draftgate.report.blocks import DASH, Drawing, Heading, Paragraph, Table
 from draftgate.report.excerpts import columns_of
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build, write_report
@@ -70,7 +70,7 @@ def test_a_candidate_without_a_learning_curve_is_reported_without_a_slope(result
     edit(results, "go_no_go", "training", lambda rows: rows.assign(slope=None, slope_margin=None))
     blocks = build(shown(retained=[]))
     slopes = columns_of(blocks, ["Speed for each doubling of data"]).rows
-    assert slopes == [[""]] * len(Finished(results.folder("go_no_go")).frame("training"))
+    assert slopes == [[DASH]] * len(Finished(results.folder("go_no_go")).frame("training"))
     assert "Speed for each doubling of data" in to_markdown(blocks)
 
 

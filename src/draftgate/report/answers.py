@@ -182,7 +182,7 @@ class Answers:
             return up_to if advised else alone, text, caveats or ["Try your own load."]
         if advised and 1 < most < load["clients"]:
             alone = f"up to {most} clients"
-        ending = "it does not pay" if load["verdict"] == "off" else "no gain is shown"
+        ending = "it does not pay" if load["verdict"] == "off" else "it is not shown to pay"
         return alone, f"With {clients} at once {ending}: {gain}.", caveats
 
     def train(self) -> Answer:

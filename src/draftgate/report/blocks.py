@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Tone = Literal["plain", "note", "warning", "alarm"]
+DASH = "\N{EN DASH}"  # In place of a value that there is not.
 
 
 class Number(str):
@@ -82,9 +83,9 @@ class Table:
         columns: Mapping[str, Callable[[Any], str | None]],
         folded: str = "",
     ) -> "Table":
-        """A cell without a value is left empty."""
-        cells = [[cell(row) or "" for cell in columns.values()] for row in rows]
-        return cls(list(columns), cells, folded)
+        cells = ([cell(row) for cell in columns.values()] for row in rows)
+        shown = [[DASH if text is None else text for text in row] for row in cells]
+        return cls(list(columns), shown, folded)
 
     @classmethod
     def facts(cls, facts: Mapping[str, str | None], folded: str = "") -> "Table":

@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from draftgate.report.blocks import Number
+from draftgate.report.blocks import DASH, Number
 
-TIMES, DASH = "\N{MULTIPLICATION SIGN}", "\N{EN DASH}"
+TIMES = "\N{MULTIPLICATION SIGN}"
 _DIRECTION_MARKS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
