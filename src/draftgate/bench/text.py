@@ -30,7 +30,7 @@ _FAULTS = {"mismatch": "mismatches", "near_tie": "near ties", "unchecked": "unch
 
 
 def render(benchmark: Benchmark, only: Collection[str] = ()) -> str:
-    """The whole benchmark, or the named parts. What ran, and what went wrong, is always said."""
+    """The whole benchmark, or the named parts. The heading and the notes come with any part."""
     settings, info = benchmark.settings, benchmark.target
     parts = {
         "steps": _steps(benchmark.steps),
