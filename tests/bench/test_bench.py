@@ -15,7 +15,6 @@ from support.families import tiny
 from torch.utils.flop_counter import FlopCounterMode
 
 import draftgate
-from draftgate.analysis.interval import Ratio
 from draftgate.bench import llama_cpp
 from draftgate.bench.gguf_file import write_gguf
 from draftgate.bench.limits import Machine
@@ -26,6 +25,7 @@ from draftgate.bench.steps import WIDTHS, flops
 from draftgate.bench.text import render
 from draftgate.cli import main
 from draftgate.errors import ConfigError, UnsupportedError
+from draftgate.stats.interval import Ratio
 from draftgate.targets.protocol import TargetInfo
 from draftgate.workloads.records import Prompt
 

@@ -13,8 +13,8 @@ from draftgate.decoding.sampling import DraftSampler, choose_token
 from draftgate.decoding.streams import SeededStream, Streams
 from draftgate.decoding.transform import Transform
 from draftgate.errors import ConfigError, UnsupportedError
-from draftgate.gates.stochastic.enumerable import P, Q, chain, small_case
-from draftgate.gates.stochastic.reference import warped
+from draftgate.subjects.engine.stochastic.enumerable import P, Q, chain, small_case
+from draftgate.subjects.engine.stochastic.reference import warped
 from draftgate.targets.stock.engine import TransformersTarget
 from draftgate.targets.tiny import tiny_model
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from draftgate.drafters.policies import with_policy
-from draftgate.gates.stochastic.enumerable import P, Q, Steps, chain, rotating, small_case
-from draftgate.gates.stochastic.exact import enumerate_case, every_path
-from draftgate.gates.stochastic.tables import TableDrafter
+from draftgate.subjects.engine.stochastic.enumerable import P, Q, Steps, chain, rotating, small_case
+from draftgate.subjects.engine.stochastic.exact import enumerate_case, every_path
+from draftgate.subjects.engine.stochastic.tables import TableDrafter
 
 # Verify times for 1, 2, 3... rows. In the last, one draft is not worth it but two may be.
 COSTS = [

@@ -9,7 +9,7 @@ from draftgate.backends.framework import reference_tokens
 from draftgate.backends.protocol import Query
 from draftgate.decoding.stopping import StopRule
 from draftgate.errors import ConfigError
-from draftgate.experiment.audit import Audit
+from draftgate.subjects.engine.audit import Audit
 from draftgate.targets.checkpoint import load_model
 
 PROMPT = [40, 50, 60]

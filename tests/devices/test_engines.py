@@ -4,10 +4,10 @@ from support.families import FAMILIES, tiny
 from support.llamas import block_error, text
 
 from draftgate import generate, load_drafter, load_target
-from draftgate.gates.stochastic import run as stochastic_gate
-from draftgate.gates.stochastic.verdict import verdict as stochastic_verdict
-from draftgate.gates.verifier import run as verifier_gate
-from draftgate.gates.verifier.verdict import verdict as verifier_verdict
+from draftgate.subjects.engine.stochastic import run as stochastic_gate
+from draftgate.subjects.engine.stochastic.verdict import verdict as stochastic_verdict
+from draftgate.subjects.engine.verifier import run as verifier_gate
+from draftgate.subjects.engine.verifier.verdict import verdict as verifier_verdict
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.protocol import Block

@@ -7,9 +7,9 @@ from support.families import tiny
 from draftgate.decoding.options import Options
 from draftgate.drafters.assistant import Assistant
 from draftgate.drafters.policies import with_policy
-from draftgate.gates.stochastic.case import Scenario
-from draftgate.gates.stochastic.exact import every_path
-from draftgate.gates.stochastic.reference import warped
+from draftgate.subjects.engine.stochastic.case import Scenario
+from draftgate.subjects.engine.stochastic.exact import every_path
+from draftgate.subjects.engine.stochastic.reference import warped
 from draftgate.targets.fused.engine import FusedTarget
 
 SAMPLING = {"temperature": 0.8, "top_k": 2, "max_new_tokens": 4, "eos_token_id": []}

@@ -9,11 +9,9 @@ from hydra.utils import get_object
 from support.tracked import NOTE, PARENT, by_attempt, client_of, runs_of
 
 import draftgate
-from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.evidence.view import Finished
 from draftgate.ncm.checkpoint import load_model
 from draftgate.ncm.generator import Prefix
-from draftgate.pipeline.config import load_config
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.publish import refresh_report
 from draftgate.pipeline.verify import verify
@@ -24,7 +22,9 @@ from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build
 from draftgate.report.sources import Sources, StageState
 from draftgate.report.standings import standings
+from draftgate.settings.load import load_config
 from draftgate.settings.study import StudySettings
+from draftgate.stats.bootstrap import Bootstrap
 from draftgate.tracking.refresh import refresh_index
 
 FORMAT_1 = Path(__file__).with_name("format_1.tar.xz")  # `protocol` at `experiment=tiny`
@@ -146,7 +146,7 @@ def test_the_report_can_show_every_job_of_format_1(results, monkeypatch):
     jobs = {run.manifest.job: run for run in map(Finished, attempts(results))}
     decided = jobs["go_no_go"]
     sources = Sources(
-        study=decided.settings("study", StudySettings),
+        study=decided.setting("study", StudySettings),
         policy="greedy",
         overrides=[],
         stages={"verifier_gate": StageState("passed", "")},

@@ -11,8 +11,8 @@ from draftgate.errors import EvidenceError
 from draftgate.evidence.gate import check_machine
 from draftgate.host import gpus, machine, memory
 from draftgate.host.contention import watch_contention
+from draftgate.pipeline import runner
 from draftgate.pipeline.plan import Plan
-from draftgate.stages import runner
 
 NAMES = ["Tesla T4", "NVIDIA A100", "NVIDIA L4"]
 ANSWERS = {

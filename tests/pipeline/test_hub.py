@@ -6,7 +6,7 @@ import huggingface_hub
 import pytest
 
 from draftgate.errors import InputError
-from draftgate.pipeline.inputs import model_input
+from draftgate.study.inputs import model_input
 from draftgate.targets.sources import local_folder
 
 

@@ -64,12 +64,12 @@ def append(path, text):
     ("module", "first"),
     [
         ("workloads/split.py", "workload"),
-        ("gates/verifier/verdict.py", "verifier_gate"),
+        ("subjects/engine/verifier/verdict.py", "verifier_gate"),
         ("targets/fused/forward.c", "verifier_gate"),
         ("drafters/suffix.py", "draft_sweep"),
-        ("stages/baseline_timing.py", "baseline_timing"),
-        ("analysis/bootstrap.py", "lookup_baseline"),
-        ("stages/go_no_go.py", "go_no_go"),
+        ("subjects/engine/baseline_timing.py", "baseline_timing"),
+        ("stats/bootstrap.py", "lookup_baseline"),
+        ("pilot/go_no_go.py", "go_no_go"),
     ],
 )
 def test_an_edit_reruns_the_jobs_that_import_it_and_their_readers(before, package, module, first):
@@ -78,7 +78,7 @@ def test_an_edit_reruns_the_jobs_that_import_it_and_their_readers(before, packag
 
 
 def test_the_interval_method_and_the_thresholds_time_only_the_later_looks_again(before, package):
-    append(package / "analysis" / "bootstrap.py", "edited = 1")
+    append(package / "stats" / "bootstrap.py", "edited = 1")
     after = planned(
         "statistics.resamples=999", "statistics.confidence=0.9", "decision.min_speedup=2.0"
     )
@@ -94,12 +94,12 @@ def test_an_edit_to_the_report_reruns_it_alone_and_comments_rerun_nothing(packag
 
     before = planned()
     shown = report_key(before)
-    for module in (package / "stages").glob("*.py"):
+    for module in (package / "subjects").rglob("*.py"):
         module.write_text(module.read_text().replace('"""', '"""Reworded. ', 1) + "# A remark.\n")
     after = planned()
     assert (changed(before, after), report_key(after)) == (set(), shown)
 
-    for module in [*(package / "report").rglob("*.py"), package / "stages" / "report.py"]:
+    for module in (package / "report").rglob("*.py"):
         append(module, "edited = 1")
     after = planned()
     assert changed(before, after) == set()

@@ -16,7 +16,7 @@ from draftgate.report import plots
 from draftgate.report.attempts import Bundle
 from draftgate.report.blocks import Drawing
 from draftgate.report.bundle import unpacked
-from draftgate.stages import workload
+from draftgate.study import workload
 
 
 @pytest.fixture

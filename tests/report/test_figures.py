@@ -8,7 +8,7 @@ import pytest
 
 from draftgate.cli import main as draftgate
 from draftgate.errors import InputError
-from draftgate.experiment.findings import Mismatch
+from draftgate.measure.ruling import Mismatch
 from draftgate.pipeline.figures import main
 from draftgate.report.blocks import Table
 from draftgate.report.bundle import export

@@ -13,10 +13,10 @@ from draftgate.drafters.auto import Auto
 from draftgate.drafters.recipe import Recipe
 from draftgate.evidence.layout import evidence_link
 from draftgate.evidence.notes import take_notes
+from draftgate.pipeline import runner
 from draftgate.pipeline.outputs import write_spec
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.publish import publish
-from draftgate.stages import runner
 
 
 def fail(*_):

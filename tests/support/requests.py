@@ -7,8 +7,8 @@ import os
 import pytest
 
 from draftgate.evidence.view import Finished
+from draftgate.pipeline import runner
 from draftgate.pipeline.plan import Plan
-from draftgate.stages import runner
 from draftgate.targets.tiny import tiny_model, tiny_tokenizer
 
 TEMPLATE = (

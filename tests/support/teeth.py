@@ -10,9 +10,9 @@ from unittest import mock
 import torch
 
 from draftgate import load_target
-from draftgate.analysis.regret import Limits
 from draftgate.decoding import request
-from draftgate.gates.verifier.run import run_gate
+from draftgate.stats.regret import Limits
+from draftgate.subjects.engine.verifier.run import run_gate
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.fused.engine import FusedSession
 from draftgate.targets.fused.weights import Rotary

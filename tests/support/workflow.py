@@ -118,7 +118,7 @@ class Project:
         return json.loads((self.attempts(job)[-1] / "evidence.json").read_text())
 
     def append(self, module, text):
-        """Add to a module of the package, named as in `stages/go_no_go.py`."""
+        """Add to a module of the package, named as in `pilot/go_no_go.py`."""
         with (self.code / "src" / "draftgate" / module).open("a") as file:
             file.write(f"\n{text}\n")
 

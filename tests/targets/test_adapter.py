@@ -14,8 +14,8 @@ from transformers import AutoModelForCausalLM
 
 from draftgate import load_target
 from draftgate.errors import InputError, UnsupportedError
-from draftgate.pipeline.inputs import model_input
 from draftgate.pipeline.sizes import model_size
+from draftgate.study.inputs import model_input
 from draftgate.targets import room
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.tiny import tiny_tokenizer

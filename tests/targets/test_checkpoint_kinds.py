@@ -8,7 +8,7 @@ from support.requests import TEMPLATE, checkpoint, user
 from draftgate import generate, load_drafter, load_target
 from draftgate.backends.framework import reference_tokens
 from draftgate.errors import ConfigError, InputError, UnsupportedError
-from draftgate.pipeline.inputs import model_input
+from draftgate.study.inputs import model_input
 from draftgate.targets.checkpoint import load_model, load_tokenizer
 from draftgate.targets.tiny import tiny_tokenizer
 

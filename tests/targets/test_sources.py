@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from draftgate import load_target
 from draftgate.errors import InputError, UnsupportedError
-from draftgate.pipeline.inputs import model_input
+from draftgate.study.inputs import model_input
 from draftgate.targets.checkpoint import load_model, load_tokenizer
 from draftgate.targets.tiny import tiny_model
 

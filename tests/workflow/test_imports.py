@@ -42,11 +42,13 @@ LAYERS = [
     {"host", "targets", "workloads"},
     {"decoding", "evidence"},
     {"ncm", "settings"},
-    {"drafters", "analysis", "backends"},
-    {"training", "report"},
-    {"experiment", "tracking"},
-    {"gates", "bench", "measure"},
-    {"stages"},
+    {"drafters", "stats", "backends"},
+    {"training", "measure"},
+    {"study"},
+    {"subjects"},
+    {"pilot", "prefix_cache", "bench"},
+    {"report"},
+    {"tracking"},
     {"pipeline"},
     {"commands"},
     {"cli"},
@@ -54,7 +56,8 @@ LAYERS = [
 
 
 def package_of(module):
-    return [*module.split("."), ""][1]
+    """A feature keeps its section of the report beside its jobs."""
+    return "report" if module.endswith(".section") else [*module.split("."), ""][1]
 
 
 def test_imports_point_one_way():
@@ -68,7 +71,7 @@ def test_imports_point_one_way():
     assert {(a, b) for a, b in edges if a and b and a != b and layer[a] <= layer[b]} == set()
 
 
-def test_the_analysis_needs_no_torch_even_indirectly():
-    own = [module for module in FILES if package_of(module) == "analysis"]
+def test_the_statistics_need_no_torch_even_indirectly():
+    own = [module for module in FILES if package_of(module) == "stats"]
     reached = Sources().hashes(own).keys() & FILES.keys()
     assert {module for module in reached if "torch" in imports_of(FILES[module])} == set()

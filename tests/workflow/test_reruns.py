@@ -37,7 +37,7 @@ def test_an_edit_reruns_its_stage_and_those_after_and_going_back_reruns_nothing(
     assert not rules & {"workload", "verifier_gate", "cost_table", "baseline_timing"}
     status = project.status()
     assert status["lookup_baseline"]["state"] == status["go_no_go"]["state"] == "stale"
-    assert "code draftgate.stages.lookup_baseline" in status["lookup_baseline"]["reason"]
+    assert "code draftgate.subjects.engine.lookup_baseline" in status["lookup_baseline"]["reason"]
 
     module.write_text(original.replace('"""', '"""Reworded. ', 1) + "\n# A remark.\n")
     again = project.snakemake("protocol", "--dry-run")

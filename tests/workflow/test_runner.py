@@ -19,9 +19,9 @@ from draftgate.evidence.records import Ingredients, Manifest, Spec
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Store
 from draftgate.evidence.view import Finished
-from draftgate.pipeline.inputs import local_input
+from draftgate.pipeline import runner
 from draftgate.pipeline.plan import RUNNER
-from draftgate.stages import runner
+from draftgate.study.inputs import local_input
 
 ROOT = Path("results")
 

@@ -1,12 +1,9 @@
-import ast
 import re
 
-import pytest
-from support.workflow import CHECKOUT, TINY
+from support.workflow import TINY
 
-from draftgate.errors import ConfigError
 from draftgate.pipeline.plan import Plan
-from draftgate.pipeline.rules import check_rule, needs_of
+from draftgate.pipeline.rules import rule_edges
 
 
 def resources_by_rule(dry_run):
@@ -79,20 +76,8 @@ def test_each_rule_names_exactly_what_its_jobs_read_in_some_study(tmp_path):
     needed = {}
     for settings in studies:
         for name, spec in Plan([TINY, f"results_dir={tmp_path}", *settings]).specs.items():
-            rule = name.partition(".")[0]
-            pairs = {(kind, one) for kind, own in needs_of(spec).items() for one in own}
-            needed[rule] = needed.get(rule, set()) | pairs
+            own = needed.setdefault(name.partition(".")[0], (set(), set()))
+            for rules, jobs in zip(own, (spec.ingredients.upstream, spec.gates), strict=True):
+                rules.update(job.partition(".")[0] for job in jobs)
 
-    text = "".join(path.read_text() for path in (CHECKOUT / "workflow" / "rules").glob("[!c]*.smk"))
-    calls = [ast.parse(call, mode="eval").body for call in re.findall(r"needs\([^)]*\)", text)]
-    assert needed == {
-        call.args[0].value.partition(".")[0]: {
-            (kind.arg, one) for kind in call.keywords for one in ast.literal_eval(kind.value)
-        }
-        for call in calls
-    }
-
-
-def test_a_rule_that_leaves_out_an_input_is_refused():
-    with pytest.raises(ConfigError, match="must name workload among its reads"):
-        check_rule(Plan([TINY]).specs["verifier_gate"], files=["target.model"])
+    assert needed == {rule: ({*one.reads}, {*one.gates}) for rule, one in rule_edges().items()}

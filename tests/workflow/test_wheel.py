@@ -27,7 +27,7 @@ def test_a_wheel_runs_a_stage_outside_the_checkout(tmp_path):
     [wheel] = tmp_path.glob("dist/*.whl")
     shutil.unpack_archive(wheel, site, "zip")
 
-    place = python("-c", "from draftgate.pipeline.project import PROJECT; print(PROJECT)")
+    place = python("-c", "from draftgate.settings.project import PROJECT; print(PROJECT)")
     assert place.startswith(str(site))
     python("-m", "draftgate.cli", "run", "verifier_gate", TINY)
     status = json.loads(python("-m", "draftgate.cli", "status", "--json", TINY))

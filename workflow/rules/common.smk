@@ -1,14 +1,14 @@
 # Plan the jobs, and define the words that the rules are written in.
 #
-#   needs(JOB, reads=, gates=, files=)   The rules whose tables it reads, those that must have
-#                                        passed, and the settings that name its other inputs. A
-#                                        study uses some or all of them, and may use no other.
+#   needs(JOB, reads=, gates=)           The rules whose tables it reads, and those that must have
+#                                        passed. A study uses those of them that it has. Write the
+#                                        names out: the plan takes its edges from this text.
 #   evidence(JOB)                        results/JOB/KEY/evidence.json, a link to the newest attempt
 #   log_of(JOB)                          results/logs/JOB.KEY.log
 #   alone                                All cores, for a job that runs a model
 #   REQUESTS                             What the job asks of a cluster
 #
-# KEY hashes the job's code, settings and inputs, as src/draftgate/pipeline/catalog declares them.
+# KEY hashes the job's code, settings and inputs, as its feature declares them in `jobs.py`.
 
 import functools
 import os
@@ -23,7 +23,6 @@ from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.outputs import Outputs
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.resources import request_of, requests
-from draftgate.pipeline.rules import check_rule
 
 
 def refusing(action, *arguments, **keywords):
@@ -51,7 +50,7 @@ os.environ.update(DRAFTGATE_PYTHON=sys.executable, DRAFTGATE_PLAN=PLAN_FILE)
 PYTHON = 'exec 3>&${{DRAFTGATE_JOB_FD:-2}}; DRAFTGATE_BAR_FD=3 "$DRAFTGATE_PYTHON"'
 LOGGED = "2>&1 | tee -i {log:q} >&3"
 # The job checks its own upstream evidence, and does nothing if its own is already current.
-RUN_JOB = f"{PYTHON} -m draftgate.stages.runner {{output:q}} {{log:q}} {LOGGED}"
+RUN_JOB = f"{PYTHON} -m draftgate.pipeline.runner {{output:q}} {{log:q}} {LOGGED}"
 PUBLISH = f"{PYTHON} -m draftgate.pipeline.publish"
 RENDER_REPORT = f'{PUBLISH} report "$DRAFTGATE_PLAN" {LOGGED}'
 RUN_JOB_AND_SHOW_VERDICT = f'{RUN_JOB}; if [ "${{{{DRAFTGATE_GOES_ON:-}}}}" = True ]; then {PUBLISH} verdict "$DRAFTGATE_PLAN"; fi'
@@ -79,14 +78,11 @@ def agenda():
     return found
 
 
-def needs(job, **named):
+def needs(job, reads=(), gates=()):
     """Dates say nothing that the keys do not, so every input is `ancient`."""
 
     def evidence_needed(wildcards):
-        name = job.format(**wildcards)
-        found = refusing(outputs.inputs, agenda(), name)
-        refusing(check_rule, plan.specs[name], **named)
-        return ancient(found)
+        return ancient(refusing(outputs.inputs, agenda(), job.format(**wildcards)))
 
     return evidence_needed
 

@@ -23,7 +23,6 @@ rule teacher_shard:
             "teacher_shard.{part}",
             reads=["workload"],
             gates=["verifier_gate", "pilot_plan"],
-            files=["target.model", "data/", "workload.path", "pilot.teacher.path"],
         ),
     output:
         evidence("teacher_shard.{part}"),
@@ -44,7 +43,6 @@ rule rollout_shard:
             "rollout_shard.{part}",
             reads=["workload", "train_drafter"],
             gates=["verifier_gate", "pilot_plan"],
-            files=["data/", "workload.path", "pilot.teacher.path", "target.model"],
         ),
     output:
         evidence("rollout_shard.{part}"),
@@ -65,7 +63,6 @@ rule train_codec:
             "train_codec.{part}",
             reads=["teacher_shard"],
             gates=["verifier_gate", "pilot_plan"],
-            files=["target.model"],
         ),
     output:
         evidence("train_codec.{part}"),
@@ -86,7 +83,6 @@ rule train_drafter:
             "train_drafter.{part}",
             reads=["teacher_shard", "train_codec", "rollout_shard"],
             gates=["verifier_gate", "pilot_plan"],
-            files=["target.model"],
         ),
     output:
         evidence("train_drafter.{part}"),
@@ -115,7 +111,6 @@ rule pilot_sweep:
                 "stochastic_gate",
             ],
             gates=["pilot_plan"],
-            files=["target.model"],
         ),
     output:
         evidence("pilot_sweep"),
@@ -145,7 +140,6 @@ rule pilot_timing:
                 "stochastic_gate",
             ],
             gates=["pilot_plan"],
-            files=["target.model", "drafters"],
         ),
     output:
         evidence("pilot_timing"),
@@ -165,7 +159,6 @@ rule pilot_quality:
             "pilot_quality",
             reads=["workload", "verifier_gate", "teacher_shard", "train_drafter"],
             gates=["pilot_plan"],
-            files=["target.model"],
         ),
     output:
         evidence("pilot_quality"),

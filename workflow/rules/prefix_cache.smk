@@ -42,7 +42,6 @@ rule prefix_cache_timing:
             "prefix_cache_timing",
             reads=["prefix_cache_training"],
             gates=["prefix_cache_gate"],
-            files=["prefix_cache.checkpoint.path"],
         ),
     output:
         evidence("prefix_cache_timing"),
@@ -62,7 +61,6 @@ rule prefix_cache_quality:
             "prefix_cache_quality",
             reads=["prefix_cache_training"],
             gates=["prefix_cache_gate"],
-            files=["prefix_cache.checkpoint.path"],
         ),
     output:
         evidence("prefix_cache_quality"),

@@ -4,7 +4,7 @@
 rule stochastic_gate:
     """SD-3: sampled speculation keeps the target's law."""
     input:
-        needs("stochastic_gate", reads=["workload", "verifier_gate"], files=["target.model"]),
+        needs("stochastic_gate", reads=["workload", "verifier_gate"]),
     output:
         evidence("stochastic_gate"),
     log:
@@ -30,7 +30,6 @@ rule serving_replay:
                 "stochastic_gate",
             ],
             gates=["lookup_baseline"],
-            files=["target.model", "drafters", "serving.timestamps.path"],
         ),
     output:
         evidence("serving_replay"),

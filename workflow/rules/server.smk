@@ -4,7 +4,7 @@
 rule server_gate:
     """Each speculative server gives the ordinary one's tokens, or differs only by rounding."""
     input:
-        needs("server_gate", reads=["workload"], files=["server"]),
+        needs("server_gate", reads=["workload"]),
     output:
         evidence("server_gate"),
     log:
@@ -19,7 +19,7 @@ rule server_gate:
 rule server_sweep:
     """Time the arms that passed on the tune split, and choose one."""
     input:
-        needs("server_sweep", reads=["workload", "server_gate"], files=["server"]),
+        needs("server_sweep", reads=["workload", "server_gate"]),
     output:
         evidence("server_sweep"),
     log:
@@ -34,7 +34,7 @@ rule server_sweep:
 rule server_timing:
     """Time that arm against the ordinary server on the test split."""
     input:
-        needs("server_timing", reads=["workload", "server_gate", "server_sweep"], files=["server"]),
+        needs("server_timing", reads=["workload", "server_gate", "server_sweep"]),
     output:
         evidence("server_timing"),
     log:
@@ -52,7 +52,6 @@ rule server_load:
         needs(
             "server_load",
             reads=["workload", "server_gate", "server_sweep", "server_timing"],
-            files=["server"],
         ),
     output:
         evidence("server_load"),

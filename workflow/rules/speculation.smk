@@ -4,7 +4,7 @@
 rule workload:
     """Freeze the prompts and their split by document."""
     input:
-        needs("workload", files=["data/", "target.model", "workload.path", "server"]),
+        needs("workload"),
     output:
         evidence("workload"),
     log:
@@ -18,7 +18,7 @@ rule workload:
 rule verifier_gate:
     """SD-0: greedy speculation gives the tokens of `generate`."""
     input:
-        needs("verifier_gate", reads=["workload"], files=["target.model"]),
+        needs("verifier_gate", reads=["workload"]),
     output:
         evidence("verifier_gate"),
     log:
@@ -33,7 +33,7 @@ rule verifier_gate:
 rule cost_table:
     """SD-1: time verify passes by rows, context and batch."""
     input:
-        needs("cost_table", reads=["verifier_gate"], files=["target.model"]),
+        needs("cost_table", reads=["verifier_gate"]),
     output:
         evidence("cost_table"),
     log:
@@ -51,7 +51,6 @@ rule target_streams:
         needs(
             "target_streams",
             reads=["workload", "verifier_gate", "stochastic_gate"],
-            files=["target.model", "responses.path"],
         ),
     output:
         evidence("target_streams"),
@@ -70,7 +69,6 @@ rule draft_sweep:
         needs(
             "draft_sweep",
             reads=["workload", "verifier_gate", "cost_table", "target_streams", "stochastic_gate"],
-            files=["target.model", "drafters"],
         ),
     output:
         evidence("draft_sweep"),
@@ -96,7 +94,6 @@ rule baseline_timing:
                 "draft_sweep",
                 "stochastic_gate",
             ],
-            files=["target.model", "drafters"],
         ),
     output:
         evidence("baseline_timing"),
@@ -141,7 +138,6 @@ rule decision_timing:
                 "stochastic_gate",
             ],
             gates=["lookup_baseline"],
-            files=["target.model", "drafters"],
         ),
     output:
         evidence("decision_timing"),
@@ -168,7 +164,6 @@ rule load_check:
                 "stochastic_gate",
             ],
             gates=["lookup_baseline"],
-            files=["target.model", "drafters"],
         ),
     output:
         evidence("load_check"),

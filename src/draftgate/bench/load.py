@@ -6,11 +6,11 @@ from draftgate.backends.protocol import ConcurrentBackend, Sampling
 from draftgate.bench.records import LoadRun, Settings
 from draftgate.bench.samples import Sample
 from draftgate.errors import DraftgateError
-from draftgate.experiment.arrivals import Mix, closed_loop
-from draftgate.experiment.audit import Audit
-from draftgate.experiment.load_replay import LoadReplay
-from draftgate.experiment.timer import counterbalanced
 from draftgate.host.progress import track
+from draftgate.measure.arrivals import Mix, closed_loop
+from draftgate.measure.load_replay import LoadReplay
+from draftgate.measure.timer import counterbalanced
+from draftgate.subjects.engine.audit import Audit
 
 _REQUESTS_A_CLIENT = 2  # At least, so that prefills also arrive in the midst of decoding.
 

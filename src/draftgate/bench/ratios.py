@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from draftgate.analysis.interval import Ratio, jackknife, leave_each_out
 from draftgate.bench.records import LoadRun, Run
+from draftgate.stats.interval import Ratio, jackknife, leave_each_out
 
 CONFIDENCE = 0.95
 MIN_DOCUMENTS = 8  # As in a study: fewer say too little of the workload.

@@ -6,7 +6,7 @@ A field that was added later has a default, so that earlier files still open.
 from dataclasses import dataclass, field
 
 from draftgate.bench.steps import Steps
-from draftgate.experiment.findings import Check, Mismatch
+from draftgate.measure.ruling import Check, Mismatch
 from draftgate.targets.protocol import TargetInfo
 
 GENERATE, ORDINARY, NO_PROPOSAL = "generate", "ordinary", "no proposal"

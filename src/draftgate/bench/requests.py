@@ -10,8 +10,8 @@ from draftgate.backends.protocol import Backend, Query
 from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
 from draftgate.bench.samples import Sample
 from draftgate.drafters.function import FunctionDrafter
-from draftgate.experiment.audit import Audit
-from draftgate.experiment.timer import time_turn
+from draftgate.measure.timer import time_turn
+from draftgate.subjects.engine.audit import Audit
 from draftgate.targets.protocol import Target
 from draftgate.workloads.text import loops
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from draftgate.analysis.regret import CEILING, Limits
 from draftgate.backends.engine import EngineBackend
 from draftgate.backends.protocol import Backend, Query
 from draftgate.bench.openvino import check_exports
@@ -19,10 +18,11 @@ from draftgate.bench.tuning import Tuning, warm_up
 from draftgate.decoding.options import default_cap
 from draftgate.drafters.load import load_drafter
 from draftgate.errors import InputError, UnsupportedError
-from draftgate.experiment.audit import Audit
-from draftgate.experiment.noise import listen
 from draftgate.host.memory import process_peak_bytes
 from draftgate.host.progress import say, track
+from draftgate.stats.regret import CEILING, Limits
+from draftgate.subjects.engine.audit import Audit
+from draftgate.subjects.engine.noise import listen
 from draftgate.targets.checkpoint import load_config, load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target

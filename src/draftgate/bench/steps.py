@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Literal
 
 from draftgate.bench.limits import Machine
-from draftgate.experiment.passes import time_passes
 from draftgate.host.memory import restart_peak, stretch_peak_bytes
+from draftgate.subjects.engine.passes import time_passes
 from draftgate.targets.protocol import Block, Target
 
 WIDTHS = (1, 2, 5, 9, 17)

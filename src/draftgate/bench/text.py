@@ -6,7 +6,6 @@ from statistics import median
 
 from tabulate import tabulate
 
-from draftgate.analysis.interval import Ratio
 from draftgate.bench.ratios import (
     CONFIDENCE,
     MIN_DOCUMENTS,
@@ -19,6 +18,7 @@ from draftgate.bench.ratios import (
 from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
 from draftgate.bench.steps import WIDTHS, Arithmetic, Steps
 from draftgate.errors import InputError
+from draftgate.stats.interval import Ratio
 
 _MOST_IDLE_CORES = 0.1
 _CHECKS = {

@@ -10,8 +10,8 @@ from draftgate.bench.records import Settings, Trial
 from draftgate.bench.samples import Sample
 from draftgate.decoding.trace import Result
 from draftgate.errors import ServerError
-from draftgate.experiment.timer import time_turn
 from draftgate.host.progress import say
+from draftgate.measure.timer import time_turn
 
 Knobs = Mapping[str, Sequence[str]]  # A search starts from each one's first option.
 Choice = dict[str, str]

@@ -22,7 +22,7 @@ def register(commands: Any) -> None:
 
 
 def advise(arguments: argparse.Namespace) -> int:
-    from draftgate.analysis import advice
+    from draftgate.stats import advice
     from draftgate.workloads.measurements import notes_on_rounds, read_costs, read_rounds
 
     rounds = read_rounds(arguments.rounds) if arguments.rounds else _counted(arguments.metrics)
@@ -58,8 +58,8 @@ def advise(arguments: argparse.Namespace) -> int:
 
 
 def _counted(path: Path) -> Any:
-    from draftgate.analysis.advice import rounds_from_totals
     from draftgate.backends.servers.counters import read_counters
+    from draftgate.stats.advice import rounds_from_totals
     from draftgate.workloads import source
 
     try:

@@ -81,7 +81,7 @@ def bench(arguments: argparse.Namespace) -> int:
     from draftgate.bench.text import render
     from draftgate.evidence.hashing import write_text
     from draftgate.evidence.locks import machine_lock
-    from draftgate.pipeline.project import PROJECT
+    from draftgate.settings.project import PROJECT
     from draftgate.workloads.read import read_prompts
     from draftgate.workloads.shipped import shipped_prompts
 

@@ -33,8 +33,8 @@ def register(commands: Any) -> None:
 
 
 def export(arguments: argparse.Namespace) -> int:
-    from draftgate.pipeline.config import load_config
     from draftgate.report import bundle
+    from draftgate.settings.load import load_config
 
     if re.match(r"[+~]*[\w.]+=", arguments.destination):
         raise ConfigError(f"give the destination before settings such as {arguments.destination}")
@@ -88,8 +88,8 @@ def _study(config: "Config", words: list[str], name: str | None) -> "Study":
 
 
 def _export_drafter(study: "Study", arm: str, destination: Path) -> int:
+    from draftgate.commands.export_arm import take_home
     from draftgate.evidence.view import Finished
-    from draftgate.experiment.take_home import take_home
 
     sys.path.insert(0, str(Path.cwd()))  # Where jobs find a user's own drafter too.
     jobs = {job: Finished(attempt.folder) for job, attempt in study.current.items()}

@@ -21,6 +21,6 @@ def names_in(arguments: argparse.Namespace) -> list[str]:
 
 
 def overrides_in(arguments: argparse.Namespace, names: Collection[str] = ()) -> list[str]:
-    from draftgate.pipeline.study_file import with_files
+    from draftgate.settings.study_file import with_files
 
     return with_files(arguments.configfile, [word for word in arguments.words if word not in names])

@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     from draftgate.pipeline.launch import Order, launch, rehearse
     from draftgate.pipeline.multirun import multirun
     from draftgate.pipeline.plan import Plan
-    from draftgate.pipeline.study_file import with_files
-    from draftgate.pipeline.sweeps import swept
+    from draftgate.settings.study_file import with_files
+    from draftgate.settings.sweeps import swept
 
     if len(targets := names_in(arguments)) > 1:
         raise ConfigError(f"give one target, and settings as KEY=VALUE; found {' '.join(targets)}")
@@ -59,11 +59,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def compare(arguments: argparse.Namespace) -> int:
     from draftgate.evidence.hashing import remembered_hash
-    from draftgate.pipeline.config import load_config
     from draftgate.report.attempts import Inspector
     from draftgate.report.bundle import unpacked
     from draftgate.report.comparison import compared, comparison_text
     from draftgate.report.studies import read_studies, select
+    from draftgate.settings.load import load_config
 
     names = names_in(arguments)
     results = load_config(overrides_in(arguments, names)).results
@@ -96,7 +96,7 @@ def status(arguments: argparse.Namespace) -> int:
 
 def verify(arguments: argparse.Namespace) -> int:
     from draftgate.pipeline import verify as audit
-    from draftgate.pipeline.config import load_config
+    from draftgate.settings.load import load_config
 
     found = audit.verify(load_config(overrides_in(arguments)).results)
     for fault in found.faults:
@@ -111,7 +111,7 @@ def verify(arguments: argparse.Namespace) -> int:
 
 
 def ui(arguments: argparse.Namespace) -> int:
-    from draftgate.pipeline.config import load_config
+    from draftgate.settings.load import load_config
     from draftgate.tracking.ui import serve
 
     config = load_config(overrides_in(arguments))

@@ -2,21 +2,29 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import digest, write_text
+from draftgate.evidence.names import NOT_IN_STUDY
 
 FORMAT_VERSION = 1
 MANIFEST = "evidence.json"
 
 Verdict = Literal["passed", "failed", "skipped"]
+R = TypeVar("R", bound="Record")
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Summary(Record):
+    """What a job found. Its numbers go to MLflow."""
+
+    JOB: ClassVar[str]  # The job that writes it, where only one does.
 
 
 class Input(Record):
@@ -60,6 +68,11 @@ class Spec(Record):
     supersedes: int | None = None  # A forced re-run: this attempt and older ones do not count.
 
     @property
+    def left_out(self) -> bool:
+        """It stands in for a stage that this kind of study does not have."""
+        return self.module.endswith(NOT_IN_STUDY)
+
+    @property
     def name(self) -> str:
         return self.ingredients.job
 
@@ -93,6 +106,8 @@ class Manifest(Record):
     verdict: Verdict
     reason: str
     summary: dict[str, Any]
+    faults: dict[str, str] = {}  # The arms whose outputs it found wrong, and how.
+    set_aside: list[str] = []  # Earlier attempts whose faults the user has set aside.
     started: str
     finished: str
     seconds: float
@@ -117,6 +132,12 @@ class Manifest(Record):
     outputs: dict[str, Output]  # By path within the attempt's folder.
     upstream: dict[str, Upstream]  # The attempts that it read.
     gates: dict[str, Upstream]
+
+    def summary_as(self, kind: type[R]) -> R:
+        return kind.model_validate(self.summary)
+
+    def settings_as(self, kind: type[R]) -> R:
+        return kind.model_validate(self.ingredients.settings)
 
     @property
     def ruled_out(self) -> bool:

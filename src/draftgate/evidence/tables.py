@@ -5,6 +5,7 @@ import types
 import typing
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ def _arrow_type(hint: Any) -> pa.DataType:
         return _SCALARS[type(arguments[0])]
     if origin in (list, tuple, Sequence):
         return pa.list_(_arrow_type(arguments[0]))
-    return _SCALARS[hint]
+    return pa.string() if issubclass(hint, StrEnum) else _SCALARS[hint]
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from draftgate.evidence.records import Ingredients, Manifest, Upstream, Verdict
+from draftgate.evidence.records import Ingredients, Manifest, Record, Summary, Upstream, Verdict
 from draftgate.evidence.tables import Table
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+S = TypeVar("S", bound=Summary)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,8 +24,9 @@ class Findings:
 
     verdict: Verdict
     reason: str
-    summary: dict[str, Any] = field(default_factory=dict)  # JSON; its numbers go to MLflow.
+    summary: Summary | dict[str, Any] = field(default_factory=Summary)
     tables: Mapping[Table, Iterable[Any]] = field(default_factory=dict)
+    faults: Mapping[str, str] = field(default_factory=dict)  # Arms with wrong outputs, and how.
 
 
 class Evidence:
@@ -38,7 +41,15 @@ class Evidence:
     def upstream_names(self) -> list[str]:
         return list(self._upstream)
 
-    def settings(self, name: str, kind: type[T]) -> T:
+    def settings(self, kind: type[R]) -> R:
+        """One part of its slice of the config."""
+        return kind.model_validate(self.ingredients.settings)
+
+    def summary_of(self, kind: type[S], job: str = "") -> S:
+        """Of a job that it read: by default, the one that writes this `kind`."""
+        return self.upstream(job or kind.JOB).manifest.summary_as(kind)
+
+    def setting(self, name: str, kind: type[T]) -> T:
         return TypeAdapter(kind).validate_python(self.ingredients.settings[name])
 
     def frame(self, table: str) -> pd.DataFrame:
@@ -52,7 +63,7 @@ class Evidence:
         path = self.folder / f"{table}.parquet"
         columns = vars(kind)["__dataclass_fields__"].keys() & pq.read_schema(path).names
         found = pq.read_table(path, columns=sorted(columns))
-        return [kind(**row) for row in found.to_pylist()]
+        return TypeAdapter(list[kind]).validate_python(found.to_pylist())  # type: ignore[valid-type]
 
     def records(self, table: str) -> list[Any]:
         """The table's rows, with every column as an attribute."""

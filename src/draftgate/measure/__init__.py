@@ -1,1 +1,1 @@
-"""Released import paths. The code is in `draftgate.experiment`."""
+"""The one paired timer, the one load replay, and the replay of a recorded output."""

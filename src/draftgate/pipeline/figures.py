@@ -33,11 +33,11 @@ _SLOT = re.compile(
 
 class Excerpt(Section):
     run: str
-    facts: list[str] = []  # noqa: RUF012
-    columns: list[str] = []  # noqa: RUF012
+    facts: list[str] = []
+    columns: list[str] = []
     rows: str = ""
     nth: Count = 1
-    parts: list[str] = []  # noqa: RUF012
+    parts: list[str] = []
 
 
 def fill(page: str, runs: Mapping[str, Path]) -> str:

@@ -13,7 +13,6 @@ from draftgate.host.machine import device_of, this_machine
 from draftgate.host.probe import probe
 from draftgate.host.progress import duration
 from draftgate.pipeline.agenda import Agenda
-from draftgate.pipeline.catalog.common import target_input
 from draftgate.pipeline.durations import Durations
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.sizes import model_size
@@ -21,6 +20,7 @@ from draftgate.pipeline.survey import survey
 from draftgate.report.text import one_line
 from draftgate.report.wording import departure_note
 from draftgate.settings.root import Config
+from draftgate.subjects.engine.on_target import target_input
 
 _REPORT_S = 20.0  # The page and the MLflow index.
 _UNRECORDED_S = 2.0  # Python starts before a job's own clock does.

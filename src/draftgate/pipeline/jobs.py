@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from draftgate.evidence.names import NOT_IN_STUDY, STAGES
-from draftgate.pipeline.catalog import baseline, pilot, prefix_cache, serving
-from draftgate.pipeline.definition import JobDefinition
+from draftgate.pilot import jobs as pilot
+from draftgate.prefix_cache import jobs as prefix_cache
 from draftgate.settings.root import Config
+from draftgate.study.definition import JobDefinition
+from draftgate.subjects.engine import jobs as baseline
+from draftgate.subjects.engine import serving_jobs as serving
 
 _SERVER_STAGES = ("server_gate", "server_baseline")
 
@@ -17,7 +20,7 @@ def definitions(config: Config) -> Iterator[JobDefinition]:
         yield from _left_out(_SERVER_STAGES, "no server is configured; see server.dialect")
         yield from _engine_jobs(config)
         return
-    from draftgate.pipeline.catalog.server import ServerStudy  # Only this needs an HTTP client.
+    from draftgate.subjects.server.jobs import ServerStudy  # Only this needs an HTTP client.
 
     study = ServerStudy(config)
     yield study.workload()
@@ -32,7 +35,9 @@ def definitions(config: Config) -> Iterator[JobDefinition]:
 
 def _left_out(stages: Sequence[str], reason: str) -> Iterator[JobDefinition]:
     for stage in stages:
-        yield JobDefinition(name=stage, module=NOT_IN_STUDY, settings={"reason": reason})
+        yield JobDefinition(
+            name=stage, module=f"study.{NOT_IN_STUDY}", settings=[{"reason": reason}]
+        )
 
 
 def _engine_jobs(config: Config) -> Iterator[JobDefinition]:
@@ -43,9 +48,7 @@ def _engine_jobs(config: Config) -> Iterator[JobDefinition]:
     yield from prefix_cache.jobs(config)
     yield from pilot.jobs(config)
     settings: dict[str, object] = {"decision": config.decision}
-    reads = ["serving_decision", "drafter_pilot"]
     if config.server.dialect:  # The pilot's acceptance is priced with the server's costs.
         settings |= {"statistics": config.statistics, "seed": config.seed}
-        reads += ["server_timing", "server_baseline"]
-    yield JobDefinition(name="go_no_go", settings=settings, reads=reads)
+    yield JobDefinition(name="go_no_go", module="pilot.go_no_go", settings=[settings])
     yield from serving.jobs(config)

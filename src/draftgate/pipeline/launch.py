@@ -23,7 +23,7 @@ from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.outputs import Outputs
 from draftgate.pipeline.plan import Plan
-from draftgate.pipeline.project import PROJECT
+from draftgate.settings.project import PROJECT
 
 _GROUPS = (*GROUPS, "report")
 _LOG_LINES = 12

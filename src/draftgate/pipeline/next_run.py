@@ -8,8 +8,8 @@ import yaml
 
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.layout import report_link
-from draftgate.pipeline.overrides import as_text
 from draftgate.pipeline.plan import Plan
+from draftgate.settings.overrides import as_text
 
 
 def write_next_run(plan: Plan) -> str:

@@ -11,17 +11,19 @@ from pydantic_core import to_jsonable_python
 from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest, remembered_hash, write_text
 from draftgate.evidence.layout import study_name
+from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.provenance import library_versions
 from draftgate.evidence.records import Ingredients, Spec
 from draftgate.evidence.source import Sources
 from draftgate.evidence.store import Store
 from draftgate.host.machine import device_of, this_machine
-from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.jobs import STAGES, definitions
+from draftgate.pipeline.rules import Edges, rule_edges
 from draftgate.settings.root import Config
 from draftgate.settings.secrets import masked
+from draftgate.study.definition import JobDefinition
 
-RUNNER = "draftgate.stages.runner"
+RUNNER = "draftgate.pipeline.runner"
 _FROZEN = "frozen_plan"
 
 
@@ -33,15 +35,31 @@ class _Frozen(BaseModel):
 
 class Plan:
     def __init__(self, overrides: Sequence[str]) -> None:
-        from draftgate.pipeline.config import load_config  # A frozen plan needs no Hydra.
         from draftgate.pipeline.survey import with_logged_settings
+        from draftgate.settings.load import load_config  # A frozen plan needs no Hydra.
 
         config = with_logged_settings(load_config(overrides))
         self._begin([masked(word) for word in overrides], config)
         if set(self.config.results_dir) & set("{}<>"):
             raise ConfigError("results_dir: Snakemake takes { } < > in a path for placeholders")
-        for definition in definitions(self.config):
-            self.specs[definition.name] = self.spec(definition)
+        edges = rule_edges()
+        for job in definitions(self.config):
+            if job.module.endswith(NOT_IN_STUDY):
+                self.specs[job.name] = self.spec(job, Edges())
+            elif rule := edges.get(job.rule):
+                reads, gates = self._needed(job, rule.reads), self._needed(job, rule.gates)
+                self.specs[job.name] = self.spec(job, Edges(reads, gates))
+            else:
+                raise ConfigError(f"the job {job.name} has no rule in workflow/rules")
+
+    def _needed(self, job: JobDefinition, rules: Sequence[str]) -> list[str]:
+        """The jobs of these rules that this study has."""
+        named = [*rules, *(part for part in job.parts if part.partition(".")[0] in rules)]
+        return [
+            name
+            for name in named
+            if name in self.specs and name not in job.without and not self.specs[name].left_out
+        ]
 
     def _begin(self, overrides: list[str], config: Config) -> None:
         self.overrides, self.config = overrides, config
@@ -63,7 +81,7 @@ class Plan:
         """From a user's `--config` and `--configfile`, or from what `as_argument` gave."""
         if given.keys() == {_FROZEN}:
             return cls.read(Path(unquote(given[_FROZEN])))
-        from draftgate.pipeline.config import snakemake_overrides
+        from draftgate.settings.load import snakemake_overrides
 
         return cls(snakemake_overrides(given, files))
 
@@ -98,9 +116,10 @@ class Plan:
         """Quick, for planning. Jobs and `draftgate verify` read every byte instead."""
         return Store(self.root, remembered_hash, self.specs.values())
 
-    def spec(self, job: JobDefinition) -> Spec:
-        config, module = self.config, f"draftgate.stages.{job.module or job.rule}"
-        settings, machine, threads = dict(job.settings), None, 1
+    def spec(self, job: JobDefinition, edges: Edges) -> Spec:
+        config, module = self.config, f"draftgate.{job.module}"
+        settings = {name: value for part in job.settings for name, value in dict(part).items()}
+        settings, machine, threads = to_jsonable_python(settings), None, 1
         if job.on_machine or job.timed:
             machine = config.machine or this_machine(device_of(settings)).label
             threads = settings["threads"] = config.threads or this_machine("cpu").cores
@@ -111,14 +130,14 @@ class Plan:
             ingredients=Ingredients(
                 job=job.name,
                 source=self._sources.hashes([RUNNER, module, *job.classes]),
-                settings=to_jsonable_python(settings),
+                settings=settings,
                 inputs={name: source.digest for name, source in job.inputs.items()},
                 libraries=library_versions({*job.libraries, *self._sources.libraries(job.classes)}),
-                upstream={name: self.specs[name].key for name in job.reads},
+                upstream={name: self.specs[name].key for name in edges.reads},
                 machine=machine,
             ),
             inputs=dict(job.inputs),
-            gates={name: self.specs[name].key for name in job.gates},
+            gates={name: self.specs[name].key for name in edges.gates},
             timed=job.timed,
             threads=threads,
             config=config.model_dump(mode="json"),

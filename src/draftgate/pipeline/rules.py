@@ -1,37 +1,28 @@
-"""Hold a Snakemake rule to the plan: it must name all that its jobs read."""
+"""The chain's edges, read from the `needs(...)` of each rule. They are written nowhere else."""
 
-from collections.abc import Collection
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from draftgate.errors import ConfigError
-from draftgate.evidence.records import Spec
+from draftgate.settings.project import PROJECT
 
-# A job's inputs from outside, by the settings that name them.
-_SETTINGS = {
-    "target": "target.model",
-    "prompts": "workload.path",
-    "responses": "responses.path",
-    "material": "pilot.teacher.path",
-    "ncm": "prefix_cache.checkpoint.path",
-    "timestamps": "serving.timestamps.path",
-    "shipped": "data/",
-    "tasks": "data/",
-}
+_NEEDS = re.compile(r'^\s+(needs\(\s*"[^)]*\))', re.MULTILINE)
 
 
-def needs_of(spec: Spec) -> dict[str, set[str]]:
-    """In a rule's words: the rules whose tables it reads, those that gate it, and its files."""
-    return {
-        "reads": {job.partition(".")[0] for job in spec.ingredients.upstream},
-        "gates": {job.partition(".")[0] for job in spec.gates},
-        "files": set(map(_setting, spec.inputs)),
-    }
+@dataclass(frozen=True, slots=True)
+class Edges:
+    reads: Sequence[str] = ()  # Their keys are in its key.
+    gates: Sequence[str] = ()  # They must have passed, and are not in its key.
 
 
-def check_rule(spec: Spec, **named: Collection[str]) -> None:
-    for kind, needed in needs_of(spec).items():
-        if unnamed := needed - set(named.get(kind, ())):
-            raise ConfigError(f"the rule of {spec.name} must name {min(unnamed)} among its {kind}")
-
-
-def _setting(name: str) -> str:
-    return _SETTINGS.get(name) or ("server" if name.split(".")[1].isdigit() else "drafters")
+def rule_edges() -> dict[str, Edges]:
+    """By rule. A plan is made without Snakemake too, so the calls are read and not run."""
+    edges = {}
+    for file in sorted((PROJECT / "workflow" / "rules").glob("*.smk")):
+        for text in _NEEDS.findall(file.read_text(encoding="utf-8")):
+            match ast.parse(text, mode="eval").body:
+                case ast.Call(args=[ast.Constant(str(job))], keywords=keywords):
+                    named = {str(word.arg): ast.literal_eval(word.value) for word in keywords}
+                    edges[job.partition(".")[0]] = Edges(**named)
+    return edges

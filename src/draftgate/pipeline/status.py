@@ -8,15 +8,15 @@ from typing import Any
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import remembered_hash
-from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.store import State, Store
 from draftgate.evidence.undigested import outside_key_note
-from draftgate.pipeline.definition import JobDefinition
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.rules import Edges
 from draftgate.report.attempts import Inspector
 from draftgate.report.redact import redact_override, redact_text
+from draftgate.study.definition import JobDefinition
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ def stage_statuses(plan: Plan, store: Store) -> dict[str, Status]:
     statuses = {}
     for stage in STAGES:
         statuses[stage] = job_status(plan.specs[stage], store)
-        if plan.specs[stage].module.endswith(NOT_IN_STUDY):
+        if plan.specs[stage].left_out:
             reason = plan.specs[stage].ingredients.settings["reason"]
             statuses[stage] = Status("skipped", reason, statuses[stage].path)
         elif statuses[stage].state in ("missing", "stale"):  # A part of it may be the cause.
@@ -58,25 +58,28 @@ def report_spec(plan: Plan, store: Store) -> Spec:
     return plan.spec(
         JobDefinition(
             name="report",
-            settings={
-                "report": config.report,
-                "name": plan.study,
-                "study": config.study,
-                "policy": config.decoding.policy,
-                "decoding": config.decoding,
-                "overrides": [redact_override(override) for override in plan.departures],
-                "stages": {
-                    name: {"state": status.state, "reason": redact_text(status.reason, paths)}
-                    for name, status in statuses.items()
-                },
-                "errors_screened": True,  # Tells it from a report of an earlier version.
-                "retained": dict(_retained_runs(store)),
-                "statistics": config.statistics,
-                "seed": config.seed,
-            },
-            reads=[name for name, standing in shown.items() if standing.current],
+            module="report.job",
+            settings=[
+                {
+                    "report": config.report,
+                    "name": plan.study,
+                    "study": config.study,
+                    "policy": config.decoding.policy,
+                    "decoding": config.decoding,
+                    "overrides": [redact_override(override) for override in plan.departures],
+                    "stages": {
+                        name: {"state": status.state, "reason": redact_text(status.reason, paths)}
+                        for name, status in statuses.items()
+                    },
+                    "errors_screened": True,  # Tells it from a report of an earlier version.
+                    "retained": dict(_retained_runs(store)),
+                    "statistics": config.statistics,
+                    "seed": config.seed,
+                }
+            ],
             libraries=("matplotlib", "jinja2", "numpy", "pandas"),
-        )
+        ),
+        Edges(reads=[name for name, standing in shown.items() if standing.current]),
     )
 
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 from draftgate.errors import ConfigError, InputError
 from draftgate.evidence.hashing import cache_folder, digest, remembered_hash, write_text
 from draftgate.evidence.source import Sources
-from draftgate.pipeline.project import PROJECT
 from draftgate.settings.decoding import DecodingSettings, Logged
+from draftgate.settings.project import PROJECT
 from draftgate.settings.root import Config
 from draftgate.settings.workload import WorkloadSettings
 from draftgate.workloads.read import read_log

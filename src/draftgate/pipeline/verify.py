@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import MANIFEST, Manifest
-from draftgate.evidence.source import source_hashes
+from draftgate.evidence.source import is_ours, source_hashes
 from draftgate.evidence.view import Finished
 from draftgate.report.attempts import BUNDLE, Attempt, Bundle, Inspector
 from draftgate.report.bundle import unpacked
@@ -67,7 +67,7 @@ def _undeclared(root: Path, bundle: Bundle, attempts: list[Attempt]) -> Iterator
 def _rederive(inspector: Inspector, attempt: Attempt) -> list[str]:
     evidence = Finished(attempt.folder)
     manifest = evidence.manifest
-    if not manifest.module.startswith("draftgate.stages."):
+    if not is_ours(manifest.module):
         return [f"{manifest.module} is not a stage"]
     if manifest.ruled_out:
         return []
@@ -102,9 +102,10 @@ def _withheld(inspector: Inspector, error: FileNotFoundError) -> str | None:
 
 def _same_code(manifest: Manifest) -> bool:
     try:
-        return source_hashes([manifest.module]).items() <= manifest.ingredients.source.items()
+        now = source_hashes([manifest.module])
     except ConfigError:
         return False
+    return manifest.module in now and now.items() <= manifest.ingredients.source.items()
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from draftgate.evidence.hashing import replacing
+from draftgate.pilot import section as pilot
+from draftgate.prefix_cache import section as prefix_cache
 from draftgate.report.blocks import Block, Plot, Table
 from draftgate.report.glossary import explained
 from draftgate.report.html import to_html
@@ -16,8 +18,6 @@ from draftgate.report.sections import (
     gate,
     latency,
     leaderboard,
-    pilot,
-    prefix_cache,
     private,
     provenance,
     sampling,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from draftgate.analysis.bootstrap import Bootstrap
 from draftgate.evidence.names import DECISIONS, NOT_IN_STUDY
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.view import Evidence, Finished
@@ -19,6 +18,7 @@ from draftgate.report.traffic import Traffic
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.study import StudySettings
+from draftgate.stats.bootstrap import Bootstrap
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,16 +46,16 @@ class Sources:
         root: Path = report.folder.parents[2]
         jobs = {name: report.upstream(name) for name in report.upstream_names}
         return cls(
-            study=report.settings("study", StudySettings),
-            policy=report.settings("policy", str),
-            overrides=report.settings("overrides", list[str]),
-            stages=report.settings("stages", dict[str, StageState]),
+            study=report.setting("study", StudySettings),
+            policy=report.setting("policy", str),
+            overrides=report.setting("overrides", list[str]),
+            stages=report.setting("stages", dict[str, StageState]),
             jobs={
                 name: job
                 for name, job in jobs.items()
                 if not job.manifest.module.endswith(NOT_IN_STUDY)
             },
-            retained=[Finished(root / name) for name in report.settings("retained", dict)],
+            retained=[Finished(root / name) for name in report.setting("retained", dict)],
             bootstrap=Bootstrap.of(report),
             include_private=include_private,
             name=report.ingredients.settings.get("name", ""),

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from draftgate.analysis.acceptance import Acceptance, acceptance
-from draftgate.analysis.bootstrap import Bootstrap
-from draftgate.analysis.comparison import whole_ratio
-from draftgate.analysis.interval import Ratio
-from draftgate.analysis.mix import traffic_shares
-from draftgate.analysis.runs import Runs
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.view import Finished
 from draftgate.report.sources import target_name
 from draftgate.report.text import clipped, several
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.study import StudySettings
+from draftgate.stats.acceptance import Acceptance, acceptance
+from draftgate.stats.bootstrap import Bootstrap
+from draftgate.stats.comparison import whole_ratio
+from draftgate.stats.interval import Ratio
+from draftgate.stats.mix import traffic_shares
+from draftgate.stats.runs import Runs
 
 # Other jobs may have tables of the same names.
 _REQUEST_COLUMNS = {
@@ -95,7 +95,7 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
 
 
 def _window(run: Finished) -> Window:
-    manifest, decoding = run.manifest, run.settings("decoding", DecodingSettings)
+    manifest, decoding = run.manifest, run.setting("decoding", DecodingSettings)
     target = manifest.inputs["target"]
     return Window(
         target=target_name(manifest) + ("" if target.revision else f" ({target.digest[:8]})"),

@@ -6,8 +6,8 @@ from support.llamas import llama, text
 
 from draftgate import generate, load_target
 from draftgate.errors import UnsupportedError
-from draftgate.gates.verifier.run import run_gate
-from draftgate.gates.verifier.verdict import verdict
+from draftgate.subjects.engine.verifier.run import run_gate
+from draftgate.subjects.engine.verifier.verdict import verdict
 from draftgate.targets.checkpoint import load_model
 from draftgate.targets.fused.engine import FusedTarget, Prefilled
 from draftgate.targets.fused.native import NativeBackend

@@ -4,11 +4,11 @@ import pytest
 import torch
 from support.heads import chain_logits, random_head
 
-from draftgate.analysis.server_price import chain_rounds
 from draftgate.decoding.loop import generate
 from draftgate.drafters.learned.eagle import EagleDrafter
 from draftgate.drafters.learned.file import load_learned
 from draftgate.errors import InputError
+from draftgate.pilot.server_price import chain_rounds
 from draftgate.training.drafting import eagle
 from draftgate.training.drafting.corpus import Examples
 from draftgate.training.drafting.offline import right_drafts

@@ -11,8 +11,8 @@ from draftgate.drafters.function import FunctionDrafter
 from draftgate.drafters.learned.file import load_learned
 from draftgate.drafters.policies import with_policy
 from draftgate.errors import ConfigError, InputError, UnsupportedError
-from draftgate.gates.stochastic.case import Scenario
-from draftgate.gates.stochastic.exact import every_path
+from draftgate.subjects.engine.stochastic.case import Scenario
+from draftgate.subjects.engine.stochastic.exact import every_path
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.load import load_target
 from draftgate.targets.tiny import tiny_model, tiny_tokenizer

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from draftgate.analysis.load_rows import Load
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Heading, Number, Paragraph, Plot, Table, Verdict
 from draftgate.report.sources import Sources
 from draftgate.report.text import TIMES, count, measured, memory, number, share, speedup, times
+from draftgate.stats.load_rows import Load
 
 _IDENTITIES = {"near_tie": "rounding", "mismatch": "fault", "unpaired": "not seen"}
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from matplotlib.ticker import PercentFormatter
 
-from draftgate.analysis.load_rows import Load
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Drawing, Heading, Number, Paragraph, Plot, Table, Verdict
 from draftgate.report.sources import Sources
 from draftgate.report.text import TIMES, count, measured, memory, number, share, speedup, times
+from draftgate.stats.load_rows import Load
 
 _KINDS = {
     "closed_loop": ("Closed loop", "clients"),

@@ -1,1 +1,0 @@
-"""What a study concludes: pure functions of its tables, with no torch."""

@@ -1,0 +1,129 @@
+"""Write one arm of a finished study as a folder, and check that it drafts as it did there."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from draftgate.backends.engine import EngineBackend
+from draftgate.drafters.exported import load_exported, needs_trust, write_exported
+from draftgate.drafters.recipe import Recipe
+from draftgate.errors import ConfigError, EvidenceError
+from draftgate.evidence.job import Job
+from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.evidence.records import Spec
+from draftgate.evidence.view import Finished
+from draftgate.host.progress import say
+from draftgate.pilot.candidates import pilot_recipes
+from draftgate.pilot.server_flags import CHAIN, head_commands
+from draftgate.settings.baseline import DECLARED
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.study.prompts import prompts_of
+from draftgate.subjects.engine.arms import free_recipes
+from draftgate.subjects.engine.ranking import TEACHER_NGRAMS
+from draftgate.subjects.engine.target import open_target
+from draftgate.targets.folder import is_head
+from draftgate.targets.protocol import Target, anatomy_of
+
+_REPLAYS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Taken:
+    arm: str
+    recipe: Recipe
+    needs_trust: bool
+    replayed: int  # Timed requests whose rounds the folder was seen to repeat.
+    for_servers: dict[str, str]  # Flags and commands by their labels, if it is an EAGLE-3 head.
+
+
+def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Taken:
+    """`name` is an arm, or a drafter, which stands for its best cap on the tune split."""
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise ConfigError(f"{destination} exists already; remove it, or choose another name")
+    arm = _chosen(jobs, name)
+    drafter, _, cap = arm.partition("@")
+    of_pilot = drafter.startswith(PILOT_PREFIX) or drafter == TEACHER_NGRAMS
+    sweep = _reopened(jobs["pilot_sweep" if of_pilot else "draft_sweep"])
+    recipe, _ = (pilot_recipes if of_pilot else free_recipes)(sweep)[drafter]
+    target, destination = open_target(sweep), destination.resolve()
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
+        (made := Path(scratch, "drafter")).mkdir()
+        write_exported(made, recipe, arm, int(cap), target)
+        replayed = _replay(jobs, made, arm, target)
+        made.replace(destination)
+    for key, source in jobs[sweep.ingredients.job].manifest.inputs.items():
+        if key.startswith(f"{drafter}.{DECLARED}"):
+            say(arm, f"needs {source.location} to stay: no argument names it, so it is not copied")
+    commands = {}
+    if is_head(destination):
+        priced = [
+            job.manifest.summary["training"].get("chain") for job in _passed(jobs, "go_no_go")
+        ]
+        chain = next(filter(None, priced), CHAIN)
+        commands = head_commands(destination, anatomy_of(target).source, chain)
+    return Taken(arm, recipe, needs_trust(recipe), replayed, commands)
+
+
+def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
+    arms = [
+        row.arm
+        for job in _passed(jobs, "draft_sweep", "pilot_sweep")
+        for row in sorted(job.records("predictions"), key=lambda row: row.rank)
+        if row.stratum == POOLED
+    ]
+    for spelt in (name, PILOT_PREFIX + name):
+        if found := [arm for arm in arms if spelt in (arm, arm.partition("@")[0])]:
+            return str(found[0])
+    if "server_gate" in jobs and name in jobs["server_gate"].manifest.summary.get("arms", ()):
+        given = jobs["server_gate"].ingredients.settings["servers"][name]
+        line = " ".join(filter(None, map(given.get, ("command", "flags", "url"))))
+        raise ConfigError(f"{name} is a server, so there is nothing to load. It is: {line}")
+    if not arms:
+        raise EvidenceError("that study has no drafter yet; run lookup_baseline first")
+    raise ConfigError(f"that study has no arm {name}; choose from {', '.join(sorted(arms))}")
+
+
+def _passed(jobs: Mapping[str, Finished], *names: str) -> list[Finished]:
+    return [
+        jobs[name] for name in names if name in jobs and jobs[name].manifest.verdict == "passed"
+    ]
+
+
+def _reopened(done: Finished) -> Job:
+    """For its inputs, which must still be the bytes that it read. Nothing is written."""
+    manifest = done.manifest
+    spec = Spec(
+        stage=manifest.stage,
+        module=manifest.module,
+        classes=[],
+        ingredients=manifest.ingredients,
+        inputs=manifest.inputs,
+        gates={},
+        timed=False,
+        threads=manifest.threads,
+        config=manifest.config,
+        overrides=manifest.overrides,
+    )
+    return Job(done.folder, spec, manifest.upstream, manifest.gates)
+
+
+def _replay(jobs: Mapping[str, Finished], folder: Path, arm: str, target: Target) -> int:
+    drafter = load_exported(folder, target, trust=True)
+    backend, replayed = EngineBackend(target, drafter, drafter.measured_cap), 0
+    for timing in _passed(jobs, "baseline_timing", "pilot_timing"):
+        requests, rounds = timing.frame("requests"), timing.frame("rounds")
+        prompts = {one.prompt_id: one for one in prompts_of(timing, "test")}
+        decoding, seed = timing.setting("decoding", DecodingSettings), timing.setting("seed", int)
+        own = requests[(requests["arm"] == arm) & (requests["condition"] == "measured")]
+        for row in own.iloc[: _REPLAYS - replayed].itertuples():
+            result = backend.answer(prompts[row.prompt_id].query(decoding, seed, row.repeat))
+            then = rounds.loc[rounds["request"] == row.request, ["drafted", "accepted"]]
+            if [[one.drafted, one.accepted] for one in result.rounds] != then.to_numpy().tolist():
+                raise EvidenceError(
+                    f"{arm} no longer drafts as it did on {row.prompt_id}: its code or the machine "
+                    "has changed. Run the study again, and export that"
+                )
+            replayed += 1
+    return replayed

@@ -1,1 +1,0 @@
-"""The correctness gates, as libraries that the stages call."""

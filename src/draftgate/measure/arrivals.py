@@ -1,0 +1,124 @@
+"""A serving schedule: what each request asks for, and when it arrives.
+
+A seed gives the same requests under every kind of arrival and at every load.
+"""
+
+import bisect
+import itertools
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from draftgate.backends.protocol import Query, Sampling
+from draftgate.settings.decoding import DecodingSettings
+from draftgate.study.prompts import Encoded
+
+_LONGEST_WINDOW_MS = 60e3  # A log's arrivals are replayed in real time.
+
+
+@dataclass(frozen=True, slots=True)
+class Mix:
+    """Prompts and output lengths are each dealt in shuffled rounds, so all get an even share."""
+
+    prompts: Mapping[str, Sequence[int]]
+    output_tokens: Sequence[int]
+    cancel_share: float = 0.0  # These clients hang up somewhere inside their output.
+    own: Mapping[str, Query] = field(default_factory=dict)  # For its sampling and stop strings.
+    budgets: Mapping[str, int] = field(default_factory=dict)  # In place of a dealt length.
+
+    @classmethod
+    def of(
+        cls,
+        prompts: Sequence[Encoded],
+        decoding: DecodingSettings,
+        output_tokens: Sequence[int],
+        cancel_share: float = 0.0,
+    ) -> "Mix":
+        keeps = "max_tokens" in decoding.from_log
+        return cls(
+            prompts={one.prompt_id: one.tokens for one in prompts},
+            output_tokens=output_tokens,
+            cancel_share=cancel_share,
+            own={one.prompt_id: one.query(decoding) for one in prompts},
+            budgets={one.prompt_id: one.max_tokens for one in prompts if keeps and one.max_tokens},
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    prompt_id: str
+    prompt: Sequence[int]
+    max_new_tokens: int
+    cancel_after: int | None  # Tokens.
+    arrival_ms: float | None  # None: when a client's last request ends, as in a closed loop.
+    seed: int = 0
+    own: Query | None = None
+
+    def query(self, sampling: Sampling) -> Query:
+        """With a sampling of its own, it takes only the lenience from the one given."""
+        if self.own:
+            lenience = sampling.lenience if self.own.sampling.temperature else 0.0
+            sampling = replace(self.own.sampling, lenience=lenience)
+        stop = self.own.stop if self.own else ()
+        return Query(self.prompt, self.max_new_tokens, sampling, self.seed, stop)
+
+
+def closed_loop(mix: Mix, count: int, clients: int, seed: int) -> list[Arrival]:
+    """Each client sends the next request as soon as its last one has ended."""
+    return _arrivals(mix, [0.0 if index < clients else None for index in range(count)], seed)
+
+
+def poisson(mix: Mix, count: int, rate_per_s: float, seed: int) -> list[Arrival]:
+    """The first arrives at 0. Another rate stretches the same pattern.
+
+    The process is conditioned on its mean rate, which a short schedule would otherwise miss widely.
+    """
+    draws = random.Random(f"{seed} arrivals")
+    gaps = [draws.expovariate(1) for _ in range(count - 1)]
+    span_ms, total = 1e3 * len(gaps) / rate_per_s, sum(gaps)
+    gaps_ms = [span_ms * gap / total for gap in gaps]
+    return _arrivals(mix, list(itertools.accumulate(gaps_ms, initial=0.0)), seed)
+
+
+def timestamps(mix: Mix, times_ms: Sequence[float], seed: int) -> list[Arrival]:
+    """One request for each time, the earliest at 0."""
+    ordered = sorted(times_ms)
+    return _arrivals(mix, [time_ms - ordered[0] for time_ms in ordered], seed)
+
+
+def busiest(times_ms: Sequence[float], most: int) -> Sequence[float]:
+    """Of sorted times, up to `most` that follow each other most closely, within a minute."""
+
+    def window(start: int) -> Sequence[float]:
+        end = bisect.bisect_right(times_ms, times_ms[start] + _LONGEST_WINDOW_MS)
+        return times_ms[start : min(end, start + most)]
+
+    windows = map(window, range(len(times_ms)))
+    return max(windows, key=lambda one: (len(one), one[0] - one[-1]), default=[])
+
+
+def _arrivals(mix: Mix, arrivals_ms: Sequence[float | None], seed: int) -> list[Arrival]:
+    count, draws = len(arrivals_ms), random.Random(f"{seed} requests")
+    ids = list(mix.prompts)
+    names = [ids[index] for index in _dealt(len(ids), count, draws)]
+    lengths = [mix.output_tokens[index] for index in _dealt(len(mix.output_tokens), count, draws)]
+    lengths = [mix.budgets.get(name, dealt) for name, dealt in zip(names, lengths, strict=True)]
+    leaving = draws.sample(range(count), round(mix.cancel_share * count))
+    cancels = {index: draws.randrange(1, lengths[index]) for index in leaving if lengths[index] > 1}
+    return [
+        Arrival(
+            name,
+            mix.prompts[name],
+            length,
+            cancels.get(index),
+            at_ms,
+            draws.getrandbits(63),
+            mix.own.get(name),
+        )
+        for index, (name, length, at_ms) in enumerate(zip(names, lengths, arrivals_ms, strict=True))
+    ]
+
+
+def _dealt(size: int, count: int, draws: random.Random) -> list[int]:
+    rounds = (draws.sample(range(size), size) for _ in range(-(-count // size)))
+    return list(itertools.chain.from_iterable(rounds))[:count]

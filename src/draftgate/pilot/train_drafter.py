@@ -1,0 +1,69 @@
+"""SD-2: train one arm, and keep the checkpoint with the best acceptance on the tune split."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from draftgate.evidence.job import Job, Skip
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.pilot.limits import within_limits
+from draftgate.pilot.training import CURVE, drop_optimiser_state, training_arguments
+from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
+from draftgate.training.drafting.codec import NcmRecipe
+from draftgate.training.drafting.eagle import EagleRecipe, train_eagle
+from draftgate.training.drafting.head import HeadRecipe, train_head
+from draftgate.training.drafting.ncm import train_ncm
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    kept_step: int
+    teacher_tokens: int
+    tokens_seen: int
+    history_models: list[str]
+    seconds: float
+
+
+TRAINING = Table("training", Training)
+
+
+def measure(job: Job) -> None:
+    with within_limits(job) as left_s:
+        values = {**job.setting("recipe", dict[str, Any]), "time_limit_s": left_s}
+        arguments = training_arguments(job, values["precision"])
+        match job.setting("kind", str):
+            case "eagle":
+                if not arguments[1][0].layers:
+                    raise Skip("an EAGLE-3 head reads layers, and this target shows none")
+                done = train_eagle(EagleRecipe(**values), *arguments)
+            case "head":
+                done = train_head(HeadRecipe(**values), *arguments)
+            case "assistant":
+                done = train_assistant(AssistantRecipe(**values), *arguments)
+            case _:
+                codec = next(name for name in job.upstream_names if name.startswith("train_codec"))
+                file = job.upstream(codec).folder / "codec.safetensors"
+                recipe = NcmRecipe(**values, codec_time_limit_s=left_s)
+                done = train_ncm(recipe, *arguments, file)
+    job.keep(done.path, private=True)
+    job.write(CURVE, done.run.curve)
+    sizes = done.teacher_tokens, done.tokens_seen
+    job.write(
+        TRAINING, [Training(done.run.kept_step, *sizes, [*done.history_models], done.seconds)]
+    )
+    drop_optimiser_state(job)
+
+
+def derive(evidence: Evidence) -> Findings:
+    (training,), curve = evidence.rows("training", Training), evidence.frame("curve")
+    kept = curve[curve["step"] == training.kept_step].set_index("metric")["value"]
+    summary = {
+        "kept_step": training.kept_step,
+        "teacher_tokens": training.teacher_tokens,
+        "history_models": training.history_models,
+        "seconds": training.seconds,
+        "tune_first_draft": float(kept["first_draft"]),
+        "tune_accepted_length": float(kept["accepted_length"]),
+    }
+    reason = f"{kept['first_draft']:.1%} of first drafts accepted on the tune split"
+    return Findings("passed", f"{reason}, at step {training.kept_step}", summary)

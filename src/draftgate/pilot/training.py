@@ -1,0 +1,47 @@
+"""What the jobs that train have in common."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from draftgate.evidence.job import Job
+from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence
+from draftgate.settings.target import EngineSettings
+from draftgate.targets.checkpoint import load_model
+from draftgate.training.drafting.fit import precision_on
+from draftgate.training.drafting.frozen import FrozenParts
+from draftgate.training.drafting.shards import Stream, read_shard
+from draftgate.training.state import CurvePoint
+
+CURVE = Table("curve", CurvePoint)
+
+
+def shard_files(evidence: Evidence) -> list[Path]:
+    """Without those that a limit stopped: an arm with a small share may not have needed them."""
+    shards = map(evidence.upstream, evidence.setting("shards", list[str]))
+    return [one.folder / "shard.safetensors" for one in shards if one.manifest.verdict == "passed"]
+
+
+def tune_streams(evidence: Evidence) -> Sequence[Stream]:
+    return read_shard(evidence.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
+
+
+def frozen_parts(job: Job) -> FrozenParts:
+    settings = job.setting("engine", EngineSettings)
+    return FrozenParts.of(load_model(job.input("target"), None, settings.dtype, settings.device))
+
+
+def training_arguments(
+    job: Job, precision: str
+) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
+    """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
+    first = job.upstream(job.setting("shards", list[str])[0]).manifest
+    job.data_rights = first.data_rights
+    parts, seed = frozen_parts(job), job.setting("seed", int)
+    job.engine = {"device": str(parts.device), "dtype": precision_on(parts.device, precision)}
+    return shard_files(job), tune_streams(job), parts, job.folder, seed
+
+
+def drop_optimiser_state(job: Job) -> None:
+    for path in job.folder.glob("*.state.safetensors"):
+        path.unlink()

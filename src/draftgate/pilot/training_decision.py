@@ -1,0 +1,192 @@
+"""Train, don't train, or can't tell yet: a pure rule on the gain over the best free drafter.
+
+A go rests on the lower end of the measured gain. A no-go rests on the upper end of the gain
+that the learning curve allows, at the largest run that the plan would pay for.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+from draftgate.pilot.learning import Trend
+from draftgate.pilot.next_run import NextRun, Pilot
+from draftgate.pilot.payback import Candidate
+from draftgate.stats.bootstrap import MIN_DOCUMENTS
+
+_LARGER_RUN = 4  # A go buys this many times the pilot's data and steps.
+_MORE_PROMPTS = (1, 2, 4, 8)
+_MORE_TRAFFIC = "give the study more prompts, as its workload has too few to settle this"
+
+
+@dataclass(frozen=True, slots=True)
+class PilotThresholds:
+    min_gain: float
+    steep_rise: float  # In first-draft acceptance, for each doubling of the data.
+    max_contention: float
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    stratum: str
+    documents: int
+    without_loops: float | None  # The gain on the outputs that do not loop; None if all do.
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """What is known of one stratum, or of the traffic's mix."""
+
+    sample: Sample
+    candidate: Candidate
+    trend: Trend
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingDecision:
+    verdict: str
+    reason: str
+    next_step: str
+    run: NextRun | None = None
+
+
+def training_decision(
+    case: Case,
+    pilot: Pilot,
+    thresholds: PilotThresholds,
+    *,
+    rise: float | None,
+    stopped: bool,
+    predicted: bool = False,
+) -> TrainingDecision:
+    """`rise` is that of first-draft acceptance. `stopped`: a limit cut a base arm short."""
+    candidate, bar = case.candidate, thresholds.min_gain
+    low, high = candidate.low, candidate.high
+    if low is None or high is None:
+        more = max(2, math.ceil(MIN_DOCUMENTS / case.sample.documents))
+        reason, run = "the test split is too small for an interval", pilot.again(1, more)
+        if not pilot.has_prompts(more):
+            return _open(reason, _MORE_TRAFFIC)
+        return _open(reason, f"time at least {MIN_DOCUMENTS} test documents: {run.words}", run)
+    if candidate.other_cores > thresholds.max_contention:
+        reason = f"other processes kept {candidate.other_cores:.2f} cores busy during the timing"
+        return _open(reason, "time it again on a quiet machine")
+    ran = "is predicted, from this server's costs, to run" if predicted else "ran"
+    gain = (
+        f"a small trained drafter {ran} at {candidate.gain:.2f}x ({low:.2f} to {high:.2f}) the "
+        "speed of the best one that needs no training"
+    )
+    worth = f"the {bar:g}x that is worth paying for"
+    if low >= bar and (case.sample.without_loops or 0) < bar:
+        reason = f"{gain}, but it is above {worth} only on outputs that loop"
+        return _open(reason, "use prompts whose outputs do not loop")
+    if low >= bar and pilot.smoke:
+        reason = f"{gain}, above {worth}, but a smoke test never says go"
+        return _open(reason, "run experiment=full, or set study.smoke=false")
+    if low >= bar:
+        return _go(candidate, pilot, f"{gain}, above {worth}")
+
+    found = f"{gain}, which spans {worth}" if high >= bar else f"{gain}, short of {worth}"
+    if stopped:
+        return _open(f"{found}, but a limit stopped a training early", "raise it in pilot.plan")
+    if high < bar * candidate.prefill_share:
+        step = (
+            "outputs would have to grow longer, or prompts shorter: reading the prompt alone "
+            "takes too much of a request for any drafter to get there"
+        )
+        return TrainingDecision("no-go", found, step)
+    if case.trend.slope is None and pilot.max_scale > 1 and high < bar:
+        reason = f"{found}, and there is no learning curve for it"
+        if pilot.has_curve:
+            step = "a curve needs three sizes of data that no limit stops, and two tune documents"
+            return _open(reason, step)
+        run = pilot.again(1, 1, f"pilot.curves=[{pilot.base}]", f"pilot.{pilot.base}.share=1.0")
+        step = f"add {pilot.base} to pilot.curves, to see whether more data would help"
+        return _open(reason, step, run)
+    outlook = _Outlook(case, low, high, pilot.max_scale if case.trend.slope is not None else 1)
+    if (most := outlook.highest()) < bar:
+        reason = f"{found}; {pilot.max_scale:,} times its training would give {most:.2f}x at most"
+        step = _what_must_change(case, thresholds, rise)
+        return TrainingDecision("no-go", reason if pilot.max_scale > 1 else found, step)
+    return _cheapest_pilot(outlook, pilot, bar, found)
+
+
+class _Outlook:
+    """The gain of a run with `scale` times the data, timed on `more` times the prompts."""
+
+    def __init__(self, case: Case, low: float, high: float, max_scale: int) -> None:
+        self._gain, self.max_scale = case.candidate.gain, max_scale
+        self._below, self._above = math.log(self._gain / low), math.log(high / self._gain)
+        self.slope, self.margin = case.trend.slope or 0.0, case.trend.slope_margin or 0.0
+
+    def expected(self, scale: float) -> float:
+        return self._gain * scale ** (self.slope / math.log(2))
+
+    def lowest(self, scale: int, more: int) -> float:
+        return self.expected(scale) / math.exp(self._below / math.sqrt(more))
+
+    def hopeful(self, scale: int) -> float:
+        reach = math.hypot(self._above, math.log2(scale) * self.margin)
+        return self.expected(scale) * math.exp(reach)
+
+    def highest(self, scale: int = 1, more: int = 1) -> float:
+        """Of any size up to the largest, as that run would be expected to report it."""
+        above, left = self._above / math.sqrt(more), math.log2(self.max_scale / scale)
+        largest = self.expected(self.max_scale) * math.exp(math.hypot(above, left * self.margin))
+        return max(largest, self.expected(scale) * math.exp(above))
+
+
+def _open(reason: str, step: str, run: NextRun | None = None) -> TrainingDecision:
+    return TrainingDecision("inconclusive", reason, step, run)
+
+
+def _go(candidate: Candidate, pilot: Pilot, reason: str) -> TrainingDecision:
+    if (scale := min(_LARGER_RUN, pilot.max_scale)) == 1:
+        step = "export this drafter, as pilot.plan.max_scale allows no larger run"
+        return TrainingDecision("go", reason, step)
+    run, larger = pilot.again(scale), replace(candidate, cost_s=pilot.seconds(scale, 1))
+    step = (
+        f"train {pilot.base} on {run.teacher_tokens:,} tokens, {scale} times the pilot's: "
+        f"{run.words}. Even at the pilot's gain, that time is won back after serving "
+        f"{larger.tokens_to_repay() or 0:,.0f} tokens"
+    )
+    return TrainingDecision("go", reason, step, run)
+
+
+def _what_must_change(case: Case, thresholds: PilotThresholds, rise: float | None) -> str:
+    candidate, slope = case.candidate, case.trend.slope or 0.0
+    step = "outputs would have to grow longer, or prompts shorter"
+    if needed := candidate.tokens_per_pass_for(thresholds.min_gain):
+        step = (
+            f"it would need {needed:.2f} tokens a pass in place of "
+            f"{candidate.tokens_per_pass:.2f}, or cheaper guesses"
+        )
+    if rise is None or rise < thresholds.steep_rise or slope <= 0:
+        return f"{step}; look for a new hypothesis, not a longer run"
+    doublings = math.ceil(math.log(thresholds.min_gain / candidate.gain) / slope)
+    return (
+        f"{step}. It still learns, but at that rate its data would have to double {doublings} "
+        "times, which pilot.plan.max_scale does not allow"
+    )
+
+
+def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> TrainingDecision:
+    """The cheapest that should settle it. Failing that, the smallest that could reach the bar."""
+    doubled = (2**power for power in range(outlook.max_scale.bit_length()))
+    scales = sorted({*doubled, outlook.max_scale})
+    mores = [more for more in _MORE_PROMPTS if pilot.has_prompts(more)]
+    runs = sorted(itertools.product(scales, mores), key=lambda one: pilot.seconds(*one))
+    settling = (one for one in runs if outlook.lowest(*one) >= bar or outlook.highest(*one) < bar)
+    hopeful = next((scale for scale in scales if outlook.hopeful(scale) >= bar), scales[-1])
+    scale, more = next(settling, (hopeful, mores[-1]))
+    if scale == more == 1:
+        if len(scales) == 1 or outlook.slope + outlook.margin <= 0:
+            return _open(found, _MORE_TRAFFIC)
+        scale = scales[1]
+    run = pilot.again(scale, more)
+    parts = [f"train on {run.teacher_tokens:,} tokens, {scale:,} times as many"] * (scale > 1)
+    parts += [f"time {run.prompts} test prompts in place of {pilot.prompts}"] * (more > 1)
+    step = f"the cheapest pilot that could settle it is to {' and '.join(parts)}: {run.words}"
+    if outlook.max_scale > 1:
+        change, margin = math.expm1(outlook.slope), math.expm1(outlook.margin)
+        found += f"; each doubling of its data changes its speed by {change:+.1%} (± {margin:.1%})"
+    return _open(found, step, run)

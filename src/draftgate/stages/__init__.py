@@ -1,1 +1,0 @@
-"""One module a job: check, measure, write."""

@@ -1,0 +1,1 @@
+"""Intervals and rules: arrays and frames in, records out. Nothing here opens evidence."""

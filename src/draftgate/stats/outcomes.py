@@ -1,0 +1,95 @@
+"""What a verdict can be, why, and the one sentence that each cause is stored with."""
+
+from enum import StrEnum, auto
+
+
+class Correct(StrEnum):
+    """From the best to the worst."""
+
+    IDENTICAL = auto()  # Of sampled outputs: no test told the two sides apart.
+    ROUNDING = auto()
+    CANNOT_TELL = auto()
+    FAULT = auto()
+
+    @classmethod
+    def worst(cls, *found: "Correct") -> "Correct":
+        return max(found, key=list(cls).index, default=cls.IDENTICAL)
+
+
+class ArmOutcome(StrEnum):
+    IDENTICAL = auto()
+    ROUNDING = auto()
+    FAULT = auto()
+    NO_DRAFTS = auto()
+
+    @property
+    def passed(self) -> bool:
+        return self in (ArmOutcome.IDENTICAL, ArmOutcome.ROUNDING)
+
+
+class Serve(StrEnum):
+    ON = auto()
+    OFF = auto()
+    INCONCLUSIVE = auto()
+
+
+class Train(StrEnum):
+    GO = auto()
+    NO_GO = "no-go"
+    INCONCLUSIVE = auto()
+
+
+class Ended(StrEnum):
+    SETTLED = auto()
+    OUT_OF_TIME = "out of time"
+    OUT_OF_DOCUMENTS = "out of documents"
+
+
+class Cause(StrEnum):
+    """Of a serving verdict, for one request at a time or under load."""
+
+    ABOVE_BAR = auto()
+    BELOW_BAR = auto()
+    SPANS_BAR = auto()
+    NOT_TIMED = auto()
+    TOO_FEW = auto()
+    CONTENTION = auto()
+    MOSTLY_LOOPS = auto()
+    ONLY_WITH_LOOPS = auto()
+    NOTHING_TO_SPECULATE_ON = auto()
+    CONTRADICTED = auto()
+    RESENT = auto()
+    REMEMBERED = auto()
+    LOST_REQUESTS = auto()
+    NO_TOKENS = auto()
+    ONE_GROUP = auto()
+
+    @property
+    def by_the_bar(self) -> bool:
+        """Nothing but the interval and the threshold decided it."""
+        return self in (Cause.ABOVE_BAR, Cause.BELOW_BAR, Cause.SPANS_BAR)
+
+    def sentence(self, **figures: object) -> str:
+        return _SENTENCES[self].format(**figures)
+
+
+_SENTENCES = {
+    Cause.ABOVE_BAR: "the whole interval is at or above {bar:g}x",
+    Cause.BELOW_BAR: "the whole interval is below {bar:g}x",
+    Cause.SPANS_BAR: "the interval spans {bar:g}x",
+    Cause.NOT_TIMED: "none of its prompts was timed",
+    Cause.TOO_FEW: "too few test documents for an interval: {documents} of {least}",
+    Cause.CONTENTION: "other processes kept {other_cores:.2f} cores busy while it was timed",
+    Cause.MOSTLY_LOOPS: "most outputs loop, which inflates acceptance",
+    Cause.ONLY_WITH_LOOPS: "without the outputs that loop, {plain:.2f}x does not clear {bar:g}x",
+    Cause.NOTHING_TO_SPECULATE_ON: "nothing to speculate on: every output ends at its first token",
+    Cause.CONTRADICTED: "the first {first} documents said {earlier}, and later ones contradict it",
+    Cause.RESENT: "{resent:.0%} of the prompts had to be sent again, which is too many",
+    Cause.REMEMBERED: (
+        "an earlier run sent these prompts to a URL that may remember them; restart that server "
+        "and use a new results_dir, or set its `remembers` to false"
+    ),
+    Cause.LOST_REQUESTS: "{lost_on} requests are lost with speculation, and {lost_off} without",
+    Cause.NO_TOKENS: "a replay delivered no token",
+    Cause.ONE_GROUP: "one repeat, or one document, gives no interval",
+}

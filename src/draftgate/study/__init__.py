@@ -1,0 +1,1 @@
+"""What every subject shares: the workload, the timing, the load and the decision."""

@@ -1,0 +1,213 @@
+"""Split a study's prompts by document, and encode each one that is used, once."""
+
+import contextlib
+import itertools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from datetime import date
+from typing import Any
+
+from draftgate.errors import InputError
+from draftgate.evidence.hashing import digest
+from draftgate.evidence.job import Job
+from draftgate.measure.ruling import shared_length
+from draftgate.settings.workload import SplitSettings
+from draftgate.study import frozen_rows as rows
+from draftgate.study.intake import tallies
+from draftgate.study.prompts import Encoded
+from draftgate.workloads.chats import NoRequestError
+from draftgate.workloads.encode import Encoder, LocalEncoder
+from draftgate.workloads.read import Log
+from draftgate.workloads.records import OwnSettings, Prompt
+from draftgate.workloads.rendered import TurnMarks
+from draftgate.workloads.split import MOST_REPEATS, refuse_overlap, split_prompts
+from draftgate.workloads.text import in_thought
+
+_ENDING_TOKENS = 8  # Of a prompt: there a template may open a thought.
+
+Drawn = tuple[Prompt, list[int] | None]  # No tokens: it is too long.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Room:
+    prompt: int | None  # The longest that fits.
+    request: int | None  # The most that a prompt and its output may hold together.
+    unit: int = 1  # So many of the encoder's numbers make one token.
+
+
+def local_encoder(job: Job) -> tuple[LocalEncoder, int | None]:
+    """The target's tokenizer, and its context."""
+    from draftgate.targets.checkpoint import load_config, load_tokenizer  # A server needs no torch.
+    from draftgate.targets.context import declared_context
+
+    config = load_config(job.input("target")).get_text_config()
+    if (tokenizer := load_tokenizer(job.input("target"))) is None:
+        raise InputError("target.model has no tokenizer files, so prompts cannot be encoded")
+    today = date.fromisoformat(job.setting("workload", SplitSettings).date)
+    return LocalEncoder(tokenizer, today), declared_context(config)
+
+
+def styled(prompt: Prompt, settings: SplitSettings) -> Prompt:
+    """With the study's template settings over its own."""
+    arguments = (prompt.template_arguments or {}) | settings.template_arguments
+    rendered = prompt.rendered or settings.template == "none"
+    return replace(prompt, template_arguments=arguments or None, rendered=rendered)
+
+
+class Freezer:
+    def __init__(
+        self,
+        job: Job,
+        encoder: Encoder,
+        room: Room,
+        reply: Callable[[list[int], int], str] | None = None,
+    ) -> None:
+        """`reply` answers a prompt within a budget, for the history of a later turn."""
+        self._job, self._encoder, self._room, self._reply = job, encoder, room, reply
+        self._settings = settings = job.setting("workload", SplitSettings)
+        self._longest = min(settings.max_prompt_tokens, room.prompt or settings.max_prompt_tokens)
+        self._rejected: list[tuple[Prompt, NoRequestError]] = []
+        self._marks = TurnMarks.of(encoder)
+
+    def freeze(self, log: Log) -> None:
+        job, every = self._job, len(log.prompts)
+        seed = job.setting("seed", int)
+        pools = split_prompts(log.prompts, seed=seed, train=every, tune=every, test=every)
+        taken = {
+            split: list(self._take(pool, getattr(self._settings, f"{split}_documents")))
+            for split, pool in pools.items()
+        }
+        for split in ("tune", "test"):
+            if not any(tokens for _, tokens in taken[split]):
+                if self._rejected:
+                    raise self._refusal(*self._rejected[0])
+                raise InputError(
+                    f"every prompt of the {split} split is over {self._longest} tokens long"
+                )
+        refuse_overlap(
+            {split: [one for one, _ in taken[split]] for split in taken}, among=log.prompts
+        )
+        for split, members in taken.items():
+            taken[split] = [turn for first in members for turn in self._with_later_turns(*first)]
+        self._write(taken)
+
+        counts = list(tallies(log, self._settings))
+        for one, error in self._rejected[:1]:
+            counts.append(rows.Tally("skipped", error.cause, len(self._rejected), f"id {one.id}"))
+        used = [(one, tokens) for own in taken.values() for one, tokens in own if tokens]
+        if bare := sum(one.rendered for one, _ in used):
+            counts.append(rows.Tally("rendered", "", bare))
+        if lost := sum(self._loses_tools(*pair) for pair in used):
+            counts.append(rows.Tally("lost tools", "", lost))
+        job.write(rows.TALLY, counts)
+
+    def _loses_tools(self, prompt: Prompt, tokens: list[int]) -> bool:
+        with contextlib.suppress(NoRequestError):
+            return (
+                bool(prompt.tools) and self._encoder.encode(replace(prompt, tools=None)) == tokens
+            )
+        return False
+
+    def _take(self, pool: list[Prompt], documents: int) -> Iterator[Drawn]:
+        """Each stratum's first documents. One that cannot be used makes room for the next."""
+        fitting, repeats = defaultdict[str, set[str]](set), Counter[tuple[str, str]]()
+        for prompt in pool:
+            own, place = fitting[prompt.stratum], (prompt.stratum, prompt.document)
+            if prompt.document not in own and len(own) >= documents:
+                continue
+            repeats[place] += prompt.document.startswith("text-")
+            if repeats[place] <= MOST_REPEATS and (drawn := self._encoded(prompt)):
+                if drawn[1] is not None:
+                    own.add(prompt.document)
+                yield drawn
+
+    def _encoded(self, prompt: Prompt) -> Drawn | None:
+        """None if the template rejects it."""
+        if self._marks and self._marks.are_in(prompt):
+            prompt = replace(prompt, rendered=True)
+        prompt = styled(prompt, self._settings)
+        try:
+            tokens = self._encoder.encode(prompt)
+        except NoRequestError as error:
+            if self._settings.unreadable == "refuse":
+                raise self._refusal(prompt, error) from None
+            self._rejected.append((prompt, error))
+            return None
+        length = len(tokens) // self._room.unit
+        if length > self._longest and self._settings.overlong == "refuse":
+            raise InputError(
+                f"prompt {prompt.id} has {length} tokens, above the {self._longest} that "
+                "workload.max_prompt_tokens and the model's context allow; set "
+                "workload.overlong=skip to leave such prompts out"
+            )
+        return prompt, tokens if length <= self._longest else None
+
+    def _with_later_turns(self, first: Prompt, tokens: list[int] | None) -> Iterator[Drawn]:
+        yield (drawn := (first, tokens))
+        for number, text in enumerate(first.later_turns[: self._settings.later_turns], 2):
+            before, tokens = drawn
+            if not (self._reply and tokens) or before.rendered:
+                return
+            budget = self._budget(before, tokens) or self._job.setting("history_tokens", int)
+            answer = {"role": "assistant", "content": self._reply(tokens, budget)}
+            messages = [*before.messages, answer, {"role": "user", "content": text}]
+            later = self._encoded(
+                replace(before, id=f"{first.id}/turn-{number}", messages=messages)
+            )
+            if later is None:
+                return
+            yield (drawn := later)
+
+    def _budget(self, prompt: Prompt, tokens: list[int]) -> int | None:
+        """Its own, as far as the context has room for it."""
+        own, room = prompt.settings.max_tokens, self._room
+        return own and min(own, room.request - len(tokens) // room.unit if room.request else own)
+
+    def _write(self, taken: dict[str, list[Drawn]]) -> None:
+        job, unit = self._job, self._room.unit
+        listed, texts, aliases = [], [], dict[str, str]()
+        shared = _shared_starts([tokens for own in taken.values() for _, tokens in own if tokens])
+        for split, members in taken.items():
+            for prompt, tokens in members:
+                # A user's document id may be the text itself, or a hash that confirms a guess.
+                alias = aliases.setdefault(prompt.document, f"document-{len(aliases) + 1}")
+                names: dict[str, Any] = {
+                    "prompt_id": prompt.id,
+                    "split": split,
+                    "stratum": prompt.stratum,
+                    "document": alias if job.has_input("prompts") else prompt.document,
+                }
+                if tokens is None:
+                    listed.append(rows.PromptRow(**names, prompt_tokens=None, overlong=True))
+                    continue
+                sizes: dict[str, Any] = {
+                    "prompt_tokens": len(tokens) // unit,
+                    "shared_tokens": next(shared) // unit,
+                }
+                listed.append(rows.PromptRow(**names, **sizes, overlong=False))
+                own: Any = asdict(prompt.settings) | {"max_tokens": self._budget(prompt, tokens)}
+                thinks = in_thought(self._encoder.decode(tokens[-_ENDING_TOKENS:]))
+                text = rows.Messages(
+                    json.dumps(prompt.messages, ensure_ascii=False), prompt.document
+                )
+                texts.append((Encoded(**names, tokens=tokens, **own, opens_thought=thinks), text))
+        job.write(rows.PROMPTS, listed)
+        job.write(rows.PROMPT_TEXT, texts)
+        ordered = [
+            (one.prompt_id, one.split, one.tokens, *[asdict(one.own)] * (one.own != OwnSettings()))
+            for one, _ in texts
+        ]
+        job.write(rows.FINGERPRINT, [rows.Fingerprint(digest(ordered))])
+
+    @staticmethod
+    def _refusal(prompt: Prompt, error: NoRequestError) -> InputError:
+        return InputError(f"prompt {prompt.id}: {error}")
+
+
+def _shared_starts(prompts: list[list[int]]) -> Iterator[int]:
+    """Their sum is what a cache without a limit would save, in whatever order they came."""
+    order = sorted(range(len(prompts)), key=prompts.__getitem__)
+    shared = {b: shared_length(prompts[a], prompts[b]) for a, b in itertools.pairwise(order)}
+    return (shared.get(at, 0) for at in range(len(prompts)))

@@ -1,0 +1,81 @@
+"""A study's prompts as they come in, and the account of every record."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from draftgate.errors import InputError
+from draftgate.evidence.job import Job
+from draftgate.evidence.names import POOLED
+from draftgate.settings.workload import SplitSettings
+from draftgate.study.frozen_rows import ARRIVALS, MIX, Arrived, StratumShare, Tally
+from draftgate.workloads.read import Log, read_log
+from draftgate.workloads.shipped import shipped_strata
+from draftgate.workloads.split import MOST_REPEATS
+from draftgate.workloads.strata import by_length
+
+_MOST_NAMES, _LONGEST_NAME = 20, 40
+
+
+def read_stratified(job: Job, settings: SplitSettings) -> tuple[Log, dict[str, str]]:
+    """The workload's records, and the bounds of any strata that it was given by length."""
+    if not job.has_input("prompts"):
+        return Log(shipped_strata(Path(job.input("shipped")), settings.shipped)), {}
+    log = read_log(
+        job.input("prompts"),
+        fields=settings.fields,
+        unreadable=settings.unreadable,
+        encoding=settings.encoding,
+    )
+    bounds: dict[str, str] = {}
+    if settings.by_length:
+        log.prompts, bounds = by_length(log.prompts)
+    return log, bounds
+
+
+def read_workload(job: Job) -> Log:
+    """With its strata. It writes their shares, and the times of arrival."""
+    settings = job.setting("workload", SplitSettings)
+    log, bounds = read_stratified(job, settings)
+    unstated = "not stated; set workload.rights"
+    job.data_rights = settings.rights or (
+        unstated if job.has_input("prompts") else "model-written, CC0-1.0"
+    )
+    requests = Counter[str]()
+    for prompt in log.prompts:
+        requests[prompt.stratum] += 1 + len(prompt.later_turns[: settings.later_turns])
+    if POOLED in requests:
+        raise InputError(f"the category {POOLED} is reserved for the pooled figures; rename it")
+    job.write(MIX, [StratumShare(name, n, bounds.get(name, "")) for name, n in requests.items()])
+    times_s = sorted(log.arrivals_s)
+    job.write(ARRIVALS, (Arrived(1e3 * (one - times_s[0])) for one in times_s))
+    return log
+
+
+def tallies(log: Log, settings: SplitSettings) -> Iterator[Tally]:
+    guessed = "" if settings.encoding else log.encoding or ""
+    yield Tally("read", guessed, len(log.prompts) + log.skipped.total())
+    for cause, count in log.skipped.items():
+        yield Tally("skipped", cause, count, log.first_skipped[cause])
+    ignored = sorted(log.ignored.items(), key=lambda pair: (-pair[1], pair[0]))
+    yield from (Tally("ignored", name[:_LONGEST_NAME], n) for name, n in ignored[:_MOST_NAMES])
+    if rest := ignored[_MOST_NAMES:]:
+        yield Tally("ignored", f"{len(rest)} more", sum(count for _, count in rest))
+    own = Counter[str]()
+    for asked, count in Counter(prompt.settings for prompt in log.prompts).items():
+        own.update({name: count for name, value in asdict(asked).items() if value is not None})
+    yield from (Tally("own", name, count) for name, count in own.items())
+    if (most := _most_repeats(log)) > MOST_REPEATS:
+        yield Tally("commonest", "", most)
+    if left := sum(len(prompt.later_turns[settings.later_turns :]) for prompt in log.prompts):
+        yield Tally("later turns", "", left)
+
+
+def _most_repeats(log: Log) -> int:
+    """Of one document among others. One that fills a stratum is weighed by the stratum's share."""
+    strata = Counter(one.stratum for one in log.prompts)
+    repeats = Counter[str]()
+    for (stratum, document), count in Counter((p.stratum, p.document) for p in log.prompts).items():
+        repeats[document] += count if count < strata[stratum] else 0
+    return max(repeats.values())

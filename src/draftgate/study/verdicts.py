@@ -1,0 +1,158 @@
+"""What the shared jobs conclude, as the report, the terminal and MLflow read it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from draftgate.evidence.records import Record, Summary
+from draftgate.stats.load_gain import Limit
+from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve
+
+
+class Launch(Record):
+    """How a server's arm is started or reached. Its credentials are masked."""
+
+    flags: str | None = None  # What it adds to the ordinary command.
+    command: str | None = None
+    url: str | None = None
+
+
+class Choice(Summary):
+    """Of the job that chooses on the tune split. Later jobs need no other word of the subject."""
+
+    arm: str  # For all the traffic.
+    by_stratum: dict[str, str] = {}  # Where a subject can serve each stratum its own way.
+    subject: str
+    arms: dict[str, ArmOutcome]  # In the gate and on the tune split.
+    considered: int  # Arms that were priced or timed.
+    gate_claim: str
+    gate_rounded_tokens: int = 0
+    launch: Launch | None = None
+    caveats: list[str] = []  # What the evidence could not see.
+
+    def arm_for(self, stratum: str) -> str:
+        return self.by_stratum.get(stratum, self.arm)
+
+
+class Audited(Summary):
+    """Of a timed job, whose every output is also held to the ordinary side's."""
+
+    policy: str
+    correct: Correct
+    claim: str
+    outputs: dict[str, int]  # By what the audit found.
+    checks: dict[str, int]  # By what they were held to.
+    near_ties: int
+    mismatches: int
+    reused_share: float | None  # Of the prompt tokens, those that came from a cache.
+
+
+class Timed(Audited):
+    requests: int
+    prompts: int  # These three count the ordinary side's first timings.
+    sampled_prompts: int
+    ended_in_thought: int
+    retried: int  # Prompts that had to be sent again, and count in no figure.
+
+
+class Replayed(Audited):
+    pairs: int
+
+
+@dataclass(frozen=True, slots=True)
+class ServingRow:
+    stratum: str
+    verdict: Serve
+    reason: str
+    cause: Cause
+    drafter: str = ""
+    cap: int = 0
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    speedup_without_loops: float | None = None
+    documents: int = 0
+    ended: Ended = Ended.OUT_OF_DOCUMENTS
+    looks: int = 0  # Declared beforehand.
+    confidence: float | None = None  # Of this interval alone.
+
+
+class LoadCheck(Record):
+    """At `decision.clients`. If it was not checked, it has a reason and no more."""
+
+    verdict: Serve | Literal["not checked"]
+    reason: str
+    cause: Cause | None = None
+    clients: int | None = None
+    arm: str | None = None
+    claim: str | None = None
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    throughput_gain: float | None = None
+
+
+class Rounding(Record):
+    """What rounding changed."""
+
+    gate_tokens: int = 0
+    timed_outputs: int = 0
+    load_outputs: int = 0
+
+
+class Retimed(Record):
+    """The speed-up on the prompts of a subsample, at their first timing and at their second."""
+
+    prompts: int
+    first: float | None
+    second: float | None
+
+
+class Stalls(Record):
+    """The prompts on which one timing took far longer than another of the same request."""
+
+    arm: list[str] = []
+    ordinary: list[str] = []
+    counted: bool = False  # They recur on the arm, so every figure includes them.
+
+
+class ServerAnswer(Launch):
+    """A server study's answer in one place, under the keys that users' programs read."""
+
+    arm: str
+    overall: ServingRow
+    arms: dict[str, ArmOutcome]
+    exactness: str
+    load_limit: str
+    caveats: list[str]
+
+
+class Decision(Summary):
+    """Is it correct, and should it be served?"""
+
+    JOB = "serving_decision"
+
+    title: str
+    smoke: bool
+    prespecified: bool
+    subject: str
+    policy: str
+    correct: Correct  # Of the chosen arm, in every job that saw its outputs.
+    approximate: bool  # Lenience changes outputs on purpose.
+    sampled_share: float
+    claim: str
+    rounding: Rounding
+    arm: str
+    arms: dict[str, ArmOutcome]
+    launch: Launch | None
+    considered: int
+    covered: float | None  # The share of the workload's requests that it speaks for.
+    min_speedup: float
+    confidence: float
+    overall: ServingRow | None  # All the traffic. Some stored studies have only their strata.
+    serving: list[ServingRow]  # By stratum.
+    retimed: Retimed | None
+    stalls: Stalls
+    load: LoadCheck
+    limit: Limit | None  # Over the numbers of clients that were tried.
+    caveats: list[str]
+    server: ServerAnswer | None

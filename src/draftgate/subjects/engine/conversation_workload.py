@@ -1,0 +1,18 @@
+"""Freeze the prompts with their later turns. The target's greedy answers are their history."""
+
+from draftgate.decoding.loop import generate
+from draftgate.evidence.job import Job
+from draftgate.study import workload
+from draftgate.subjects.engine.target import open_target
+
+derive = workload.derive
+
+
+def measure(job: Job) -> None:
+    target = open_target(job)
+
+    def reply(prompt: list[int], budget: int) -> str:
+        tokens = generate(target, prompt, budget).tokens
+        return str(target.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    workload.measure(job, reply)

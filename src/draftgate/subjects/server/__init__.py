@@ -1,0 +1,1 @@
+"""A server that we start, or reach at a URL."""

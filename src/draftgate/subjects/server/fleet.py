@@ -1,0 +1,146 @@
+"""The servers of one job: which of them run, and what each has been sent since it started."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from draftgate.backends.servers.running import close_server, dialect_of, identify, open_server
+from draftgate.backends.servers.server import Server
+from draftgate.errors import EvidenceError
+from draftgate.evidence.job import Job
+from draftgate.host.machine import free_bytes
+from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, Patience
+from draftgate.study.prompts import Encoded
+from draftgate.subjects.server.ledger import Ledger
+
+_HEADROOM = 1.25  # A speculative server holds more than the ordinary one.
+
+
+@dataclass(frozen=True, slots=True)
+class ServerRow:
+    arm: str
+    build: str
+    model: str  # Its last name only.
+    context: int | None
+    resident_bytes: int | None  # None for a URL.
+
+
+class Fleet:
+    """A context, at whose end every server is gone and its log is kept.
+
+    Unless they run `together`, asking for one server stops the others.
+    """
+
+    def __init__(
+        self, job: Job, *, together: bool = False, warm_up: Callable[[Server], object] | None = None
+    ) -> None:
+        self._job, self.together, self._warm_up = job, together, warm_up
+        self.endpoints = job.setting("servers", dict[str, Endpoint])
+        self._client = job.setting("client", ClientSettings)
+        self.dialect = dialect_of(self._client)
+        self._patience = Patience(
+            **{key: job.config["server"][key] for key in Patience.model_fields}
+        )
+        self._open: dict[str, Server] = {}
+        self._sent: dict[str, set[tuple[int, ...]]] = {}
+        self._ledgers = {
+            name: Ledger(job.folder, one)
+            for name, one in self.endpoints.items()
+            if one.url and one.remembers
+        }
+        self._free_before = free_bytes()
+
+    def __enter__(self) -> Self:
+        for name in self._job.ingredients.inputs:
+            self._job.input(name)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            for name in self._open if kind is None else ():
+                self._check_identity(name)
+        finally:
+            for name in [*self._open]:
+                self._close(name)
+        for log in sorted(self._job.folder.glob("logs/*.log")):
+            self._job.keep(log, private=True)
+
+    def server(self, name: str, to_time: Iterable[Sequence[int]] = ()) -> Server:
+        """`to_time` has prompts. One of ours that may remember any of them is started anew."""
+        endpoint, prompts = self.endpoints[name], set(map(tuple, to_time))
+        if endpoint.remembers and not endpoint.url and prompts & self._sent.get(name, set()):
+            self._close(name)
+        if name not in self._open:
+            for other in [] if self.together or endpoint.url else self._ours():
+                self._close(other)
+            log = self._job.folder / "logs" / f"{name}.log"
+            self._open[name] = open_server(name, endpoint, self._client, self._patience, log)
+            self._check_identity(name)
+            if self._warm_up:
+                self._warm_up(self._open[name])
+        if name in self._ledgers:
+            self._ledgers[name].add(prompts)
+        self._sent.setdefault(name, set()).update(prompts)
+        return self._open[name]
+
+    def ordinary(self) -> Server:
+        return self.server(ORDINARY)
+
+    def release(self, name: str) -> None:
+        """Stop a server that will not be needed again."""
+        if name in self._ours():
+            self._close(name)
+
+    def all_ours(self, names: Iterable[str]) -> bool:
+        return not any(self.endpoints[name].url for name in names)
+
+    def never_forgets(self, names: Iterable[str]) -> bool:
+        """One of them may remember requests, and we cannot start it anew."""
+        return any(name in self._ledgers for name in names)
+
+    def senders(self, names: Iterable[str], prompt: Sequence[int]) -> set[str]:
+        """Who has timed this prompt on such a server: `this` job, or an `earlier` one."""
+        ledgers = (self._ledgers[name] for name in names if name in self._ledgers)
+        return {sender for ledger in ledgers for sender in ledger.senders(prompt)}
+
+    def unrepeated(self, names: Iterable[str], prompts: list[Encoded]) -> list[Encoded]:
+        """If one of these servers may remember, only the first of equal prompts."""
+        if not any(self.endpoints[name].remembers for name in names):
+            return prompts
+        first = {tuple(one.tokens): one for one in reversed(prompts)}
+        return [one for one in prompts if first[tuple(one.tokens)] is one]
+
+    def resident_bytes(self, name: str) -> int | None:
+        child = self._open[name].connection.child if name in self._open else None
+        return child.resident_bytes() if child else None
+
+    def row(self, name: str) -> ServerRow:
+        said, _ = identify(self.server(name), self.endpoints[name])
+        return ServerRow(
+            name, said.build, Path(said.model).name, said.context, self.resident_bytes(name)
+        )
+
+    def would_fit_together(self) -> bool:
+        """Judged while the ordinary server alone has been started."""
+        others = sum(not one.url for name, one in self.endpoints.items() if name != ORDINARY)
+        if (resident := self.resident_bytes(ORDINARY)) is None:
+            return others <= 1
+        free = free_bytes()
+        taken = [resident, *(a - b for a, b in zip(self._free_before[1:], free[1:], strict=False))]
+        return all(_HEADROOM * others * own <= left for own, left in zip(taken, free, strict=False))
+
+    def _ours(self) -> list[str]:
+        return [name for name in self._open if not self.endpoints[name].url]
+
+    def _close(self, name: str) -> None:
+        self._sent.pop(name, None)
+        close_server(self._open.pop(name))
+
+    def _check_identity(self, name: str) -> None:
+        planned = self._job.setting("identities", dict[str, str])
+        if name in planned and identify(self._open[name], self.endpoints[name])[1] != planned[name]:
+            raise EvidenceError(
+                f"the server `{name}` is not what answered at its URL when this run was planned; "
+                "start the run again"
+            )

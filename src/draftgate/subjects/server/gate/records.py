@@ -1,0 +1,66 @@
+"""The server gate's tables."""
+
+from dataclasses import dataclass
+
+from draftgate.evidence.tables import Table
+from draftgate.measure.ruling import Identity, Mismatch
+from draftgate.study.timed_rows import Tokens
+from draftgate.subjects.server.fleet import ServerRow
+from draftgate.subjects.server.gate.cases import Case
+from draftgate.subjects.server.gate.law import Draw, Event
+
+
+@dataclass(frozen=True, slots=True)
+class Noise:
+    prompt_id: str
+    position: int
+    nats: float
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    together: bool
+    shows_ids: bool
+    server: str  # The dialect's name for it.
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    arm: str
+    case: str
+    prompt_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Audited:
+    identity: Identity
+    tokens: int
+    drafted: int | None
+    accepted: int | None
+    divergences: int
+    largest_regret: float | None
+    breach: str
+
+
+@dataclass(frozen=True, slots=True)
+class Texts:
+    expected_text: str
+    actual_text: str
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    arm: str
+    reason: str
+
+
+NOISE = Table("noise", Noise)
+SETUP = Table("setup", Setup)
+CASES = Table("cases", Case, private=True)
+DRAWS = Table("draws", Draw, private=True)  # The ordinary server's.
+CHECKS = Table("checks", (Asked, Audited))
+SERVERS = Table("servers", ServerRow)
+EVENTS = Table("events", Event)
+LEFT_OUT = Table("left_out", LeftOut)
+OUTPUTS = Table("outputs", (Asked, Tokens), private=True)
+MISMATCHES = Table("mismatches", (Asked, Mismatch, Texts), private=True)

@@ -1,0 +1,184 @@
+"""The jobs of a server study, and what identifies each server in their keys."""
+
+import contextlib
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from draftgate.backends.servers.command import Command, model_files
+from draftgate.backends.servers.running import (
+    close_server,
+    dialect_of,
+    identify,
+    is_local,
+    open_server,
+)
+from draftgate.errors import ConfigError, ServerError
+from draftgate.evidence.hashing import write_text
+from draftgate.evidence.records import Input
+from draftgate.settings.root import Config
+from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, ServerSettings
+from draftgate.study.definition import TABLE_LIBRARIES, JobDefinition
+from draftgate.study.inputs import local_input
+from draftgate.subjects.engine import jobs as baseline
+
+_LIBRARIES = (*TABLE_LIBRARIES, "httpx2")
+_PROBE_S = 5.0
+_WEIGHTS = (".gguf", ".safetensors")
+
+
+class ServerStudy:
+    def __init__(self, config: Config) -> None:
+        self._config, settings = config, config.server
+        self._dialect = dialect_of(settings)
+        reuse = config.decoding.prompt_reuse
+        self._client = ClientSettings(dialect=settings.dialect, model=settings.model, reuse=reuse)
+        if not self._dialect.SHOWS_IDS and (settings.local_tokenizer or config.decoding.top_k):
+            raise ConfigError(
+                f"{settings.dialect} takes neither server.local_tokenizer nor decoding.top_k"
+            )
+        self._presets = self._preset_arms(settings)
+        given = {ORDINARY: settings.ordinary, **settings.given_arms, **self._presets}
+        self._servers = {name: self._resolved(name, one) for name, one in given.items()}
+        self._identities: dict[str, str] = {}
+        self._files = {name: self._local_files(name, one) for name, one in self._servers.items()}
+
+    def workload(self) -> JobDefinition:
+        local = self._config.server.local_tokenizer
+        own = baseline.workload(self._config, encodes=local)
+        longest = max(self._config.decoding.max_new_tokens, self._config.server.gate.max_new_tokens)
+        settings = {**dict(own.settings[0]), "longest_output": longest}
+        own = replace(own, module="subjects.server.workload", settings=[settings])
+        if local and not self._config.workload.later_turns:
+            return own
+        job = self._on_servers([ORDINARY], name=own.name, module=own.module, settings=settings)
+        return replace(job, inputs={**own.inputs, **job.inputs})
+
+    def jobs(self) -> Iterator[JobDefinition]:
+        config, server, asked = self._config, self._config.server, self._config.decision
+        decoding = {"decoding": config.decoding, "seed": config.seed}
+        rule = {
+            "statistics": config.statistics,
+            "seed": config.seed,
+            "thresholds": asked.thresholds,
+            "documents": config.timing.documents,
+        }
+        unhashed = [
+            name
+            for name, files in self._files.items()
+            if not any(file.is_dir() or file.suffix.lower() in _WEIGHTS for file in files)
+        ]
+        gate = {"gate": server.gate, "together": server.together, "presets": [*self._presets]}
+        timed = partial(self._on_servers, self._servers, timed=True)
+        yield timed(
+            name="server_gate",
+            module="subjects.server.server_gate",
+            settings=decoding | gate | {"unhashed": unhashed},
+        )
+
+        timed = partial(timed, stage="server_baseline")
+        decoding["block"] = server.block
+        yield timed(name="server_sweep", module="subjects.server.server_sweep", settings=decoding)
+        yield timed(
+            name="server_timing",
+            module="subjects.server.server_timing",
+            settings=decoding | rule | {"max_minutes": asked.max_minutes},
+        )
+        clients = [*dict.fromkeys([asked.clients, *server.clients])] if asked.clients else []
+        load = {"clients": [count for count in clients if count > 1], "schedules": asked.schedules}
+        yield timed(
+            name="server_load", module="subjects.server.server_load", settings=decoding | load
+        )
+        yield JobDefinition(
+            name="server_baseline", module="subjects.server.baseline", settings=[rule]
+        )
+        yield JobDefinition(
+            name="serving_decision",
+            module="subjects.server.server_decision",
+            settings=[{"study": config.study, "thresholds": asked.thresholds}],
+            without=[
+                "verifier_gate",
+                "draft_sweep",
+                "baseline_timing",
+                "lookup_baseline",
+                "decision_timing",
+                "load_check",
+            ],
+        )
+
+    def _on_servers(self, names: Collection[str], **job: Any) -> JobDefinition:
+        servers = {
+            "client": self._client,
+            "servers": {name: self._servers[name] for name in names},
+            "identities": {name: one for name, one in self._identities.items() if name in names},
+        }
+        inputs: dict[str, Input] = {}
+        for file in dict.fromkeys(file for name in names for file in self._files[name]):
+            kind: Any = "folder" if file.is_dir() else "file"
+            inputs[f"server.{len(inputs) + 1}.{file.name}"] = local_input(kind, file)
+        return JobDefinition(
+            settings=[job.pop("settings"), servers],
+            inputs=inputs,
+            classes=[self._config.server.dialect_class],
+            libraries=_LIBRARIES,
+            **job,
+        )
+
+    def _preset_arms(self, settings: ServerSettings) -> dict[str, Endpoint]:
+        """With no arm given, every preset of the dialect."""
+        known = dict(self._dialect.PRESETS)
+        names = settings.presets
+        if names is None:
+            names = [] if settings.given_arms else [*known]
+        if unknown := set(names) - known.keys():
+            choices = ", ".join(known) or "none"
+            raise ConfigError(f"server.presets: no {min(unknown)}; the dialect has {choices}")
+        flags = {name: known[name] for name in names}
+        if settings.draft_model:
+            if not (own := self._dialect.draft_flags(settings.draft_model)):
+                raise ConfigError(f"server.draft_model: {settings.dialect} has no flags for one")
+            flags["draft_model"] = own
+        if not (flags or settings.given_arms):
+            raise ConfigError(
+                "there is no speculative server; add one, as server.arms.NAME.command=..."
+            )
+        return {
+            name: Endpoint(flags=own) for name, own in flags.items() if name not in settings.arms
+        }
+
+    def _resolved(self, name: str, given: Endpoint) -> Endpoint:
+        command = given.command or (given.flags and self._config.server.ordinary.command)
+        endpoint = given.model_copy(update={"command": command})
+        drafter_may = name != ORDINARY and (given.url or not self._dialect.forgets(endpoint.line))
+        cache_may = self._client.reuse or not self._dialect.SHOWS_IDS
+        remembers = bool(drafter_may or cache_may) if given.remembers is None else given.remembers
+        return endpoint.model_copy(update={"remembers": remembers})
+
+    def _local_files(self, name: str, endpoint: Endpoint) -> list[Path]:
+        if not endpoint.url:
+            command = Command.of(endpoint, self._config.server.directory)
+            return [*command.build_files(self._dialect.BUILD_FILES), *command.named_files()]
+        self._identities[name], model = self._probe(name, endpoint)
+        return model_files(model) if is_local(endpoint) and Path(model).is_absolute() else []
+
+    def _probe(self, name: str, endpoint: Endpoint) -> tuple[str, str]:
+        """Its identity and its model. While it is down, those that it had when it last answered."""
+        record, known = self._config.results / "servers.json", {}
+        with contextlib.suppress(OSError, ValueError):
+            known = json.loads(record.read_bytes())
+        brief = {"timeout_s": _PROBE_S, "start_timeout_s": 0.0}
+        patience = self._config.server.model_copy(update=brief)
+        with contextlib.suppress(ServerError):
+            server = open_server(name, endpoint, self._client, patience, record)
+            try:
+                said, identity = identify(server, endpoint)
+            finally:
+                close_server(server)
+            if known.get(endpoint.url) != [identity, said.model]:
+                known[endpoint.url] = [identity, said.model]
+                write_text(record, json.dumps(known, indent=1))
+        identity, model = known.get(endpoint.url, ["unreached", ""])
+        return identity, model

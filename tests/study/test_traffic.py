@@ -1,0 +1,231 @@
+"""A user's log, from the file to the verdict."""
+
+import pytest
+from support.requests import TOOLS, WITH_TOOL, assistant, checkpoint, user, write_log
+from support.requests import run_jobs as run_jobs
+from support.workflow import fresh as fresh
+
+from draftgate import generate, load_target
+from draftgate.evidence.view import Finished
+from draftgate.pipeline.plan import Plan
+from draftgate.report.traffic import Traffic
+from draftgate.study.prompts import Encoded
+from draftgate.targets.checkpoint import load_tokenizer
+
+EVERY = [f"workload.{split}_documents=99" for split in ("train", "tune", "test")]
+SYSTEM = {"role": "system", "content": "You run the counter of a village bakery. " * 4}
+
+
+def frozen(workload):
+    return {one.prompt_id: one for one in workload.rows("prompt_text", Encoded)}
+
+
+def bakery(count=40):
+    """Every third request is sampled, and a quarter of them are orders."""
+    for at in range(count):
+        asked = {"max_tokens": 6 + at % 5, "temperature": 0.8 * (at % 3 == 0), "seed": at}
+        asked |= {
+            "messages": [SYSTEM, user(f"{at} loaves")],
+            "stop": ["\x12", "~"],
+        }  # The tiny model says the first.
+        kind = "order" if at % 4 == 0 else "chat"
+        yield {"id": f"r{at}", "category": kind, "timestamp": at / 50, "request": asked}
+
+
+def test_the_frozen_ids_are_the_templates_for_each_whole_request(tmp_path, run_jobs):
+    model, off = checkpoint(tmp_path / "model"), {"enable_thinking": False}
+    rendered = "[user Rye?][assistant "
+    records = [
+        {"id": "tools", "messages": WITH_TOOL, "tools": TOOLS},
+        {"id": "off", "body": {"messages": [user("Oats?")], "chat_template_kwargs": off}},
+        {"id": "bare", "url": "/v1/completions", "body": {"prompt": "Once upon"}},
+        {"id": "rendered", "prompt": rendered},
+        {"id": "rejected", "prompt": "Spelt?", "chat_template_kwargs": {"tokenize": True}},
+    ]
+    settings = [
+        f"target.model={model}",
+        f"workload.path={write_log(tmp_path / 'l.jsonl', records)}",
+    ]
+    tokenizer, workload = load_tokenizer(model), run_jobs("workload", *settings, *EVERY)
+
+    def chat(messages, **options):
+        return tokenizer.apply_chat_template(messages, add_generation_prompt=True, **options)
+
+    assert {name: one.tokens for name, one in frozen(workload).items()} == {
+        "tools": chat(WITH_TOOL, tools=TOOLS)["input_ids"],
+        "off": chat([user("Oats?")], **off)["input_ids"],
+        "bare": tokenizer.encode("Once upon"),
+        "rendered": tokenizer.encode(rendered),
+    }
+    assert workload.manifest.summary["records"] == {"read": 5, "skipped": 1, "used": 4}
+
+    on = "workload.template_arguments.enable_thinking=true"
+    thinking = frozen(run_jobs("workload", *settings, *EVERY, on))
+    assert tokenizer.decode(thinking["off"].tokens).endswith("<think>")
+    assert [name for name, one in sorted(thinking.items()) if one.opens_thought] == ["off", "tools"]
+    plain = run_jobs("workload", *settings, *EVERY, "workload.template=none")
+    assert tokenizer.decode(frozen(plain)["off"].tokens) == "Oats?"
+    assert [one.manifest.summary["lost_tools"] for one in (workload, plain)] == [0, 1]
+
+
+def test_a_skipped_document_makes_room_for_the_next(tmp_path, run_jobs):
+    records = [{"id": at, "prompt": f"{at}" + "x" * 99 * (at % 4 > 0)} for at in range(80)]
+    settings = (
+        f"workload.path={write_log(tmp_path / 'l.jsonl', records)}",
+        "workload.by_length=false",
+    )
+    limits = "workload.max_prompt_tokens=60", "workload.overlong=skip", "workload.test_documents=4"
+    summary = run_jobs("workload", *settings, *limits).manifest.summary
+    assert summary["test_documents"] == {"all": 4}
+    assert summary["records"]["skipped"] == summary["skipped_overlong"] > 4
+
+
+def test_the_date_is_frozen_and_in_the_key(tmp_path, run_jobs):
+    model = checkpoint(tmp_path, "{{ strftime_now('%Y') }}{{ messages[0].content }}")
+    runs = [
+        run_jobs("workload", f"target.model={model}", *more)
+        for more in ([], ["workload.date=2031-05-06"])
+    ]
+    years = [
+        load_tokenizer(model).decode(next(iter(frozen(one).values())).tokens[:4]) for one in runs
+    ]
+    assert years == ["2026", "2031"]
+    assert runs[0].manifest.key != runs[1].manifest.key
+
+
+def test_a_later_turn_has_the_targets_own_answer_as_its_history(tmp_path, run_jobs):
+    records = [{"id": name, "turns": [name, "Why?", "And?"]} for name in ("Tea", "Jam", "Egg")]
+    path = write_log(tmp_path / "l.jsonl", records)
+    workload = run_jobs("workload", f"workload.path={path}", "workload.later_turns=1")
+    prompts, target = frozen(workload), load_target("builtin:tiny")
+    answer = generate(target, prompts["Tea"].tokens, 16).tokens
+    history = [user("Tea"), assistant(target.tokenizer.decode(answer, skip_special_tokens=True))]
+    expected = target.tokenizer.apply_chat_template(
+        [*history, user("Why?")], add_generation_prompt=True
+    )
+    later = prompts["Tea/turn-2"]
+    assert later.tokens == expected["input_ids"]
+    assert (later.split, later.document) == (prompts["Tea"].split, prompts["Tea"].document)
+    assert (len(prompts), workload.manifest.summary["untimed_turns"]) == (6, 3)
+
+
+def test_a_much_repeated_request_counts_in_the_mix_and_is_timed_only_a_few_times(
+    tmp_path, run_jobs
+):
+    records = [{"prompt": "ping", "category": "probe"}] * 96
+    records += [{"prompt": name, "category": "real"} for name in "abcd"]
+    workload = run_jobs("workload", f"workload.path={write_log(tmp_path / 'l.jsonl', records)}")
+    assert workload.manifest.summary["shares"] == {"probe": 0.96, "real": 0.04}
+    assert workload.manifest.summary["records"]["used"] == 8 + 4
+
+
+@pytest.mark.parametrize(
+    ("category", "pings", "expected"),
+    [
+        ("real", 10, ["25% of the requests are one text or document"]),
+        ("probe", 10, []),
+        ("probe", 90, ["One document of probe stands for 75% of the requests"]),
+    ],
+)
+def test_a_category_of_its_own_clears_a_repeated_requests_caveat_unless_it_outweighs_the_rest(
+    tmp_path, run_jobs, category, pings, expected
+):
+    records = [{"prompt": "ping", "category": category}] * pings
+    records += [{"prompt": f"{at} loaves", "category": "real"} for at in range(30)]
+    workload = run_jobs("workload", f"workload.path={write_log(tmp_path / 'l.jsonl', records)}")
+    caveats = Traffic({"workload": workload.manifest}, {}).caveats()
+    assert [one.partition(",")[0] for one in caveats] == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "policy", "gated"),
+    [
+        ([], "greedy and sampled (as logged: max_tokens temperature stop)", True),
+        (["decoding.temperature=0"], "greedy (as logged: max_tokens stop)", False),
+        (
+            ["decoding.max_new_tokens=5", "decoding.top_k=3"],
+            "greedy and sampled (top_k 3, as logged: temperature stop)",
+            True,
+        ),
+        (["decoding.from_log=[]"], "greedy", False),
+    ],
+)
+def test_the_study_overrides_a_log_and_only_sampling_needs_its_gate(
+    tmp_path, settings, policy, gated
+):
+    path = write_log(tmp_path / "l.jsonl", bakery())
+    plan = Plan(["experiment=tiny", f"workload.path={path}", *settings])
+    assert plan.config.decoding.policy == policy
+    assert ("stochastic_gate" in plan.specs["baseline_timing"].ingredients.upstream) == gated
+    sampling = plan.specs["stochastic_gate"].ingredients.settings["sampling"]
+    assert sampling["temperature"] == (0.8 if gated else 0.7)
+
+
+def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
+    records = [*bakery(), {"id": "empty", "messages": []}]
+    thinks = "workload.template_arguments.enable_thinking=true"
+    settings = [f"workload.path={write_log(tmp_path / 'l.jsonl', records)}", thinks]
+    settings += [f"target.model={checkpoint(tmp_path / 'model')}", "decoding.prompt_reuse=true"]
+    settings += ["serving.clients=[]", "serving.loads=[0.5]"]
+    fresh.draftgate("run", "serving", *settings)
+    said = " ".join(fresh.draftgate("run", "serving_decision", *settings).stdout.split())
+    page = (fresh.results / "report/latest/report.md").read_text().replace("\\", "")
+    timing = Finished(fresh.attempts("baseline_timing")[-1])
+    summary = timing.manifest.summary
+    for sentence in (
+        "Of 41 records read, the study skipped 1, and used 21 prompts of the rest.",
+        "Skipped: 1 with no prompt text (first at line 41).",
+        "Taken from each request: max_tokens (40), temperature (40), stop (40).",
+        "Ignored: seed (40).",
+        "13 of 13 outputs ended while the model was still thinking",
+        f"spared {summary['reused_share']:.0%} of the prompt tokens",
+        "All the traffic, in its own mix",
+    ):
+        assert sentence in said
+        assert sentence in page
+
+    requests = timing.frame("requests").query("condition == 'measured' and arm != 'generate'")
+    number = requests["prompt_id"].str[1:].astype(int)
+    full = requests["stop_reason"] == "length"
+    assert (requests["output_tokens"] == 6 + number % 5)[full].all()
+    assert full.any()
+    assert (requests["stop_reason"] == "stop_string").any()
+    assert (
+        requests["identity"] == (number % 3 == 0).map({True: "sampled", False: "identical"})
+    ).all()
+    assert "every greedy output is token-identical" in summary["claim"]
+    assert "sampled outputs follow the target's law" in summary["claim"]
+    assert (requests.groupby("prompt_id")["reused_tokens"].nunique() == 1).all()
+    assert (
+        requests["reused_tokens"]
+        .between(len(SYSTEM["content"]), requests["prompt_tokens"] - 10)
+        .all()
+    )
+
+    decided, baseline = (
+        fresh.evidence(job)["summary"] for job in ("serving_decision", "lookup_baseline")
+    )
+    once = requests.groupby(["stratum", "arm", "prompt_id"])[["output_tokens", "total_ms"]].mean()
+    means, totals = once.groupby(["stratum", "arm"]).mean(), {}
+    for row in decided["serving"]:
+        share = {"order": 0.25, "chat": 0.75}[row["stratum"]]
+        for side, arm in enumerate(("ordinary", f"{row['drafter']}@{row['cap']}")):
+            totals[side] = totals.get(side, 0) + share * means.loc[row["stratum"], arm]
+    off, on = (one["output_tokens"] / one["total_ms"] for one in totals.values())
+    assert decided["overall"]["speedup"] == pytest.approx(on / off) == baseline["speedup"]
+
+    served = Finished(fresh.attempts("serving_replay")[-1]).frame("served")
+    assert (served["max_new_tokens"] == 6 + served["prompt_id"].str[1:].astype(int) % 5).all()
+    logged = served.query("arrivals == 'timestamps' and speculation and repeat == 0")
+    assert logged["arrival_ms"].tolist() == pytest.approx([0, 20, 40, 60, 80, 100])
+
+
+def test_a_guess_of_windows_1252_is_said_and_another_code_page_can_be_named(tmp_path, run_jobs):
+    lines = [f"Şu {7919 * at} sayısı asal mı, değil mi?" for at in range(12)]  # noqa: RUF001
+    (path := tmp_path / "turkish.txt").write_bytes("\n".join(lines).encode("cp1254"))
+    guessed = run_jobs("workload", f"workload.path={path}")
+    assert "Windows-1252" in guessed.manifest.reason
+    named = run_jobs("workload", f"workload.path={path}", "workload.encoding=cp1254")
+    assert "Windows-1252" not in named.manifest.reason
+    tokens = next(iter(frozen(named).values())).tokens
+    assert "değil" in load_tokenizer("builtin:tiny").decode(tokens)

@@ -1,0 +1,77 @@
+import contextlib
+import os
+import shlex
+import sys
+
+import pytest
+from support import standin
+from support.workflow import fresh  # noqa: F401
+
+from draftgate.evidence.view import Finished
+from draftgate.pipeline import runner
+from draftgate.pipeline.plan import Plan
+
+
+class Study:
+    """Runs the jobs of a server study in this process."""
+
+    def __init__(self, folder):
+        self.results = folder / "results"
+        self.settings = [
+            *("experiment=tiny", f"results_dir={self.results}", "decision.max_contention=100"),
+            *("server.gate.prompts=2", "server.gate.noise_samples=8", "decision.schedules=2"),
+        ]
+
+    def on(self, dialect, ordinary, *settings, **arms):
+        """Each server is a command, or something with a `url`."""
+        servers = {"ordinary": ordinary} | {f"arms.{name}": arm for name, arm in arms.items()}
+        for name, server in servers.items():
+            given = f"command={server}" if isinstance(server, str) else f"url={server.url}"
+            self.settings.append(f"server.{name}.{given}")
+        self.settings += [f"server.dialect={dialect}", *settings]
+        return self
+
+    def plan(self, *settings):
+        return Plan([*self.settings, *settings])
+
+    def run(self, target="serving_decision", *settings):
+        """The evidence of `target`, or of the job before it that failed."""
+        plan = self.plan(*settings)
+        for name in [*plan.specs[target].ingredients.upstream, target]:
+            if runner.run(plan.specs[name], plan.root):
+                break
+        return self.evidence(name, *settings)
+
+    def evidence(self, job, *settings):
+        plan = self.plan(*settings)
+        return Finished(plan.store().standing(job, plan.specs[job].key).folder)
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "machine_lock", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(runner.gc, "freeze", lambda: None)
+    before = dict(os.environ)
+    yield Study(tmp_path)
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def serve():
+    """Starts a stand-in in a thread."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *words: stack.enter_context(
+            standin.running(standin.Standin(standin.options(words)))
+        )
+
+
+@pytest.fixture
+def record(tmp_path):
+    return tmp_path / "record.txt"
+
+
+@pytest.fixture
+def command(record):
+    """Of a stand-in that is a program."""
+    return shlex.join([sys.executable, "-S", standin.__file__, "--record", str(record)])

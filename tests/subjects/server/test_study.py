@@ -1,0 +1,258 @@
+"""From the gate to the decision, on stand-ins."""
+
+import hashlib
+import itertools
+import json
+from collections import Counter
+
+import pytest
+from support.tracked import runs_of
+
+from draftgate.cli import main
+from draftgate.errors import EvidenceError, ServerError
+from draftgate.pipeline import runner
+from draftgate.pipeline.publish import publish
+from draftgate.pipeline.status import stage_statuses
+from draftgate.pipeline.terminal import decision_text
+from draftgate.pipeline.verify import verify
+from draftgate.subjects.server.server_looks import ServerLooks
+
+pytestmark = pytest.mark.slow
+
+
+def lines(record, kind):
+    return [line for line in record.read_text().splitlines() if line.startswith(kind)]
+
+
+def is_timed(body):
+    return body.get("stream") and body["max_tokens"] == 16
+
+
+def test_the_answer_is_the_flags_of_the_arm_that_the_tune_split_chose(study, command, record):
+    arms = {
+        "slow": "--spec --step-ms 40",
+        "fast": "--spec --step-ms 1",
+        "wrong": "--spec --flaw swap",
+    }
+    flags = [f"server.arms.{name}.flags={own}" for name, own in arms.items()]
+    few = ["server.gate.max_new_tokens=12", "decoding.max_new_tokens=9"]
+    summary = study.on("vllm", f"{command} --step-ms 8", *flags, *few).run().manifest.summary
+    server = summary["server"]
+    assert (server["arm"], server["flags"]) == ("fast", arms["fast"])
+    assert server["arms"] == {"slow": "identical", "fast": "identical", "wrong": "fault"}
+    assert [row["stratum"] for row in summary["serving"]] == ["continue", "copy", "edit"]
+    assert f"\n  {arms['fast']}\n" in decision_text(study.plan())
+
+    tuned, timed = (
+        study.evidence(job).frame("requests") for job in ("server_sweep", "server_timing")
+    )
+    assert set(tuned["arm"]) == {"ordinary", "slow", "fast"}
+    assert set(timed["arm"]) == {"ordinary", "fast"}
+    assert not set(tuned["document"]) & set(timed["document"])
+    assert set(timed.groupby(["stratum", "arm"])["place"].mean()) == {0.5}
+    baseline = study.evidence("server_baseline")
+    assert baseline.manifest.summary["hit_rate"] == pytest.approx(1.0, abs=0.1)
+    assert list(baseline.frame("gains")["level"]) == [1, 2, 4]
+    audit = verify(study.results)
+    assert (audit.faults, audit.rederived) == ([], 7)
+
+
+def test_two_equal_servers_never_get_an_on(study, serve):
+    study.on(
+        "openai", serve("--step-ms", "1"), "decision.clients=null", same=serve("--step-ms", "1")
+    )
+    summary = study.run().manifest.summary
+    assert "on" not in [
+        row["verdict"] for row in [*summary["serving"], summary["server"]["overall"]]
+    ]
+    assert any("nothing proves that it speculated" in one for one in summary["server"]["caveats"])
+    assert "Turn speculation on" not in decision_text(study.plan())
+
+
+def test_a_fault_that_shows_only_in_longer_outputs_ends_the_timing(study, serve):
+    budgets = "server.gate.max_new_tokens=12", "decoding.max_new_tokens=32"
+    found = (
+        study.on("vllm", serve(), *budgets, late=serve("--spec", "--flaw", "late")).run().manifest
+    )
+    assert (found.job, found.verdict) == ("server_timing", "failed")
+    assert "token 21 has a regret" in found.reason
+
+
+def test_a_url_that_may_remember_is_sent_no_timed_prompt_twice(study, serve):
+    arm = serve("--spec")
+    study.on(
+        "vllm",
+        serve(),
+        "workload.train_documents=8",
+        arm=arm,
+        other=serve("--spec", "--step-ms", "9"),
+    )
+    summary = study.run().manifest.summary
+    sent = Counter(tuple(body["prompt"]) for body in arm.bodies)
+    timed = [tuple(body["prompt"]) for body in arm.bodies if is_timed(body)]
+    assert len(timed) > 6 + 24  # Some were sent under load.
+    assert {sent[prompt] for prompt in timed} == {1}
+    assert "Reached by URL: ordinary and arm" in summary["server"]["caveats"][0]
+
+
+@pytest.mark.parametrize(("remembers", "twice"), [("true", False), ("false", True)])
+def test_our_own_server_is_started_anew_if_it_may_remember(
+    study, serve, command, record, remembers, twice
+):
+    study.on(
+        "vllm", serve(), f"server.arms.arm.remembers={remembers}", arm=f"{command} --spec"
+    ).run()
+    assert (max(Counter(lines(record, "prompt")[2:]).values()) > 1) == twice
+
+
+def test_servers_that_do_not_fit_together_take_turns_in_blocks(study, command, record):
+    settings = "server.together=false", "server.block=6", "decision.clients=null"
+    summary = study.on("vllm", command, *settings, arm=f"{command} --spec").run().manifest.summary
+    pids = [line.split()[1] for line in lines(record, "prompt")[-48:]]
+    assert [len([*run]) for _, run in itertools.groupby(pids)] == [6, 12, 6, 6, 12, 6]
+    assert any("in blocks" in one for one in summary["server"]["caveats"])
+
+
+@pytest.mark.parametrize("trouble", [429, 503, "cut"])
+def test_a_request_that_was_sent_again_counts_in_no_figure(study, serve, trouble):
+    arm, count = serve("--spec"), itertools.count()
+    arm.trouble = lambda body: trouble if is_timed(body) and next(count) == 2 else None
+    summary = study.on("vllm", serve(), "decision.clients=null", arm=arm).run().manifest.summary
+    retried = study.evidence("server_timing").frame("requests").query("condition == 'retried'")
+    assert dict(zip(retried["arm"], retried["tries"], strict=True)) == {"ordinary": 1, "arm": 2}
+    assert study.evidence("server_baseline").frame("seen")["requests"].max() == 23
+    assert any(
+        "1 of the test prompts had to be sent again" in one for one in summary["server"]["caveats"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("trouble", "said"),
+    [
+        (503, "answered /v1/completions with 503 Service Unavailable, in 2 tries"),
+        (400, "with 400 Bad Request\nIt said"),
+        ("cut", "ended a reply before its output had ended, in 2 tries"),
+        ("hang", "did not finish /v1/completions within server.timeout_s, 1 s"),
+        ("ping", "did not finish /v1/completions within server.timeout_s, 1 s"),
+    ],
+)
+def test_a_lasting_fault_ends_the_job_with_its_cause(study, serve, trouble, said):
+    arm = serve("--spec")
+    arm.trouble = lambda body: trouble if body["stream"] else None
+    study.on("vllm", serve(), "server.retries=1", "server.timeout_s=1", arm=arm)
+    with pytest.raises(ServerError, match=said):
+        study.run("server_gate")
+    arm.trouble = lambda body: None
+    assert study.run("server_gate", "server.timeout_s=60").manifest.resumed == 1
+
+
+def test_a_server_that_dies_is_reported_and_the_job_resumes(study, command, record, tmp_path):
+    (poison := tmp_path / "poison").touch()
+    study.on("vllm", command, "decision.clients=null", arm=f"{command} --spec --die-if {poison}")
+    with pytest.raises(ServerError, match=r"(?s)`arm` exited with 3\nThe end of .*out of memory"):
+        study.run()
+    plan = study.plan()
+    assert stage_statuses(plan, plan.store())["server_baseline"].reason.endswith("exited with 3")
+    before = len(lines(record, "prompt"))
+    poison.unlink()
+    study.run()
+    timing = study.evidence("server_timing")
+    assert len(lines(record, "prompt")) - before == 2 * (24 - 2)
+    assert Counter(timing.frame("requests")["condition"]) == {"measured": 48}
+    assert "out of memory" in (timing.folder / "logs" / "arm.log").read_text()
+    assert timing.manifest.outputs["logs/arm.log"].private
+
+
+def test_a_changed_server_behind_the_same_url_is_noticed(study, serve):
+    arm = serve("--spec")
+    study.on("sglang", serve(), arm=arm).run("server_gate")
+    planned = study.plan()
+    assert stage_statuses(planned, planned.store())["server_gate"].state == "passed"
+    arm.asked.version = "2.0"
+    plan = study.plan()
+    status = stage_statuses(plan, plan.store())["server_gate"]
+    assert (status.state, status.reason) == ("stale", "changed: setting identities.arm")
+    runner.run(planned.specs["server_sweep"], planned.root)
+    with pytest.raises(EvidenceError, match="not what answered at its URL"):
+        runner.run(planned.specs["server_timing"], planned.root)
+
+
+def test_evidence_stays_current_while_its_server_is_down(study, serve):
+    arm = serve("--spec")
+    study.on("vllm", serve(), "server.retries=0", arm=arm).run("server_gate")
+    arm.shutdown()
+    arm.server_close()
+    plan = study.plan()
+    assert stage_statuses(plan, plan.store())["server_gate"].state == "passed"
+    with pytest.raises(ServerError, match="`arm` cannot be reached"):
+        study.run()
+
+
+def test_a_key_holds_the_command_the_program_and_a_local_model(study, tmp_path):
+    program, library, model = (tmp_path / name for name in ("server", "libggml-cpu.so", "m.gguf"))
+    for file in (program, library, model):
+        file.touch(0o755)
+    study.on("llama.cpp", f"{program} --model={model}")
+    keys = [study.plan().specs["server_gate"].key]
+    for file in (program, library, model):
+        file.write_text("changed")
+        keys.append(study.plan().specs["server_gate"].key)
+    keys.append(study.plan("server.presets=[ngram_mod]").specs["server_gate"].key)
+    assert len(set(keys)) == 5
+    assert study.plan("server.timeout_s=5").specs["server_gate"].key == keys[3]
+
+
+def test_a_preset_that_the_server_lacks_is_left_out(study, command):
+    study.on("vllm", command, "server.presets=[suffix]", arm=f"{command} --spec")
+    summary = study.run("server_gate").manifest.summary
+    assert summary["arms"] == {"arm": "identical"}
+    assert summary["left_out"] == {"suffix": "the server `suffix` exited with 2"}
+
+
+def test_a_prompt_that_a_log_repeats_is_timed_once_on_a_server_that_may_remember(
+    study, serve, tmp_path
+):
+    texts = [hashlib.sha256(bytes(at % 20)).hexdigest() for at in range(60)]
+    (log := tmp_path / "log.jsonl").write_text(
+        "".join(json.dumps({"id": at, "prompt": text}) + "\n" for at, text in enumerate(texts))
+    )
+    arm = serve("--spec")
+    study.on("vllm", serve(), f"workload.path={log}", arm=arm).run()
+    assert set(
+        Counter(tuple(body["prompt"]) for body in arm.bodies if is_timed(body)).values()
+    ) == {1}
+
+
+def test_no_on_rests_on_prompts_that_a_url_may_remember_from_an_earlier_run(study, serve):
+    study.on("vllm", serve(), "decision.clients=null", arm=serve("--spec")).run()
+    assert not study.evidence("server_timing").frame("requests")["sent_before"].any()
+    study.run("serving_decision", "decision.min_speedup=1.0")
+    timing = study.evidence("server_timing", "decision.min_speedup=1.0")
+    requests, looks = timing.frame("requests").assign(loops=False), ServerLooks(timing, "arm")
+    requests["total_ms"] = requests["output_tokens"] * requests["arm"].map(
+        {"ordinary": 2, "arm": 1}
+    )
+    assert "an earlier run sent these prompts" in looks.verdicts(requests)[-1].reason
+
+    requests["sent_before"] = False
+    assert looks.verdicts(requests)[-1].verdict == "on"
+    requests.loc[requests["stratum"] == "edit", "condition"] = "retried"
+    assert "33% of the prompts had to be sent again" in looks.verdicts(requests)[-1].reason
+
+
+def test_a_servers_report_and_runs_lead_with_its_flags_and_its_faulty_arm(study, command, capsys):
+    flags = ["server.arms.good.flags=--spec", "server.arms.wrong.flags=--spec --flaw swap"]
+    study.on("vllm", command, *flags, "decision.clients=null", "decoding.max_new_tokens=9").run()
+    publish(study.plan())
+    page = (study.results / "report" / "latest" / "report.html").read_text().partition("<h2")[0]
+    assert "<pre>--spec</pre>" in page
+    assert "wrong changes outputs: do not use it." in page
+    assert "<dfn>good</dfn>: the server with --spec." in page
+    overall = study.evidence("server_baseline").manifest.summary["overall"]
+    [arm] = runs_of(study.results, "params.measured_in = 'server_baseline'")
+    assert (arm.data.tags["arm"], arm.data.metrics["speedup_low"]) == ("good", overall["low"])
+    assert (
+        main(["export", str(study.results.with_name("out")), "--drafter", "good", *study.settings])
+        == 1
+    )
+    assert "good is a server" in capsys.readouterr().err

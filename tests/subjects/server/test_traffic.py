@@ -1,0 +1,102 @@
+"""A user's log, sent to stand-ins as it was logged."""
+
+import pytest
+from support import standin
+from support.requests import TOOLS, WITH_TOOL, assistant, user, write_log
+
+from draftgate.pipeline.terminal import closing_text
+from draftgate.study.prompts import Encoded
+
+pytestmark = pytest.mark.slow
+
+EVERY = [f"workload.{split}_documents=99" for split in ("train", "tune", "test")]
+SYSTEM = {"role": "system", "content": "You keep the tide tables of a small harbour. " * 3}
+
+
+def frozen(workload):
+    return {one.prompt_id: one.tokens for one in workload.rows("prompt_text", Encoded)}
+
+
+def closing(study):
+    return " ".join(closing_text(study.plan(), study.results).split())
+
+
+def harbour(folder):
+    """Every other request is sampled."""
+    asked = [
+        {"max_tokens": 9 + at % 4, "temperature": at % 2 / 2, "top_p": 0.9, "stop": ["~", "q"]}
+        | {"id": at, "messages": [SYSTEM, user(f"Berth {at}?")]}
+        for at in range(32)
+    ]
+    return f"workload.path={write_log(folder / 'l.jsonl', asked)}"
+
+
+@pytest.mark.parametrize("dialect", ["vllm", "sglang"])
+def test_the_frozen_ids_are_the_servers_for_each_whole_request(study, serve, tmp_path, dialect):
+    bodies = {
+        "tools": {"messages": WITH_TOOL, "tools": TOOLS},
+        "off": {"messages": [user("Oats?")], "chat_template_kwargs": {"enable_thinking": False}},
+        "bare": {"prompt": "Once upon"},
+        "rejected": {"messages": [user("reject me")]},
+    }
+    records = [{"id": name, "body": body} for name, body in bodies.items()]
+    records.append({"id": "rendered", "prompt": "user: Rye?assistant: "})
+    path = write_log(tmp_path / "l.jsonl", records)
+    study.on(dialect, serve(), f"workload.path={path}", *EVERY, arm=serve("--spec"))
+    workload = study.run("workload")
+    del bodies["rejected"]
+    assert frozen(workload) == {name: standin.encode(body) for name, body in bodies.items()} | {
+        "rendered": [*b"user: Rye?assistant: "]
+    }
+    assert workload.manifest.summary["skipped"] == {"a request that the chat template rejects": 1}
+
+
+def test_a_later_turn_has_the_ordinary_servers_answer_as_its_history(study, serve, tmp_path):
+    path = write_log(tmp_path / "l.jsonl", [{"id": one, "turns": [one, "Why?"]} for one in "abc"])
+    settings = f"workload.path={path}", "workload.later_turns=1"
+    prompts = frozen(study.on("vllm", ordinary := serve(), *settings, arm=serve()).run("workload"))
+    passes = ordinary.blocks(prompts["a"], 16, 0, 0, [])
+    answer = standin.decode(token for tokens, *_ in passes for token in tokens)
+    assert prompts["a/turn-2"] == standin.encode(
+        {"messages": [user("a"), assistant(answer), user("Why?")]}
+    )
+
+
+@pytest.mark.parametrize("dialect", ["vllm", "sglang", "openai"])
+def test_each_request_is_sent_with_its_own_settings_and_may_reuse_a_prompt(
+    study, serve, tmp_path, dialect
+):
+    arm, settings = serve("--spec"), ("decoding.prompt_reuse=true", "server.gate.draws=40")
+    study.on(dialect, serve(), harbour(tmp_path), *settings, arm=arm).run()
+    timed = 0
+    for body in arm.bodies:
+        text = str(body["messages"]) if "messages" in body else standin.decode(standin.encode(body))
+        asked = body.get("sampling_params", body)
+        if body.get("stream") and "Berth" in text and asked.get("stop"):
+            at, timed = int(text.partition("Berth ")[2].partition("?")[0]), timed + 1
+            assert (asked["temperature"], asked["stop"]) == (at % 2 / 2, ["~", "q"])
+            assert asked["top_p"] == (0.9 if at % 2 else 1.0)
+            assert asked.get("max_tokens", asked.get("max_new_tokens")) <= 9 + at % 4
+            assert body.get("cache_salt", body.get("extra_key")) is None
+    timing = study.evidence("server_timing")
+    requests = timing.frame("requests")
+    assert timed >= len(requests) / 2 > 0
+    number, full = requests["prompt_id"].astype(int), requests["stop_reason"] == "length"
+    assert (requests["output_tokens"] == 9 + number % 4)[full].all()
+    assert ((requests["identity"] == "sampled") == (number % 2 == 1)).all()
+    assert 0.6 < (share := timing.manifest.summary["reused_share"]) < 1
+    assert f"spared {share:.0%} of the prompt tokens" in closing(study)
+    gate = study.evidence("server_gate")
+    assert "reused prompt" in set(gate.frame("checks")["case"])
+    assert len(gate.frame("draws"))
+
+
+def test_without_prompt_reuse_nothing_is_cached_and_a_shared_prefix_is_a_caveat(
+    study, serve, tmp_path
+):
+    settings = harbour(tmp_path), "decoding.temperature=0", "decision.clients=null"
+    study.on("vllm", serve(), *settings, arm=serve("--spec")).run()
+    assert not study.evidence("server_timing").frame("requests")["reused_tokens"].any()
+    said = closing(study)
+    assert "If your server caches prompts, set decoding.prompt_reuse=true." in said
+    assert "Overridden by the study: temperature (32)" in said
