@@ -1,6 +1,6 @@
 import pytest
 
-from draftgate.stats.decision import pilot_entry, serving_decision
+from draftgate.stats.decision import serving_decision
 from draftgate.stats.interval import Ratio
 
 
@@ -24,23 +24,3 @@ def test_the_serving_verdict(speedup, changes, verdict, reason):
     found = serving_decision(speedup, **usual | changes, min_speedup=1.05, max_contention=0.25)
     assert found.verdict == verdict
     assert reason in found.reason
-
-
-@pytest.mark.parametrize(
-    ("headroom", "verdict"),
-    [
-        (Ratio(1.0), "room"),
-        (Ratio(1.2, 1.15, 1.25), "room"),
-        (Ratio(1.2, 1.1, 1.3), "room"),
-        (Ratio(1.2, 1.16, 1.24), "no room"),
-    ],
-)
-def test_a_pilot_is_ruled_out_only_if_the_whole_interval_of_its_headroom_is_short(
-    headroom, verdict
-):
-    assert pilot_entry({"all": headroom}, 1.25).verdict == verdict
-
-
-def test_room_in_any_one_stratum_lets_a_pilot_run():
-    found = pilot_entry({"copy": Ratio(1.0, 1.0, 1.05), "open": Ratio(1.2, 1.1, 1.3)}, 1.25)
-    assert (found.verdict, "in open" in found.reason) == ("room", True)

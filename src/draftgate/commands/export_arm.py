@@ -15,12 +15,12 @@ from draftgate.evidence.records import Spec
 from draftgate.evidence.view import Finished
 from draftgate.host.progress import say
 from draftgate.pilot.candidates import pilot_recipes
+from draftgate.pilot.contest import TEACHER_NGRAMS
 from draftgate.pilot.server_flags import CHAIN, head_commands
 from draftgate.settings.baseline import DECLARED
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.prompts import prompts_of
 from draftgate.subjects.engine.arms import free_recipes
-from draftgate.subjects.engine.ranking import TEACHER_NGRAMS
 from draftgate.subjects.engine.target import open_target
 from draftgate.targets.folder import is_head
 from draftgate.targets.protocol import Target, anatomy_of

@@ -8,10 +8,10 @@ from draftgate.drafters.pooling import ADDED
 from draftgate.drafters.recipe import Recipe
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.names import EAGER, PILOT_PREFIX
+from draftgate.pilot.contest import TEACHER_NGRAMS, curve_point
 from draftgate.pilot.training import shard_files
 from draftgate.subjects.engine.arms import Arm, Recipes, calibrated, configured, ngram_responses
 from draftgate.subjects.engine.prediction import CostModel
-from draftgate.subjects.engine.ranking import TEACHER_NGRAMS, curve_point
 from draftgate.targets.protocol import Target
 from draftgate.training.drafting.shards import read_shard
 

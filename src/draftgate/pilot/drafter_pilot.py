@@ -10,6 +10,7 @@ import numpy as np
 from draftgate.evidence.names import EAGER, PILOT_PREFIX, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.pilot.contest import Contest, curve_point
 from draftgate.pilot.learning import CurvePoint, Trend, trend
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.training_decision import Sample
@@ -18,7 +19,6 @@ from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import Speed, speed
 from draftgate.stats.runs import Runs, Slice, measured_runs, slices
 from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Prediction, Repriced
-from draftgate.subjects.engine.ranking import Contest, curve_point
 from draftgate.subjects.engine.screening import Screening
 
 BEST_FREE = "best_free"

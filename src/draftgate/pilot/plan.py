@@ -1,6 +1,7 @@
 """SD-2: is there room for a drafter? If so, freeze the pilot's plan before anything is trained."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,6 @@ from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.pilot import PilotSettings
-from draftgate.stats.decision import pilot_entry
 from draftgate.stats.interval import Ratio
 
 
@@ -35,7 +35,7 @@ def derive(evidence: Evidence) -> Findings:
         if row.stratum != POOLED
     }
     nothing_drafted = {POOLED: Ratio(1.0, 1.0, 1.0)}
-    entry = pilot_entry(headrooms or nothing_drafted, evidence.setting("min_headroom", float))
+    room, reason = has_room(headrooms or nothing_drafted, evidence.setting("min_headroom", float))
     arms = [
         PlannedArm(
             arm=arm.name,
@@ -52,5 +52,24 @@ def derive(evidence: Evidence) -> Findings:
         "headroom": sweep.manifest.summary["headroom"],
         "limit_s": limit_s,
     }
-    verdict = "passed" if entry.verdict == "room" else "skipped"
-    return Findings(verdict, entry.reason, summary, {ARMS: arms})  # type: ignore[arg-type]
+    return Findings("passed" if room else "skipped", reason, summary, {ARMS: arms})
+
+
+def has_room(headrooms: Mapping[str, Ratio], min_headroom: float) -> tuple[bool, str]:
+    """With the reason. A headroom is a perfect drafter's predicted gain in one stratum.
+
+    A pilot is ruled out only if every stratum's whole interval is short of the bar.
+    """
+    stratum, headroom = max(
+        headrooms.items(), key=lambda one: (one[1].high or math.inf, one[1].value)
+    )
+    span = "" if headroom.high is None else f" ({headroom.low:.2f} to {headroom.high:.2f})"
+    gain = (
+        f"a perfect drafter would run at {headroom.value:.2f}x{span} the speed of the best one "
+        "that needs no training"
+    )
+    if len(headrooms) > 1:
+        gain += f", in {stratum}, which has the most room"
+    if headroom.high is not None and headroom.high < min_headroom:
+        return False, f"{gain}, below the {min_headroom:g}x that a pilot needs"
+    return True, f"{gain}, which does not rule a pilot out"

@@ -5,10 +5,10 @@ The best arm of each other base, and the conventional drafters, join them on a s
 
 from draftgate.evidence.job import Job
 from draftgate.pilot.candidates import pilot_arms, trained_entries
+from draftgate.pilot.contest import Contest
 from draftgate.settings.pilot import ContestSettings
 from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.subjects.engine.arms import ORDINARY, free_arms
-from draftgate.subjects.engine.ranking import Contest
 from draftgate.subjects.engine.target import open_certified
 from draftgate.subjects.engine.timed_arms import ArmTimer, Visit, identity_findings
 

@@ -1,7 +1,5 @@
 """The decision rules: pure functions of figures and of thresholds that were set beforehand."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from draftgate.stats.bootstrap import MIN_DOCUMENTS
@@ -43,22 +41,3 @@ def serving_decision(
     else:
         return Decision("on", f"the whole interval is at or above {bar}")
     return Decision("inconclusive", reason)
-
-
-def pilot_entry(headrooms: Mapping[str, Ratio], min_headroom: float) -> Decision:
-    """For each stratum, a perfect drafter's predicted speed-up over the best free drafter's.
-
-    A pilot is ruled out only if every stratum's whole interval is short of the bar.
-    """
-    stratum, headroom = max(
-        headrooms.items(), key=lambda one: (one[1].high or math.inf, one[1].value)
-    )
-    span = "" if headroom.high is None else f" ({headroom.low:.2f} to {headroom.high:.2f})"
-    gain = (
-        f"a perfect drafter would run at {headroom.value:.2f}x{span} the speed of the best one "
-        "that needs no training"
-    )
-    gain += f", in {stratum}, which has the most room" * (len(headrooms) > 1)
-    if headroom.high is not None and headroom.high < min_headroom:
-        return Decision("no room", f"{gain}, below the {min_headroom:g}x that a pilot needs")
-    return Decision("room", f"{gain}, which does not rule a pilot out")
