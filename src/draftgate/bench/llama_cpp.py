@@ -15,7 +15,7 @@ import torch
 
 from draftgate.backends.protocol import Backend, Query
 from draftgate.backends.servers.running import close_server, open_server
-from draftgate.backends.servers.server import Manner, Server
+from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.bench.gguf_file import refuse_unknown, write_gguf
 from draftgate.bench.records import Settings
 from draftgate.bench.tuning import Choice, Knobs
@@ -23,7 +23,7 @@ from draftgate.decoding.trace import Result
 from draftgate.errors import UnsupportedError
 from draftgate.host.child import LOOPBACK
 from draftgate.host.progress import say
-from draftgate.settings.server import ClientSettings, Endpoint, Patience
+from draftgate.settings.server import ClientSettings, ConnectionSettings, Endpoint
 from draftgate.targets.checkpoint import load_config, load_model, load_tokenizer
 
 # The instructions that set a matrix product's speed: llama.cpp's name for each, and torch's.
@@ -55,7 +55,9 @@ _ASSISTED = {
 }
 _DRAFT_FILE = "draft-Q8_0.gguf"
 _SPARE_CONTEXT = 64  # For the drafts past a request's last token.
-_PATIENCE = Patience(timeout_s=1800, retries=0)  # A second try would find the first remembered.
+_CONNECTION = ConnectionSettings(
+    timeout_s=1800, retries=0
+)  # A second try would find the first remembered.
 
 
 @dataclass(slots=True)
@@ -82,7 +84,7 @@ class LlamaServer:
             self.name,
             Endpoint(command=f"{self.command(choice)} --host {LOOPBACK}"),
             ClientSettings(dialect="llama.cpp"),
-            _PATIENCE.model_copy(update={"directory": str(self.folder)}),
+            _CONNECTION.model_copy(update={"directory": str(self.folder)}),
             self.folder / "servers.log",
         )
         try:
@@ -98,7 +100,7 @@ class _Unstreamed:
         self._server = server
 
     def answer(self, query: Query) -> Result:
-        answer = self._server.exchange(query, Manner(stream=False, cached=False))
+        answer = self._server.exchange(query, RequestOptions(stream=False, cached=False))
         return replace(answer, prefill_ms=answer.seen.prompt_ms or 0.0)
 
 

@@ -22,7 +22,7 @@ from draftgate.host.memory import process_peak_bytes
 from draftgate.host.progress import say, track
 from draftgate.stats.regret import CEILING, Limits
 from draftgate.subjects.engine.audit import Audit
-from draftgate.subjects.engine.noise import listen
+from draftgate.subjects.engine.noise import measure_noise
 from draftgate.targets.checkpoint import load_config, load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target
@@ -153,7 +153,7 @@ def _peers(
 def _audit(target: Target, settings: Settings, samples: Samples) -> Audit:
     reference = load_model(settings.model, settings.revision, settings.dtype, settings.device)
     prompt = samples.timed[0].tokens
-    noises = listen(reference, target.tokenizer, "", prompt, settings.tokens, {}).noise
+    noises = measure_noise(reference, target.tokenizer, "", prompt, settings.tokens, {}).noise
     if blind := (limits := Limits.of(noises, target.info.dtype)).blind(CEILING):
         raise UnsupportedError(f"the benchmark's check of tokens {blind}")
     return Audit(target, lambda: reference, limits.regret)

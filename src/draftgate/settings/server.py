@@ -89,7 +89,7 @@ class ClientSettings(DialectSettings):
     reuse: bool = False  # They may use their prompt cache.
 
 
-class Patience(Section):
+class ConnectionSettings(Section):
     """In no key: these decide whether a job ends, and not what it finds."""
 
     directory: Text | None = None  # The files that a command names there count by their content.
@@ -99,7 +99,7 @@ class Patience(Section):
     retries: Annotated[Natural, Field(le=10)] = 3
 
 
-class ServerSettings(DialectSettings, Patience):
+class ServerSettings(DialectSettings, ConnectionSettings):
     ordinary: Endpoint = Endpoint()
     arms: dict[Name, Endpoint | None] = Field(default_factory=dict)
     presets: list[Name] | None = None

@@ -160,7 +160,7 @@ def test_an_output_that_differs_after_a_hidden_token_is_asked_for_again(streamed
     def said(tokens):
         return Progress(tokens, str(tokens[-1]), "length")
 
-    arm = SimpleNamespace(exchange=lambda query, manner: SimpleNamespace(seen=said(whole)))
+    arm = SimpleNamespace(exchange=lambda query, options: SimpleNamespace(seen=said(whole)))
     referee = Referee(Counting, limit=0.05, shows_ids=True)
     found = referee.judge_stream(
         Query([0], 4), said(streamed), said([1, UNSEEN, 3, 4]), lambda: arm

@@ -15,9 +15,9 @@ from support.standin import running
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.running import close_server, open_server
-from draftgate.backends.servers.server import UNSEEN, Manner
+from draftgate.backends.servers.server import UNSEEN, RequestOptions
 from draftgate.bench.gguf_file import write_gguf
-from draftgate.settings.server import ClientSettings, Endpoint, Patience
+from draftgate.settings.server import ClientSettings, ConnectionSettings, Endpoint
 from draftgate.targets.tiny import tiny_model, tiny_tokenizer
 from draftgate.workloads.records import Prompt
 
@@ -69,7 +69,9 @@ def commands(tmp_path_factory):
 @contextlib.contextmanager
 def started(command, folder):
     settings = ClientSettings(dialect="llama.cpp")
-    server = open_server("one", Endpoint(command=command), settings, Patience(), folder / "log")
+    server = open_server(
+        "one", Endpoint(command=command), settings, ConnectionSettings(), folder / "log"
+    )
     try:
         yield server
     finally:
@@ -97,7 +99,7 @@ def proxy(server, flaw):
             best, second = sorted(scores, key=scores.get, reverse=True)[:2]
             if scores[best] - scores[second] > 0.5:  # And go on faithfully from there.
                 rest = Query([*body["prompt"], *tokens[:at], second], len(tokens) - at - 1)
-                tokens[at:] = [second, *server.exchange(rest, Manner()).tokens]
+                tokens[at:] = [second, *server.exchange(rest, RequestOptions()).tokens]
                 break
         return json.dumps(reply).encode(), "application/json"
 
@@ -136,7 +138,10 @@ def test_the_gguf_gives_the_frameworks_prompt_and_scores(commands, tmp_path):
 def test_a_stream_counts_the_tokens_that_it_hides(commands, tmp_path):
     with started(commands["accents"], tmp_path) as server:
         query = Query(server.encode(Prompt.of([{"role": "user", "content": "é"}])), 40)
-        streamed, whole = server.answer(query).tokens, server.exchange(query, Manner()).tokens
+        streamed, whole = (
+            server.answer(query).tokens,
+            server.exchange(query, RequestOptions()).tokens,
+        )
         hidden = streamed.index(UNSEEN)
         scores = server.scores([*query.prompt, *whole[:hidden]], cached=False)
         rest = server.continuation(Query([*query.prompt, *whole[:4]], 36))
@@ -151,10 +156,10 @@ def test_a_stream_ends_at_a_stop_string_as_a_whole_reply_does_and_counts_its_reu
 ):
     with started(commands["same"], tmp_path) as server:
         prompt = server.encode(Prompt.of([{"role": "user", "content": "Tides"}]))
-        text = server.exchange(Query(prompt, 30), Manner()).seen.text
+        text = server.exchange(Query(prompt, 30), RequestOptions()).seen.text
         query = Query(prompt, 30, stop=(f"{text[2:4]}~", text[12:16]))
-        whole = server.exchange(query, Manner())
-        streamed = server.exchange(query, Manner(stream=True, cached=True))
+        whole = server.exchange(query, RequestOptions())
+        streamed = server.exchange(query, RequestOptions(stream=True, cached=True))
         assert "Tides" in server.decode(prompt)
     assert (whole.stop_reason, whole.seen.text) == ("stop_string", text.partition(text[12:16])[0])
     assert (streamed.tokens, streamed.seen.text) == (whole.tokens, whole.seen.text)

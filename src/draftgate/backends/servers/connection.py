@@ -11,7 +11,7 @@ import tenacity
 from draftgate.errors import ServerError
 from draftgate.host.child import Child, is_loopback
 from draftgate.settings.secrets import MASK
-from draftgate.settings.server import Patience
+from draftgate.settings.server import ConnectionSettings
 
 T = TypeVar("T")
 _BUSY = (429, 502, 503, 504)
@@ -26,12 +26,12 @@ class Fault(Exception):
         cause: str,
         words: str = "",
         *,
-        passing: bool = False,
+        retryable: bool = False,
         status: int = 0,
         pause_s: float = 0,
     ) -> None:
         super().__init__(cause)
-        self.words, self.passing, self.status, self.pause_s = words, passing, status, pause_s
+        self.words, self.retryable, self.status, self.pause_s = words, retryable, status, pause_s
 
 
 class _Bounded(httpx2.SyncByteStream):
@@ -55,17 +55,17 @@ class Connection:
         self,
         name: str,
         url: str,
-        patience: Patience,
+        settings: ConnectionSettings,
         api_key: str | None = None,
         secrets: Collection[str] = (),
         child: Child | None = None,
     ) -> None:
         self.name, self.child = name, child
-        self._patience, self._secrets = patience, sorted(secrets, key=len, reverse=True)
+        self._settings, self._secrets = settings, sorted(secrets, key=len, reverse=True)
         self._client = httpx2.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=patience.timeout_s,
+            timeout=settings.timeout_s,
             # llama-server may close a connection just as it is used again, so none is.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
             trust_env=not is_loopback(httpx2.URL(url).host),
@@ -90,17 +90,17 @@ class Connection:
     def persist(self, attempt: Callable[[], T], retries: int | None = None) -> tuple[T, int]:
         """What `attempt` gives, and how many tries that took."""
 
-        def may_pass(error: BaseException) -> bool:
+        def may_retry(error: BaseException) -> bool:
             alive = not (self.child and self.child.ending())
-            return isinstance(error, Fault) and error.passing and alive
+            return isinstance(error, Fault) and error.retryable and alive
 
         def pause_s(state: Any) -> float:
             asked_s = state.outcome.exception().pause_s
             return float(min(max(asked_s, 0.25 * 2**state.attempt_number), _LONGEST_PAUSE_S))
 
-        most = 1 + (self._patience.retries if retries is None else retries)
+        most = 1 + (self._settings.retries if retries is None else retries)
         trying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(may_pass),
+            retry=tenacity.retry_if_exception(may_retry),
             stop=tenacity.stop_after_attempt(most),
             wait=pause_s,
             reraise=True,
@@ -128,7 +128,7 @@ class Connection:
         return ServerError(f"the server `{self.name}` {cause}", "\n".join(filter(None, detail)))
 
     def _exchange(self, path: str, body: Any, *, stream: bool) -> Iterator[str]:
-        method, limit_s = "GET" if body is None else "POST", self._patience.timeout_s
+        method, limit_s = "GET" if body is None else "POST", self._settings.timeout_s
         deadline = time.monotonic() + limit_s
         try:
             with self._client.stream(method, path, json=body) as response:
@@ -143,30 +143,32 @@ class Connection:
         except httpx2.TimeoutException:
             raise Fault(f"did not finish {path} within server.timeout_s, {limit_s:g} s") from None
         except httpx2.ConnectError as error:
-            raise Fault("cannot be reached", str(error), passing=True) from None
+            raise Fault("cannot be reached", str(error), retryable=True) from None
         except httpx2.LocalProtocolError:  # Its text would quote the header.
             raise Fault(
                 "cannot be sent its API key, which holds a line break or the like"
             ) from None
         except httpx2.RequestError as error:
-            raise Fault(f"cut its reply to {path} short", str(error), passing=True) from None
+            raise Fault(f"cut its reply to {path} short", str(error), retryable=True) from None
 
     def _refusal(self, path: str, response: httpx2.Response) -> Fault:
         status, pause = response.status_code, response.headers.get("retry-after", "")
         cause = f"answered {path} with {status} {httpx2.codes.get_reason_phrase(status)}"
         if status in (401, 403):
-            cause += f"; put its key in the variable {self._patience.api_key_env}"
+            cause += f"; put its key in the variable {self._settings.api_key_env}"
         elif status == 404:
             cause += "; are server.dialect and server.model right?"
         pause_s = float(pause) if pause.isdecimal() else 0.0
-        return Fault(cause, response.text, passing=status in _BUSY, status=status, pause_s=pause_s)
+        return Fault(
+            cause, response.text, retryable=status in _BUSY, status=status, pause_s=pause_s
+        )
 
 
 def _parsed(text: str) -> Any:
     try:
         found = json.loads(text)
     except ValueError:
-        raise Fault("sent something that is not JSON", text, passing=True) from None
+        raise Fault("sent something that is not JSON", text, retryable=True) from None
     if isinstance(found, dict) and found.get("error"):
-        raise Fault("broke off with an error", json.dumps(found["error"]), passing=True)
+        raise Fault("broke off with an error", json.dumps(found["error"]), retryable=True)
     return found

@@ -11,8 +11,8 @@ from draftgate.backends.servers.server import (
     TOP,
     UNSEEN,
     Description,
-    Manner,
     Progress,
+    RequestOptions,
     Scores,
     Server,
     chat_body,
@@ -80,7 +80,7 @@ class LlamaCpp(Server):
     def text_of(self, tokens: Sequence[int]) -> str:
         return str(self.connection.ask("/detokenize", {"tokens": list(tokens)})["content"])
 
-    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+    def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         return "/completion", _NEUTRAL | {
             "prompt": list(query.prompt),
             "n_predict": query.max_new_tokens,
@@ -88,10 +88,10 @@ class LlamaCpp(Server):
             "top_k": query.sampling.top_k or 0,
             "top_p": query.sampling.top_p or 1.0,
             "seed": seed_of(query),
-            "stream": manner.stream,
+            "stream": options.stream,
             "stop": list(query.stop),
-            "cache_prompt": manner.cached,
-            "n_probs": TOP if manner.scored else 0,
+            "cache_prompt": options.cached,
+            "n_probs": TOP if options.scored else 0,
         }
 
     def read(self, event: Any, progress: Progress) -> None:
@@ -118,7 +118,7 @@ class LlamaCpp(Server):
 
         They are taken before the bias is added.
         """
-        path, body = self.request(Query(prefix, 1), Manner(cached=cached, scored=True))
+        path, body = self.request(Query(prefix, 1), RequestOptions(cached=cached, scored=True))
 
         def ask() -> Scores:
             reply = self.connection.ask(path, body | {"logit_bias": [[self._letter, 1e4]]})

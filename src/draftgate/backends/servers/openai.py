@@ -15,8 +15,8 @@ from draftgate.backends.servers.server import (
     TOP,
     UNSEEN,
     Description,
-    Manner,
     Progress,
+    RequestOptions,
     Server,
     cached_tokens,
     chat_body,
@@ -40,7 +40,7 @@ class OpenAI(Server):
         body = {"prompt": plain_text(prompt)} if prompt.rendered else chat_body(prompt)
         return [*map(ord, json.dumps(body, ensure_ascii=False))]
 
-    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+    def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         body = {
             "model": self._model,
             **json.loads("".join(map(chr, query.prompt))),
@@ -49,17 +49,17 @@ class OpenAI(Server):
             "top_p": query.sampling.top_p or 1.0,
             "frequency_penalty": 0.0,
             "seed": seed_of(query),
-            "stream": manner.stream,
+            "stream": options.stream,
         }
-        if manner.stream:
+        if options.stream:
             body["stream_options"] = {"include_usage": True}
         if query.stop:
             body["stop"] = list(query.stop)
         if (top_k := query.sampling.top_k) is not None:  # Only a log gives one: its server took it.
             body["top_k"] = top_k
         if "prompt" in body:
-            return "/v1/completions", body | ({"logprobs": TOP} if manner.scored else {})
-        if manner.scored:
+            return "/v1/completions", body | ({"logprobs": TOP} if options.scored else {})
+        if options.scored:
             body |= {"logprobs": True, "top_logprobs": TOP}
         return "/v1/chat/completions", body
 
@@ -92,7 +92,7 @@ class OpenAI(Server):
 
         def pieces() -> list[Any]:
             try:
-                reply = self.connection.ask(*self.request(query, Manner(scored=True)))
+                reply = self.connection.ask(*self.request(query, RequestOptions(scored=True)))
             except Fault as fault:
                 if fault.status in (400, 422, 501):
                     return []

@@ -15,7 +15,13 @@ from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest
 from draftgate.host.child import LOOPBACK, Child, free_port, is_loopback, listener
 from draftgate.settings.secrets import masked, restored, secrets_in
-from draftgate.settings.server import DIALECTS, ClientSettings, DialectSettings, Endpoint, Patience
+from draftgate.settings.server import (
+    DIALECTS,
+    ClientSettings,
+    ConnectionSettings,
+    DialectSettings,
+    Endpoint,
+)
 
 _READY_POLL_S = 0.1
 
@@ -35,26 +41,30 @@ def dialect_of(settings: DialectSettings) -> type[Server]:
 
 
 def open_server(
-    name: str, endpoint: Endpoint, settings: ClientSettings, patience: Patience, log: Path
+    name: str,
+    endpoint: Endpoint,
+    settings: ClientSettings,
+    connecting: ConnectionSettings,
+    log: Path,
 ) -> Server:
     """It is ready when this returns. `close_server` must follow."""
-    dialect, key = dialect_of(settings), os.environ.get(patience.api_key_env, "").strip()
+    dialect, key = dialect_of(settings), os.environ.get(connecting.api_key_env, "").strip()
     given = [restored(text) for text in (endpoint.url, endpoint.command, endpoint.flags) if text]
     secrets = {secret for text in given for secret in secrets_in(text)}
     child, port = None, free_port()
     if endpoint.url:
         url = given[0]
     else:
-        command, url = Command.of(endpoint, patience.directory), f"http://{LOOPBACK}:{port}"
+        command, url = Command.of(endpoint, connecting.directory), f"http://{LOOPBACK}:{port}"
         environment = command.environment
         own_key = command.value("--api-key") or environment.get(dialect.KEY_VARIABLE, "")
         secrets |= {key, own_key, environment.get("HF_TOKEN", "")}
         key = own_key.split(",")[0] or key
         child = Child(command.listening_on(port), environment, log, secrets - {""}, command.folder)
-    connection = Connection(name, url, patience, key, (secrets | {key}) - {""}, child)
+    connection = Connection(name, url, connecting, key, (secrets | {key}) - {""}, child)
     server = dialect(connection, settings)
     try:
-        _await(server, patience.start_timeout_s, port)
+        _await(server, connecting.start_timeout_s, port)
     except BaseException:
         close_server(server)
         raise
@@ -98,7 +108,7 @@ def _await(server: Server, limit_s: float, port: int) -> None:
             connection.page(server.HEALTH)
         except Fault as fault:
             # Nothing behind a URL is a mistake. Nothing on our own port is a server that loads.
-            if fault.status == 503 or (child and fault.passing and not child.ending()):
+            if fault.status == 503 or (child and fault.retryable and not child.ending()):
                 return False
             raise
         return True

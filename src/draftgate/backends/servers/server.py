@@ -44,7 +44,7 @@ class Description:
 
 
 @dataclass(frozen=True, slots=True)
-class Manner:
+class RequestOptions:
     stream: bool = False
     cached: bool = False  # The server may use its prompt cache.
     scored: bool = False
@@ -113,7 +113,7 @@ class Server(ABC):
         return ""
 
     @abstractmethod
-    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+    def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         """The path and the body. Every sampling default is overridden."""
 
     @abstractmethod
@@ -143,20 +143,20 @@ class Server(ABC):
 
     def scores(self, prefix: Sequence[int], *, cached: bool) -> Scores:
         """For the token that follows `prefix`."""
-        answer = self.exchange(Query(prefix, 1), Manner(cached=cached, scored=True))
+        answer = self.exchange(Query(prefix, 1), RequestOptions(cached=cached, scored=True))
         return next(iter(answer.seen.scores), {})
 
     def continuation(self, query: Query) -> Progress:
         """Of a prompt that ends inside an output."""
-        return self.exchange(query, Manner(cached=True)).seen
+        return self.exchange(query, RequestOptions(cached=True)).seen
 
     def answer(self, query: Query) -> Answer:
-        return self.counted(query, Manner(stream=True, cached=self.settings.reuse))
+        return self.counted(query, RequestOptions(stream=True, cached=self.settings.reuse))
 
-    def counted(self, query: Query, manner: Manner) -> Answer:
+    def counted(self, query: Query, options: RequestOptions) -> Answer:
         """An exchange with its draft counts, which hold only if the server does nothing else."""
         before, _ = self.connection.persist(self.draft_totals)
-        answer = self.exchange(query, manner)
+        answer = self.exchange(query, options)
         if before and answer.seen.drafted is None:
             after = self.connection.persist(self.draft_totals)[0] or before
             answer.seen.drafted, answer.seen.accepted = after[0] - before[0], after[1] - before[1]
@@ -165,13 +165,13 @@ class Server(ABC):
     def exchange(
         self,
         query: Query,
-        manner: Manner,
-        listens: Callable[[list[int]], bool] | None = None,
+        options: RequestOptions,
+        on_tokens: Callable[[list[int]], bool] | None = None,
         retries: int | None = None,
     ) -> Answer:
-        """`listens` gets each burst of tokens, and hangs up by giving False."""
+        """`on_tokens` gets each burst of tokens, and hangs up by giving False."""
         (seen, bursts, total_ms), tries = self.connection.persist(
-            lambda: self._try(query, manner, listens), retries
+            lambda: self._try(query, options, on_tokens), retries
         )
         first_ms = bursts[0][0] if bursts else total_ms
         return Answer(
@@ -188,15 +188,15 @@ class Server(ABC):
 
     def submit(self, query: Query) -> "_Pending":
         """Under load nothing is tried again: a request that is turned away counts as lost."""
-        pending, manner = _Pending(), Manner(stream=True, cached=self.settings.reuse)
+        pending, options = _Pending(), RequestOptions(stream=True, cached=self.settings.reuse)
 
-        def listens(tokens: list[int]) -> bool:
+        def on_tokens(tokens: list[int]) -> bool:
             self._arrived.put((pending, tokens))
             return not pending.cancelled
 
         def run() -> None:
             try:
-                pending.outcome = self.exchange(query, manner, listens, retries=0)
+                pending.outcome = self.exchange(query, options, on_tokens, retries=0)
             except ServerError as error:
                 pending.outcome = ServerError(error.cause)
             finally:
@@ -215,11 +215,11 @@ class Server(ABC):
         return [(pending, tokens)] if tokens and not pending.cancelled else []
 
     def _try(
-        self, query: Query, manner: Manner, listens: Callable[[list[int]], bool] | None
+        self, query: Query, options: RequestOptions, on_tokens: Callable[[list[int]], bool] | None
     ) -> tuple[Progress, list[tuple[float, int]], float]:
-        path, body = self.request(query, manner)
+        path, body = self.request(query, options)
         progress, bursts, began = Progress(), [], time.perf_counter()
-        if not manner.stream:
+        if not options.stream:
             self.read(self.connection.ask(path, body), progress)
         else:
             with contextlib.closing(self.connection.events(path, body)) as events:
@@ -228,11 +228,11 @@ class Server(ABC):
                     self.read(event, progress)
                     if fresh := progress.tokens[before:]:
                         bursts.append((at_ms, len(fresh)))
-                        if listens and not listens(fresh):
+                        if on_tokens and not on_tokens(fresh):
                             progress.reason = "cancelled"
                             break
         if progress.reason is None:
-            raise Fault("ended a reply before its output had ended", passing=True)
+            raise Fault("ended a reply before its output had ended", retryable=True)
         if not (self.SHOWS_IDS or progress.prompt_tokens or progress.reason == "cancelled"):
             raise Fault("reports no `usage`, so its tokens cannot be counted")
         return progress, bursts, 1e3 * (time.perf_counter() - began)

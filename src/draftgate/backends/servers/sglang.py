@@ -11,8 +11,8 @@ from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
     Description,
-    Manner,
     Progress,
+    RequestOptions,
     Server,
     seed_of,
     tokenize_body,
@@ -57,7 +57,7 @@ class Sglang(Server):
         body = {"tokens": list(tokens), "skip_special_tokens": False}
         return str(self.connection.ask("/detokenize", body)["text"])
 
-    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+    def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         sampling = {
             "max_new_tokens": query.max_new_tokens,
             "temperature": query.sampling.temperature,
@@ -69,10 +69,10 @@ class Sglang(Server):
         return "/generate", {
             "input_ids": list(query.prompt),
             "sampling_params": NO_PENALTIES | sampling,
-            "stream": manner.stream,
-            "extra_key": None if manner.cached else uuid.uuid4().hex,  # Parts the prompt cache.
-            "return_logprob": manner.scored,
-            "top_logprobs_num": TOP if manner.scored else 0,
+            "stream": options.stream,
+            "extra_key": None if options.cached else uuid.uuid4().hex,  # Parts the prompt cache.
+            "return_logprob": options.scored,
+            "top_logprobs_num": TOP if options.scored else 0,
         }
 
     def read(self, event: Any, progress: Progress) -> None:

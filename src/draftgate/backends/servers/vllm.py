@@ -15,8 +15,8 @@ from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
     Description,
-    Manner,
     Progress,
+    RequestOptions,
     Server,
     cached_tokens,
     seed_of,
@@ -65,7 +65,7 @@ class Vllm(Server):
         body = {"model": self._model["id"], "tokens": list(tokens)}
         return str(self.connection.ask("/detokenize", body)["prompt"])
 
-    def request(self, query: Query, manner: Manner) -> tuple[str, dict[str, Any]]:
+    def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         return "/v1/completions", NO_PENALTIES | {
             "model": self._model["id"],
             "prompt": list(query.prompt),
@@ -74,11 +74,11 @@ class Vllm(Server):
             "top_k": query.sampling.top_k or -1,
             "top_p": query.sampling.top_p or 1.0,
             "seed": seed_of(query),
-            "stream": manner.stream,
-            "stream_options": {"include_usage": True} if manner.stream else None,
+            "stream": options.stream,
+            "stream_options": {"include_usage": True} if options.stream else None,
             "stop": list(query.stop),
-            "cache_salt": None if manner.cached else uuid.uuid4().hex,
-            "logprobs": TOP if manner.scored else None,
+            "cache_salt": None if options.cached else uuid.uuid4().hex,
+            "logprobs": TOP if options.scored else None,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
         }

@@ -14,7 +14,7 @@ _BANNED = -6e4  # A model bans a token with the lowest number that it has.
 
 
 @dataclass(frozen=True, slots=True)
-class Listened:
+class NoisyOutput:
     """One output of `generate`, with a value for each of its positions."""
 
     tokens: list[int]
@@ -22,14 +22,14 @@ class Listened:
     noise: list[Noise]
 
 
-def listen(
+def measure_noise(
     model: Any,
     tokenizer: Any,
     prompt_id: str,
     prompt: Sequence[int],
     budget: int,
     settings: Mapping[str, Any],
-) -> Listened:
+) -> NoisyOutput:
     refuse_unsupported(model.generation_config)  # Another search makes other forwards.
     steps: list[torch.Tensor] = []
 
@@ -39,18 +39,18 @@ def listen(
     with model.register_forward_hook(keep):
         tokens = reference_tokens(model, tokenizer, prompt, budget, **settings)
     at_once = last_logits(model, [*prompt, *tokens[:-1]], len(tokens)).cpu()
-    heard = Listened(tokens, [], [])
+    measured = NoisyOutput(tokens, [], [])
     for position, (step, whole) in enumerate(zip(steps[-len(tokens) :], at_once, strict=True)):
         best = step.topk(min(1 + RIVALS, len(step))).indices.tolist()
-        heard.runners_up.append(next(one for one in best if one != tokens[position]))
+        measured.runners_up.append(next(one for one in best if one != tokens[position]))
         if (apart := row_distance(step, whole)) == torch.inf:
-            heard.noise.append(Noise(prompt_id, position, apart, apart, 0.0))
+            measured.noise.append(Noise(prompt_id, position, apart, apart, 0.0))
             continue
         best = [token for token in best if step[token] > _BANNED]
         lead = noise(*({token: float(row[token]) for token in best} for row in (step, whole)))
         grain = torch.finfo(model.dtype).eps * abs(float(step.max()))
-        heard.noise.append(Noise(prompt_id, position, lead or 0.0, apart, grain))
-    return heard
+        measured.noise.append(Noise(prompt_id, position, lead or 0.0, apart, grain))
+    return measured
 
 
 def row_distance(actual: torch.Tensor, expected: torch.Tensor) -> float:

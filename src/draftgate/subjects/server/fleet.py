@@ -10,7 +10,7 @@ from draftgate.backends.servers.server import Server
 from draftgate.errors import EvidenceError
 from draftgate.evidence.job import Job
 from draftgate.host.machine import free_bytes
-from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, Patience
+from draftgate.settings.server import ORDINARY, ClientSettings, ConnectionSettings, Endpoint
 from draftgate.study.prompts import Encoded
 from draftgate.subjects.server.ledger import Ledger
 
@@ -39,8 +39,8 @@ class Fleet:
         self.endpoints = job.setting("servers", dict[str, Endpoint])
         self._client = job.setting("client", ClientSettings)
         self.dialect = dialect_of(self._client)
-        self._patience = Patience(
-            **{key: job.config["server"][key] for key in Patience.model_fields}
+        self._connecting = ConnectionSettings(
+            **{key: job.config["server"][key] for key in ConnectionSettings.model_fields}
         )
         self._open: dict[str, Server] = {}
         self._sent: dict[str, set[tuple[int, ...]]] = {}
@@ -75,7 +75,7 @@ class Fleet:
             for other in [] if self.together or endpoint.url else self._ours():
                 self._close(other)
             log = self._job.folder / "logs" / f"{name}.log"
-            self._open[name] = open_server(name, endpoint, self._client, self._patience, log)
+            self._open[name] = open_server(name, endpoint, self._client, self._connecting, log)
             self._check_identity(name)
             if self._warm_up:
                 self._warm_up(self._open[name])

@@ -1,7 +1,7 @@
 """What the server gate leaves to the jobs after it."""
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import Manner
+from draftgate.backends.servers.server import RequestOptions
 from draftgate.evidence.job import Job
 from draftgate.evidence.view import Evidence
 from draftgate.study.prompts import Encoded, prompts_of, spread
@@ -24,6 +24,8 @@ def gated_fleet(job: Job) -> tuple[Fleet, Referee]:
     gate = job.upstream("server_gate").manifest.summary
     warm = Query(job.upstream("workload").rows("built_in", Tokens)[0].tokens, WARM_UP_TOKENS)
     fleet = Fleet(
-        job, together=gate["together"], warm_up=lambda one: one.exchange(warm, Manner(stream=True))
+        job,
+        together=gate["together"],
+        warm_up=lambda one: one.exchange(warm, RequestOptions(stream=True)),
     )
     return fleet, Referee(fleet.ordinary, gate["limit"], shows_ids=fleet.dialect.SHOWS_IDS)

@@ -170,9 +170,9 @@ class ServerStudy:
         with contextlib.suppress(OSError, ValueError):
             known = json.loads(record.read_bytes())
         brief = {"timeout_s": _PROBE_S, "start_timeout_s": 0.0}
-        patience = self._config.server.model_copy(update=brief)
+        connecting = self._config.server.model_copy(update=brief)
         with contextlib.suppress(ServerError):
-            server = open_server(name, endpoint, self._client, patience, record)
+            server = open_server(name, endpoint, self._client, connecting, record)
             try:
                 said, identity = identify(server, endpoint)
             finally:

@@ -6,7 +6,7 @@ from typing import cast
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.openai import OpenAI
-from draftgate.backends.servers.server import UNSEEN, Manner, Progress, Server
+from draftgate.backends.servers.server import UNSEEN, Progress, RequestOptions, Server
 from draftgate.measure.ruling import Mismatch, Ruling, shared_length
 from draftgate.stats.regret import regret
 
@@ -39,7 +39,7 @@ class Referee:
         ruling = self.judge(query, actual, expected)
         if ruling.identity != "unpaired" or UNSEEN not in actual.tokens:
             return ruling
-        whole = server().exchange(query, Manner()).seen
+        whole = server().exchange(query, RequestOptions()).seen
         again = self.judge(query, whole, expected)
         return again if again.identity == "mismatch" or self._same(whole, actual) else ruling
 

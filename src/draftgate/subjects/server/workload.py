@@ -3,7 +3,7 @@
 import contextlib
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import Manner
+from draftgate.backends.servers.server import RequestOptions
 from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.settings.server import ORDINARY
@@ -34,7 +34,7 @@ def measure(job: Job) -> None:
 
         def reply(prompt: list[int], budget: int) -> str:
             return (
-                fleet.ordinary().exchange(Query(prompt, budget), Manner()).seen.text
+                fleet.ordinary().exchange(Query(prompt, budget), RequestOptions()).seen.text
                 if fleet
                 else ""
             )

@@ -15,7 +15,7 @@ from draftgate.decoding.loop import Batch
 from draftgate.decoding.options import Options
 from draftgate.decoding.streams import SeededStream
 from draftgate.stats.regret import Noise
-from draftgate.subjects.engine.noise import listen, row_distance
+from draftgate.subjects.engine.noise import measure_noise, row_distance
 from draftgate.subjects.engine.stochastic.records import StateCheck
 from draftgate.subjects.engine.stochastic.reference import warped
 from draftgate.subjects.engine.stochastic.replayed import without_stop_strings
@@ -93,8 +93,10 @@ def reference_noise(model: Any, prompts: Sequence[tuple[str, list[int]]], seed: 
 
     settings: dict[str, Any] = {"eos_token_id": None, "stop_strings": None}
     settings["logits_processor"] = LogitsProcessorList([at_random])
-    heard = (listen(model, None, name, prompt, NEW_TOKENS, settings) for name, prompt in prompts)
-    return [noise for one in heard for noise in one.noise]
+    measured = (
+        measure_noise(model, None, name, prompt, NEW_TOKENS, settings) for name, prompt in prompts
+    )
+    return [noise for one in measured for noise in one.noise]
 
 
 def check_state(

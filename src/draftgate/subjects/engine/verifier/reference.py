@@ -8,7 +8,7 @@ import torch
 
 from draftgate.backends.framework import last_logits, reference_tokens
 from draftgate.stats.regret import Noise
-from draftgate.subjects.engine.noise import listen, row_distance
+from draftgate.subjects.engine.noise import measure_noise, row_distance
 from draftgate.subjects.engine.verifier.probe import Path
 
 _KEPT_ROWS = 512  # A row is as long as the vocabulary.
@@ -17,17 +17,17 @@ _KEPT_ROWS = 512  # A row is as long as the vocabulary.
 class Reference:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self.runners_up: dict[Path, list[int]] = {}  # By prompt, as `noise` last heard them.
+        self.runners_up: dict[Path, list[int]] = {}  # By prompt, as `noise` last measured them.
         self._outputs: dict[tuple[Path, int, str], list[int]] = {}
         self._rows: OrderedDict[Path, torch.Tensor] = OrderedDict()
 
     def noise(
         self, prompt_id: str, prompt: Sequence[int], budget: int, settings: Mapping[str, Any]
     ) -> list[Noise]:
-        heard = listen(self.model, self.tokenizer, prompt_id, prompt, budget, settings)
-        self._outputs[_key(prompt, budget, settings)] = heard.tokens
-        self.runners_up[tuple(prompt)] = heard.runners_up
-        return heard.noise
+        measured = measure_noise(self.model, self.tokenizer, prompt_id, prompt, budget, settings)
+        self._outputs[_key(prompt, budget, settings)] = measured.tokens
+        self.runners_up[tuple(prompt)] = measured.runners_up
+        return measured.noise
 
     def tokens(self, prompt: Sequence[int], budget: int, settings: Mapping[str, Any]) -> list[int]:
         key = _key(prompt, budget, settings)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import Answer, Manner, Progress, Server
+from draftgate.backends.servers.server import Answer, Progress, RequestOptions, Server
 from draftgate.workloads.records import Prompt
 
 _SENTENCE = "The small red boat left the harbour at dawn and came back with nine barrels of salt."
@@ -64,7 +64,7 @@ def edge_cases(
 
     def asked(name: str, prompt: list[int], budget: int, *stop: str) -> Case:
         query = Query(prompt, budget, stop=stop)
-        return case_of(name, "built-in", query, ordinary.exchange(query, Manner()))
+        return case_of(name, "built-in", query, ordinary.exchange(query, RequestOptions()))
 
     repeated = asked("repeated text", echo, budget)
     yield repeated
@@ -87,10 +87,12 @@ def edge_cases(
 
 def answers_to(cases: Sequence[Case], server: Server) -> list[tuple[Case, Answer]]:
     def answer(case: Case) -> tuple[Case, Answer]:
-        manner = Manner(stream=case.how in ("streamed", "cancelled"), cached=case.how == "reused")
+        options = RequestOptions(
+            stream=case.how in ("streamed", "cancelled"), cached=case.how == "reused"
+        )
         heard: list[int] = []
 
-        def listens(tokens: list[int]) -> bool:
+        def on_tokens(tokens: list[int]) -> bool:
             heard.extend(tokens)
             return len(heard) < _HANG_UP_AFTER
 
@@ -98,8 +100,8 @@ def answers_to(cases: Sequence[Case], server: Server) -> list[tuple[Case, Answer
             "cancelled",
             "concurrent",
         ):  # A server's totals cannot be split among these.
-            return case, server.exchange(case.query, manner, listens)
-        return case, server.counted(case.query, manner)
+            return case, server.exchange(case.query, options, on_tokens)
+        return case, server.counted(case.query, options)
 
     alone = [answer(case) for case in cases if case.how != "concurrent"]
     with ThreadPoolExecutor(_AT_ONCE) as clients:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from scipy.stats import fisher_exact, norm
 
 from draftgate.backends.protocol import Query, Sampling
-from draftgate.backends.servers.server import Manner, Server
+from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.subjects.engine.stochastic.binomial import POWER
 
 _DRAW_TOKENS = 8  # The first comes from the prefill. Only later ones can have been drafted.
@@ -50,7 +50,7 @@ def draws_of(
         for index in range(count):
             own = hashlib.sha256(repr((seed, server.connection.name, at, index)).encode()).digest()
             query = Query(prefix, _DRAW_TOKENS, sampling, int.from_bytes(own[:7]))
-            seen = server.counted(query, Manner(cached=True)).seen
+            seen = server.counted(query, RequestOptions(cached=True)).seen
             words = [zlib.crc32(word.encode(errors="replace")) for word in seen.text.split()]
             yield Draw(at, seen.tokens if server.SHOWS_IDS else words, seen.drafted)
 

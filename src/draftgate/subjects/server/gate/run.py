@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import Answer, Manner, Server
+from draftgate.backends.servers.server import Answer, RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
@@ -53,7 +53,7 @@ class ServerGate:
         echo, word = (one.tokens for one in self._job.upstream("workload").rows("built_in", Tokens))
         if "target" in self._job.upstream("workload").manifest.inputs:
             _check_tokenizer(ordinary, echo)
-        scored, cases, answers = Manner(scored=ordinary.SHOWS_IDS), [], []
+        scored, cases, answers = RequestOptions(scored=ordinary.SHOWS_IDS), [], []
         for prompt in prompts:
             answers.append(ordinary.exchange(query := Query(prompt.tokens, budget), scored))
             cases.append(case_of("whole output", prompt.prompt_id, query, answers[-1]))
