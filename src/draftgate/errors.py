@@ -37,6 +37,10 @@ class ServerError(DraftgateError):
         self.cause = cause
 
 
+class TurnedAwayError(ServerError):
+    """A server that works had no room for a request."""
+
+
 def refuse_lfs_pointer(path: Path, start: bytes) -> None:
     """`start` is the first of the file's bytes."""
     if start.startswith(b"version https://git-lfs."):

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from draftgate.backends.protocol import ConcurrentBackend, Reply, Sampling
 from draftgate.decoding.trace import Result
-from draftgate.errors import DraftgateError
+from draftgate.errors import DraftgateError, TurnedAwayError
 from draftgate.evidence.public import public_line
 from draftgate.measure.arrivals import Arrival
 from draftgate.stats.load_rows import Burst, Outcome, Status
@@ -46,7 +46,10 @@ class Replay:
 
 
 class LoadReplay:
-    """First come, first served. An arrival that finds the batch and the queue full is dropped."""
+    """First come, first served.
+
+    An arrival is dropped if it finds the batch and the queue full, or a server turns it away.
+    """
 
     def __init__(
         self,
@@ -101,7 +104,7 @@ class LoadReplay:
         try:
             self._running[self._backend.submit(one.query(self._sampling))] = row
         except DraftgateError as error:
-            self._end(row, "failed", _for_the_table(error), self._now_ms())
+            self._fail(row, error, self._now_ms())
 
     def _step(self) -> None:
         began_ms = self._now_ms()
@@ -127,7 +130,7 @@ class LoadReplay:
         try:
             result = self._results[row.request] = request.result()
         except Exception as error:
-            self._end(row, "failed", _for_the_table(error), now_ms)
+            self._fail(row, error, now_ms)
             return
         row.drafted, row.accepted = result.counts
         row.reused_tokens = result.reused_tokens
@@ -136,8 +139,16 @@ class LoadReplay:
         else:
             self._end(row, "completed", result.stop_reason, now_ms)
 
+    def _fail(self, row: Outcome, error: Exception, now_ms: float) -> None:
+        status: Status = "dropped" if isinstance(error, TurnedAwayError) else "failed"
+        self._end(row, status, _for_the_table(error), now_ms)
+
     def _end(self, row: Outcome, status: Status, reason: str, now_ms: float) -> None:
-        row.status, row.reason, row.completion_ms = status, reason, now_ms - row.arrival_ms
+        row.status, row.reason = status, reason
+        if status == "dropped":  # It was never served, so it has no latency.
+            row.queue_ms = None
+        else:
+            row.completion_ms = now_ms - row.arrival_ms
         if self._following:
             self._arrive(now_ms, self._following.popleft())
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# dropped: turned away, by our full queue or by a server's 429 or 503. It has no times.
 Status = Literal["completed", "cancelled", "failed", "dropped"]
 Arrivals = Literal["closed_loop", "poisson", "timestamps"]
 
@@ -33,7 +34,7 @@ class Outcome:
     queue_ms: float | None = None  # From arrival until it was admitted and its prefill began.
     prefill_ms: float | None = None
     first_token_ms: float | None = None  # From arrival.
-    completion_ms: float | None = None  # From arrival until it ended, in whatever way.
+    completion_ms: float | None = None  # From arrival until it ended, unless it was dropped.
     tokens: int = 0  # Delivered. What a burst holds beyond a cancellation does not count.
     drafted: int | None = None
     accepted: int | None = None

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import httpx2
 import tenacity
 
-from draftgate.errors import ServerError
+from draftgate.errors import ServerError, TurnedAwayError
 from draftgate.host.child import Child, is_loopback
 from draftgate.settings.secrets import MASK
 from draftgate.settings.server import ConnectionSettings
 
 T = TypeVar("T")
-_BUSY = (429, 502, 503, 504)
+_TURNED_AWAY = (429, 503)
+_BUSY = (*_TURNED_AWAY, 502, 504)
 _LONGEST_PAUSE_S = 30.0
 
 
@@ -109,15 +110,15 @@ class Connection:
             return trying(attempt), trying.statistics["attempt_number"]
         except Fault as fault:
             tries = trying.statistics["attempt_number"]
-            raise self.error(
-                f"{fault}, in {tries} tries" if tries > 1 else str(fault), fault.words
-            ) from None
+            cause = f"{fault}, in {tries} tries" if tries > 1 else str(fault)
+            raise self.error(cause, fault.words, turned_away=fault.status in _TURNED_AWAY) from None
         except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
             cause = "gave a reply of another shape; is server.dialect right?"
             raise self.error(cause, f"{type(error).__name__}: {error}") from None
 
-    def error(self, cause: str, words: str = "") -> ServerError:
-        if self.child and (ending := self.child.ending(wait_s=1.0)):
+    def error(self, cause: str, words: str = "", *, turned_away: bool = False) -> ServerError:
+        """A server that is dying gets a moment to exit, since its status is the better cause."""
+        if self.child and not turned_away and (ending := self.child.ending(wait_s=1.0)):
             cause, words = ending, ""
         for secret in self._secrets:
             words = words.replace(secret, MASK)
@@ -125,7 +126,8 @@ class Connection:
             words and f"It said: {' '.join(words.split())[:400]}",
             self.child.tail() if self.child else "",
         ]
-        return ServerError(f"the server `{self.name}` {cause}", "\n".join(filter(None, detail)))
+        kind = TurnedAwayError if turned_away else ServerError
+        return kind(f"the server `{self.name}` {cause}", "\n".join(filter(None, detail)))
 
     def _exchange(self, path: str, body: Any, *, stream: bool) -> Iterator[str]:
         method, limit_s = "GET" if body is None else "POST", self._settings.timeout_s

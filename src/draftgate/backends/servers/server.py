@@ -198,7 +198,7 @@ class Server(ABC):
             try:
                 pending.outcome = self.exchange(query, options, on_tokens, retries=0)
             except ServerError as error:
-                pending.outcome = ServerError(error.cause)
+                pending.outcome = type(error)(error.cause)
             finally:
                 self._arrived.put((pending, None))
 

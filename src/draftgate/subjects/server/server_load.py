@@ -1,7 +1,6 @@
 """Closed loops of a few clients, against the ordinary server and the chosen arm."""
 
 import random
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -49,7 +48,7 @@ def measure(job: Job) -> None:
             server = fleet.server(names[on], (one.prompt for one in schedule))
             replay = LoadReplay(server, sampling, int(pair.load.level), 0).run(schedule)
             for row in replay.requests:  # To be turned away is a result. Any other end is a fault.
-                if row.status == "failed" and not re.search(r"with (429|503)", row.reason):
+                if row.status == "failed":
                     child = server.connection.child
                     raise ServerError(row.reason.partition(": ")[2], child.tail() if child else "")
             return replay
