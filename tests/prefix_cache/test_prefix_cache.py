@@ -110,7 +110,7 @@ def test_a_users_checkpoint_counts_by_its_bytes_and_trains_nothing(trained, tmp_
     assert "training" not in given
     assert specs(f"prefix_cache.checkpoint.path={copy}")["bench"].key == given["bench"].key
     job, findings = run(given["timing"], tmp_path / "timing")
-    assert findings.summary["checkpoint_sha256"] == trained.outputs["model.safetensors"].sha256
+    assert findings.summary.checkpoint_sha256 == trained.outputs["model.safetensors"].sha256
     assert "the user's" in job.data_rights
 
     copy.write_bytes(b"not a model")

@@ -1,51 +1,23 @@
 """PC-2: what the prefix cache saves and costs, and whether to enable it."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
 
 import pandas as pd
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.ncm.recommendation import Observed, recommend
-from draftgate.settings.prefix_cache import RequestSettings
+from draftgate.prefix_cache.recommendation import Observed, recommend
+from draftgate.prefix_cache.records import (
+    Bench,
+    BenchJob,
+    CostRow,
+    Quality,
+    QualityRow,
+    SpeedupRow,
+    Timing,
+    TimingJob,
+)
 from draftgate.stats.bootstrap import Bootstrap, throughput_ratio
-
-
-@dataclass(frozen=True, slots=True)
-class CostRow:
-    batch: int
-    path: str
-    first_call_ms: float
-    p50_ms: float
-    p95_ms: float
-    total_ms: float  # Of the measured repetitions.
-    boards_per_s: float
-    payload_bytes: int
-    peak_bytes: int
-    weight_bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class SpeedupRow:
-    batch: int
-    against: str  # The faster uncached path.
-    speedup: float
-    low: float | None
-    high: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class QualityRow:
-    difficulty: str
-    path: str
-    boards: int
-    solved: float
-    cell_accuracy: float
-    clue_retention: float
-    same_codes: int  # Boards on which they equal the cached path's.
-    same_tokens: int
-
 
 COSTS = Table("costs", CostRow)
 SPEEDUPS = Table("speedups", SpeedupRow)
@@ -53,9 +25,9 @@ QUALITY = Table("quality", QualityRow)
 
 
 def derive(evidence: Evidence) -> Findings:
-    timed = evidence.upstream("prefix_cache_timing")
-    timings, settings = timed.frame("timings"), timed.setting("timing", RequestSettings)
-    answers = evidence.upstream("prefix_cache_quality").frame("boards")
+    timed = evidence.upstream(Timing.JOB)
+    timings, settings = timed.frame("timings"), timed.settings(TimingJob).timing
+    answers = evidence.upstream(Quality.JOB).frame("boards")
     bootstrap, contention = Bootstrap.of(evidence), timed.manifest.contention
     costs = list(cost_rows(timings, timed.frame("memory")))
     speedups = list(speedup_rows(timings, bootstrap))
@@ -69,23 +41,21 @@ def derive(evidence: Evidence) -> Findings:
         solved=int(cached.solved.sum()),
         differing=int(answers.board_id[~(answers.same_codes & answers.same_tokens)].nunique()),
     )
-    advice = recommend(
-        seen, evidence.setting("min_speedup", float), evidence.setting("max_contention", float)
+    bars = evidence.settings(BenchJob)
+    advice = recommend(seen, bars.min_speedup, bars.max_contention)
+    summary = Bench(
+        smoke=bars.smoke,
+        recommendation=advice,
+        confidence=bootstrap.confidence,
+        boards=seen.boards,
+        differing_boards=seen.differing,
+        other_cores=seen.other_cores,
+        speedups={f"batch_{row.batch}": row for row in speedups},
+        costs={f"batch_{row.batch}_{row.path}": row for row in costs},
+        skipped=evidence.summary_of(Timing).skipped,
+        quality={row.difficulty: row for row in quality if row.path == "cached"},
     )
-    smoke = evidence.setting("smoke", bool)
-    summary = {
-        "smoke": smoke,
-        "recommendation": asdict(advice),
-        "confidence": bootstrap.confidence,
-        "boards": seen.boards,
-        "differing_boards": seen.differing,
-        "other_cores": seen.other_cores,
-        "speedups": {f"batch_{row.batch}": asdict(row) for row in speedups},
-        "costs": {f"batch_{row.batch}_{row.path}": asdict(row) for row in costs},
-        "skipped": timed.manifest.summary["skipped"],
-        "quality": {row.difficulty: asdict(row) for row in quality if row.path == "cached"},
-    }
-    reason = f"{'smoke test; ' if smoke else ''}{advice.verdict}: {advice.reason}"
+    reason = f"{'smoke test; ' if bars.smoke else ''}{advice.verdict}: {advice.reason}"
     return Findings("passed", reason, summary, {COSTS: costs, SPEEDUPS: speedups, QUALITY: quality})
 
 

@@ -4,6 +4,7 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.ncm.gate import CheckRow, LayerRows, gate_models, run_gate
+from draftgate.prefix_cache.records import Gate
 
 CHECKS = Table("checks", CheckRow)
 LAYER_ROWS = Table("layer_rows", LayerRows)
@@ -23,7 +24,7 @@ def derive(evidence: Evidence) -> Findings:
     checks = evidence.rows("checks", CheckRow)
     failed = [check for check in checks if not check.passed]
     cases = len({check.case for check in checks})
-    summary = {"checks": len(checks), "failed": len(failed), "cases": cases}
+    summary = Gate(checks=len(checks), failed=len(failed), cases=cases)
     if failed:
         first = f"{failed[0].check} ({failed[0].case}): {failed[0].detail}"
         return Findings("failed", f"{len(failed)} of {len(checks)} checks fail; {first}", summary)

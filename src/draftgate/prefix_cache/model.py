@@ -7,6 +7,7 @@ import torch
 from draftgate.evidence.job import Job
 from draftgate.ncm.checkpoint import load_model
 from draftgate.ncm.model import NextConceptModel
+from draftgate.prefix_cache.records import OnDevice, Trained
 from draftgate.targets.room import available_device
 
 CHECKPOINT = "model.safetensors"
@@ -14,7 +15,7 @@ CHECKPOINT = "model.safetensors"
 
 def open_device(job: Job, dtype: str) -> torch.device:
     """Also records the device, the precision and the data rights."""
-    device = available_device(job.setting("device", str))
+    device = available_device(job.settings(OnDevice).device)
     job.engine = {"engine": "ncm", "device": str(device), "dtype": dtype}
     job.data_rights = "boards from draftgate's own seeded generator; " + (
         "the checkpoint is the user's, and its terms and training data are not known"
@@ -27,7 +28,7 @@ def open_device(job: Job, dtype: str) -> torch.device:
 def checkpoint_path(job: Job) -> Path:
     if job.has_input("ncm"):
         return Path(job.input("ncm"))
-    return job.upstream("prefix_cache_training").folder / CHECKPOINT
+    return job.upstream(Trained.JOB).folder / CHECKPOINT
 
 
 def open_model(job: Job) -> NextConceptModel:

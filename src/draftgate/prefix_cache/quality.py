@@ -7,14 +7,15 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.ncm.paired import BoardRow, board_size, evaluate_paired
 from draftgate.ncm.sudoku import DIFFICULTIES, Boards, make_boards
 from draftgate.prefix_cache.model import open_model
+from draftgate.prefix_cache.records import Quality, QualityJob
 
 BOARDS = Table("boards", BoardRow)
 _BATCH, _SHARD_BOARDS = 64, 512
 
 
 def measure(job: Job) -> None:
-    count, seed = job.setting("test_boards", int), job.setting("seed", int)
-    model = open_model(job)
+    settings, model = job.settings(QualityJob), open_model(job)
+    count, seed = settings.test_boards, settings.seed
     test = {
         name: make_boards(board_size(model), name, "test", count, seed) for name in DIFFICULTIES
     }
@@ -32,6 +33,6 @@ def measure(job: Job) -> None:
 def derive(evidence: Evidence) -> Findings:
     answers = evidence.frame("boards")
     ids = answers.board_id[answers.path == "cached"].tolist()
-    summary = {"boards": len(ids), "batch": _BATCH, "ordered_boards_sha256": digest(ids)}
+    summary = Quality(boards=len(ids), batch=_BATCH, ordered_boards_sha256=digest(ids))
     reason = f"{len(ids):,} test boards, each answered on {answers.path.nunique()} paths"
     return Findings("passed", reason, summary)

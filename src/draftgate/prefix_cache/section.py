@@ -3,58 +3,67 @@
 from collections.abc import Iterator
 from typing import Any
 
+from draftgate.evidence.records import Manifest
+from draftgate.prefix_cache.records import (
+    Bench,
+    Gate,
+    Quality,
+    QualityRow,
+    SpeedupRow,
+    Timing,
+    TimingJob,
+    Trained,
+)
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Number, Paragraph, Plot, Table
 from draftgate.report.sources import Sources
 from draftgate.report.text import TIMES, count, interval, measured, number, several, share, times
-
-_BENCH, _TIMING, _TRAINING = "prefix_cache_bench", "prefix_cache_timing", "prefix_cache_training"
+from draftgate.settings.prefix_cache import RequestSettings
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if not sources.jobs.keys() & {"prefix_cache_gate", _BENCH}:
+    if not sources.jobs.keys() & {Gate.JOB, Bench.JOB}:
         return
     yield Heading("Prefix cache")
     yield Paragraph(
         "This concerns the next-concept model that the pilot trains, and not your model's serving.",
         "note",
     )
-    if _BENCH in sources.jobs:
-        yield from _headline(sources)
-        yield from _costs(sources)
-        yield from _answers(sources)
-        yield from _set_up(sources)
+    if bench := sources.manifest(Bench.JOB):
+        found, timed = bench.summary_as(Bench), sources.jobs[Timing.JOB].manifest
+        yield from _headline(found, timed.summary_as(Timing))
+        yield from _costs(found, timed.settings_as(TimingJob).timing)
+        yield from _answers(sources, timed.summary_as(Timing))
+        yield from _set_up(sources, found, timed)
     yield from _gate(sources)
 
 
-def _headline(sources: Sources) -> Iterator[Block]:
-    summary, model = sources.summary(_BENCH), sources.summary(_TIMING)
-    advice = summary["recommendation"]
-    yield Paragraph(f"{advice['reason']}.", verdict=advice["verdict"])
+def _headline(bench: Bench, model: Timing) -> Iterator[Block]:
+    yield Paragraph(f"{bench.recommendation.reason}.", verdict=bench.recommendation.verdict)
     if figures := [
         Figure(f"Batch {row.batch}", times(row.speedup), _against(row))
-        for row in sources.rows(_BENCH, "speedups")
+        for row in bench.speedups.values()
     ]:
         yield Figures(figures)
     yield Paragraph(
-        f"A next-concept model answers {model['size']}{TIMES}{model['size']} Sudoku in "
-        f"{len(model['levels'])} levels. The cache cuts the positions that it computes from "
-        f"{count(model['uncached_positions'])} to {count(model['cached_positions'])} a board. "
-        f"Speed-ups compare total times, with {summary['confidence']:.0%} intervals over "
+        f"A next-concept model answers {model.size}{TIMES}{model.size} Sudoku in "
+        f"{len(model.levels)} levels. The cache cuts the positions that it computes from "
+        f"{count(model.uncached_positions)} to {count(model.cached_positions)} a board. "
+        f"Speed-ups compare total times, with {bench.confidence:.0%} intervals over "
         "repetitions, against the faster uncached path: split repeats the cached path's "
         "operations at every level, and joint is one plain forward a level.",
         "note",
     )
 
 
-def _against(row: Any) -> str:
+def _against(row: SpeedupRow) -> str:
     return f"{interval(row.low, row.high)}, against {row.against}"
 
 
-def _costs(sources: Sources) -> Iterator[Block]:
+def _costs(bench: Bench, timing: RequestSettings) -> Iterator[Block]:
     yield Heading("Time and memory", level=3)
     yield Table.of(
-        sources.rows(_BENCH, "costs"),
+        bench.costs.values(),
         {
             "Batch": lambda row: count(row.batch),
             "Path": lambda row: row.path,
@@ -67,22 +76,21 @@ def _costs(sources: Sources) -> Iterator[Block]:
             "Peak (MB)": lambda row: number(row.peak_bytes / 1e6),
         },
     )
-    for row in sources.rows(_TIMING, "skipped"):
+    for row in bench.skipped:
         yield Paragraph(f"Batch {row.batch:,} was skipped: it {row.reason}.", "warning")
-    timing = sources.setting(_TIMING, "timing")
     yield Paragraph(
-        f"{several(timing['repetitions'], 'interleaved repetition')} after a first call and "
-        f"{several(timing['warmups'], 'warm-up')}, each from puzzles to tokens in host memory, "
+        f"{several(timing.repetitions, 'interleaved repetition')} after a first call and "
+        f"{several(timing.warmups, 'warm-up')}, each from puzzles to tokens in host memory, "
         "with a new cache. Only the first row's first call found the process cold. The peak is "
         "the most that one request held in tensors, without the weights.",
         "note",
     )
 
 
-def _answers(sources: Sources) -> Iterator[Block]:
+def _answers(sources: Sources, model: Timing) -> Iterator[Block]:
     yield Heading("Answers", level=3)
     yield Table.of(
-        sources.rows(_BENCH, "quality"),
+        sources.rows(Bench.JOB, "quality"),
         {
             "Difficulty": lambda row: row.difficulty,
             "Path": lambda row: row.path,
@@ -94,7 +102,7 @@ def _answers(sources: Sources) -> Iterator[Block]:
             "Tokens as cached": lambda row: _compared(row, row.same_tokens),
         },
     )
-    if sources.summary(_TIMING)["size"] == 4:
+    if model.size == 4:
         yield Paragraph(
             f"4{TIMES}4 Sudoku has only 288 solutions, and training sees them all. A high solve "
             "rate shows that the paths are compared on a model that works. It does not show "
@@ -103,7 +111,7 @@ def _answers(sources: Sources) -> Iterator[Block]:
         )
     held_out = (
         "No test puzzle was trained on, though its relabellings and permutations may have been."
-        if _TRAINING in sources.jobs
+        if Trained.JOB in sources.jobs
         else "The checkpoint is yours: whether it was trained on these puzzles is not known, and "
         "a repeat of this run needs that file."
     )
@@ -114,36 +122,39 @@ def _answers(sources: Sources) -> Iterator[Block]:
     )
 
 
-def _compared(row: Any, same: int) -> Number:
+def _compared(row: QualityRow, same: int) -> Number:
     return count(None if row.path == "cached" else same)
 
 
-def _set_up(sources: Sources) -> Iterator[Block]:
-    timed, trained = sources.jobs[_TIMING].manifest, sources.summary(_TRAINING)
-    quality, costs = sources.summary("prefix_cache_quality"), sources.rows(_BENCH, "costs")
+def _set_up(sources: Sources, bench: Bench, timed: Manifest) -> Iterator[Block]:
+    model, costs = timed.summary_as(Timing), list(bench.costs.values())
+    quality = sources.jobs[Quality.JOB].manifest.summary_as(Quality)
+    trained = sources.manifest(Trained.JOB)
     facts = {
-        "Generator": f"{timed.summary['generator_parameters']:,} parameters",
+        "Generator": f"{model.generator_parameters:,} parameters",
         "Weights": number(costs[0].weight_bytes / 1e6, unit=" MB") if costs else None,
-        "Training": (
-            f"{trained['codec_steps']:,} codec and {trained['generator_steps']:,} generator steps "
-            f"in {measured(trained['training_s'], ' s')}; kept step {trained['kept_step']:,}"
-        )
-        if trained
-        else None,
+        "Training": _training(trained.summary_as(Trained)) if trained else None,
         "Backend": "{dtype} on {device}".format(**timed.engine or {})
         + f", torch {timed.ingredients.libraries['torch']}, {several(timed.threads, 'thread')}",
         "Machine": timed.machine["label"],
-        "Other cores busy while timing": number(sources.summary(_BENCH)["other_cores"]),
+        "Other cores busy while timing": number(bench.other_cores),
         "GPU load before": ", ".join(map(share, timed.contention["gpu_load_before"])),
         "Data rights": timed.data_rights,
-        "Checkpoint (SHA-256)": timed.summary["checkpoint_sha256"],
-        "Ordered test boards (SHA-256)": quality["ordered_boards_sha256"],
+        "Checkpoint (SHA-256)": model.checkpoint_sha256,
+        "Ordered test boards (SHA-256)": quality.ordered_boards_sha256,
     }
     yield Table.facts(facts, "The model and the set-up")
-    if curve := [row for row in sources.rows(_TRAINING, "curve") if row.part == "generator"]:
+    if curve := [row for row in sources.rows(Trained.JOB, "curve") if row.part == "generator"]:
         drawn = plots.svg(2.8, lambda figure: _draw(figure, curve))
         caption = "The generator at each evaluation, on validation boards."
-        yield Plot(_TRAINING, "curve", drawn, caption, "The training curve")
+        yield Plot(Trained.JOB, "curve", drawn, caption, "The training curve")
+
+
+def _training(trained: Trained) -> str:
+    return (
+        f"{trained.codec_steps:,} codec and {trained.generator_steps:,} generator steps in "
+        f"{measured(trained.training_s, ' s')}; kept step {trained.kept_step:,}"
+    )
 
 
 def _draw(figure: Any, curve: list[Any]) -> None:
@@ -165,9 +176,9 @@ def _draw(figure: Any, curve: list[Any]) -> None:
 
 
 def _gate(sources: Sources) -> Iterator[Block]:
-    if not (manifest := sources.manifest("prefix_cache_gate")):
+    if not (manifest := sources.manifest(Gate.JOB)):
         return
-    checks = sources.rows("prefix_cache_gate", "checks")
+    checks = sources.rows(Gate.JOB, "checks")
     columns = {
         "Check": lambda row: row.check,
         "Case": lambda row: row.case,

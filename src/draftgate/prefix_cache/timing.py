@@ -8,11 +8,11 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.host.memory import available_bytes
-from draftgate.ncm.bench import MemoryRow, SkippedRow, TimingRow, measure_costs
 from draftgate.ncm.paired import board_size
 from draftgate.ncm.sudoku import board_id, make_boards
+from draftgate.prefix_cache.costs import MemoryRow, TimingRow, measure_costs
 from draftgate.prefix_cache.model import checkpoint_path, open_model
-from draftgate.settings.prefix_cache import RequestSettings
+from draftgate.prefix_cache.records import SkippedRow, Timing, TimingJob
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +40,15 @@ _BOARDS = 100  # A request's work does not depend on what its boards hold.
 
 
 def measure(job: Job) -> None:
-    settings, model = job.setting("timing", RequestSettings), open_model(job)
-    size = board_size(model)
-    puzzles = make_boards(size, "easy", "test", _BOARDS, job.setting("seed", int)).puzzles
+    settings, model = job.settings(TimingJob), open_model(job)
+    size, timing = board_size(model), settings.timing
+    puzzles = make_boards(size, "easy", "test", _BOARDS, settings.seed).puzzles
     # An accelerator raises when it is full, so it needs no limit.
     on_host = model.device.type == "cpu"
     limit_bytes = int(available_bytes()) // 2 if on_host else sys.maxsize
     # Nothing may generate before this, or the first call would not be cold.
     costs = measure_costs(
-        model, puzzles, settings.batches, settings.warmups, settings.repetitions, limit_bytes
+        model, puzzles, timing.batches, timing.warmups, timing.repetitions, limit_bytes
     )
     levels = list(model.codec.config.levels)
     parameters = sum(parameter.numel() for parameter in model.generator.parameters())
@@ -63,11 +63,12 @@ def derive(evidence: Evidence) -> Findings:
     (model,) = evidence.rows("model", ModelRow)
     timings, skipped = evidence.rows("timings", TimingRow), evidence.rows("skipped", SkippedRow)
     prefix_rows, level_rows = model.size**2, sum(model.levels)
-    summary = asdict(model) | {
-        "cached_positions": prefix_rows + level_rows,
-        "uncached_positions": len(model.levels) * prefix_rows + level_rows,
-        "requests": len(timings),
-        "skipped": [asdict(row) for row in skipped],
-    }
+    summary = Timing(
+        **asdict(model),
+        cached_positions=prefix_rows + level_rows,
+        uncached_positions=len(model.levels) * prefix_rows + level_rows,
+        requests=len(timings),
+        skipped=skipped,
+    )
     reason = f"requests timed: {len(timings)}; batch sizes skipped: {len(skipped)}"
     return Findings("passed", reason, summary)

@@ -6,6 +6,7 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.prefix_cache.model import CHECKPOINT, open_device
+from draftgate.prefix_cache.records import Trained, TrainingJob
 from draftgate.settings.prefix_cache import PartSettings, RecipeSettings
 from draftgate.training.schedule import Schedule
 from draftgate.training.sudoku import Part, SudokuRecipe, train_sudoku
@@ -57,10 +58,10 @@ def sudoku_recipe(settings: RecipeSettings) -> SudokuRecipe:
 
 
 def measure(job: Job) -> None:
-    settings, seed = job.setting("recipe", RecipeSettings), job.setting("seed", int)
-    device = open_device(job, settings.precision)
+    settings = job.settings(TrainingJob)
+    device, recipe = open_device(job, settings.recipe.precision), sudoku_recipe(settings.recipe)
     # Like any shard, the states to resume from last until the job has finished.
-    trained = train_sudoku(sudoku_recipe(settings), job.folder / "shards", seed, device)
+    trained = train_sudoku(recipe, job.folder / "shards", settings.seed, device)
     job.keep(trained.checkpoint.replace(job.folder / CHECKPOINT), private=False)
     runs = {"codec": trained.codec, "generator": trained.generator}.items()
     job.write(CURVE, [CurveRow(part, **asdict(point)) for part, run in runs for point in run.curve])
@@ -78,13 +79,13 @@ def derive(evidence: Evidence) -> Findings:
         if (point.part, point.step) == (generator.part, generator.kept_step)
         and point.metric not in ("batch_loss", "train_loss", "learning_rate")
     }
-    summary = {
-        "codec_steps": codec.steps,
-        "generator_steps": generator.steps,
-        "kept_step": generator.kept_step,
-        "training_s": codec.elapsed_s + generator.elapsed_s,
-        "validation": validation,
-    }
+    summary = Trained(
+        codec_steps=codec.steps,
+        generator_steps=generator.steps,
+        kept_step=generator.kept_step,
+        training_s=codec.elapsed_s + generator.elapsed_s,
+        validation=validation,
+    )
     reason = (
         f"step {generator.kept_step:,} of {generator.steps:,} solves "
         f"{validation['solved_easy']:.1%} of the easy validation boards"

@@ -15,6 +15,7 @@ from draftgate.ncm.cache import PATHS, PrefixCache, SourceFactory
 from draftgate.ncm.generator import Prefix
 from draftgate.ncm.memory import peak_bytes
 from draftgate.ncm.model import NextConceptModel
+from draftgate.prefix_cache.records import SkippedRow
 
 _ORDERS = list(permutations(PATHS))
 
@@ -36,12 +37,6 @@ class MemoryRow:
     payload_bytes: int  # What the cache holds; 0 on an uncached path.
     peak_bytes: int  # Of one request, without the weights.
     weight_bytes: int
-
-
-@dataclass(frozen=True, slots=True)
-class SkippedRow:
-    batch: int
-    reason: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,6 @@ import torch
 
 from draftgate.errors import InputError
 from draftgate.ncm import paired
-from draftgate.ncm.bench import measure_costs
 from draftgate.ncm.cache import PATHS, NoCache
 from draftgate.ncm.config import CodecConfig, GeneratorConfig
 from draftgate.ncm.layers import KeysValues
@@ -14,6 +13,7 @@ from draftgate.ncm.memory import peak_bytes
 from draftgate.ncm.model import NextConceptModel
 from draftgate.ncm.paired import board_size, evaluate_paired
 from draftgate.ncm.sudoku import make_boards
+from draftgate.prefix_cache.costs import measure_costs
 
 CODEC = CodecConfig(5, (1, 4, 16), 8, 8, 2, 0, 0)
 GENERATOR = GeneratorConfig(16, 5, width=8, heads=2, layers=2)
