@@ -1,17 +1,17 @@
 # Every setting, with those in the folders beside this file.
-# These values are the smoke test's; an experiment is a change to them.
+# An experiment is a change to these values. A run that changes nothing is `experiment=smoke`.
 defaults:
   - _self_
   - stochastic: smoke
   - serving: smoke
   - prefix_cache: smoke
   - pilot: smoke
-  - experiment: smoke
+  - experiment: null
 
 study:
-  id: smoke
-  experiment: smoke
-  smoke: true  # Labelled as a smoke test everywhere, and never says go.
+  id: own
+  experiment: own  # Its experiment in MLflow.
+  smoke: false  # true: labelled as a smoke test everywhere, and never says go.
 
 seed: 0
 results_dir: results

@@ -1,6 +1,6 @@
 # @package _global_
-# The prespecified study. config/studies.yaml binds its id to these settings and all that they
-# inherit: a run with any other is labelled a departure.
+# The prespecified study. config/declared/ has these settings and all that they inherit:
+# a run of this experiment with any other is labelled a departure.
 defaults:
   - override /pilot: full
   - override /stochastic: full
@@ -10,7 +10,6 @@ defaults:
 study:
   id: DG-002
   experiment: full
-  smoke: false
 
 workload:
   train_documents: 16
@@ -56,4 +55,5 @@ decision:
   min_speedup: 1.05
   min_headroom: 1.25
   max_contention: 0.25
+  max_minutes: 0.75
   schedules: 8

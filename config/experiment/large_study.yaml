@@ -4,7 +4,6 @@
 study:
   id: DG-005
   experiment: large_study
-  smoke: false
 
 target:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
@@ -12,6 +11,7 @@ target:
 workload:
   shipped: [edit, open]  # With much to copy, and with nothing.
   tune_documents: 6
+  test_documents: 16
 
 verifier:
   prompts: 2
@@ -38,4 +38,5 @@ timing:
   generate_subsample: 1
 
 decision:
+  max_minutes: 0.75
   schedules: 3

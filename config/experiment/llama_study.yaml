@@ -4,7 +4,6 @@
 study:
   id: DG-004
   experiment: llama_study
-  smoke: false
 
 workload:
   path: spec_bench.jsonl
@@ -15,9 +14,13 @@ workload:
 
 decoding:
   max_new_tokens: 128
+  from_log: []
 
 timing:
   documents: null  # All at one look.
+
+decision:
+  max_minutes: 0.75
 
 server:
   dialect: llama.cpp

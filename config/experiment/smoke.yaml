@@ -1,2 +1,6 @@
 # @package _global_
-# The default: config.yaml as it stands.
+# A run that changes no setting: config.yaml as it stands, on the shipped prompts.
+study:
+  id: smoke
+  experiment: smoke
+  smoke: true

@@ -9,6 +9,7 @@ defaults:
 study:
   id: tiny
   experiment: tiny
+  smoke: true
 
 threads: 1
 

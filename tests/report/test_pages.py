@@ -114,7 +114,7 @@ def test_a_prediction_that_is_far_off_is_split_into_its_causes(
 
 
 def test_lenience_and_departures_from_a_study_are_flagged_at_the_top(shown):
-    study = shown().study.model_copy(update={"smoke": False})
+    study = shown().study.model_copy(update={"smoke": False, "experiment": "full"})
     policy = "APPROXIMATE sampling (lenience 0.1)"
     blocks = title.blocks(shown(study=study, policy=policy, overrides=["timing.repeats=1"]))
     first, second = (block.text for block in blocks if getattr(block, "tone", "") == "warning")

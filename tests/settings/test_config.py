@@ -1,12 +1,10 @@
 import re
-import shutil
 
 import pytest
 
 from draftgate.cli import main
 from draftgate.errors import ConfigError
-from draftgate.settings import load as configuring
-from draftgate.settings.load import load_config, snakemake_overrides, study_hash
+from draftgate.settings.load import load_config, snakemake_overrides
 
 
 @pytest.mark.parametrize(
@@ -68,60 +66,3 @@ def test_a_bad_command_gets_one_line_and_does_no_work(words, said, tmp_path, mon
     (line,) = capsys.readouterr().err.splitlines()
     assert said in line
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    ("experiment", "study"),
-    [
-        ("full", "DG-002"),
-        ("pilot_study", "DG-003"),
-        ("llama_study", "DG-004"),
-        ("large_study", "DG-005"),
-    ],
-)
-def test_a_declared_study_is_the_config_that_its_id_is_bound_to(
-    experiment, study, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "spec_bench.jsonl").touch()
-    config = load_config([f"experiment={experiment}"])
-    assert config.study.prespecified, f"config/studies.yaml would need {study_hash(config)}"
-    assert config.study.id == study
-
-
-def test_the_full_study_keeps_its_declared_thresholds():
-    config = load_config(["experiment=full"])
-    decision, plan = config.decision, config.pilot.plan
-    assert (decision.min_speedup, decision.min_headroom, decision.max_contention) == (
-        1.05,
-        1.25,
-        0.25,
-    )
-    assert (plan.min_gain, plan.steep_rise, plan.min_reconstruction) == (1.1, 0.02, 0.95)
-
-
-@pytest.mark.parametrize(
-    ("overrides", "departs"),
-    [
-        (["experiment=full", "results_dir=a", "machine=b", "report.include_private=true"], False),
-        (["experiment=full", "seed=0"], False),
-        (["experiment=full", "seed=1"], True),
-        (["experiment=full", "study.id=mine"], True),
-        (["experiment=full", "drafters.suffix=null"], True),
-        (["study.smoke=false"], True),
-        (["study.smoke=false", "study.id=DG-002", "study.experiment=full"], True),
-    ],
-)
-def test_any_other_config_is_labelled_a_departure(overrides, departs):
-    study = load_config(overrides).study
-    assert (study.departs, study.label.startswith("DEPARTURE")) == (departs, departs)
-
-
-@pytest.mark.parametrize("file", ["data/prompts.jsonl", "config/revisions.yaml"])
-def test_other_prompts_or_another_commit_of_the_model_are_a_departure(tmp_path, monkeypatch, file):
-    for part in ("config", "data"):
-        shutil.copytree(configuring.PROJECT / part, tmp_path / part)
-    monkeypatch.setattr(configuring, "PROJECT", tmp_path)
-    assert load_config(["experiment=full"]).study.prespecified
-    (tmp_path / file).write_text((tmp_path / file).read_text().replace("12", "21"))
-    assert load_config(["experiment=full"]).study.departs

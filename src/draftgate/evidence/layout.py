@@ -26,8 +26,9 @@ def report_link(root: Path, study: str) -> Path:
 
 
 def study_name(config: dict) -> str:
-    """Its id, and a hash of its config without where it is kept and how it is shown."""
-    own = {name: part for name, part in config.items() if name not in ("results_dir", "report")}
+    """Its id, and a hash of its config without what leaves it the same study."""
+    aside = ("results_dir", "report", "set_aside")
+    own = {name: part for name, part in config.items() if name not in aside}
     own["study"] = {name: one for name, one in own["study"].items() if name != "prespecified"}
     word = "".join(
         letter if letter.isascii() and letter.isalnum() else "-"

@@ -21,6 +21,7 @@ from draftgate.pipeline.jobs import STAGES, definitions
 from draftgate.pipeline.rules import Edges, rule_edges
 from draftgate.settings.root import Config
 from draftgate.settings.secrets import masked
+from draftgate.settings.study import defines_study
 from draftgate.study.definition import JobDefinition
 
 RUNNER = "draftgate.pipeline.runner"
@@ -92,8 +93,8 @@ class Plan:
     @property
     def departures(self) -> list[str]:
         """The overrides that change the study, and not just where it runs or how it is shown."""
-        same = ("experiment=", "results_dir=", "machine=", "report.", "server.directory=")
-        return [word for word in self.overrides if not word.lstrip("+").startswith(same)]
+        keys = {word: word.partition("=")[0].lstrip("+~") for word in self.overrides}
+        return [word for word, key in keys.items() if key != "experiment" and defines_study(key)]
 
     def stages_of(self, group: str) -> list[str]:
         """What `all` or `protocol` asks for. A server study needs no pilot."""

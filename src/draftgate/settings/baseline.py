@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import ConfigDict, Field
 
 from draftgate.settings.base import Count, Natural, Section, Share, Text
 
@@ -29,12 +29,6 @@ class DrafterSettings(Section):
     # Spelt as Hydra's own keys are, so that a class may have an argument named `files`.
     declared_files: list[Text] = Field(default=[], alias="_files_")
     not_files: list[Text] = Field(default=[], alias="_not_files_")
-
-    @model_serializer(mode="wrap")
-    def _without_empty_lists(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A study is named by a hash of its config, so a key that is unused stays out of it."""
-        unused = [key for key in ("_files_", "_not_files_") if not dump(self).get(key)]
-        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @property
     def arguments(self) -> dict[str, Any]:

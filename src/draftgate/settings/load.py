@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
@@ -15,12 +14,13 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from draftgate.errors import ConfigError
-from draftgate.evidence.hashing import digest, file_hash
+from draftgate.settings.declared import declaration, declared, differences
 from draftgate.settings.decoding import OwnSetting
 from draftgate.settings.overrides import for_hydra, key_of
 from draftgate.settings.project import PROJECT
 from draftgate.settings.root import Config
 from draftgate.settings.secrets import MASK, secrets_in
+from draftgate.settings.study import defines_study
 from draftgate.settings.study_file import with_files
 
 
@@ -40,8 +40,10 @@ def snakemake_overrides(given: Mapping[str, Any], files: Sequence[Path] = ()) ->
 
 
 def load_config(overrides: Sequence[str]) -> Config:
+    if not any(defines_study(key_of(override)) for override in overrides):
+        overrides = ["experiment=smoke", *overrides]
     try:
-        return _composed([for_hydra(override) for override in overrides])
+        return _with_standing(_composed([for_hydra(override) for override in overrides]))
     except ConfigError as error:  # It may quote a server's command or URL.
         message = str(error)
         for secret in {secret for override in overrides for secret in secrets_in(override)}:
@@ -56,7 +58,7 @@ def _composed(quoted: list[str]) -> Config:
                 composed = OmegaConf.to_container(compose("config", quoted), resolve=True)
             except HydraException as error:
                 raise ConfigError(_explain(error)) from error
-        return _with_standing(Config.model_validate(_with_own_settings(composed, quoted)))
+        return Config.model_validate(_with_own_settings(composed, quoted))
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     except ValidationError as error:
@@ -77,28 +79,16 @@ def _with_own_settings(composed: Any, overrides: list[str]) -> Any:
     return composed
 
 
-def study_hash(config: Config) -> str:
-    """Of all that defines a study: its settings, its model's commit and the shipped texts.
-
-    Where it runs and how it is shown are left out.
-    """
-    aside: Any = {"results_dir": True, "machine": True, "report": True, "study": {"prespecified"}}
-    if not config.server.dialect:
-        aside["server"] = True
-    pinned = yaml.safe_load((PROJECT / "config" / "revisions.yaml").read_text())
-    texts = [file_hash(path) for path in sorted((PROJECT / "data").rglob("*.json*"))]
-    settings = config.model_dump(mode="json", exclude=aside)
-    return digest([settings, pinned.get(config.target.model), texts])[:16]
-
-
 def _with_standing(config: Config) -> Config:
-    if "prespecified" in config.study.model_fields_set:
-        raise ConfigError("study.prespecified cannot be set: it follows from config/studies.yaml")
-    declared = yaml.safe_load((PROJECT / "config" / "studies.yaml").read_text())
-    bound = declared.get(config.study.id) == study_hash(config)
-    return config.model_copy(
-        update={"study": config.study.model_copy(update={"prespecified": bound})}
-    )
+    study = config.study
+    if "prespecified" in study.model_fields_set:
+        raise ConfigError("study.prespecified cannot be set: it follows from config/declared/")
+    if not study.claims or differences(found := declaration(config), declared(study.claims)):
+        return config
+    # A key that is newer than the declaration must have the value that the experiment gives it.
+    if found != declaration(_composed([f"experiment={study.experiment}"])):
+        return config
+    return config.model_copy(update={"study": study.model_copy(update={"prespecified": True})})
 
 
 def _explain(error: HydraException) -> str:

@@ -2,22 +2,43 @@
 
 from draftgate.settings.base import Section, Text
 
+# By experiment. Each id's settings are in config/declared/.
+PRESPECIFIED = {
+    "full": "DG-002",
+    "pilot_study": "DG-003",
+    "llama_study": "DG-004",
+    "large_study": "DG-005",
+}
+_ASIDE = ("results_dir.", "machine.", "report.", "set_aside.", "server.directory.")
+
+
+def defines_study(key: str) -> bool:
+    """False if the setting only says where a study runs, how it is shown or what is set aside."""
+    return not f"{key}.".startswith(_ASIDE)
+
 
 class StudySettings(Section):
     id: Text
     experiment: Text
     smoke: bool
-    prespecified: bool = False  # No setting: it is true only of the config that `id` is bound to.
+    prespecified: bool = False  # No setting: it is true only of the config that was declared.
+
+    @property
+    def claims(self) -> str | None:
+        """The prespecified study that it names, by its id or by its experiment."""
+        return self.id if self.id in PRESPECIFIED.values() else PRESPECIFIED.get(self.experiment)
 
     @property
     def departs(self) -> bool:
-        return not (self.smoke or self.prespecified)
+        return self.claims is not None and not (self.smoke or self.prespecified)
 
     @property
     def label(self) -> str:
         if self.smoke:
             return "SMOKE TEST, not a headline result"
-        return "DEPARTURE, not a prespecified study" if self.departs else "prespecified study"
+        if self.departs:
+            return "DEPARTURE, not a prespecified study"
+        return "prespecified study" if self.prespecified else "your own study"
 
     @property
     def caveat(self) -> str:
