@@ -9,9 +9,11 @@ from pydantic import BaseModel, ConfigDict
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import digest, write_text
 from draftgate.evidence.names import NOT_IN_STUDY
+from draftgate.evidence.upgrade import upgraded
 
 FORMAT_VERSION = 1
 MANIFEST = "evidence.json"
+_UNREADABLE = f"{MANIFEST} is cut short or unreadable"
 
 Verdict = Literal["passed", "failed", "skipped"]
 R = TypeVar("R", bound="Record")
@@ -151,21 +153,31 @@ class Manifest(Record):
         return sorted([*own, *self.undigested_files])
 
     def write(self, folder: Path) -> None:
-        content = self.model_dump(mode="json")
-        sealed = {**content, "seal": digest(content)}
-        write_text(folder / MANIFEST, json.dumps(sealed, indent=1, ensure_ascii=False) + "\n")
+        write_sealed(folder, self.model_dump(mode="json"))
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
+        """As today's types, whichever release wrote it. Only `key` is the key that it had."""
         try:
-            content = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-            version, seal = content["format_version"], content.pop("seal", None)
-            if version > FORMAT_VERSION:
-                raise EvidenceError(
-                    f"{MANIFEST} has format {version}; upgrade draftgate to read it"
-                )
-            if seal != digest(content):
-                raise EvidenceError(f"{MANIFEST} was edited after it was written")
-            return cls.model_validate(content)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise EvidenceError(f"{MANIFEST} is cut short or unreadable") from error
+            return cls.model_validate(upgraded(read_sealed(folder), folder, read_sealed))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise EvidenceError(_UNREADABLE) from error
+
+
+def write_sealed(folder: Path, content: dict[str, Any]) -> None:
+    sealed = {**content, "seal": digest(content)}
+    write_text(folder / MANIFEST, json.dumps(sealed, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_sealed(folder: Path) -> dict[str, Any]:
+    """A manifest just as it was written."""
+    try:
+        content: dict[str, Any] = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        version, seal = content["format_version"], content.pop("seal", None)
+        if version > FORMAT_VERSION:
+            raise EvidenceError(f"{MANIFEST} has format {version}; upgrade draftgate to read it")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise EvidenceError(_UNREADABLE) from error
+    if seal != digest(content):
+        raise EvidenceError(f"{MANIFEST} was edited after it was written")
+    return content

@@ -59,7 +59,7 @@ def derive(evidence: Evidence) -> Findings:
             step = (
                 "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
             )
-            whose = ", by our own engine's costs" * ("server" in summary)
+            whose = ", by our own engine's costs" * bool(summary.get("server"))
             training = _summary(TrainingDecision("no-go", pilot.manifest.reason + whose, step))
     except _UndecidedError as error:
         training = _summary(TrainingDecision("inconclusive", *error.args))

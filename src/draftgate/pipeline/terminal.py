@@ -95,7 +95,7 @@ def _answer(summary: Mapping[str, Any]) -> str:
 
 
 def _strata(summary: Mapping[str, Any]) -> str:
-    drafting = [] if "server" in summary else ["drafter", "cap"]
+    drafting = [] if summary.get("server") else ["drafter", "cap"]
     rows = [
         (
             one_line(row["stratum"]),

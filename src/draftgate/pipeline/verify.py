@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import MANIFEST, Manifest
+from draftgate.evidence.records import MANIFEST, Manifest, read_sealed
 from draftgate.evidence.source import is_ours, source_hashes
 from draftgate.evidence.view import Finished
 from draftgate.report.attempts import BUNDLE, Attempt, Bundle, Inspector
@@ -83,7 +83,9 @@ def _rederive(inspector: Inspector, attempt: Attempt) -> list[str]:
         return [f"its summary cannot be derived from its tables: {error}"]
     faults = []
     found = [findings.verdict, findings.reason, to_jsonable_python(findings.summary)]
-    if not _equal(found, [manifest.verdict, manifest.reason, manifest.summary]):
+    if not _equal(
+        found, [manifest.verdict, manifest.reason, read_sealed(attempt.folder)["summary"]]
+    ):
         faults.append("its verdict or summary does not follow from its tables")
     for table, rows in findings.tables.items():
         if table.file not in attempt.withheld:

@@ -8,7 +8,16 @@ from pydantic import ValidationError
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import FORMAT_VERSION, MANIFEST, Manifest, Output, Record, Upstream
+from draftgate.evidence.records import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Ingredients,
+    Manifest,
+    Output,
+    Record,
+    Upstream,
+    read_sealed,
+)
 from draftgate.evidence.starts import read_starts
 from draftgate.evidence.store import Store, damage
 
@@ -130,6 +139,6 @@ class Inspector:
         ]
         present = {file: one for file, one in manifest.outputs.items() if file not in withheld}
         faults = damage(folder, manifest.model_copy(update={"outputs": present}), self._hash_of)
-        if manifest.ingredients.key != manifest.key:
+        if Ingredients(**read_sealed(folder)["ingredients"]).key != manifest.key:
             faults.append("its key does not follow from its ingredients")
         return Attempt(folder, manifest, sha256, faults, withheld)

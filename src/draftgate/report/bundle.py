@@ -12,7 +12,7 @@ from pathlib import Path
 from draftgate.errors import ConfigError, EvidenceError, InputError
 from draftgate.evidence.hashing import file_hash, write_text
 from draftgate.evidence.public import unscreened_stages
-from draftgate.evidence.records import MANIFEST, Manifest, Upstream
+from draftgate.evidence.records import MANIFEST, Manifest, read_sealed, write_sealed
 from draftgate.evidence.source import source_hashes
 from draftgate.evidence.store import Store
 from draftgate.evidence.view import Evidence
@@ -123,7 +123,7 @@ def _fill(
 ) -> Exported:
     root, withheld = inspector.root, []
     for name, manifest in manifests.items():
-        _write_manifest(folder, name, manifests)
+        _write_manifest(folder, name, root)
         for file, output in manifest.outputs.items():
             if withholdable(file, output) and not include_private:
                 withheld.append(f"{name}/{file}")
@@ -163,33 +163,17 @@ def _write_pages(folder: Path, root: Path, report: Manifest, include_private: bo
     return [page.path for page in write_report(Sources.of(shown, include_private=False), folder)]
 
 
-def _write_manifest(folder: Path, name: str, manifests: dict[str, Manifest]) -> str:
-    """Without its paths a record has another hash, so each link to it is made again."""
-
-    def relinked(links: dict[str, Upstream]) -> dict[str, Upstream]:
-        return {
-            job: to.model_copy(
-                update={
-                    "sha256": _write_manifest(folder, f"{job}/{to.key}/{to.attempt}", manifests)
-                }
-            )
-            for job, to in links.items()
-        }
-
+def _write_manifest(folder: Path, name: str, root: Path) -> str:
+    """In the format that it has. Without its paths it has another hash, so links are made again."""
     if not (folder / name / MANIFEST).exists():
-        manifest = manifests[name]
-        public = {
-            "config": redact(manifest.config),
-            "engine": redact(manifest.engine),
-            "overrides": [redact_override(override) for override in manifest.overrides],
-            "inputs": {
-                key: source.model_copy(update={"location": redact(source.location)})
-                for key, source in manifest.inputs.items()
-            },
-            "upstream": relinked(manifest.upstream),
-            "gates": relinked(manifest.gates),
-        }
-        manifest.model_copy(update=public).write(folder / name)
+        content = read_sealed(root / name)
+        content["config"], content["engine"] = redact(content["config"]), redact(content["engine"])
+        content["overrides"] = [redact_override(override) for override in content["overrides"]]
+        for source in content["inputs"].values():
+            source["location"] = redact(source["location"])
+        for job, link in [*content["upstream"].items(), *content["gates"].items()]:
+            link["sha256"] = _write_manifest(folder, f"{job}/{link['key']}/{link['attempt']}", root)
+        write_sealed(folder / name, content)
     return file_hash(folder / name / MANIFEST)
 
 

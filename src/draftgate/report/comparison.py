@@ -92,7 +92,7 @@ def _shown(value: Any) -> str:
 
 
 def _strata(decision: Mapping[str, Any]) -> list[Any]:
-    overall = [decision["server"]["overall"]] if "server" in decision else []
+    overall = [decision["server"]["overall"]] if decision.get("server") else []
     return [*decision.get("serving", []), *overall]
 
 

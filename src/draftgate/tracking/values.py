@@ -67,7 +67,7 @@ def decision_metrics(answers: Answers) -> list[Point]:
     decision, figures = answers.decision, (answers.training or {}).get("figures")
     rows = decision.get("serving", [])[:_MOST_STRATA]
     found: dict[str, Any] = {"serve": {row["stratum"]: with_interval(row) for row in rows}}
-    if "server" in decision:
+    if decision.get("server"):
         found |= with_interval(decision["server"]["overall"])
     if "clients" in (load := decision.get("load", {})):
         found["load"] = with_interval(load, "gain", "gain") | {"clients": load["clients"]}
