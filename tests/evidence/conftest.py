@@ -2,6 +2,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support.results import results  # noqa: F401
+from support.workflow import finished, project  # noqa: F401
 
 HERE = Path(__file__).parent
 FIXTURES = [HERE / "format_1.tar.xz", HERE / "studies_format_1.tar.xz"]

@@ -9,15 +9,15 @@ from hydra.utils import get_object
 from support.tracked import NOTE, PARENT, by_attempt, client_of, runs_of
 
 import draftgate
+from draftgate.evidence.bundle import export
+from draftgate.evidence.verify import verify
 from draftgate.evidence.view import Finished
 from draftgate.ncm.checkpoint import load_model
 from draftgate.ncm.generator import Prefix
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.publish import refresh_report
-from draftgate.pipeline.verify import verify
 from draftgate.report import plots
 from draftgate.report.blocks import Drawing
-from draftgate.report.bundle import export
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build
 from draftgate.report.sources import Sources, StageState

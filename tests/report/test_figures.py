@@ -8,10 +8,10 @@ import pytest
 
 from draftgate.cli import main as draftgate
 from draftgate.errors import InputError
+from draftgate.evidence.bundle import export
 from draftgate.measure.ruling import Mismatch
 from draftgate.pipeline.figures import main
 from draftgate.report.blocks import Table
-from draftgate.report.bundle import export
 from draftgate.report.excerpts import columns_of
 from draftgate.report.text import TIMES
 

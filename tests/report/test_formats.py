@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from draftgate.evidence.redact import redact, redact_override, redact_text
 from draftgate.report import plots
 from draftgate.report.blocks import (
     Answer,
@@ -21,7 +22,6 @@ from draftgate.report.blocks import (
 )
 from draftgate.report.html import to_html
 from draftgate.report.markdown import to_markdown
-from draftgate.report.redact import redact, redact_override, redact_text
 from draftgate.report.text import measured, one_line, speedup
 
 PIECES = [*"\\`*_[]()<>|#~$&!-+=.:1a \n", "<b>", "&lt;", "[a](http://b)", "1. ", "___", "\\|"]

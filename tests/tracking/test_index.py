@@ -13,10 +13,10 @@ import pytest
 from support.tracked import ATTEMPT, NOTE, PARENT, artifacts, by_attempt, client_of, runs_of
 
 from draftgate.errors import ConfigError
+from draftgate.evidence.attempts import attempt_folders, attempt_name
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import Output
 from draftgate.evidence.starts import Start
-from draftgate.report.attempts import attempt_folders, attempt_name
 from draftgate.tracking.database import Database
 from draftgate.tracking.refresh import refresh_index
 

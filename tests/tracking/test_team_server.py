@@ -10,9 +10,9 @@ import time
 
 from support.tracked import ATTEMPT, NOTE, by_attempt, client_of, runs_of
 
+from draftgate.evidence.attempts import attempt_folders, attempt_name
 from draftgate.evidence.starts import read_starts
 from draftgate.host.child import free_port
-from draftgate.report.attempts import attempt_folders, attempt_name
 from draftgate.tracking.refresh import refresh_index
 from draftgate.tracking.ui import answers
 

@@ -6,9 +6,9 @@ import pytest
 from support.workflow import CHECKOUT, TINY, finished, fresh, project  # noqa: F401
 
 from draftgate.errors import EvidenceError
+from draftgate.evidence.bundle import export
 from draftgate.evidence.layout import point
 from draftgate.evidence.records import Manifest
-from draftgate.report.bundle import export
 from draftgate.tracking.database import Database
 from draftgate.tracking.refresh import refresh_index
 

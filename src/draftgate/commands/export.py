@@ -11,6 +11,7 @@ from draftgate.commands.settings import add_settings, overrides_in
 from draftgate.errors import ConfigError, EvidenceError
 
 if TYPE_CHECKING:
+    from draftgate.evidence.view import Evidence
     from draftgate.report.studies import Study
     from draftgate.settings.root import Config
 
@@ -33,7 +34,7 @@ def register(commands: Any) -> None:
 
 
 def export(arguments: argparse.Namespace) -> int:
-    from draftgate.report import bundle
+    from draftgate.evidence import bundle
     from draftgate.settings.load import load_config
 
     if re.match(r"[+~]*[\w.]+=", arguments.destination):
@@ -52,6 +53,7 @@ def export(arguments: argparse.Namespace) -> int:
         destination,
         include_private=arguments.include_private,
         experiment=config.study.experiment if chosen else None,
+        render=_public_pages,
     )
     for name in exported.with_paths:
         print(f"{name}: a local path stays, because its key or summary holds it", file=sys.stderr)
@@ -65,11 +67,18 @@ def export(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _public_pages(report: "Evidence", folder: Path) -> list[Path]:
+    from draftgate.report.pages import write_report
+    from draftgate.report.sources import Sources
+
+    return [page.path for page in write_report(Sources.of(report, include_private=False), folder)]
+
+
 def _study(config: "Config", words: list[str], name: str | None) -> "Study":
     """The one that is named, or has these settings. With neither, the one that ran last."""
+    from draftgate.evidence.attempts import Inspector
     from draftgate.evidence.hashing import remembered_hash
     from draftgate.evidence.layout import study_name
-    from draftgate.report.attempts import Inspector
     from draftgate.report.studies import read_studies, select
 
     if not (studies := read_studies(Inspector(config.results, remembered_hash))):

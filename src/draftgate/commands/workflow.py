@@ -58,9 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def compare(arguments: argparse.Namespace) -> int:
+    from draftgate.evidence.attempts import Inspector
+    from draftgate.evidence.bundle import unpacked
     from draftgate.evidence.hashing import remembered_hash
-    from draftgate.report.attempts import Inspector
-    from draftgate.report.bundle import unpacked
     from draftgate.report.comparison import compared, comparison_text
     from draftgate.report.studies import read_studies, select
     from draftgate.settings.load import load_config
@@ -95,7 +95,7 @@ def status(arguments: argparse.Namespace) -> int:
 
 
 def verify(arguments: argparse.Namespace) -> int:
-    from draftgate.pipeline import verify as audit
+    from draftgate.evidence import verify as audit
     from draftgate.settings.load import load_config
 
     found = audit.verify(load_config(overrides_in(arguments)).results)

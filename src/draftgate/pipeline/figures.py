@@ -14,10 +14,10 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from draftgate.errors import DraftgateError, EvidenceError, InputError
+from draftgate.evidence.attempts import Inspector
+from draftgate.evidence.bundle import unpacked
 from draftgate.evidence.hashing import write_text
-from draftgate.pipeline.verify import verify
-from draftgate.report.attempts import Inspector
-from draftgate.report.bundle import unpacked
+from draftgate.evidence.verify import verify
 from draftgate.report.excerpts import columns_of, facts_of
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Sequence
 
+from draftgate.evidence.attempts import Inspector
 from draftgate.evidence.hashing import remembered_hash
 from draftgate.pipeline.forecast import forecast
 from draftgate.pipeline.launch import Order, launch
 from draftgate.pipeline.plan import Plan
-from draftgate.report.attempts import Inspector
 from draftgate.report.comparison import comparison_text
 from draftgate.report.studies import read_studies
 from draftgate.report.text import one_line

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from draftgate.errors import EvidenceError
+from draftgate.evidence.attempts import Inspector
 from draftgate.evidence.hashing import remembered_hash
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
+from draftgate.evidence.redact import redact_override, redact_text
 from draftgate.evidence.store import State, Store
 from draftgate.evidence.undigested import outside_key_note
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.rules import Edges
-from draftgate.report.attempts import Inspector
-from draftgate.report.redact import redact_override, redact_text
 from draftgate.study.definition import JobDefinition
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from draftgate.evidence.names import DECISIONS, NOT_IN_STUDY
 from draftgate.evidence.records import Manifest
+from draftgate.evidence.redact import redact_path
 from draftgate.evidence.view import Evidence, Finished
 from draftgate.report.answers import Answers
 from draftgate.report.blocks import Number, Verdict
 from draftgate.report.drafter_names import drafter_meanings
-from draftgate.report.redact import redact_path
 from draftgate.report.studies import Study
 from draftgate.report.text import speedup
 from draftgate.report.traffic import Traffic

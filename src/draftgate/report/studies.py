@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from draftgate.errors import ConfigError
+from draftgate.evidence.attempts import Attempt, Inspector
 from draftgate.evidence.layout import report_link, study_name
 from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.public import WITHHELD, unscreened_stages
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
-from draftgate.report.attempts import Attempt, Inspector
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
-from draftgate.evidence.hashing import digest
-from draftgate.evidence.layout import spec_file, study_name
-from draftgate.evidence.public import unscreened_stages
-from draftgate.evidence.records import MANIFEST, Manifest
-from draftgate.evidence.starts import read_starts
-from draftgate.report.attempts import (
+from draftgate.evidence.attempts import (
     Attempt,
     Inspector,
     attempt_folders,
     attempt_name,
     has_finished,
 )
+from draftgate.evidence.hashing import digest
+from draftgate.evidence.layout import spec_file, study_name
+from draftgate.evidence.public import unscreened_stages
+from draftgate.evidence.records import MANIFEST, Manifest
+from draftgate.evidence.starts import read_starts
 
 State = Literal["passed", "failed", "skipped", "stale", "damaged", "crashed", "unfinished", "gone"]
 

@@ -5,9 +5,9 @@ import json
 import os
 from pathlib import Path
 
+from draftgate.evidence.attempts import Inspector
 from draftgate.evidence.hashing import digest, remembered_hash, write_text
 from draftgate.evidence.locks import locked
-from draftgate.report.attempts import Inspector
 from draftgate.report.studies import Study, read_studies
 from draftgate.report.text import clipped, one_line
 from draftgate.settings.secrets import MASK, masked, secrets_in

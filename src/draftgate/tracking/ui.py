@@ -18,7 +18,7 @@ from typing import IO
 import psutil
 
 from draftgate.errors import ConfigError, DraftgateError, EvidenceError
-from draftgate.report.attempts import attempt_folders
+from draftgate.evidence.attempts import attempt_folders
 from draftgate.tracking.database import ENVIRONMENT, Database, uri
 from draftgate.tracking.refresh import refresh_index, studies_page
 

@@ -10,11 +10,11 @@ from support.tracked import runs_of
 
 from draftgate.cli import main
 from draftgate.errors import EvidenceError, ServerError
+from draftgate.evidence.verify import verify
 from draftgate.pipeline import runner
 from draftgate.pipeline.publish import publish
 from draftgate.pipeline.status import stage_statuses
 from draftgate.pipeline.terminal import decision_text
-from draftgate.pipeline.verify import verify
 from draftgate.subjects.server.server_looks import ServerLooks
 
 pytestmark = pytest.mark.slow

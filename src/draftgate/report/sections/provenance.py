@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from draftgate.evidence.records import Manifest
+from draftgate.evidence.redact import redact
 from draftgate.report.blocks import Block, Heading, Paragraph, Table
-from draftgate.report.redact import redact
 from draftgate.report.sources import Sources, badge, target_name
 from draftgate.report.text import count, measured, memory, number, several
 

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from pydantic_core import to_jsonable_python
 
 from draftgate.errors import ConfigError, EvidenceError
+from draftgate.evidence.attempts import BUNDLE, Attempt, Bundle, Inspector
+from draftgate.evidence.bundle import unpacked
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import MANIFEST, Manifest, read_sealed
 from draftgate.evidence.source import is_ours, source_hashes
 from draftgate.evidence.view import Finished
-from draftgate.report.attempts import BUNDLE, Attempt, Bundle, Inspector
-from draftgate.report.bundle import unpacked
 
 
 @dataclass(slots=True)

@@ -5,29 +5,30 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from draftgate.errors import ConfigError, EvidenceError, InputError
-from draftgate.evidence.hashing import file_hash, write_text
-from draftgate.evidence.public import unscreened_stages
-from draftgate.evidence.records import MANIFEST, Manifest, read_sealed, write_sealed
-from draftgate.evidence.source import source_hashes
-from draftgate.evidence.store import Store
-from draftgate.evidence.view import Evidence
-from draftgate.report.attempts import (
+from draftgate.evidence.attempts import (
     BUNDLE,
     Bundle,
     Inspector,
     attempt_folders,
     attempt_name,
+    has_finished,
     withholdable,
 )
-from draftgate.report.redact import redact, redact_override
-from draftgate.report.sources import Sources
+from draftgate.evidence.hashing import file_hash, write_text
+from draftgate.evidence.public import unscreened_stages
+from draftgate.evidence.records import MANIFEST, Manifest, read_sealed, write_sealed
+from draftgate.evidence.redact import redact, redact_override
+from draftgate.evidence.source import source_hashes
+from draftgate.evidence.store import Store
+from draftgate.evidence.view import Evidence
 
 _TARS = (".tar.gz", ".tgz", ".tar.xz")
+Render = Callable[[Evidence, Path], list[Path]]  # Writes a report's public pages in a folder.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,12 @@ class Exported:
 
 
 def export(
-    root: Path, destination: Path, *, include_private: bool, experiment: str | None = None
+    root: Path,
+    destination: Path,
+    *,
+    include_private: bool,
+    experiment: str | None = None,
+    render: Render | None = None,
 ) -> Exported:
     """With the latest report, or that of `experiment`."""
     if destination.resolve().is_relative_to(root.resolve()):
@@ -51,9 +57,20 @@ def export(
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
         made = Path(scratch, "draftgate-bundle")
-        exported = _fill(made, inspector, manifests, report, include_private)
+        withheld = _copy_attempts(made, root, manifests, include_private)
+        pages = _write_pages(made, root, report, include_private, render)
+        hashed = [made / name / MANIFEST for name in manifests] + pages
+        bundle = Bundle(
+            include_private=include_private,
+            files={path.relative_to(made).as_posix(): file_hash(path) for path in hashed},
+            originals={name: inspector.inspect(root / name).sha256 for name in manifests},
+            withheld=withheld,
+            unfinished=[attempt_name(f) for f in attempt_folders(root) if not has_finished(f)],
+        )
+        write_text(made / BUNDLE, bundle.model_dump_json(indent=1) + "\n")
         (_pack(made, destination.name) if archive else made).replace(destination)
-    return exported
+    fixed = {name: [m.ingredients.settings, m.summary, m.reason] for name, m in manifests.items()}
+    return Exported(bundle, [name for name, parts in fixed.items() if redact(parts) != parts])
 
 
 @contextlib.contextmanager
@@ -114,14 +131,11 @@ def _report(root: Path, experiment: str | None) -> Manifest:
     )
 
 
-def _fill(
-    folder: Path,
-    inspector: Inspector,
-    manifests: dict[str, Manifest],
-    report: Manifest,
-    include_private: bool,
-) -> Exported:
-    root, withheld = inspector.root, []
+def _copy_attempts(
+    folder: Path, root: Path, manifests: dict[str, Manifest], include_private: bool
+) -> list[str]:
+    """Returns the files that were withheld."""
+    withheld = []
     for name, manifest in manifests.items():
         _write_manifest(folder, name, root)
         for file, output in manifest.outputs.items():
@@ -130,21 +144,12 @@ def _fill(
             else:
                 (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(root / name / file, folder / name / file)
-    pages = _write_pages(folder, root, report, include_private)
-    hashed = [folder / name / MANIFEST for name in manifests] + pages
-    bundle = Bundle(
-        include_private=include_private,
-        files={path.relative_to(folder).as_posix(): file_hash(path) for path in hashed},
-        originals={name: inspector.inspect(root / name).sha256 for name in manifests},
-        withheld=withheld,
-        unfinished=[attempt_name(f) for f in attempt_folders(root) if not (f / MANIFEST).exists()],
-    )
-    write_text(folder / BUNDLE, bundle.model_dump_json(indent=1) + "\n")
-    fixed = {name: [m.ingredients.settings, m.summary, m.reason] for name, m in manifests.items()}
-    return Exported(bundle, [name for name, parts in fixed.items() if redact(parts) != parts])
+    return withheld
 
 
-def _write_pages(folder: Path, root: Path, report: Manifest, include_private: bool) -> list[Path]:
+def _write_pages(
+    folder: Path, root: Path, report: Manifest, include_private: bool, render: Render | None
+) -> list[Path]:
     """The retained report. One that holds private text is rendered again from the bundle."""
     place = Path("report", report.key, str(report.attempt))
     if include_private or not any(output.private for output in report.outputs.values()):
@@ -152,15 +157,15 @@ def _write_pages(folder: Path, root: Path, report: Manifest, include_private: bo
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(root / place / file, folder / file)
         return [folder / file for file in report.outputs]
-    if not source_hashes([report.module]).items() <= report.ingredients.source.items():
+    if (
+        not render
+        or not source_hashes([report.module]).items() <= report.ingredients.source.items()
+    ):
         raise EvidenceError(
             "the report is private, and other code wrote it; make a public one with `draftgate "
             "run report` and the settings of the run"
         )
-    from draftgate.report.pages import write_report  # Only this needs matplotlib.
-
-    shown = Evidence(folder / place, report.ingredients, report.upstream)
-    return [page.path for page in write_report(Sources.of(shown, include_private=False), folder)]
+    return render(Evidence(folder / place, report.ingredients, report.upstream), folder)
 
 
 def _write_manifest(folder: Path, name: str, root: Path) -> str:

@@ -6,16 +6,16 @@ import pytest
 
 from draftgate.commands import export as command
 from draftgate.errors import ConfigError, EvidenceError, InputError
+from draftgate.evidence import bundle as bundling
+from draftgate.evidence import verify as audit
+from draftgate.evidence.attempts import Bundle
+from draftgate.evidence.bundle import unpacked
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import Manifest, Output
+from draftgate.evidence.verify import verify
 from draftgate.evidence.view import Finished
-from draftgate.pipeline import verify as audit
-from draftgate.pipeline.verify import verify
-from draftgate.report import bundle as bundling
 from draftgate.report import plots
-from draftgate.report.attempts import Bundle
 from draftgate.report.blocks import Drawing
-from draftgate.report.bundle import unpacked
 from draftgate.study import workload
 
 
