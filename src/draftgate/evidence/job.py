@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import digest, file_hash, write_text
 from draftgate.evidence.inputs import input_hashes
-from draftgate.evidence.records import Output, Spec, Upstream
+from draftgate.evidence.records import Output, Spec, Summary, Upstream
 from draftgate.evidence.tables import Table, write_table
 from draftgate.evidence.view import Evidence, Finished
 from draftgate.host.contention import watch_contention
@@ -35,6 +35,10 @@ class ShardRecord:
 
 class Skip(BaseException):
     """Rules a job out, with the reason. No error, so no handler of errors may swallow it."""
+
+    def __init__(self, reason: str, summary: Summary | None = None) -> None:
+        super().__init__(reason)
+        self.summary = summary or Summary()
 
 
 class Job(Evidence):

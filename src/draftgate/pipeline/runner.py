@@ -184,7 +184,7 @@ def _find(spec: Spec, job: Job) -> Findings:
             stage.measure(job)
     except Skip as skip:
         job.outputs.clear()
-        return Findings("skipped", str(skip))
+        return Findings("skipped", str(skip), skip.summary)
     findings: Findings = stage.derive(job)
     return findings
 
