@@ -5,6 +5,7 @@ import tarfile
 import pytest
 
 from draftgate.evidence.layout import study_name
+from draftgate.pipeline.plan import Plan
 from draftgate.settings import declared as declaring
 from draftgate.settings import load as loading
 from draftgate.settings.declared import declaration, declared, differences
@@ -90,6 +91,12 @@ def test_only_a_run_that_names_a_prespecified_study_can_depart_from_it(overrides
 def test_a_users_study_is_not_named_after_the_smoke_test():
     study = load_config(SERVER).study
     assert (study.id, study.experiment) == ("own", "own")
+
+
+def test_only_a_departure_has_departures():
+    target = "target.model=builtin:tiny"
+    assert Plan([target]).departures == []
+    assert Plan(["experiment=full", "results_dir=a", target]).departures == [target]
 
 
 def test_a_new_default_key_leaves_a_study_bound_unless_the_run_changes_it(edit):

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -97,8 +98,37 @@ def test_later_files_and_then_typed_words_have_the_last_word(folder):
     (folder / "a.yaml").write_text("seed: 1\nthreads: 3\nexperiment: full")
     (folder / "b.yaml").write_text('set: "seed=2 threads=4"')
     (folder / "c.yaml").write_text("# Nothing yet.")
-    words = with_files(sorted(folder.iterdir()), ["threads=5", "experiment=tiny"])
-    assert words == ["seed=2", "threads=5", "experiment=tiny"]
+    plan = Plan(with_files(sorted(folder.iterdir()), ["threads=5", "experiment=tiny"]))
+    assert plan.overrides == ["seed=2", "threads=5", "experiment=tiny"]
+    assert (plan.config.seed, plan.config.threads, plan.config.study.id) == (2, 5, "tiny")
+
+
+def test_a_typed_setting_changes_what_a_file_added(folder):
+    text = "drafters: {mine: {_target_: a.B, depth: 3}}"
+    assert loaded(folder, text, "drafters.mine.depth=4").drafters["mine"].arguments == {"depth": 4}
+
+
+def test_a_heading_with_nothing_under_it_changes_nothing(folder):
+    text = "seed: 1\nworkload:\n  # path: log.jsonl\ndrafters:\nserver:\n  arms:\n"
+    assert loaded(folder, text) == load_config(["seed=1"])
+
+
+TEXTS = ["${seed} \\${a b", 'it\'s "so", {port}', "'quoted'", "null", "007", "a\\", "é\n[1]", "???"]
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_a_files_text_stays_text_and_so_it_does_in_the_command_that_runs_it_again(folder, text):
+    tree = {
+        "workload": {
+            "rights": text,
+            "template_arguments": {"on": text, "all": [{"a": text}, 1e-7]},
+        },
+        "pilot": {"plan": {"hypothesis": text}},
+    }
+    config = loaded(folder, json.dumps(tree))
+    assert (config.workload.rights, config.pilot.plan.hypothesis) == (text, text)
+    assert config.workload.template_arguments == tree["workload"]["template_arguments"]
+    assert load_config([word.word for word in with_files([folder / "study.yaml"], [])]) == config
 
 
 @pytest.mark.parametrize(

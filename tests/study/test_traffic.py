@@ -154,7 +154,7 @@ def test_the_study_overrides_a_log_and_only_sampling_needs_its_gate(
     tmp_path, settings, policy, gated
 ):
     path = write_log(tmp_path / "l.jsonl", bakery())
-    plan = Plan(["experiment=tiny", f"workload.path={path}", *settings])
+    plan = Plan(["target.model=builtin:tiny", f"workload.path={path}", *settings])
     assert plan.config.decoding.policy == policy
     assert ("stochastic_gate" in plan.specs["baseline_timing"].ingredients.upstream) == gated
     sampling = plan.specs["stochastic_gate"].ingredients.settings["sampling"]
@@ -167,6 +167,7 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
     settings = [f"workload.path={write_log(tmp_path / 'l.jsonl', records)}", thinks]
     settings += [f"target.model={checkpoint(tmp_path / 'model')}", "decoding.prompt_reuse=true"]
     settings += ["serving.clients=[]", "serving.loads=[0.5]"]
+    settings += ["decoding.from_log=[max_tokens,temperature,stop]"]
     fresh.draftgate("run", "serving", *settings)
     said = " ".join(fresh.draftgate("run", "serving_decision", *settings).stdout.split())
     page = (fresh.results / "report/latest/report.md").read_text().replace("\\", "")

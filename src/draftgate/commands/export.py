@@ -39,8 +39,8 @@ def export(arguments: argparse.Namespace) -> int:
 
     if re.match(r"[+~]*[\w.]+=", arguments.destination):
         raise ConfigError(f"give the destination before settings such as {arguments.destination}")
-    words, destination = overrides_in(arguments), Path(arguments.destination).expanduser()
-    config = load_config(words)
+    settings, destination = overrides_in(arguments), Path(arguments.destination).expanduser()
+    config, words = load_config(settings), [setting.word for setting in settings]
     if arguments.drafter is not None:
         return _export_drafter(
             _study(config, words, arguments.study), arguments.drafter, destination

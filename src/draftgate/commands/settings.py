@@ -2,6 +2,10 @@
 
 import argparse
 from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from draftgate.settings.overrides import Setting
 
 
 def add_settings(parser: argparse.ArgumentParser, metavar: str = "KEY=VALUE") -> None:
@@ -20,7 +24,7 @@ def names_in(arguments: argparse.Namespace) -> list[str]:
     return [word for word in arguments.words if "=" not in word and word[:1] != "~"]
 
 
-def overrides_in(arguments: argparse.Namespace, names: Collection[str] = ()) -> list[str]:
+def overrides_in(arguments: argparse.Namespace, names: Collection[str] = ()) -> list["Setting"]:
     from draftgate.settings.study_file import with_files
 
     return with_files(arguments.configfile, [word for word in arguments.words if word not in names])

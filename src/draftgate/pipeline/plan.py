@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
@@ -19,10 +19,14 @@ from draftgate.evidence.store import Store
 from draftgate.host.machine import device_of, this_machine
 from draftgate.pipeline.jobs import STAGES, definitions
 from draftgate.pipeline.rules import Edges, rule_edges
+from draftgate.settings.declared import declaration, declared, differences
 from draftgate.settings.root import Config
 from draftgate.settings.secrets import masked
 from draftgate.settings.study import defines_study
 from draftgate.study.definition import JobDefinition
+
+if TYPE_CHECKING:
+    from draftgate.settings.overrides import Setting
 
 RUNNER = "draftgate.pipeline.runner"
 _FROZEN = "frozen_plan"
@@ -35,12 +39,12 @@ class _Frozen(BaseModel):
 
 
 class Plan:
-    def __init__(self, overrides: Sequence[str]) -> None:
+    def __init__(self, overrides: Sequence["str | Setting"]) -> None:
         from draftgate.pipeline.survey import with_logged_settings
         from draftgate.settings.load import load_config  # A frozen plan needs no Hydra.
 
         config = with_logged_settings(load_config(overrides))
-        self._begin([masked(word) for word in overrides], config)
+        self._begin([masked(str(word)) for word in overrides], config)
         if set(self.config.results_dir) & set("{}<>"):
             raise ConfigError("results_dir: Snakemake takes { } < > in a path for placeholders")
         edges = rule_edges()
@@ -91,10 +95,18 @@ class Plan:
         return study_name(self.config.model_dump(mode="json"))
 
     @property
-    def departures(self) -> list[str]:
+    def changes(self) -> list[str]:
         """The overrides that change the study, and not just where it runs or how it is shown."""
         keys = {word: word.partition("=")[0].lstrip("+~") for word in self.overrides}
         return [word for word, key in keys.items() if key != "experiment" and defines_study(key)]
+
+    @property
+    def departures(self) -> list[str]:
+        """Why the run is not the prespecified study that it names. No other run has any."""
+        study = self.config.study
+        if not (study.claims and study.departs):
+            return []
+        return self.changes or differences(declaration(self.config), declared(study.claims))
 
     def stages_of(self, group: str) -> list[str]:
         """What `all` or `protocol` asks for. A server study needs no pilot."""

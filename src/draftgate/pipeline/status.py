@@ -66,7 +66,9 @@ def report_spec(plan: Plan, store: Store) -> Spec:
                     "study": config.study,
                     "policy": config.decoding.policy,
                     "decoding": config.decoding,
-                    "overrides": [redact_override(override) for override in plan.departures],
+                    "overrides": [
+                        redact_override(override) for override in plan.departures or plan.changes
+                    ],
                     "stages": {
                         name: {"state": status.state, "reason": redact_text(status.reason, paths)}
                         for name, status in statuses.items()

@@ -1,22 +1,22 @@
-"""Compose the config with Hydra, and refuse an unknown key or a bad value by its name."""
+"""Merge a user's settings into the config, and refuse an unknown key or a bad value by its name."""
 
 import difflib
-import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+import yaml
 from hydra import compose, initialize_config_dir
-from hydra.errors import HydraException, OverrideParseException
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 from pydantic import ValidationError
 
 from draftgate.errors import ConfigError
-from draftgate.settings.declared import declaration, declared, differences
+from draftgate.settings.declared import declaration, declared, differences, flattened
 from draftgate.settings.decoding import OwnSetting
-from draftgate.settings.overrides import for_hydra, key_of
+from draftgate.settings.overrides import OWN_NAMES, Setting
 from draftgate.settings.project import PROJECT
 from draftgate.settings.root import Config
 from draftgate.settings.secrets import MASK, secrets_in
@@ -24,7 +24,7 @@ from draftgate.settings.study import defines_study
 from draftgate.settings.study_file import with_files
 
 
-def snakemake_overrides(given: Mapping[str, Any], files: Sequence[Path] = ()) -> list[str]:
+def snakemake_overrides(given: Mapping[str, Any], files: Sequence[Path] = ()) -> list[Setting]:
     """From `--config set="a=1 b.c=2"`, over those of each `--configfile`."""
     usage = 'pass a --configfile, or settings as one string: --config set="experiment=tiny seed=1"'
     if unknown := given.keys() - {"set"}:
@@ -39,44 +39,92 @@ def snakemake_overrides(given: Mapping[str, Any], files: Sequence[Path] = ()) ->
     return with_files(files, typed)
 
 
-def load_config(overrides: Sequence[str]) -> Config:
-    if not any(defines_study(key_of(override)) for override in overrides):
-        overrides = ["experiment=smoke", *overrides]
+def load_config(overrides: Sequence[str | Setting]) -> Config:
+    settings = [Setting.typed(word) if isinstance(word, str) else word for word in overrides]
+    if not any(defines_study(setting.key) for setting in settings):
+        settings.append(Setting.of("experiment", "smoke"))
     try:
-        return _with_standing(_composed([for_hydra(override) for override in overrides]))
+        return _with_standing(_config(settings))
     except ConfigError as error:  # It may quote a server's command or URL.
         message = str(error)
-        for secret in {secret for override in overrides for secret in secrets_in(override)}:
+        for secret in {secret for setting in settings for secret in secrets_in(setting.word)}:
             message = message.replace(secret, MASK)
         raise ConfigError(message) from None
 
 
-def _composed(quoted: list[str]) -> Config:
+def _config(settings: Sequence[Setting]) -> Config:
+    """Hydra composes the chosen files of config/, and the other settings go over that in turn."""
+    groups = {setting.key: setting.value for setting in settings if _chooses_a_file(setting)}
     try:
         with initialize_config_dir(str(PROJECT / "config"), version_base="1.3"):
-            try:
-                composed = OmegaConf.to_container(compose("config", quoted), resolve=True)
-            except HydraException as error:
-                raise ConfigError(_explain(error)) from error
-        return Config.model_validate(_with_own_settings(composed, quoted))
+            composed = compose("config", [Setting.of(*choice).word for choice in groups.items()])
+        for setting in settings:
+            if not _chooses_a_file(setting):
+                _merge(composed, setting)
+        tree = OmegaConf.to_container(composed, resolve=True)
+        given = dict(flattened({setting.key: setting.value for setting in settings}))
+        _leave_to_the_log(tree, given.keys() | _keys_of(groups.get("experiment")))
+        return Config.model_validate(tree)
+    except HydraException as error:
+        raise ConfigError(" ".join(str(error).split())) from error
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     except ValidationError as error:
         raise ConfigError("; ".join(map(_describe, error.errors()))) from error
 
 
-def _with_own_settings(composed: Any, overrides: list[str]) -> Any:
-    """A setting that the study gives for all requests overrides each one's own."""
-    decoding, workload = composed.get("decoding"), composed.get("workload")
+def _chooses_a_file(setting: Setting) -> bool:
+    """As `experiment=full` and `pilot=variants` do."""
+    folder = PROJECT / "config" / setting.key
+    if not (setting.key.isidentifier() and folder.is_dir()) or isinstance(setting.value, dict):
+        return False
+    known = sorted(path.stem for path in folder.glob("*.yaml"))
+    if setting.value not in known and (setting.key, setting.value) != ("experiment", None):
+        choices = ", ".join(known)
+        raise ConfigError(f"{setting.key}: there is no {setting.value!r}; choose from {choices}")
+    return True
+
+
+def _merge(config: DictConfig, setting: Setting) -> None:
+    key = setting.key
+    try:
+        if setting.deletes:
+            section, _, name = key.rpartition(".")
+            with open_dict(config):
+                del OmegaConf.select(config, section, default={})[name]
+        else:
+            OmegaConf.update(config, key, setting.value, force_add=setting.adds)
+    except (ConfigAttributeError, ConfigKeyError, KeyError):
+        known: Any = OmegaConf.to_container(config)
+        alike = difflib.get_close_matches(key, ["experiment", *dict(flattened(known))], 1)
+        hint = "".join(f"; did you mean {other}?" for other in alike if other != key)
+        if key.startswith(OWN_NAMES) and not setting.deletes:
+            hint = f"; to add it, write +{key}=..."
+        raise ConfigError(f"unknown config key {key}{hint}") from None
+    except (OmegaConfBaseException, TypeError, ValueError) as error:  # Such as a name in a list.
+        raise ConfigError(f"{key}: {str(error).splitlines()[0]}") from error
+
+
+def _keys_of(experiment: str | None) -> set[str]:
+    """Those that it gives, and those of the experiments that it builds on."""
+    if experiment in (None, "_self_"):
+        return set()
+    tree = yaml.safe_load((PROJECT / "config" / "experiment" / f"{experiment}.yaml").read_bytes())
+    bases = [entry for entry in tree.get("defaults", ()) if isinstance(entry, str)]
+    return {key for key, _ in flattened(tree)}.union(*map(_keys_of, bases))
+
+
+def _leave_to_the_log(tree: Any, given: set[str]) -> None:
+    """Each request keeps its own value of the decoding settings that the study does not give."""
+    decoding, workload = tree.get("decoding"), tree.get("workload")
     if not (isinstance(decoding, dict) and isinstance(workload, dict)):
-        return composed  # Validation says what is wrong.
+        return  # Validation says what is wrong.
     if "logged" in decoding:
         raise ConfigError("decoding.logged cannot be set: it follows from workload.path")
     if decoding.get("from_log") is None:
-        given = {key_of(one).replace("max_new_tokens", "max_tokens") for one in overrides}
+        given = {key.replace("max_new_tokens", "max_tokens") for key in given}
         own = [name for name in get_args(OwnSetting) if f"decoding.{name}" not in given]
         decoding["from_log"] = own if workload.get("path") else []
-    return composed
 
 
 def _with_standing(config: Config) -> Config:
@@ -86,38 +134,9 @@ def _with_standing(config: Config) -> Config:
     if not study.claims or differences(found := declaration(config), declared(study.claims)):
         return config
     # A key that is newer than the declaration must have the value that the experiment gives it.
-    if found != declaration(_composed([f"experiment={study.experiment}"])):
+    if found != declaration(_config([Setting.of("experiment", study.experiment)])):
         return config
     return config.model_copy(update={"study": study.model_copy(update={"prespecified": True})})
-
-
-def _explain(error: HydraException) -> str:
-    if isinstance(error, OverrideParseException):
-        return f"{error.override} cannot be parsed; quote a value that holds special characters"
-    if match := re.search(r"Ambiguous value for argument '(.*)'", str(error)):
-        return (
-            f"{match[1]} has several values: sweep them with `draftgate run --multirun`, or write "
-            "a list as [1,2]"
-        )
-    if match := re.search(r"Could not find 'experiment/(.*?)'", str(error)):
-        known = sorted(path.stem for path in (PROJECT / "config" / "experiment").glob("*.yaml"))
-        return f"experiment: there is no {match[1]!r}; choose from {', '.join(known)}"
-    if match := re.search(r"Could not override '(.*?)'", str(error)):
-        keys = ["experiment", *_keys(OmegaConf.to_container(compose("config")))]
-        hint = "".join(
-            f"; did you mean {key}?" for key in difflib.get_close_matches(match[1], keys, 1)
-        )
-        if match[1].startswith(("drafters.", "workload.fields.")):
-            hint = f"; to add it, write +{match[1]}=..."
-        return f"unknown config key {match[1]}{hint}"
-    return " ".join(str(error).split())
-
-
-def _keys(node: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in node.items():
-        yield prefix + key
-        if isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{key}.")
 
 
 def _describe(error: Any) -> str:

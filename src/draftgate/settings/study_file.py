@@ -1,47 +1,47 @@
-"""A study's file, in nested YAML, as the overrides that could have been typed in its place."""
+"""The settings of a study's file, in nested YAML."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from draftgate.errors import ConfigError
-from draftgate.settings.overrides import as_text, is_text_key, key_of, quoted
+from draftgate.settings.base import Section
+from draftgate.settings.overrides import OWN_NAMES, Setting, is_text_key
+from draftgate.settings.root import Config
 
-_OWN_NAMES = (
-    "drafters.",
-    "workload.fields.",
-    "workload.template_arguments.",
-    "server.arms.",
-    "pilot.variants.",
-)
 _PATH_KEY = re.compile(r"(.*\.)?path|results_dir|server\.directory")
 _MODEL_KEY = re.compile(r"target\.model|drafters\..*\.model")  # A folder, or a hub id.
-_WORD = re.compile(r"[\w./@+-]+", re.ASCII)
+_COMMAND_KEY = re.compile(r"server\.(.*\.(command|flags)|draft_model)")
+# With nothing under it, one of these changes nothing.
+_HEADINGS = {*OWN_NAMES} | {
+    f"{name}."
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
 
 
-def with_files(files: Sequence[str | Path], typed: Sequence[str]) -> list[str]:
+def with_files(files: Sequence[str | Path], typed: Sequence[str]) -> list[Setting]:
     """A later file has the last word over an earlier one, and what was typed over them all."""
-    words: list[str] = []
-    for later in (*(_read(Path(file).expanduser()) for file in files), typed):
-        replaced = {key_of(word) for word in later if word[:2] == "++" or word[:1] not in "+~"}
-        words = [*(word for word in words if key_of(word) not in replaced), *later]
-    return words
+    filed = [setting for file in files for setting in _read(Path(file).expanduser())]
+    settings: list[Setting] = []
+    for later in (*filed, *map(Setting.typed, typed)):
+        settings = [*(earlier for earlier in settings if not later.replaces(earlier)), later]
+    return settings
 
 
-def _read(path: Path) -> list[str]:
-    """Values go to Hydra as they were typed, so `1e-3` is a number and `id: 007` is text."""
+def _read(path: Path) -> list[Setting]:
+    folder = path.parent.resolve()
     try:
         with path.open("rb") as file:
-            root = yaml.compose(file, yaml.SafeLoader)
-        if root is None or _is(root, "null"):
-            return []
-        if not isinstance(root, yaml.MappingNode):
+            tree = _data(yaml.compose(file, yaml.SafeLoader), "") or {}
+        if not isinstance(tree, dict):
             raise ConfigError("it must hold settings by name, as in `seed: 1`")
-        folder = path.parent.resolve()
-        words = list(_overrides(root, "", folder))
+        settings = list(_settings(tree, "", folder))
     except OSError as error:
         raise ConfigError(f"--configfile {path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:  # Its own text would quote the line, secrets and all.
@@ -53,30 +53,29 @@ def _read(path: Path) -> list[str]:
         raise ConfigError(f"{path}: an alias refers to itself") from None
     except (ConfigError, ValueError) as error:
         raise ConfigError(f"{path}: {error}") from None
-    keys = {key_of(word) for word in words} - {"server.directory"}
-    starts = any(re.fullmatch(r"server\.(.*\.(command|flags)|draft_model)", key) for key in keys)
-    if starts and "server.directory" not in map(key_of, words):
-        words.append(f"server.directory={as_text(str(folder))}")
-    return words
+    keys = {setting.key for setting in settings}
+    if any(map(_COMMAND_KEY.fullmatch, keys)) and "server.directory" not in keys:
+        settings.append(Setting.of("server.directory", str(folder)))
+    return settings
 
 
-def _overrides(node: yaml.MappingNode, prefix: str, folder: Path) -> Iterator[str]:
-    for name, value in _entries(node).items():
-        key = prefix + name
-        plus = "++" if key.startswith(_OWN_NAMES) else ""
-        if key == "set" and isinstance(value, yaml.ScalarNode):
-            yield from shlex.split(value.value)
-        elif key == "defaults" and isinstance(value, yaml.SequenceNode):
-            yield from _groups(value)
-        elif isinstance(value, yaml.MappingNode):
-            yield from _overrides(value, f"{key}.", folder)
-        elif isinstance(value, yaml.ScalarNode) and is_text_key(key) and not _is(value, "null"):
-            yield f"{plus}{key}={as_text(_located(key, value.value, folder))}"
-        elif isinstance(value, yaml.SequenceNode) and name in ("command", "flags"):
-            line = shlex.join(str(word.value) for word in value.value)
-            yield f"{plus}{key}={as_text(line)}"
-        elif not (_is(value, "null") and (key == "server" or f"{key}." in _OWN_NAMES[1:])):
-            yield f"{plus}{key}={_value(value)}"
+def _data(node: yaml.Node | None, key: str) -> Any:
+    """As YAML reads it, but `1e-3` is a number, and `id: 007` and `on:` are text."""
+    if node is None or node.tag.endswith(":null"):
+        return None
+    if isinstance(node, yaml.MappingNode):
+        entries = _entries(node).items()
+        return {name: _data(entry, f"{key}.{name}" if key else name) for name, entry in entries}
+    if isinstance(node, yaml.SequenceNode):
+        return [_data(entry, key) for entry in node.value]
+    if getattr(node, "style", None) or is_text_key(key) or re.match(r"0\d+$", node.value):
+        return node.value
+    if node.tag.endswith(":bool"):
+        return yaml.safe_load(node.value)
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(node.value)
+    return node.value
 
 
 def _entries(node: yaml.MappingNode) -> dict[str, yaml.Node]:
@@ -90,38 +89,38 @@ def _entries(node: yaml.MappingNode) -> dict[str, yaml.Node]:
         seen.add(name.value)
     merged = yaml.MappingNode(node.tag, list(node.value))
     yaml.SafeLoader("").flatten_mapping(merged)
-    return {name.value: value for name, value in merged.value}
+    return {name.value: entry for name, entry in merged.value}
 
 
-def _groups(defaults: yaml.SequenceNode) -> Iterator[str]:
+def _settings(tree: dict[str, Any], prefix: str, folder: Path) -> Iterator[Setting]:
+    for name, value in tree.items():
+        key = prefix + name
+        if key == "set" and isinstance(value, str):
+            yield from map(Setting.typed, shlex.split(value))
+        elif key == "defaults" and isinstance(value, list):
+            yield from _groups(value)
+        elif isinstance(value, dict):
+            yield from _settings(value, f"{key}.", folder)
+        elif isinstance(value, list) and key.endswith((".command", ".flags")):
+            yield Setting.of(key, shlex.join(map(str, value)))
+        elif value is not None or f"{key}." not in _HEADINGS:
+            yield Setting.of(key, _located(key, value, folder))
+
+
+def _groups(defaults: list[Any]) -> Iterator[Setting]:
     """Hydra's defaults list, as in `- override /pilot: full`."""
-    for entry in defaults.value:
-        if isinstance(entry, yaml.MappingNode):
-            for group, choice in _entries(entry).items():
-                yield f"{group.removeprefix('override ').lstrip('/')}={_value(choice)}"
-        elif entry.value != "_self_":
+    for entry in defaults:
+        if isinstance(entry, dict):
+            for group, choice in entry.items():
+                yield Setting.of(group.removeprefix("override ").lstrip("/"), choice)
+        elif entry != "_self_":
             raise ConfigError("each entry of defaults is a group and its choice, as `pilot: full`")
 
 
-def _value(node: yaml.Node) -> str:
-    if isinstance(node, yaml.SequenceNode):
-        return f"[{','.join(map(_value, node.value))}]"
-    if isinstance(node, yaml.MappingNode):
-        return f"{{{','.join(f'{key}:{_value(one)}' for key, one in _entries(node).items())}}}"
-    if _is(node, "null"):
-        return "null"
-    if _is(node, "bool"):
-        return str(yaml.safe_load(node.value)).lower()
-    plain = isinstance(node, yaml.ScalarNode) and not node.style
-    is_name = re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z]\w*", node.value, re.I | re.A)
-    return node.value if is_name or (plain and _WORD.fullmatch(node.value)) else quoted(node.value)
-
-
-def _is(node: yaml.Node, kind: str) -> bool:
-    return node.tag == f"tag:yaml.org,2002:{kind}"
-
-
-def _located(key: str, text: str, folder: Path) -> str:
-    path = folder / Path(text).expanduser()
-    is_folder = _MODEL_KEY.fullmatch(key) and (text.startswith(".") or path.exists())
-    return str(path.resolve()) if text and (_PATH_KEY.fullmatch(key) or is_folder) else text
+def _located(key: str, value: Any, folder: Path) -> Any:
+    is_model = _MODEL_KEY.fullmatch(key)
+    if not (value and isinstance(value, str) and (is_model or _PATH_KEY.fullmatch(key))):
+        return value
+    path = folder / Path(value).expanduser()
+    is_hub_id = is_model and not (value.startswith(".") or path.exists())
+    return value if is_hub_id else str(path.resolve())

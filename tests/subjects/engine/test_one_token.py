@@ -14,7 +14,8 @@ def study(tmp_path, **budgets):
         for at in range(40)
     ]
     log = write_log(tmp_path / "log.jsonl", records)
-    return [f"workload.path={log}", f"results_dir={tmp_path / 'results'}", "decision.clients=null"]
+    settings = ["decoding.from_log=[max_tokens]", "decision.clients=null"]
+    return [f"workload.path={log}", f"results_dir={tmp_path / 'results'}", *settings]
 
 
 def test_if_every_output_is_one_token_serving_is_off(tmp_path, run_jobs):

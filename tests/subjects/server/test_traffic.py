@@ -67,7 +67,8 @@ def test_each_request_is_sent_with_its_own_settings_and_may_reuse_a_prompt(
     study, serve, tmp_path, dialect
 ):
     arm, settings = serve("--spec"), ("decoding.prompt_reuse=true", "server.gate.draws=40")
-    study.on(dialect, serve(), harbour(tmp_path), *settings, arm=arm).run()
+    own = "decoding.from_log=[max_tokens,temperature,top_p,stop]"
+    study.on(dialect, serve(), harbour(tmp_path), own, *settings, arm=arm).run()
     timed = 0
     for body in arm.bodies:
         text = str(body["messages"]) if "messages" in body else standin.decode(standin.encode(body))
