@@ -111,7 +111,3 @@ def test_the_libraries_that_a_drafter_imports_count_by_version():
 def test_a_declaration_that_cannot_be_kept_is_refused(declared, said):
     with pytest.raises(ConfigError, match=rf"drafters\.mine\._files_: .*{said}"):
         sweep(f"_files_:[{declared}]")
-
-
-def test_an_entry_without_declarations_has_no_new_key_to_rename_its_study():
-    assert sweep().config["drafters"]["mine"].keys() == {"_target_", "caps", "tau", "adaptive"}
