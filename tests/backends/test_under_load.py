@@ -11,16 +11,17 @@ from draftgate.backends.protocol import Sampling
 from draftgate.backends.servers.connection import Connection
 from draftgate.backends.servers.vllm import Vllm
 from draftgate.host.child import Child
+from draftgate.host.keeper import Orders
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import LoadReplay
 from draftgate.settings.server import ClientSettings, ConnectionSettings
 
 
 @pytest.fixture
-def replay(tmp_path):
+def replay():
     """One client sends three requests to a server of ours, and the second gets that status."""
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
-    child = Child(sleeper, dict(os.environ), tmp_path / "log", [])
+    child = Child(Orders(sleeper, dict(os.environ)))
 
     def run(status):
         with standin.running(standin.Standin(standin.options([]))) as behind:
@@ -28,7 +29,7 @@ def replay(tmp_path):
             behind.trouble = lambda body: status if next(count) == 1 else None
             connection = Connection("arm", behind.url, ConnectionSettings(), child=child)
             schedule = [
-                Arrival(f"p{at}", [65, 66, at], 4, 0, None if at else 0.0) for at in range(3)
+                Arrival(f"p{at}", [65, 66, at], 4, None, None if at else 0.0) for at in range(3)
             ]
             return LoadReplay(Vllm(connection, ClientSettings()), Sampling(), 1, 0).run(schedule)
 

@@ -38,6 +38,7 @@ def paused_at(toy, point):
             time.sleep(0.02)
         yield run, psutil.Process(int(paused.read_text()))
     pause.unlink(missing_ok=True)
+    paused.unlink()
 
 
 def ending(run):
@@ -79,8 +80,13 @@ def test_one_attempt_outlasts_kills_interrupts_and_a_full_disk(new_toy):
         run.terminate()
         assert ending(run)[0] == 130
 
+    with paused_at(new_toy, "end") as (run, job):
+        run.kill()
+        run.communicate(timeout=_PATIENCE_S)
+        assert psutil.wait_procs([job], 10)[1] == []
+
     new_toy.draftgate("run")
-    assert_each_row_once(new_toy, resumed=5)
+    assert_each_row_once(new_toy, resumed=6)
 
 
 def test_a_live_run_holds_the_lock_and_an_orphan_job_is_waited_for(new_toy):
@@ -89,11 +95,12 @@ def test_a_live_run_holds_the_lock_and_an_orphan_job_is_waited_for(new_toy):
             assert rival.returncode
             assert "run is using results" in rival.stderr
 
-        (snakemake,) = psutil.Process(first.pid).children()
+        (keeper,) = psutil.Process(first.pid).children()
+        keeper.suspend()  # Or it would end Snakemake and the job.
         first.kill()
         with running(new_toy) as second:
             assert "waits for a Snakemake" in second.stdout.readline()
-            snakemake.kill()
+            keeper.kill()
             assert "[rows] waits for the same job" in next(x for x in second.stdout if x[0] == "[")
             (new_toy.work / "pause-3").unlink()
             assert ending(second)[0] == 0

@@ -1,14 +1,17 @@
-"""A server process that we start, seen from the job: its port, its memory and its log."""
+"""A program that we start under a keeper, seen from its owner: its port, memory, log and end."""
 
 import contextlib
 import ipaddress
 import json
+import signal
 import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
+from typing import Self
 
 import psutil
 
@@ -40,47 +43,59 @@ def listener(port: int) -> psutil.Process | None:
     return None
 
 
+@contextlib.contextmanager
+def signals_interrupt() -> Iterator[None]:
+    """SIGTERM and a closed terminal raise KeyboardInterrupt, as Ctrl-C does."""
+    heeded = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, signal.default_int_handler) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 class Child:
-    def __init__(
-        self,
-        words: Sequence[str],
-        environment: Mapping[str, str],
-        log: Path,
-        secrets: Collection[str],
-        folder: Path = Path(),
-    ) -> None:
-        log.parent.mkdir(exist_ok=True)
-        log.touch()
-        self.log = log
-        orders = {
-            "words": words,
-            "environment": environment,
-            "folder": str(folder),
-            "log": str(log),
-            "secrets": sorted(secrets, key=len, reverse=True),
-        }
+    def __init__(self, orders: keeper.Orders, stdout: int | None = subprocess.DEVNULL) -> None:
+        self._log = Path(orders.log) if orders.log else None
+        if self._log:
+            self._log.parent.mkdir(exist_ok=True)
+            self._log.touch()
         self._keeper = subprocess.Popen(
             [sys.executable, "-m", keeper.__name__],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
+            stdout=stdout,
+            start_new_session=not orders.foreground,
         )
         if pipe := self._keeper.stdin:
-            pipe.write(json.dumps(orders).encode() + b"\n")
+            pipe.write(json.dumps(asdict(orders)).encode() + b"\n")
             pipe.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def wait(self, limit_s: float | None = None) -> int:
+        """Its exit status, or the negated signal that killed it."""
+        status = self._keeper.wait(limit_s)
+        return 128 - status if status > 128 else status
 
     def ending(self, wait_s: float = 0.0) -> str | None:
         """How it ended, if it has."""
         try:
-            status = self._keeper.wait(wait_s)
+            status = self.wait(wait_s)
         except subprocess.TimeoutExpired:
             return None
-        return f"was killed by signal {status - 128}" if status > 128 else f"exited with {status}"
+        return f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
 
     def tail(self) -> str:
-        with self.log.open(errors="replace") as lines:
+        if not self._log:
+            return ""
+        with self._log.open(errors="replace") as lines:
             last = deque((line.strip()[:300] for line in lines if line.strip()), _TAIL_LINES)
-        return "\n  ".join([f"The end of {self.log}:", *(last or ["(it is empty)"])])
+        return "\n  ".join([f"The end of {self._log}:", *(last or ["(it is empty)"])])
 
     def hosts(self, port: int) -> set[str]:
         """The addresses at which it listens on that port."""
@@ -99,7 +114,10 @@ class Child:
         return total
 
     def stop(self) -> None:
-        self._keeper.communicate()
+        """Returns when all its processes have ended."""
+        if pipe := self._keeper.stdin:
+            pipe.close()
+        self._keeper.wait()
 
     def _family(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):

@@ -1,11 +1,12 @@
-"""Runs one server, keeps its log, and ends it when the run ends, in whatever way.
+"""Runs one program, keeps its log, and ends all its processes when its owner ends, in whatever way.
 
-It has a session of its own, so it outlives a `kill -9` of the run just long enough to clean up.
+This is a process of its own, so it outlives a `kill -9` of its owner just long enough to clean up.
 Its orders are one line of JSON on stdin, and the end of stdin tells it to stop.
 """
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import select
@@ -14,94 +15,177 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 import psutil
 
 _OWNERS = "DRAFTGATE_OWNERS"
-_PR_SET_PDEATHSIG = 1
-_GRACE_S, _WATCH_S = 5.0, 0.25
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_WATCH_S = 0.1
+_SEARCH_S = 2.0  # A search for new process groups reads every process of the machine.
+_KILL_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    words: list[str]
+    environment: dict[str, str]
+    log: str | None = None  # Without one, it writes to its owner's stderr.
+    secrets: list[str] = field(default_factory=list)  # Masked in the log.
+    folder: str = "."
+    # It stays in the terminal's process group, keeps its stdout, and is stopped as by Ctrl-C.
+    foreground: bool = False
+    grace_s: float = 5.0  # From being asked to stop until it is killed.
 
 
 def own_servers() -> None:
-    """Servers that this process's descendants start on this host are to end with it."""
+    """For a bare Snakemake, whose jobs outlive it: their servers on this host are not to."""
     me = f"{os.getpid()}@{socket.gethostname()}"
     os.environ[_OWNERS] = f"{os.environ.get(_OWNERS, '')} {me}".strip()
 
 
-def _owners_live() -> bool:
+def _owner_ended() -> bool:
+    if select.select([sys.stdin], [], [], 0)[0]:
+        return True
     owners = (word.split("@", 1) for word in os.environ.get(_OWNERS, "").split())
     try:
         here = [psutil.Process(int(pid)) for pid, host in owners if host == socket.gethostname()]
-        return all(owner.status() != psutil.STATUS_ZOMBIE for owner in here)
+        return any(owner.status() == psutil.STATUS_ZOMBIE for owner in here)
     except psutil.NoSuchProcess:
-        return False
+        return True
 
 
-def _die_with_parent() -> None:
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(option, value)
 
 
-def _copy(lines: IO[bytes], log: Path, secrets: list[str]) -> None:
-    for line in lines:
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def _groups() -> set[int]:
+    found = set()
+    for process in _descendants():
+        with contextlib.suppress(OSError):
+            found.add(os.getpgid(process.pid))
+    return found - {os.getpgrp()}
+
+
+class _Tripwires:
+    """Has Linux kill process groups if the keeper itself is killed, and so can do nothing.
+
+    Each group gets a pipe. When one end of it closes, the kernel signals the other end's owner.
+    """
+
+    def __init__(self) -> None:
+        self._pipes: dict[int, tuple[int, int]] = {}
+
+    def cover(self, groups: set[int]) -> None:
+        if sys.platform != "linux":
+            return
+        for group in self._pipes.keys() - groups:
+            for end in self._pipes[group]:
+                fcntl.fcntl(end, fcntl.F_SETFL, 0)
+            for end in self._pipes.pop(group):
+                os.close(end)
+        for group in groups - self._pipes.keys():
+            with contextlib.suppress(OSError):  # It may have ended since.
+                self._pipes[group] = os.pipe()
+                for end in self._pipes[group]:
+                    fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+                    fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+                    fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _start(orders: Orders) -> subprocess.Popen[bytes]:
+    to_log = subprocess.PIPE if orders.log else None
+    return subprocess.Popen(
+        orders.words,
+        cwd=orders.folder,
+        env=orders.environment,
+        stdin=subprocess.DEVNULL,
+        stdout=None if orders.foreground else to_log,
+        stderr=to_log if orders.foreground else subprocess.STDOUT,
+        start_new_session=not orders.foreground,
+        preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+    )
+
+
+def _copy(lines: IO[bytes] | None, orders: Orders) -> None:
+    secrets = sorted(orders.secrets, key=len, reverse=True)
+    for line in lines or ():
         for secret in secrets:
             line = line.replace(secret.encode(), b"***")
         # On a full disk the pipe must still be drained.
-        with contextlib.suppress(OSError), log.open("ab") as file:
+        with contextlib.suppress(OSError), Path(str(orders.log)).open("ab") as file:
             file.write(line)
 
 
-def _end(server: psutil.Popen) -> None:
-    """Its process group, and any worker that has left the group."""
-    family: list[psutil.Process] = []
-    with contextlib.suppress(psutil.Error):
-        family = server.children(recursive=True)
-    with contextlib.suppress(OSError, psutil.Error):
-        os.killpg(server.pid, signal.SIGTERM)
-        server.wait(_GRACE_S)
-    with contextlib.suppress(OSError):
-        os.killpg(server.pid, signal.SIGKILL)
-    for member in family:
+def _watch(program: subprocess.Popen[bytes], orders: Orders, signals: list[int]) -> int | None:
+    """Its exit status, or None if it is to be stopped."""
+    tripwires, search_at = _Tripwires(), 0.0
+    while not (signals or _owner_ended()):
+        # A foreground program's servers have keepers of their own, which stop them gently.
+        if not orders.foreground and time.monotonic() > search_at:
+            tripwires.cover(_groups())
+            search_at = time.monotonic() + _SEARCH_S
+        pid, status = os.waitpid(-1, os.WNOHANG)  # Adopted workers must be collected too.
+        if pid == program.pid:
+            program.returncode = os.waitstatus_to_exitcode(status)
+            return program.returncode
+        time.sleep(0 if pid else _WATCH_S)
+    return None
+
+
+def _send(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
         with contextlib.suppress(psutil.Error):
-            member.kill()
-    psutil.wait_procs([server, *family], _GRACE_S)
+            process.send_signal(number)
+
+
+def _end(program: subprocess.Popen[bytes], orders: Orders, signals: list[int]) -> None:
+    family = _descendants()
+    if orders.foreground:
+        if signal.SIGINT not in signals:  # A second one would cut its cleaning up short.
+            _send(family, signal.SIGINT)
+        psutil.wait_procs(family, orders.grace_s)
+    else:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            os.killpg(program.pid, signal.SIGTERM)
+            program.wait(orders.grace_s)
+        with contextlib.suppress(OSError):
+            os.killpg(program.pid, signal.SIGKILL)
+    family += _descendants()
+    _send(family, signal.SIGKILL)
+    psutil.wait_procs(family, _KILL_S)
 
 
 def main() -> int:
-    orders = json.loads(sys.stdin.readline())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(1))
-    if not _owners_live():
-        return 1
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, lambda got, _: signals.append(got))
+    orders = Orders(**json.loads(sys.stdin.readline()))
+    _prctl(
+        _PR_SET_CHILD_SUBREAPER, 1
+    )  # A worker whose parent dies becomes ours, and stays in sight.
     try:
-        server = psutil.Popen(
-            orders["words"],
-            cwd=orders["folder"],
-            env=orders["environment"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            preexec_fn=_die_with_parent,
-        )
+        program = _start(orders)
     except OSError as error:
-        Path(orders["log"]).write_text(f"{error}\n")
+        Path(orders.log or "/dev/stderr").write_text(f"{error}\n")
         return 126
-    copying = threading.Thread(
-        target=_copy, args=(server.stdout, Path(orders["log"]), orders["secrets"]), daemon=True
-    )
+    output = program.stdout or program.stderr
+    copying = threading.Thread(target=_copy, args=(output, orders), daemon=True)
     copying.start()
-    try:
-        while (status := server.poll()) is None and _owners_live():
-            if select.select([sys.stdin], [], [], _WATCH_S)[0]:
-                break
-    finally:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-        _end(server)
-        copying.join(1.0)
+    status = _watch(program, orders, signals)
+    # What a foreground program leaves on purpose, such as a shared SSH connection, may stay.
+    if signals or status is None or status < 0 or not orders.foreground:
+        _end(program, orders, signals)
+    copying.join(1.0)
     return 1 if status is None else status if status >= 0 else 128 - status
 
 

@@ -1,22 +1,18 @@
 """Start Snakemake on the packaged workflow, from any folder."""
 
-import contextlib
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import psutil
 
 from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import one_line, take_notes
-from draftgate.host.keeper import own_servers
+from draftgate.host.child import Child, signals_interrupt
+from draftgate.host.keeper import Orders
 from draftgate.host.threads import allowed_cpus, within_quota
 from draftgate.pipeline.agenda import GROUPS, Agenda, jobs_named
 from draftgate.pipeline.forecast import forecast
@@ -26,7 +22,7 @@ from draftgate.pipeline.plan import Plan
 from draftgate.settings.project import PROJECT
 
 _GROUPS = (*GROUPS, "report")
-_LOG_LINES = 12
+_CANCEL_S = 120  # For an interrupted Snakemake to cancel its cluster jobs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +69,6 @@ def launch(plan: Plan, order: Order, shared: Collection[str] = ()) -> int:
         agenda = order.agenda(plan, shared)
         print(forecast(agenda), file=sys.stderr, flush=True)
         command = _command(agenda, order, plan.jobs_folder)
-        own_servers()
         faults = _snakemake(plan, command, cluster=order.profile is not None)
         try:
             from draftgate.pipeline.publish import publish
@@ -128,46 +123,23 @@ def _profile_folder(profile: str) -> Path:
 def _snakemake(plan: Plan, command: list[str], *, cluster: bool) -> list[str]:
     """What went wrong. Local jobs speak for themselves, so Snakemake's own output goes to a log."""
     if cluster:
-        status, ending = _supervise([*command, "--quiet", "rules"], grace_s=120), ""
+        words, stdout = [*command, "--quiet", "rules"], None
+        orders = Orders(words, dict(os.environ), foreground=True, grace_s=_CANCEL_S)
     else:
-        log = plan.jobs_folder / "snakemake.log"
-        with log.open("wb") as file:
-            streams = {"stdout": 2, "stderr": file, "env": os.environ | {"DRAFTGATE_JOB_FD": "1"}}
-            status = _supervise([*command, "--nocolor"], grace_s=5, **streams)
-        lines = log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:]
-        ending = "\n  ".join([f". The end of {log}:", *lines])
-    if status < 0:
-        return [f"Snakemake was killed by signal {-status}; run again to resume"]
-    return (take_notes(plan.jobs_folder) or [f"Snakemake failed{ending}"]) if status else []
-
-
-def _supervise(command: list[str], *, grace_s: float, **streams: Any) -> int:
-    """An interrupt leaves no process behind, and gives Snakemake time to cancel cluster jobs."""
-    snakemake = psutil.Popen(command, **streams)
-
-    def family() -> list[psutil.Process]:
-        with contextlib.suppress(psutil.Error):
-            return [snakemake, *snakemake.children(recursive=True)]
-        return []
-
-    def send(processes: list[psutil.Process], number: int) -> None:
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(number)
-
-    def on_term(*_: object) -> None:  # Unlike Ctrl-C, it reaches this process alone.
-        send(family(), signal.SIGINT)
-        raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGTERM, on_term)
+        (log := plan.jobs_folder / "snakemake.log").unlink(missing_ok=True)
+        environment, stdout = os.environ | {"DRAFTGATE_JOB_FD": "1"}, 2
+        orders = Orders([*command, "--nocolor"], environment, str(log), foreground=True)
     try:
-        return int(snakemake.wait() or 0)
+        with signals_interrupt(), Child(orders, stdout) as snakemake:
+            status = snakemake.wait()
     except KeyboardInterrupt:
-        send(psutil.wait_procs(family(), grace_s)[1], signal.SIGKILL)
         _say("interrupted; run again to resume")
         raise
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    if status < 0:
+        return [f"Snakemake {snakemake.ending()}; run again to resume"]
+    if status:
+        return take_notes(plan.jobs_folder) or [f"Snakemake failed. {snakemake.tail()}".strip()]
+    return []
 
 
 def _say(message: str) -> None:

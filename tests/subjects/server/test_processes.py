@@ -13,6 +13,7 @@ from draftgate.backends.servers.command import Command, added_flags
 from draftgate.errors import ConfigError, ServerError
 from draftgate.host.child import Child
 from draftgate.host.contention import _cpu_seconds
+from draftgate.host.keeper import Orders
 from draftgate.settings.load import load_config
 from draftgate.settings.secrets import masked
 from draftgate.settings.server import Endpoint
@@ -133,7 +134,7 @@ def test_our_own_server_is_no_contention(tmp_path, monkeypatch):
     frozen = psutil.cpu_times(percpu=True)
     monkeypatch.setattr(psutil, "cpu_times", lambda percpu: frozen)
     before, own = _cpu_seconds()[0], sum(os.times()[:4])
-    child = Child([sys.executable, "-c", burn], dict(os.environ), tmp_path / "log", [])
+    child = Child(Orders([sys.executable, "-c", burn], dict(os.environ), str(tmp_path / "log")))
     wait_for(lambda: "done" in child.tail())
     discounted = before - _cpu_seconds()[0] - (sum(os.times()[:4]) - own)
     child.stop()

@@ -14,6 +14,7 @@ from draftgate.backends.servers.server import Description, Server
 from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest
 from draftgate.host.child import LOOPBACK, Child, free_port, is_loopback, listener
+from draftgate.host.keeper import Orders
 from draftgate.settings.secrets import masked, restored, secrets_in
 from draftgate.settings.server import (
     DIALECTS,
@@ -60,7 +61,8 @@ def open_server(
         own_key = command.value("--api-key") or environment.get(dialect.KEY_VARIABLE, "")
         secrets |= {key, own_key, environment.get("HF_TOKEN", "")}
         key = own_key.split(",")[0] or key
-        child = Child(command.listening_on(port), environment, log, secrets - {""}, command.folder)
+        words, folder = command.listening_on(port), str(command.folder)
+        child = Child(Orders(words, environment, str(log), [*secrets - {""}], folder))
     connection = Connection(name, url, connecting, key, (secrets | {key}) - {""}, child)
     server = dialect(connection, settings)
     try:
