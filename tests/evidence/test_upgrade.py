@@ -3,7 +3,9 @@
 from draftgate.evidence.records import Manifest, read_sealed
 from draftgate.evidence.store import Store
 from draftgate.evidence.upgrade import upgraded
+from draftgate.pilot import records as pilot
 from draftgate.pilot.verdict import GoNoGo
+from draftgate.prefix_cache import records as cache
 from draftgate.study import records as study
 from draftgate.study.verdicts import Choice, Decision, Replayed, Timed
 from draftgate.subjects.engine import records as engine
@@ -30,7 +32,24 @@ TYPES = {  # Of each job's summary, and then of its settings.
     "server_baseline": [server.ServerBaseline, study.Intervals],
     "serving_decision": [Decision],
     "go_no_go": [GoNoGo],
+    "pilot_plan": [pilot.FrozenPlan],
+    "teacher_shard": [pilot.Shard],
+    "rollout_shard": [pilot.Shard, pilot.ShardJob],
+    "train_codec": [pilot.Reconstructed, pilot.CodecJob],
+    "train_drafter": [pilot.Trained, pilot.DrafterJob],
+    "pilot_sweep": [pilot.PilotSweep, pilot.Candidates, pilot.SweepJob],
+    "pilot_quality": [pilot.Quality, pilot.Candidates],
+    "drafter_pilot": [pilot.DrafterPilot, pilot.Candidates],
+    "prefix_cache_gate": [cache.Gate],
+    "prefix_cache_training": [cache.Trained, cache.TrainingJob],
+    "prefix_cache_timing": [cache.Timing, cache.TimingJob],
+    "prefix_cache_quality": [cache.Quality, cache.QualityJob],
+    "prefix_cache_bench": [cache.Bench, cache.BenchJob],
 }
+
+
+def rule_of(manifest):
+    return manifest.job.partition(".")[0]
 
 
 def keeps(new, old):
@@ -43,10 +62,10 @@ def keeps(new, old):
 
 def test_every_summary_and_slice_of_settings_reads_as_its_type(released):
     manifests = map(Manifest.read, Store(released).finished())
-    typed = [one for one in manifests if one.job in TYPES and one.verdict == "passed"]
+    typed = [one for one in manifests if rule_of(one) in TYPES and one.verdict == "passed"]
     assert typed
     for manifest in typed:
-        summary, *settings = TYPES[manifest.job]
+        summary, *settings = TYPES[rule_of(manifest)]
         assert isinstance(manifest.summary_as(summary), summary)
         assert all(isinstance(manifest.settings_as(kind), kind) for kind in settings)
 

@@ -10,6 +10,7 @@ import draftgate
 from draftgate.errors import ConfigError
 from draftgate.evidence.view import Finished
 from draftgate.pilot import drafter_pilot
+from draftgate.pilot.records import DrafterPilot, PlanLimit, Stopped
 from draftgate.pipeline.plan import Plan
 from draftgate.settings.load import load_config
 from draftgate.settings.study_file import with_files
@@ -115,6 +116,15 @@ def test_every_base_is_timed_beside_the_controls_and_only_the_finalist_on_all_pr
     assert not any("-on-" in arm for arm in prompts.index)
 
 
+def test_the_summary_ranks_the_trained_drafters_by_their_paired_gain(finished):
+    pilot = Finished(finished.attempts("drafter_pilot")[-1]).manifest.summary_as(DrafterPilot)
+    gains = table(finished, "drafter_pilot", "gains")
+    pooled = gains.query("stratum == '(all strata)' and subset == 'all'")
+    ranked = pooled.sort_values("gain", ascending=False)
+    assert list(pilot.gains) == list(pilot.best_of_each_base) == ranked["arm"].tolist()
+    assert [own.gain for own in pilot.gains.values()] == ranked["gain"].tolist()
+
+
 def test_the_curve_is_read_on_the_tune_split_and_each_stratum_gets_a_verdict(finished):
     points = table(finished, "drafter_pilot", "learning")
     jobs = ("train_drafter.head-on-1", "train_drafter.head-on-2", "train_drafter.head")
@@ -175,13 +185,13 @@ def test_arms_are_screened_offline_with_the_rounds_that_they_take_live(finished)
 @pytest.mark.parametrize(("factor", "variants"), [("block_size", ["ncm_x"]), (None, [])])
 def test_a_stopped_variant_is_named_and_only_a_stopped_base_bars_a_no_go(project, factor, variants):
     (folder,) = project.attempts("train_drafter.head-on-1")
-    stop = {"reason": "it was stopped by the limit of pilot.plan.max_minutes"}
+    stop = {"verdict": "skipped", "summary": Stopped(limit=PlanLimit.WHOLE).model_dump()}
     Finished(folder).manifest.model_copy(update=stop).write(folder)
     pilot = Finished(project.attempts("drafter_pilot")[-1])
-    entry = {"kind": "ncm", "factor": factor, "trained_by": "train_drafter.head-on-1"}
-    pilot.ingredients.settings["arms"]["ncm_x"] = entry
+    arms = pilot.ingredients.settings["arms"]
+    arms["ncm_x"] = arms["ncm"] | {"factor": factor, "trained_by": "train_drafter.head-on-1"}
     summary = drafter_pilot.derive(pilot).summary
-    assert (summary["stopped"], summary["stopped_variants"]) == (not variants, variants)
+    assert (summary.stopped, summary.stopped_variants) == (not variants, variants)
 
 
 def test_the_full_pilot_plans_every_variant_that_trains():
@@ -209,7 +219,8 @@ def test_without_room_the_pilot_is_skipped_and_the_decision_is_no_go(project):
     status = project.status("decision.min_headroom=100")["drafter_pilot"]
     assert status["state"] == "skipped"
     assert "below the 100x" in status["reason"]
-    assert project.evidence("go_no_go")["summary"]["training"]["verdict"] == "no-go"
+    training = project.evidence("go_no_go")["summary"]["training"]
+    assert (training["verdict"], training["cause"]) == ("no-go", "no_headroom")
 
 
 def test_a_limit_stops_a_job_and_raising_it_lets_the_job_run(project):
@@ -226,5 +237,5 @@ def test_a_limit_stops_a_job_and_raising_it_lets_the_job_run(project):
 
     stopped, finished_ = shard("pilot.plan.max_spend=1e-9"), shard()
     assert (stopped["verdict"], finished_["verdict"]) == ("skipped", "passed")
-    assert "max_spend" in stopped["reason"]
+    assert Stopped(**stopped["summary"]).limit is PlanLimit.WHOLE
     assert stopped["key"] == finished_["key"]

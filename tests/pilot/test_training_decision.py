@@ -15,7 +15,7 @@ from draftgate.stats.interval import leave_each_out
 
 THRESHOLDS = PilotThresholds(min_gain=1.1, steep_rise=0.02, max_contention=0.25)
 EVEN = Candidate("head@4", "head", 1.0, 0.96, 1.04, 1.0, 2.0, 0.0, 100.0, 600.0, 0.0)
-FLAT, STEEP = Trend(0.002, 0.004), Trend(0.05, 0.01)
+FLAT, STEEP, NOISY = Trend(0.002, 0.004), Trend(0.05, 0.01), Trend(0.002, 0.03)
 PILOT = Pilot(
     base="head",
     other_variants=["head_tau"],
@@ -45,37 +45,55 @@ def decide(trend=FLAT, *, stopped=False, without_loops=1.2, rise=0.0, **changes)
 
 
 @pytest.mark.parametrize(
-    ("case", "verdict", "words"),
+    ("case", "verdict", "cause", "run"),  # A run is its scale and its prompts.
     [
-        (WINS, "go", "40,000 tokens, 4 times the pilot's: about 45 minutes, and a spend of 0.75"),
-        (WINS, "go", "won back after serving 1,080,000 tokens"),
-        (WINS | {"max_scale": 1}, "go", "export this drafter"),
-        (WINS | {"smoke": True}, "inconclusive", "never says go"),
-        (WINS | {"without_loops": 1.02}, "inconclusive", "loop"),
-        (WINS | {"low": None, "high": None}, "inconclusive", "too small"),
-        (WINS | {"other_cores": 0.3}, "inconclusive", "quiet machine"),
-        (SPANS, "inconclusive", "time 192 test prompts in place of 48"),
-        (SPANS | {"trend": Trend()}, "inconclusive", "time 192 test prompts"),
-        (SPANS | {"trend": Trend(), "most_prompts": 50}, "inconclusive", "more prompts"),
-        ({"low": None, "high": None, "most_prompts": 50}, "inconclusive", "more prompts"),
-        ({"trend": Trend(), "has_curve": True}, "inconclusive", "three sizes of data"),
-        ({}, "no-go", "16 times its training would give 1.05x at most"),
-        ({}, "no-go", "2.20 tokens a pass in place of 2.00"),
-        ({"smoke": True}, "no-go", "new hypothesis"),
-        ({"stopped": True}, "inconclusive", "a limit stopped"),
-        ({"trend": Trend()}, "inconclusive", "pilot.curves"),
-        ({"trend": Trend(), "max_scale": 1}, "no-go", "short of"),
-        ({"trend": STEEP}, "inconclusive", "train on 80,000 tokens, 8 times as many: about 85 min"),
-        ({"trend": STEEP, "max_scale": 2, "rise": 0.03}, "no-go", "would have to double 2 times"),
-        ({"trend": Trend(0.002, 0.03)}, "inconclusive", "+0.2% (± 3.0%)"),  # Flat, but noisy.
-        ({"trend": Trend(-0.1, 0.01)} | SPANS, "inconclusive", "spans"),
-        ({"trend": STEEP, "prefill_share": 0.95}, "no-go", "reading the prompt alone"),
-        ({"trend": STEEP, "prefill_share": 0.93}, "inconclusive", "cheapest"),  # By the interval.
+        (WINS, "go", "above_bar", (4, 48)),
+        (WINS | {"max_scale": 1}, "go", "above_bar", None),
+        (WINS | {"smoke": True}, "inconclusive", "smoke", None),
+        (WINS | {"without_loops": 1.02}, "inconclusive", "only_with_loops", None),
+        (WINS | {"low": None, "high": None}, "inconclusive", "too_few", (1, 96)),
+        (WINS | {"other_cores": 0.3}, "inconclusive", "contention", None),
+        (SPANS, "inconclusive", "unsettled", (1, 192)),
+        (SPANS | {"trend": Trend()}, "inconclusive", "unsettled", (1, 192)),
+        (SPANS | {"trend": Trend(), "most_prompts": 50}, "inconclusive", "unsettled", None),
+        ({"low": None, "high": None, "most_prompts": 50}, "inconclusive", "too_few", None),
+        ({"trend": Trend(), "has_curve": True}, "inconclusive", "no_curve", None),
+        ({}, "no-go", "below_bar", None),
+        ({"smoke": True}, "no-go", "below_bar", None),
+        ({"stopped": True}, "inconclusive", "stopped", None),
+        ({"trend": Trend()}, "inconclusive", "no_curve", (1, 48)),
+        ({"trend": Trend(), "max_scale": 1}, "no-go", "below_bar", None),
+        ({"trend": STEEP}, "inconclusive", "unsettled", (8, 48)),
+        ({"trend": STEEP, "max_scale": 2, "rise": 0.03}, "no-go", "below_bar", None),
+        ({"trend": NOISY}, "inconclusive", "unsettled", (4, 48)),
+        ({"trend": Trend(-0.1, 0.01)} | SPANS, "inconclusive", "unsettled", (1, 192)),
+        ({"trend": STEEP, "prefill_share": 0.95}, "no-go", "prefill", None),
+        # By the interval.
+        ({"trend": STEEP, "prefill_share": 0.93}, "inconclusive", "unsettled", (8, 48)),
     ],
 )
-def test_the_training_verdict(case, verdict, words):
+def test_the_training_verdict(case, verdict, cause, run):
     found = decide(**case)
-    assert found.verdict == verdict
+    assert (found.verdict, found.cause) == (verdict, cause)
+    assert (found.run and (found.run.scale, found.run.prompts)) == run
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        (WINS, "40,000 tokens, 4 times the pilot's: about 45 minutes"),
+        (WINS, "cost 0.75 in the currency of pilot.plan.price_per_hour"),
+        (WINS, "won back after serving 1,080,000 tokens"),
+        (SPANS, "time 192 test prompts in place of 48"),
+        ({}, "16 times its training would give 1.05x at most"),
+        ({}, "2.20 tokens a pass in place of 2.00"),
+        ({"trend": STEEP}, "train on 80,000 tokens, 8 times as many: about 85 minutes"),
+        ({"trend": STEEP, "max_scale": 2, "rise": 0.03}, "would have to double 2 times"),
+        ({"trend": NOISY}, "+0.2% (± 3.0%)"),
+    ],
+)
+def test_the_wording_gives_each_figure_with_its_unit(case, words):
+    found = decide(**case)
     assert words in f"{found.reason} {found.next_step}"
 
 

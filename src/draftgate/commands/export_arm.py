@@ -16,12 +16,16 @@ from draftgate.evidence.view import Finished
 from draftgate.host.progress import say
 from draftgate.pilot.candidates import pilot_recipes
 from draftgate.pilot.contest import TEACHER_NGRAMS
+from draftgate.pilot.records import PilotSweep
 from draftgate.pilot.server_flags import CHAIN, head_commands
+from draftgate.pilot.verdict import GoNoGo
 from draftgate.settings.baseline import DECLARED
-from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.prompts import prompts_of
+from draftgate.study.records import Requests
 from draftgate.subjects.engine.arms import free_recipes
+from draftgate.subjects.engine.records import Swept
 from draftgate.subjects.engine.target import open_target
+from draftgate.subjects.server.records import Gate, OnServers
 from draftgate.targets.folder import is_head
 from draftgate.targets.protocol import Target, anatomy_of
 
@@ -44,7 +48,7 @@ def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Tak
     arm = _chosen(jobs, name)
     drafter, _, cap = arm.partition("@")
     of_pilot = drafter.startswith(PILOT_PREFIX) or drafter == TEACHER_NGRAMS
-    sweep = _reopened(jobs["pilot_sweep" if of_pilot else "draft_sweep"])
+    sweep = _reopened(jobs[PilotSweep.JOB if of_pilot else Swept.JOB])
     recipe, _ = (pilot_recipes if of_pilot else free_recipes)(sweep)[drafter]
     target, destination = open_target(sweep), destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
@@ -58,10 +62,8 @@ def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Tak
             say(arm, f"needs {source.location} to stay: no argument names it, so it is not copied")
     commands = {}
     if is_head(destination):
-        priced = [
-            job.manifest.summary["training"].get("chain") for job in _passed(jobs, "go_no_go")
-        ]
-        chain = next(filter(None, priced), CHAIN)
+        priced = (job.manifest.summary_as(GoNoGo).training for job in _passed(jobs, GoNoGo.JOB))
+        chain = next((training.chain for training in priced if training.chain), CHAIN)
         commands = head_commands(destination, anatomy_of(target).source, chain)
     return Taken(arm, recipe, needs_trust(recipe), replayed, commands)
 
@@ -69,16 +71,15 @@ def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Tak
 def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
     arms = [
         row.arm
-        for job in _passed(jobs, "draft_sweep", "pilot_sweep")
+        for job in _passed(jobs, Swept.JOB, PilotSweep.JOB)
         for row in sorted(job.records("predictions"), key=lambda row: row.rank)
         if row.stratum == POOLED
     ]
     for spelt in (name, PILOT_PREFIX + name):
         if found := [arm for arm in arms if spelt in (arm, arm.partition("@")[0])]:
             return str(found[0])
-    if "server_gate" in jobs and name in jobs["server_gate"].manifest.summary.get("arms", ()):
-        given = jobs["server_gate"].ingredients.settings["servers"][name]
-        line = " ".join(filter(None, map(given.get, ("command", "flags", "url"))))
+    if Gate.JOB in jobs and (server := jobs[Gate.JOB].settings(OnServers).servers.get(name)):
+        line = server.line or server.url
         raise ConfigError(f"{name} is a server, so there is nothing to load. It is: {line}")
     if not arms:
         raise EvidenceError("that study has no drafter yet; run lookup_baseline first")
@@ -115,10 +116,11 @@ def _replay(jobs: Mapping[str, Finished], folder: Path, arm: str, target: Target
     for timing in _passed(jobs, "baseline_timing", "pilot_timing"):
         requests, rounds = timing.frame("requests"), timing.frame("rounds")
         prompts = {one.prompt_id: one for one in prompts_of(timing, "test")}
-        decoding, seed = timing.setting("decoding", DecodingSettings), timing.setting("seed", int)
+        sent = timing.settings(Requests)
         own = requests[(requests["arm"] == arm) & (requests["condition"] == "measured")]
         for row in own.iloc[: _REPLAYS - replayed].itertuples():
-            result = backend.answer(prompts[row.prompt_id].query(decoding, seed, row.repeat))
+            query = prompts[row.prompt_id].query(sent.decoding, sent.seed, row.repeat)
+            result = backend.answer(query)
             then = rounds.loc[rounds["request"] == row.request, ["drafted", "accepted"]]
             if [[one.drafted, one.accepted] for one in result.rounds] != then.to_numpy().tolist():
                 raise EvidenceError(

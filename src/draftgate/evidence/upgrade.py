@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from draftgate.errors import EvidenceError
-from draftgate.evidence.names import POOLED
+from draftgate.evidence.names import PILOT_PREFIX, POOLED
 
 Json = dict[str, Any]
 
@@ -59,7 +59,8 @@ class _Stored:
     @property
     def summary(self) -> Json:
         stored: Json = self.content.get("summary", {})
-        return _SUMMARIES[self.job](self, stored) if stored and self.job in _SUMMARIES else stored
+        upgrade = _SUMMARIES.get(self.job.partition(".")[0])
+        return upgrade(self, stored) if stored and upgrade else stored
 
     def upstream(self, *jobs: str) -> "_Stored":
         """The first of `jobs` that it read."""
@@ -97,6 +98,10 @@ def _settings(old: _Stored) -> Json:
             "thresholds": {"min_speedup": 1.0, "max_contention": old.settings.get("max_contention")}
         },
     }
+    if old.job in ("pilot_sweep", "pilot_timing", "pilot_quality", "drafter_pilot"):
+        added[old.job] = {"arms": {arm: {"share": 1.0} for arm in old.settings.get("arms", ())}}
+    if old.job == "pilot_sweep":
+        added[old.job] |= {"prompts": None, "curves": {}}
     return _filled(old.settings, added.get(old.job, {}))
 
 
@@ -325,6 +330,34 @@ def _server_answer(server: Json, summary: Json) -> Json:
     }
 
 
+def _pilot_plan(old: _Stored, stored: Json) -> Json:
+    return {"max_scale": 1} | stored  # At first, a verdict spoke of no larger run.
+
+
+def _train_drafter(old: _Stored, stored: Json) -> Json:
+    if "tune_accepted_length" in stored or "kept_step" not in stored:
+        return stored
+    curve = old.rows("curve", "step", "metric", "value")
+    kept = {row["metric"]: row["value"] for row in curve if row["step"] == stored["kept_step"]}
+    return stored | {"tune_accepted_length": kept.get("accepted_length", float("nan"))}
+
+
+def _drafter_pilot(old: _Stored, stored: Json) -> Json:
+    plan = _pilot_plan(old, stored["plan"]) if stored["plan"] else None
+    summary: Json = {"stopped_variants": []} | stored | {"plan": plan}
+    if "candidate" not in stored or "gains" in stored:
+        return summary
+    rows = old.rows("gains", "stratum", "subset", "arm", "gain", "low", "high")
+    gains = {
+        row["arm"]: {name: row[name] for name in ("gain", "low", "high")}
+        for row in sorted(rows, key=lambda row: -row["gain"])
+        if (row["stratum"], row["subset"]) == (POOLED, "all")
+    }
+    drafter = stored["candidate"].partition("@")[0]
+    arm = drafter.removeprefix(PILOT_PREFIX).removesuffix("_merged")
+    return {"trained_arm": arm, "gains": gains, "cost_s": {}, "best_of_each_base": {}} | summary
+
+
 _SUMMARIES: dict[str, Callable[[_Stored, Json], Json]] = {
     "workload": _workload,
     "verifier_gate": _verifier_gate,
@@ -332,6 +365,9 @@ _SUMMARIES: dict[str, Callable[[_Stored, Json], Json]] = {
     "draft_sweep": _draft_sweep,
     "server_sweep": _server_sweep,
     "server_baseline": _server_baseline,
+    "pilot_plan": _pilot_plan,
+    "train_drafter": _train_drafter,
+    "drafter_pilot": _drafter_pilot,
     **dict.fromkeys(
         ("baseline_timing", "decision_timing", "pilot_timing", "server_timing"), _timed
     ),

@@ -1,6 +1,6 @@
 """The pilot's trained drafters as arms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 from draftgate.drafters.learned.file import LearnedFile
@@ -9,6 +9,7 @@ from draftgate.drafters.recipe import Recipe
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.names import EAGER, PILOT_PREFIX
 from draftgate.pilot.contest import TEACHER_NGRAMS, curve_point
+from draftgate.pilot.records import Candidates, Entry, PilotSweep, SweepJob
 from draftgate.pilot.training import shard_files
 from draftgate.subjects.engine.arms import Arm, Recipes, calibrated, configured, ngram_responses
 from draftgate.subjects.engine.prediction import CostModel
@@ -16,20 +17,9 @@ from draftgate.targets.protocol import Target
 from draftgate.training.drafting.shards import read_shard
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    kind: str
-    factor: str | None
-    trained_by: str
-    caps: list[int]
-    tau: float
-    shape: str
-    share: float = 1.0
-
-
 def trained_entries(job: Job) -> dict[str, Entry]:
     """The arms whose training was not skipped."""
-    entries = job.setting("arms", dict[str, Entry])
+    entries = job.settings(Candidates).arms
     verdicts = {name: job.upstream(entry.trained_by).manifest for name, entry in entries.items()}
     trained = {name: entries[name] for name in entries if verdicts[name].verdict == "passed"}
     if not trained:
@@ -41,8 +31,8 @@ def trained_file(job: Job, trained_by: str, shape: str = "chain") -> LearnedFile
     return LearnedFile(job.upstream(trained_by).folder / "drafter.safetensors", shape)
 
 
-def entry_recipe(job: Job, entry: Entry) -> Recipe:
-    return Recipe(learned=trained_file(job, entry.trained_by, entry.shape), tau=entry.tau)
+def entry_recipe(job: Job, entry: Entry, shape: str = "") -> Recipe:
+    return Recipe(learned=trained_file(job, entry.trained_by, shape or entry.shape), tau=entry.tau)
 
 
 def pilot_arms(job: Job, target: Target) -> list[Arm]:
@@ -60,14 +50,15 @@ def pilot_recipes(job: Job) -> Recipes:
     A tree that has stopped asking a weak drafter would show none of its progress, so a merged
     curve is eager.
     """
-    recipes = calibrated(candidate_recipes(job), job, "pilot_sweep")
+    recipes = calibrated(candidate_recipes(job), job, PilotSweep.JOB)
     for name in [name for name in recipes if name.endswith("_merged")]:
         recipe, caps = recipes[name]
         scales = dict(recipe.arguments.get("calibration", {}))
         scales.pop(ADDED, None)
         arguments = {**recipe.arguments, "calibration": scales}
         recipes[name + EAGER] = replace(recipe, arguments=arguments), caps
-    for base, jobs in job.ingredients.settings.get("curves", {}).items():
+    curves = job.settings(SweepJob).curves if job.ingredients.job == PilotSweep.JOB else {}
+    for base, jobs in curves.items():
         alone = PILOT_PREFIX + base
         for name in sorted(recipes.keys() & {alone, f"{alone}_merged{EAGER}"}):
             recipe, caps = recipes[name]
@@ -94,7 +85,7 @@ def candidate_recipes(job: Job) -> Recipes:
     recipes = {TEACHER_NGRAMS: (tree, widest)}
     for name, entry in entries.items():
         recipes[PILOT_PREFIX + name] = entry_recipe(job, entry), sorted(set(entry.caps))
-        if name in job.setting("merged", list[str]):
+        if name in job.settings(Candidates).merged:
             merged = replace(tree, learned=trained_file(job, entry.trained_by))
             recipes[f"{PILOT_PREFIX}{name}_merged"] = merged, widest
     return recipes

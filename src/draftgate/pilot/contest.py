@@ -4,6 +4,7 @@ import re
 
 from draftgate.evidence.names import CURVE_MARK, POOLED
 from draftgate.evidence.view import Evidence
+from draftgate.pilot.records import PilotSweep
 from draftgate.subjects.engine.prediction import Prediction
 from draftgate.subjects.engine.ranking import Ranking
 
@@ -19,7 +20,7 @@ class Contest:
     """Who is timed against whom in the pilot."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self._free, self._pilot = Ranking(evidence), Ranking(evidence, "pilot_sweep")
+        self._free, self._pilot = Ranking(evidence), Ranking(evidence, PilotSweep.JOB)
 
     def predicted(self, stratum: str, arm: str) -> Prediction:
         found = self._pilot.predicted(stratum, arm)

@@ -8,16 +8,29 @@ from typing import Any
 import numpy as np
 
 from draftgate.evidence.names import EAGER, PILOT_PREFIX, POOLED
+from draftgate.evidence.records import Manifest
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.contest import Contest, curve_point
 from draftgate.pilot.learning import CurvePoint, Trend, trend
 from draftgate.pilot.payback import Candidate
+from draftgate.pilot.records import (
+    Candidates,
+    DrafterPilot,
+    FrozenPlan,
+    Gain,
+    PilotOutcome,
+    PilotSweep,
+    Stopped,
+    SweepJob,
+    Trained,
+)
 from draftgate.pilot.training_decision import Sample
 from draftgate.stats.acceptance import Acceptance, acceptance
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import Speed, speed
 from draftgate.stats.runs import Runs, Slice, measured_runs, slices
+from draftgate.study.verdicts import Audited
 from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Prediction, Repriced
 from draftgate.subjects.engine.screening import Screening
 
@@ -55,27 +68,28 @@ SPENT = Table("spent", Spent)
 
 
 def derive(evidence: Evidence) -> Findings:
-    plan, timing = evidence.upstream("pilot_plan").manifest, evidence.upstream("pilot_timing")
-    spent = list(_spent(evidence))
-    stopped = {
-        name: entry["factor"]
-        for name, entry in evidence.setting("arms", dict[str, dict[str, Any]]).items()
-        if "stopped by the limit" in evidence.upstream(entry["trained_by"]).manifest.reason
-    }
-    summary: dict[str, Any] = {
-        "plan": plan.summary,
-        "entered": plan.verdict == "passed",
-        "stopped": any(factor is None for factor in stopped.values()),
-        "stopped_variants": [name for name, factor in stopped.items() if factor],
-        "seconds": sum(one.seconds for one in spent),
-        "spend": sum(one.spend for one in spent),
-    }
+    plan, timing = evidence.upstream(FrozenPlan.JOB).manifest, evidence.upstream("pilot_timing")
+    frozen = None if plan.ruled_out else plan.summary_as(FrozenPlan)
+    spent = list(_spent(evidence, plan, frozen.price_per_hour)) if frozen else []
+    entries = evidence.settings(Candidates).arms
+    stopped = [
+        name for name in entries if evidence.summary_of(Stopped, entries[name].trained_by).limit
+    ]
+    outcome = PilotOutcome(
+        plan=frozen,
+        entered=plan.verdict == "passed",
+        stopped=any(entries[name].factor is None for name in stopped),
+        stopped_variants=[name for name in stopped if entries[name].factor],
+        seconds=sum(job.seconds for job in spent),
+        spend=sum(job.spend for job in spent),
+    )
     for manifest in (plan, timing.manifest):  # The timing may be kept from an earlier plan.
         if manifest.verdict == "skipped":
-            return Findings("skipped", manifest.reason, summary, {SPENT: spent})
+            return Findings("skipped", manifest.reason, outcome, {SPENT: spent})
 
     contest, bootstrap, arms, gains = Contest(evidence), Bootstrap.of(evidence), [], []
     timed = measured_runs(timing)
+    cost_s = {name: _cost_s(evidence, entry.trained_by) for name, entry in entries.items()}
     costs = FittedCosts.of_runs(CostModel.frozen(evidence), timed, bootstrap.shares)
     for part, runs in slices(timed):
         sides = _sides(runs, contest)
@@ -86,28 +100,33 @@ def derive(evidence: Evidence) -> Findings:
             measured = speed(own, sides["ordinary"], bootstrap), acceptance(own.once().rounds)
             arms.append((part, Timed(arm), predicted, *measured, costs.reprice(own)))
             if arm in contest.candidates():
-                entry = _entry(evidence, arm)
-                cost_s = _cost_s(evidence, entry["trained_by"])
-                found = Candidate.of(arm, entry["kind"], cost_s, own, sides[BEST_FREE], bootstrap)
+                name = _trained_arm(arm)
+                found = Candidate.of(
+                    arm, entries[name].kind, cost_s[name], own, sides[BEST_FREE], bootstrap
+                )
                 gains.append((part, found))
 
-    chosen = contest.candidates()[0]
-    best = next(one for part, one in gains if part == Slice(POOLED, "all") and one.arm == chosen)
-    entries = evidence.setting("arms", dict[str, dict[str, Any]])
-    summary |= {
-        "candidate": chosen,
-        "trained_arm": _trained_arm(chosen),
-        "gain": best.gain,
-        "cost_s": {name: _cost_s(evidence, one["trained_by"]) for name, one in entries.items()},
-        "best_of_each_base": {
+    # Arms run on different prompts, so only their paired gains can rank them.
+    pooled = (found for part, found in gains if part == Slice(POOLED, "all"))
+    ranked = {found.arm: found for found in sorted(pooled, key=lambda found: -found.gain)}
+    best, audited = ranked[contest.candidates()[0]], timing.manifest.summary_as(Audited)
+    summary = DrafterPilot(
+        **dict(outcome),
+        candidate=best.arm,
+        trained_arm=_trained_arm(best.arm),
+        gain=best.gain,
+        gains={arm: Gain(gain=own.gain, low=own.low, high=own.high) for arm, own in ranked.items()},
+        cost_s=cost_s,
+        best_of_each_base={
             arm: contest.predicted(POOLED, arm).predicted_speedup
-            for arm in contest.candidates()
+            for arm in ranked
             if arm in contest.best_of_each_base()
         },
-    }
-    summary |= {name: timing.manifest.summary[name] for name in ("claim", "policy")}
-    reason = f"{chosen}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
-    reason = f"{summary['policy']}: {reason}"
+        claim=audited.claim,
+        policy=audited.policy,
+    )
+    reason = f"{best.arm}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
+    reason = f"{audited.policy}: {reason}"
     cases = list(_cases(evidence, timed, best, contest, bootstrap))
     tables: dict[Table, Any] = {ARMS: arms, GAINS: gains, CASES: cases, SPENT: spent}
     return Findings("passed", reason, summary, tables | {LEARNING: list(_learning(evidence))})
@@ -117,7 +136,7 @@ def _cases(
     evidence: Evidence, timed: Runs, best: Candidate, contest: Contest, bootstrap: Bootstrap
 ) -> Iterator[tuple[Sample, Candidate, Trend]]:
     parts, strata = dict(slices(timed)), timed.requests["stratum"].unique()
-    screening, points = Screening.of(evidence.upstream("pilot_sweep")), _points(evidence, best)
+    screening, points = Screening.of(evidence.upstream(PilotSweep.JOB)), _points(evidence, best)
     for stratum in [*strata, POOLED]:
         together = bootstrap if stratum == POOLED else bootstrap.shared_by(len(strata))
         whole, *plain = (
@@ -127,10 +146,8 @@ def _cases(
             for own in [_sides(parts[part], contest)]
         )
         documents = parts[Slice(stratum, "all")].requests["document"].nunique()
-        sample, prompts = (
-            Sample(stratum, documents, plain[0].gain if plain else None),
-            screening.prompts(stratum),
-        )
+        sample = Sample(stratum, documents, plain[0].gain if plain else None)
+        prompts = screening.prompts(stratum)
         if prompts.empty or not points:
             yield sample, whole, Trend()
             continue
@@ -138,23 +155,20 @@ def _cases(
             screening.costs.speedups(screening.of_arm(stratum, arm), prompts)[0] for arm in points
         ]
         tuned = screening.costs.prompts.loc[prompts, "document"].nunique()
-        yield (
-            sample,
-            whole,
-            trend([*points.values()], np.array(speeds), tuned, bootstrap.confidence),
-        )
+        line = trend([*points.values()], np.array(speeds), tuned, bootstrap.confidence)
+        yield sample, whole, line
 
 
 def _points(evidence: Evidence, best: Candidate) -> dict[str, int]:
     """The swept arms of its curve, with their teacher tokens. A variant takes its base's."""
-    sweep, base = evidence.upstream("pilot_sweep"), best.base
-    is_merged = bool(_MERGED.search(best.arm)) and base in evidence.setting("merged", list[str])
+    sweep, base = evidence.upstream(PilotSweep.JOB), best.base
+    is_merged = bool(_MERGED.search(best.arm)) and base in evidence.settings(Candidates).merged
     caps = sweep.frame("predictions").groupby("drafter")["cap"].max()
-    points = {}
-    for job in [*sweep.ingredients.settings["curves"].get(base, ()), f"train_drafter.{base}"]:
-        name = curve_point(PILOT_PREFIX + base + f"_merged{EAGER}" * is_merged, job)
+    drafter, points = PILOT_PREFIX + (f"{base}_merged{EAGER}" if is_merged else base), {}
+    for job in [*sweep.settings(SweepJob).curves.get(base, ()), f"train_drafter.{base}"]:
+        name = curve_point(drafter, job)
         if name in caps:
-            points[f"{name}@{caps[name]}"] = sweep.upstream(job).manifest.summary["teacher_tokens"]
+            points[f"{name}@{caps[name]}"] = sweep.summary_of(Trained, job).teacher_tokens
     return points
 
 
@@ -176,35 +190,39 @@ def _trained_arm(arm: str) -> str:
     return _MERGED.sub("@", arm).partition("@")[0].removeprefix(PILOT_PREFIX)
 
 
-def _entry(evidence: Evidence, arm: str) -> dict[str, Any]:
-    return evidence.setting("arms", dict[str, dict[str, Any]])[_trained_arm(arm)]
-
-
 def _cost_s(evidence: Evidence, job: str) -> float:
     """Of a training job and of all the teacher data and training beneath it."""
     queue, seconds = [job], {}
     while queue:
         if (name := queue.pop()) not in seconds and "." in name:
             manifest = evidence.upstream(name).manifest
-            seconds[name] = max(manifest.seconds, manifest.summary.get("seconds", 0))
+            seconds[name] = _seconds(manifest)
             queue += manifest.upstream
     return float(sum(seconds.values()))
 
 
-def _spent(evidence: Evidence) -> Iterator[Spent]:
-    plan = evidence.upstream("pilot_plan").manifest
-    for name in (name for name in evidence.upstream_names if "." in name):
-        one = evidence.upstream(name).manifest
-        seconds = max(one.seconds, one.summary.get("seconds", 0))  # The latter spans resumes.
-        spend = seconds / 3600 * plan.summary["price_per_hour"]
-        yield Spent(
-            name, one.verdict, one.reason, seconds, spend, one.gates["pilot_plan"].key == plan.key
-        )
+def _seconds(manifest: Manifest) -> float:
+    """A training's own count spans its resumes."""
+    if manifest.job.startswith("train_drafter.") and manifest.verdict == "passed":
+        return max(manifest.seconds, manifest.summary_as(Trained).seconds)
+    return manifest.seconds
+
+
+def _spent(evidence: Evidence, plan: Manifest, price_per_hour: float) -> Iterator[Spent]:
+    for job in (
+        evidence.upstream(name).manifest for name in evidence.upstream_names if "." in name
+    ):
+        seconds, under_this_plan = _seconds(job), job.gates[plan.job].key == plan.key
+        spend = seconds / 3600 * price_per_hour
+        yield Spent(job.job, job.verdict, job.reason, seconds, spend, under_this_plan)
 
 
 def _learning(evidence: Evidence) -> Iterator[tuple[Base, CurvePoint]]:
-    for base, smaller in evidence.upstream("pilot_sweep").ingredients.settings["curves"].items():
+    for base, smaller in evidence.upstream(PilotSweep.JOB).settings(SweepJob).curves.items():
         for job in (*smaller, f"train_drafter.{base}"):
-            if (manifest := evidence.upstream(job).manifest).verdict == "passed":
-                names = ("teacher_tokens", "tune_first_draft", "tune_accepted_length")
-                yield Base(base), CurvePoint(*(manifest.summary[name] for name in names))
+            if evidence.upstream(job).manifest.verdict == "passed":
+                own = evidence.summary_of(Trained, job)
+                point = CurvePoint(
+                    own.teacher_tokens, own.tune_first_draft, own.tune_accepted_length
+                )
+                yield Base(base), point

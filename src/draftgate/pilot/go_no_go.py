@@ -1,8 +1,4 @@
-"""Both decisions: whether to serve each stratum with speculation, and whether to train for it."""
-
-import re
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+"""The serving decision as it stands, and whether to train a drafter."""
 
 import pandas as pd
 
@@ -12,221 +8,222 @@ from draftgate.evidence.view import Evidence, Findings, Finished
 from draftgate.pilot.learning import CurvePoint, Trend, first_draft_rise
 from draftgate.pilot.next_run import Pilot
 from draftgate.pilot.payback import Candidate
-from draftgate.pilot.server_price import ServerCosts, ServerPrice, row_steps
-from draftgate.pilot.training_decision import (
-    Case,
-    PilotThresholds,
-    Sample,
-    TrainingDecision,
-    training_decision,
+from draftgate.pilot.records import (
+    Candidates,
+    DrafterPilot,
+    FrozenPlan,
+    GoNoGoJob,
+    PilotOutcome,
+    PilotSweep,
+    PlanJob,
+    Quality,
+    Trained,
 )
-from draftgate.settings.decision import DecisionSettings
+from draftgate.pilot.server_drafting import Drafting, drafting_of
+from draftgate.pilot.server_price import ServerCosts, ServerPrice, row_steps
+from draftgate.pilot.training_decision import Case, PilotThresholds, Sample, training_decision
+from draftgate.pilot.verdict import Figures, GoNoGo, PassCosts, TrainCause, Training, TrainingRow
+from draftgate.settings.server import ORDINARY
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.interval import Ratio
-from draftgate.study.looks import ServingRow
-
-
-@dataclass(frozen=True, slots=True)
-class TrainingRow:
-    stratum: str
-    verdict: str
-    reason: str
-    next_step: str
-    gain: float
-    low: float | None
-    high: float | None
-    documents: int
-
+from draftgate.study.records import Workload, WorkloadJob
+from draftgate.study.verdicts import Decision, ServingRow, Timed
+from draftgate.subjects.server.records import OnServers
 
 SERVING = Table("serving", ServingRow)
 TRAINING = Table("training", (TrainingRow, Trend))
-_MEASURING = ("pilot_sweep", "pilot_timing", "pilot_quality")
+_MEASURING = (PilotSweep.JOB, "pilot_timing", Quality.JOB)
 _CURVE_SHARE = 4 / 9  # The two smaller trainings, over the whole one.
-_HAS_A_MODEL = re.compile(r'eagle|mtp|draft-simple|-md\b|model-draft|draft[-_]model|"model"', re.I)
 
 
-class _UndecidedError(Exception):
-    """The reason, and the next step."""
+class _NoFiguresError(Exception):
+    """The verdict rests on no gain."""
+
+    def __init__(self, cause: TrainCause, reason: str, step: str) -> None:
+        self.training = Training.of(cause, reason, step)
 
 
 def derive(evidence: Evidence) -> Findings:
-    decided, pilot = evidence.upstream("serving_decision"), evidence.upstream("drafter_pilot")
-    summary, rows = decided.manifest.summary, list[tuple[TrainingRow, Trend]]()
+    decided, decision = evidence.upstream(Decision.JOB), evidence.summary_of(Decision)
     try:
-        if pilot.manifest.summary["entered"]:
-            training, rows = _training(evidence, smoke=summary["smoke"])
-        else:
-            step = (
-                "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
-            )
-            whose = ", by our own engine's costs" * bool(summary.get("server"))
-            training = _summary(TrainingDecision("no-go", pilot.manifest.reason + whose, step))
-    except _UndecidedError as error:
-        training = _summary(TrainingDecision("inconclusive", *error.args))
+        training, rows = _training(evidence, decision)
+    except _NoFiguresError as error:
+        training, rows = error.training, []
     return Findings(
         "passed",
-        f"{decided.manifest.reason}; training: {training['verdict']}",
-        summary | {"training": training},
+        f"{decided.manifest.reason}; training: {training.verdict}",
+        GoNoGo(**dict(decision), training=training),
         {SERVING: decided.rows("serving", ServingRow), TRAINING: rows},
     )
 
 
-def _summary(decision: TrainingDecision, **more: Any) -> dict[str, Any]:
-    run = decision.run
-    settling = run.teacher_tokens if run and run.scale > 1 and decision.verdict != "go" else None
-    return asdict(decision) | {"settling_tokens": settling, "figures": None} | more
-
-
 def _training(
-    evidence: Evidence, *, smoke: bool
-) -> tuple[dict[str, Any], list[tuple[TrainingRow, Trend]]]:
-    pilot = evidence.upstream("drafter_pilot")
-    if pilot.manifest.verdict == "skipped":
-        raise _UndecidedError(pilot.manifest.reason, "raise that limit, or shrink the pilot")
-    found, on_server = pilot.manifest.summary, "server_timing" in evidence.upstream_names
-    if on_server:
-        arm, (cases, more) = "eagle", _on_the_server(evidence)
+    evidence: Evidence, decision: Decision
+) -> tuple[Training, list[tuple[TrainingRow, Trend]]]:
+    pilot, found = evidence.upstream(DrafterPilot.JOB), _timed_pilot(evidence, decision)
+    if decision.server:
+        price = _server_price(evidence, decision.arm)
+        served = [row for row in decision.serving if row.documents]
+        free = {row.stratum: _ratio(row) for row in served}
+        free[POOLED] = _ratio(decision.server.overall)
+        other_cores = float(_measured(evidence.upstream("server_timing"))["other_cores"].mean())
+        arm, cases = "eagle", list(price.cases(free, found.cost_s["eagle"], other_cores))
     else:
         parts = (pilot.rows("cases", kind) for kind in (Sample, Candidate, Trend))
-        arm, cases, more = (
-            found["trained_arm"],
+        price, arm, cases = (
+            None,
+            found.trained_arm,
             [Case(*row) for row in zip(*parts, strict=True)],
-            {},
         )
 
-    plan, best = found["plan"], cases[-1].candidate
-    contention = evidence.setting("decision", DecisionSettings).max_contention
-    thresholds = PilotThresholds(plan["min_gain"], plan["steep_rise"], contention)
+    plan, best = found.plan, cases[-1].candidate
+    contention = evidence.settings(GoNoGoJob).decision.max_contention
+    thresholds = PilotThresholds(plan.min_gain, plan.steep_rise, contention)
     points = zip(pilot.rows("learning", CurvePoint), pilot.frame("learning")["base"], strict=True)
     rise = first_draft_rise([point for point, base in points if base == best.base])
-    size = _size(pilot, arm, best, smoke)
-    decisions = [
+    size = _size(pilot, arm, best.base, decision.smoke)
+    *strata, mix = (
         training_decision(
-            case,
-            size,
-            thresholds,
-            rise=rise,
-            stopped=found["stopped"],
-            predicted=on_server,
+            case, size, thresholds, rise=rise, stopped=found.stopped, predicted=bool(price)
         )
         for case in cases
-    ]
-    if untried := ", ".join(found["stopped_variants"]):
-        mix = decisions[-1]
-        decisions[-1] = replace(mix, reason=f"{mix.reason}; a limit kept out {untried}")
-    rows = [(_row(*pair), pair[0].trend) for pair in zip(cases, decisions, strict=True)]
-    figures = {
-        "arm": best.arm,
-        "gain": best.gain,
-        "low": best.low,
-        "high": best.high,
-        "tokens_per_pass": best.tokens_per_pass,
-        "to_break_even": best.tokens_per_pass_for(1),
-        "to_be_useful": best.tokens_per_pass_for(plan["min_gain"]),
-        "cost_s": best.cost_s,
-        "tokens_to_repay": best.tokens_to_repay(),
-    }
-    strata = [asdict(row) for row, _ in rows if row.stratum != POOLED]
-    more |= {"figures": figures, "strata": strata, "predicted": on_server}
-    return _summary(decisions[-1], **more), rows
+    )
+    if untried := ", ".join(found.stopped_variants):
+        mix = mix.model_copy(update={"reason": f"{mix.reason}; a limit kept out {untried}"})
+    rows = [(_row(case, own), case.trend) for case, own in zip(cases, [*strata, mix], strict=True)]
+    training = Training(
+        verdict=mix.verdict,
+        reason=mix.reason,
+        next_step=mix.next_step,
+        cause=mix.cause,
+        run=mix.run,
+        figures=_figures(best, plan.min_gain),
+        strata=[row for row, _ in rows[:-1]],
+        predicted=bool(price),
+        chain=price.chain if price else None,
+        hit_rate=price.hit_rate if price else None,
+        costs=PassCosts(step_ms=price.costs.step_ms, row_ms=price.costs.row_ms) if price else None,
+    )
+    return training, rows
 
 
-def _row(case: Case, decision: TrainingDecision) -> TrainingRow:
+def _timed_pilot(evidence: Evidence, decision: Decision) -> DrafterPilot:
+    manifest, outcome = (
+        evidence.upstream(PilotOutcome.JOB).manifest,
+        evidence.summary_of(PilotOutcome),
+    )
+    if not outcome.entered:
+        whose = ", by our own engine's costs" if decision.server else ""
+        step = "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
+        raise _NoFiguresError(TrainCause.NO_HEADROOM, manifest.reason + whose, step)
+    if manifest.verdict == "passed":
+        return manifest.summary_as(DrafterPilot)
+    if outcome.stopped:
+        step = "raise that limit, or shrink the pilot"
+        raise _NoFiguresError(TrainCause.STOPPED, manifest.reason, step)
+    step = "add another kind of drafter to pilot.bases"
+    raise _NoFiguresError(TrainCause.NOTHING_TRAINED, manifest.reason, step)
+
+
+def _figures(best: Candidate, min_gain: float) -> Figures:
+    return Figures(
+        arm=best.arm,
+        gain=best.gain,
+        low=best.low,
+        high=best.high,
+        tokens_per_pass=best.tokens_per_pass,
+        to_break_even=best.tokens_per_pass_for(1),
+        to_be_useful=best.tokens_per_pass_for(min_gain),
+        cost_s=best.cost_s,
+        tokens_to_repay=best.tokens_to_repay(),
+    )
+
+
+def _row(case: Case, training: Training) -> TrainingRow:
     return TrainingRow(
         stratum=case.sample.stratum,
-        verdict=decision.verdict,
-        reason=decision.reason,
-        next_step=decision.next_step,
+        verdict=training.verdict,
+        reason=training.reason,
+        next_step=training.next_step,
         gain=case.candidate.gain,
         low=case.candidate.low,
         high=case.candidate.high,
         documents=case.sample.documents,
+        cause=training.cause,
     )
 
 
-def _on_the_server(evidence: Evidence) -> tuple[list[Case], dict[str, Any]]:
+def _server_price(evidence: Evidence, chosen: str) -> ServerPrice:
     """Only the EAGLE-3 arm can be served there."""
-    pilot, baseline = evidence.upstream("drafter_pilot"), evidence.upstream("server_baseline")
-    if (agreements := pilot.upstream("pilot_quality").frame("agreements")).empty:
+    pilot, timing = evidence.upstream(DrafterPilot.JOB), evidence.upstream("server_timing")
+    if (agreements := pilot.upstream(Quality.JOB).frame("agreements")).empty:
         reason = "a server loads only an EAGLE-3 head, and this pilot trained none"
-        raise _UndecidedError(reason, "add eagle to pilot.bases, and see why it was skipped")
-    timing, chosen = evidence.upstream("server_timing"), baseline.manifest.summary["arm"]
-    lines = {
-        name: one["flags"] or one["command"] or ""
-        for name, one in timing.ingredients.settings["servers"].items()
-        if name != "ordinary"
-    }
-    instead = "export the eagle arm, and time it on the server in a study of its own"
-    if "eagle" in lines[chosen].lower():
+        step = "add eagle to pilot.bases, and see why it was skipped"
+        raise _NoFiguresError(TrainCause.NO_HEAD, reason, step)
+    servers = timing.settings(OnServers).servers
+    drafting = {arm: drafting_of(servers[arm].line) for arm in servers.keys() - {ORDINARY}}
+    if drafting[chosen] is Drafting.EAGLE:
         reason = f"the server's best arm, {chosen}, is an EAGLE head already"
-        raise _UndecidedError(reason, "leave that arm out, to set the pilot against the others")
-    if timing.manifest.summary["sampled_prompts"]:
-        raise _UndecidedError("the pilot's chains are greedy, and these requests sample", instead)
-    # The chosen arm's timing comes first. A sweep is run only where there are several arms.
-    sweep = [timing.upstream("server_sweep")] * (
-        "faulty" in timing.upstream("server_sweep").manifest.summary
-    )
-    rows = [
-        found
-        for job in (timing, *sweep)
-        for arms in [dict(iter(_measured(job).groupby("arm")))]
-        for name in sorted(arms.keys() & lines)
-        if not _HAS_A_MODEL.search(lines[name])
-        and (found := row_steps(arms["ordinary"], arms[name])) is not None
-    ]
-    if not rows:
-        reason = "no n-gram arm's drafts were counted, so what a row costs the server is not known"
-        raise _UndecidedError(reason, instead)
-    requests = _measured(timing)
-    costs = ServerCosts.of(requests[requests["arm"] == "ordinary"], rows[0])
-    price = ServerPrice(agreements, costs, Bootstrap.of(evidence))
-    served = baseline.rows("serving", ServingRow)
-    free = {row.stratum: Ratio(row.speedup, row.low, row.high) for row in served}
-    free[POOLED] = free[served[-1].stratum]  # One stratum alone has no pooled row.
-    cost_s = pilot.manifest.summary["cost_s"]["eagle"]
-    cases = list(price.cases(free, cost_s, float(requests["other_cores"].mean())))
-    figures = {"step_ms": costs.step_ms, "row_ms": costs.row_ms}
-    return cases, {"chain": price.chain, "hit_rate": price.hit_rate, "costs": figures}
+        step = "leave that arm out, to set the pilot against the others"
+        raise _NoFiguresError(TrainCause.ALREADY_A_HEAD, reason, step)
+    step = "export the eagle arm, and time it on the server in a study of its own"
+    if timing.manifest.summary_as(Timed).sampled_prompts:
+        reason = "the pilot's chains are greedy, and these requests sample"
+        raise _NoFiguresError(TrainCause.SAMPLED, reason, step)
+    for job in (timing, timing.upstream("server_sweep")):
+        if "requests.parquet" not in job.manifest.outputs:  # A lone arm is not swept.
+            continue
+        arms = dict(iter(_measured(job).groupby("arm")))
+        for arm in sorted(arm for arm in arms if drafting.get(arm) is Drafting.NO_MODEL):
+            if (steps := row_steps(arms[ORDINARY], arms[arm])) is not None:
+                timed = _measured(timing)
+                costs = ServerCosts.of(timed[timed["arm"] == ORDINARY], steps)
+                return ServerPrice(agreements, costs, Bootstrap.of(evidence))
+    reason = "no n-gram arm's drafts were counted, so what a row costs the server is not known"
+    raise _NoFiguresError(TrainCause.NO_ROW_COST, reason, step)
+
+
+def _ratio(row: ServingRow) -> Ratio:
+    return Ratio(row.speedup, row.low, row.high)
 
 
 def _measured(job: Finished) -> pd.DataFrame:
     return job.frame("requests").query("condition == 'measured'")
 
 
-def _size(pilot: Finished, arm: str, best: Candidate, smoke: bool) -> Pilot:
+def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
     given, arms = (
-        pilot.upstream("pilot_plan").ingredients.settings["pilot"],
-        pilot.ingredients.settings["arms"],
+        pilot.upstream(FrozenPlan.JOB).settings(PlanJob).pilot,
+        pilot.settings(Candidates).arms,
     )
-    timing = pilot.upstream("pilot_timing")
-    workload, seconds = (
-        timing.upstream("workload"),
+    timing, seconds = (
+        pilot.upstream("pilot_timing"),
         pilot.frame("spent").set_index("job")["seconds"],
     )
     again = [
         job
         for job in seconds.index
         if job.startswith("teacher_shard.")
-        or job.partition(".")[2].partition("-")[0] in (best.base, arm)
+        or job.partition(".")[2].partition("-")[0] in (base, arm)
     ]
     has_curve = any(CURVE_MARK in job for job in again)
-    curve_s = _CURVE_SHARE * seconds[f"train_drafter.{best.base}"] * (not has_curve)
-    frozen = workload.manifest.summary["prompts"]["test"]
-    variants = (name for name, one in arms.items() if one["factor"] and one["kind"] == best.base)
+    curve_s = 0 if has_curve else _CURVE_SHARE * seconds[f"train_drafter.{base}"]
+    workload, frozen = timing.upstream(Workload.JOB), timing.summary_of(Workload).prompts["test"]
+    variants = (name for name, entry in arms.items() if entry.factor and entry.kind == base)
     return Pilot(
-        base=best.base,
+        base=base,
         other_variants=[name for name in variants if name != arm],
-        shards=given["teacher"]["shards"],
-        steps=given["budget"]["steps"],
-        teacher_tokens=pilot.upstream(arms[arm]["trained_by"]).manifest.summary["teacher_tokens"],
+        shards=given.teacher.shards,
+        steps=given.budget.steps,
+        teacher_tokens=pilot.summary_of(Trained, arms[arm].trained_by).teacher_tokens,
         has_curve=has_curve,
         smoke=smoke,
         training_s=float(seconds[again].sum() + curve_s),
         prompts=_measured(timing)["prompt_id"].nunique(),
         test_prompts=frozen,
         most_prompts=max(frozen, int(workload.frame("mix")["requests"].sum()) // 2),
-        test_documents=workload.ingredients.settings["workload"]["test_documents"],
+        test_documents=workload.settings(WorkloadJob).workload.test_documents,
         measuring_s=sum(pilot.upstream(job).manifest.seconds for job in _MEASURING),
-        price_per_hour=given["plan"]["price_per_hour"],
-        max_scale=given["plan"]["max_scale"],
+        price_per_hour=given.plan.price_per_hour,
+        max_scale=given.plan.max_scale,
     )

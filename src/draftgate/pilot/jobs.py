@@ -1,41 +1,65 @@
-"""The drafter pilot (SD-2).
+"""The drafter pilot (SD-2), and the verdict on training.
 
 Teacher data and training are gated on the plan and do not read it, so a change to the baseline or
 to another arm trains nothing again.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from draftgate.evidence.names import CURVE_MARK
-from draftgate.settings.pilot import PilotArm
-from draftgate.settings.pilot_arms import DRAFTING
+from draftgate.evidence.records import Record
+from draftgate.pilot.records import (
+    TUNE_SHARD,
+    Candidates,
+    CodecJob,
+    DrafterJob,
+    DrafterPilot,
+    Entry,
+    FrozenPlan,
+    GoNoGoJob,
+    HeadLearning,
+    Learning,
+    NcmLearning,
+    PilotSweep,
+    PlanJob,
+    Quality,
+    QualityJob,
+    ShardJob,
+    SweepJob,
+    TimingJob,
+    TuneShardJob,
+)
+from draftgate.pilot.verdict import GoNoGo
+from draftgate.settings.pilot import ContestSettings, PilotArm
+from draftgate.settings.pilot_arms import DRAFTING, BudgetSettings
 from draftgate.settings.project import PROJECT
 from draftgate.settings.root import Config
+from draftgate.settings.teacher import ShardSettings
 from draftgate.study.definition import JobDefinition
 from draftgate.study.inputs import local_input
+from draftgate.study.records import Intervals
 from draftgate.subjects.engine.on_target import on_target
-
-_STAGE, _TUNE = "drafter_pilot", "teacher_shard.tune"
 
 
 def jobs(config: Config) -> Iterator[JobDefinition]:
-    pilot, arms = config.pilot, config.pilot.arms()
+    pilot, arms, seed = config.pilot, config.pilot.arms(), config.seed
+    pathless = pilot.model_copy(update={"teacher": pilot.teacher.model_copy(update={"path": None})})
     yield JobDefinition(
-        name="pilot_plan",
+        name=FrozenPlan.JOB,
         module="pilot.plan",
-        stage=_STAGE,
-        settings=[
-            {
-                "pilot": pilot.model_dump(exclude={"teacher": {"path"}}),
-                "min_headroom": config.decision.min_headroom,
-            }
-        ],
+        stage=DrafterPilot.JOB,
+        settings=[PlanJob(pilot=pathless, min_headroom=config.decision.min_headroom)],
     )
-    shards = [f"teacher_shard.{index}" for index in range(pilot.teacher.shards)]
-    tune = {"tokens": config.decoding.max_new_tokens, "layers": pilot.teacher.layers}
-    yield _costly(config, _TUNE, tune, [])
+    shards, tokens = (
+        [f"teacher_shard.{index}" for index in range(pilot.teacher.shards)],
+        config.decoding.max_new_tokens,
+    )
+    yield _costly(
+        config, TUNE_SHARD, TuneShardJob(seed=seed, tokens=tokens, layers=pilot.teacher.layers)
+    )
     yield from (_shard(config, name, index) for index, name in enumerate(shards))
     trained = [job for arm in arms for job in _training(config, arm, shards)]
     yield from trained
@@ -46,80 +70,79 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
         if (own := [job.name for job in trained if f".{arm.name}{CURVE_MARK}" in job.name])
     }
     entries = {arm.name: _entry(arm) for arm in arms}
-    candidates = {"arms": entries, "merged": pilot.merged, "shards": shards}
-    sampled = {"decoding": config.decoding, "seed": config.seed, **candidates}
-    checkpoints = sorted({entry["trained_by"] for entry in entries.values()})
-    reads = [*shards, *checkpoints]
-    measuring: dict[str, Any] = {"stage": _STAGE}
-    sized = {"prompts": pilot.prompts}
-    yield on_target(
-        config,
-        name="pilot_sweep",
+    candidates = Candidates(arms=entries, merged=pilot.merged, shards=shards)
+    checkpoints = sorted({entry.trained_by for entry in entries.values()})
+    measuring = partial(on_target, config, stage=DrafterPilot.JOB)
+    yield measuring(
+        name=PilotSweep.JOB,
         module="pilot.sweep",
-        settings=sampled | sized | {"curves": curves},
-        parts=[*reads, _TUNE, *(job for own in curves.values() for job in own)],
+        settings=[
+            candidates,
+            SweepJob(seed=seed, decoding=config.decoding, prompts=pilot.prompts, curves=curves),
+        ],
+        parts=[*shards, *checkpoints, TUNE_SHARD, *(job for own in curves.values() for job in own)],
         timed=True,
-        **measuring,
     )
-    contest = config.timing.model_dump(include={"warmups", "subsample"})
-    contest |= pilot.model_dump(include={"prompts", "finalists", "repeats"})
-    yield on_target(
-        config,
+    contest = ContestSettings(
+        prompts=pilot.prompts,
+        finalists=pilot.finalists,
+        repeats=pilot.repeats,
+        subsample=config.timing.subsample,
+        warmups=config.timing.warmups,
+    )
+    yield measuring(
         name="pilot_timing",
         module="pilot.timing",
         free_drafters=True,
-        settings=sampled | {"contest": contest},
-        parts=reads,
+        settings=[candidates, TimingJob(seed=seed, decoding=config.decoding, contest=contest)],
+        parts=[*shards, *checkpoints],
         timed=True,
-        **measuring,
     )
     served = "eagle" in entries and config.server.dialect  # Its chains are priced for the server.
-    chains = [*curves.get("eagle", []), entries["eagle"]["trained_by"]] if served else []
-    yield on_target(
-        config,
-        name="pilot_quality",
+    chains = [*curves.get("eagle", []), entries["eagle"].trained_by] if served else []
+    yield measuring(
+        name=Quality.JOB,
         module="pilot.quality",
-        settings=candidates | sized | {"tokens": config.decoding.max_new_tokens, "chains": chains},
-        parts=[_TUNE, *shards, *sorted({*checkpoints, *chains})],
-        **measuring,
+        settings=[candidates, QualityJob(prompts=pilot.prompts, tokens=tokens, chains=chains)],
+        parts=[TUNE_SHARD, *shards, *sorted({*checkpoints, *chains})],
+    )
+    intervals = Intervals(seed=seed, statistics=config.statistics)
+    yield JobDefinition(
+        name=DrafterPilot.JOB,
+        module="pilot.drafter_pilot",
+        settings=[candidates, intervals],
+        parts=[TUNE_SHARD, *shards, *(job.name for job in trained)],
     )
     yield JobDefinition(
-        name=_STAGE,
-        module="pilot.drafter_pilot",
-        settings=[{"statistics": config.statistics, "seed": config.seed, **candidates}],
-        parts=[_TUNE, *shards, *(job.name for job in trained)],
+        name=GoNoGo.JOB,
+        module="pilot.go_no_go",
+        settings=[GoNoGoJob(decision=config.decision), intervals],
     )
 
 
-def _entry(arm: PilotArm) -> dict[str, Any]:
+def _entry(arm: PilotArm) -> Entry:
     owner = arm.kind if arm.factor in DRAFTING else arm.name
-    drafting = arm.settings.model_dump(include=set(DRAFTING))
-    return {
-        "kind": arm.kind,
-        "factor": arm.factor,
-        "trained_by": f"train_drafter.{owner}",
-        "share": arm.settings.share,
-        **drafting,
-    }
+    own = arm.settings.model_dump(include={*DRAFTING, "share"})
+    return Entry(kind=arm.kind, factor=arm.factor, trained_by=f"train_drafter.{owner}", **own)
 
 
 def _costly(
-    config: Config, name: str, settings: dict[str, Any], reads: list[str], **more: Any
+    config: Config, name: str, settings: Record, reads: Sequence[str] = (), **more: Any
 ) -> JobDefinition:
     """It runs alone, because its time is a cost that the decision counts."""
     return on_target(
         config,
         name=name,
         module=f"pilot.{name.partition('.')[0]}",
-        stage=_STAGE,
-        settings={"seed": config.seed, **settings},
+        stage=DrafterPilot.JOB,
+        settings=[settings],
         parts=reads,
         timed=True,
         **more,
     )
 
 
-def _shard(config: Config, name: str, index: int, rollout: str | None = None) -> JobDefinition:
+def _shard(config: Config, name: str, index: int, *reads: str) -> JobDefinition:
     teacher = config.pilot.teacher
     inputs = {"tasks": local_input("folder", PROJECT / "data" / "teacher")}
     if teacher.path:
@@ -128,24 +151,28 @@ def _shard(config: Config, name: str, index: int, rollout: str | None = None) ->
         inputs["prompts"] = local_input("file", config.workload.path)
     else:
         inputs["shipped"] = local_input("folder", PROJECT / "data")
-    own = teacher.model_dump(exclude={"shards", "path", "layers"})
-    settings = {"teacher": own, "layers": teacher.layers, "index": index}
-    return _costly(config, name, settings, [*filter(None, [rollout])], inputs=inputs)
+    own = ShardSettings(**teacher.model_dump(include=set(ShardSettings.model_fields)))
+    settings = ShardJob(seed=config.seed, teacher=own, layers=teacher.layers, index=index)
+    return _costly(config, name, settings, reads, inputs=inputs)
 
 
 def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobDefinition]:
     if arm.factor in DRAFTING:
         return
-    pilot, needs = config.pilot, [_TUNE]
-    recipe = pilot.budget.model_dump() | arm.settings.model_dump(exclude={*DRAFTING, "share"})
-    recipe["steps"] = math.ceil(arm.settings.share * recipe["steps"])
+    pilot, needs, seed = config.pilot, [TUNE_SHARD], config.seed
+    steps = math.ceil(arm.settings.share * pilot.budget.steps)
     shards = shards[: math.ceil(arm.settings.share * len(shards))]
     if arm.kind == "ncm":
         shares_codec = arm.factor in ("histories", "target_features")
         needs.append(f"train_codec.{arm.kind if shares_codec else arm.name}")
         if not shares_codec:
-            settings = {"recipe": recipe, "min_reconstruction": pilot.plan.min_reconstruction}
-            yield _costly(config, needs[-1], settings | {"shards": shards}, [_TUNE, *shards])
+            codec = CodecJob(
+                seed=seed,
+                shards=shards,
+                recipe=NcmLearning(**_recipe(pilot.budget, arm, steps)),
+                min_reconstruction=pilot.plan.min_reconstruction,
+            )
+            yield _costly(config, needs[-1], codec, [TUNE_SHARD, *shards])
     if arm.factor == "histories":
         shards = [f"rollout_shard.{arm.name}-{index}" for index in range(len(shards))]
         yield from (_shard(config, name, i, "train_drafter.ncm") for i, name in enumerate(shards))
@@ -153,8 +180,14 @@ def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobD
     # Less data gets fewer steps in proportion, as a smaller pilot would.
     has_curve = arm.name in pilot.curves or (arm.name == "eagle" and config.server.dialect)
     counts = [max(1, round(len(shards) / 9)), max(2, round(len(shards) / 3))] if has_curve else []
-    for count in [*(count for count in counts if count < len(shards)), len(shards)]:
-        name = f"train_drafter.{arm.name}" + f"{CURVE_MARK}{count}" * (count < len(shards))
-        steps = max(1, recipe["steps"] * count // len(shards))
-        settings = {"kind": arm.kind, "recipe": recipe | {"steps": steps}, "shards": shards[:count]}
-        yield _costly(config, name, settings, [*needs, *shards[:count]])
+    sizes = {f"{arm.name}{CURVE_MARK}{count}": count for count in counts if count < len(shards)}
+    learning = {"head": HeadLearning, "ncm": NcmLearning}.get(arm.kind, Learning)
+    for name, count in (sizes | {arm.name: len(shards)}).items():
+        recipe = learning(**_recipe(pilot.budget, arm, max(1, steps * count // len(shards))))
+        settings = DrafterJob(seed=seed, shards=shards[:count], kind=arm.kind, recipe=recipe)
+        yield _costly(config, f"train_drafter.{name}", settings, [*needs, *shards[:count]])
+
+
+def _recipe(budget: BudgetSettings, arm: PilotArm, steps: int) -> dict[str, Any]:
+    own = arm.settings.model_dump(exclude={*DRAFTING, "share"})
+    return budget.model_dump() | own | {"steps": steps}

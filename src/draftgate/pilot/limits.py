@@ -8,6 +8,7 @@ from draftgate.errors import EvidenceError, TimeLimitError
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
+from draftgate.pilot.records import FrozenPlan, PlanLimit, Stopped
 
 _COSTLY = ("teacher_shard.*", "rollout_shard.*", "train_codec.*", "train_drafter.*")
 
@@ -17,12 +18,13 @@ def within_limits(job: Job) -> Iterator[float]:
     """Yields the seconds that are left, and skips the job when they have passed."""
     for name in job.upstream_names:
         if (manifest := job.upstream(name).manifest).verdict == "skipped":
-            raise Skip(manifest.reason)
-    plan = job.gate("pilot_plan").manifest
-    whole_s = plan.summary["limit_s"] - _spent_s(job, plan)
-    own_s = 60 * plan.summary["max_job_minutes"]
-    which = "max_job_minutes" if own_s < whole_s else "max_minutes or max_spend"
-    stop = Skip(f"{job.ingredients.job} was stopped by the limit of pilot.plan.{which}")
+            raise Skip(manifest.reason, manifest.summary_as(Stopped))
+    planned = job.gate(FrozenPlan.JOB).manifest
+    plan = planned.summary_as(FrozenPlan)
+    whole_s, own_s = plan.limit_s - _spent_s(job, planned), 60 * plan.max_job_minutes
+    limit = PlanLimit.JOB if own_s < whole_s else PlanLimit.WHOLE
+    reason = f"{job.ingredients.job} was stopped by the limit of pilot.plan.{limit}"
+    stop = Skip(reason, Stopped(limit=limit))
     if whole_s <= 0:
         raise stop
 
@@ -46,6 +48,7 @@ def _spent_s(job: Job, plan: Manifest) -> float:
     for folder in (folder for pattern in _COSTLY for folder in store.finished(pattern)):
         with contextlib.suppress(EvidenceError):
             manifest = Manifest.read(folder)
-            under = manifest.gates["pilot_plan"]
-            spent += manifest.seconds * ((under.key, under.attempt) == (plan.key, plan.attempt))
+            under = manifest.gates[FrozenPlan.JOB]
+            if (under.key, under.attempt) == (plan.key, plan.attempt):
+                spent += manifest.seconds
     return spent

@@ -13,12 +13,15 @@ class NextRun:
     teacher_tokens: int
     prompts: int  # That are timed.
     minutes: int
-    spend: float
+    spend: float  # In the currency of `pilot.plan.price_per_hour`.
     settings: list[str]  # To follow the study's own.
 
     @property
     def words(self) -> str:
-        return f"about {self.minutes:,} minutes, and a spend of {self.spend:.2f}"
+        return (
+            f"about {self.minutes:,} minutes on this machine, which cost {self.spend:,.2f} in the "
+            "currency of pilot.plan.price_per_hour"
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.pilot import PilotSettings
+from draftgate.pilot.records import FrozenPlan, PlanJob
 from draftgate.stats.interval import Ratio
+from draftgate.subjects.engine.records import Swept
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,16 +26,15 @@ ARMS = Table("arms", PlannedArm)
 
 
 def derive(evidence: Evidence) -> Findings:
-    given = evidence.setting("pilot", dict[str, Any])
-    pilot = PilotSettings.model_validate(given | {"teacher": given["teacher"] | {"path": None}})
-    sweep, plan = evidence.upstream("draft_sweep"), pilot.plan
+    settings, sweep = evidence.settings(PlanJob), evidence.upstream(Swept.JOB)
+    pilot, plan = settings.pilot, settings.pilot.plan
     headrooms = {
         row.stratum: Ratio(row.headroom, row.headroom_low, row.headroom_high)
         for row in sweep.records("ceilings")
         if row.stratum != POOLED
     }
     nothing_drafted = {POOLED: Ratio(1.0, 1.0, 1.0)}
-    room, reason = has_room(headrooms or nothing_drafted, evidence.setting("min_headroom", float))
+    room, reason = has_room(headrooms or nothing_drafted, settings.min_headroom)
     arms = [
         PlannedArm(
             arm=arm.name,
@@ -48,10 +47,9 @@ def derive(evidence: Evidence) -> Findings:
         for arm in pilot.arms()
     ]
     limit_s = min(60 * plan.max_minutes, 3600 * plan.max_spend / plan.price_per_hour)
-    summary = plan.model_dump() | {
-        "headroom": sweep.manifest.summary["headroom"],
-        "limit_s": limit_s,
-    }
+    summary = FrozenPlan(
+        **dict(plan), headroom=evidence.summary_of(Swept).headroom, limit_s=limit_s
+    )
     return Findings("passed" if room else "skipped", reason, summary, {ARMS: arms})
 
 

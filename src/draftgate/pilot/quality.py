@@ -3,7 +3,7 @@
 Acceptance, latent accuracy and standalone text are separate measurements.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from draftgate.decoding.draft import AnyDrafter
@@ -14,6 +14,7 @@ from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.candidates import entry_recipe, trained_entries, trained_file
+from draftgate.pilot.records import Quality, QualityJob, Trained
 from draftgate.pilot.server_price import LONGEST_CHAIN, Agreement
 from draftgate.pilot.training import frozen_parts, shard_files, tune_streams
 from draftgate.stats.acceptance import Survival, survival
@@ -95,11 +96,11 @@ DEPTHS = Table("depths", (ArmName, Survival, Thin))
 
 
 def measure(job: Job) -> None:
-    entries, budget = trained_entries(job), job.setting("tokens", int)
-    count = job.ingredients.settings["prompts"]
+    entries, settings = trained_entries(job), job.settings(QualityJob)
+    budget, chains = settings.tokens, settings.chains
     parts = frozen_parts(job)  # First, so that the device never holds two whole models.
     target = open_certified(job)
-    prompts, tune = spread(prompts_of(job, "test"), count), tune_streams(job)
+    prompts, tune = spread(prompts_of(job, "test"), settings.prompts), tune_streams(job)
     streams = record(
         target,
         [prompt.tokens for prompt in prompts],
@@ -108,7 +109,7 @@ def measure(job: Job) -> None:
         layers=tune[0].layers,
     )
     job.write(STREAMS, [Prompted(one.prompt_id, one.stratum) for one in prompts])
-    eos_ids, chains = Options().eos_ids(target), job.setting("chains", list[str])
+    eos_ids = Options().eos_ids(target)
 
     def offline(
         name: str, drafter: AnyDrafter, share: float = 1.0
@@ -120,11 +121,12 @@ def measure(job: Job) -> None:
     def agreements(trained_by: str) -> list[Agreement]:
         """On the tune split, and for the largest training on the test split too."""
         head, tried = trained_file(job, trained_by)(target), [(prompts_of(job, "tune"), tune)]
-        tried += [(prompts, streams)] * (trained_by == chains[-1])
+        if trained_by == chains[-1]:
+            tried.append((prompts, streams))
         return [
             Agreement(
                 trained_by=trained_by,
-                teacher_tokens=job.upstream(trained_by).manifest.summary["teacher_tokens"],
+                teacher_tokens=job.summary_of(Trained, trained_by).teacher_tokens,
                 weight_share=head.model.call_weights / parts.step_weights,
                 split=prompt.split,
                 prompt_id=prompt.prompt_id,
@@ -168,7 +170,7 @@ def measure(job: Job) -> None:
         drafter = entry_recipe(job, entry).build(target, configured)
         chain = trained_file(job, entry.trained_by)(target)
         # In a tree, any of several first drafts may be the right one.
-        gated = entry_recipe(job, replace(entry, shape="chain")).build(target, configured)
+        gated = entry_recipe(job, entry, "chain").build(target, configured)
         latents = latent_accuracy(chain, streams, parts) if isinstance(chain, NcmDrafter) else []
         return {
             OFFLINE: offline(name, gated, entry.share),
@@ -201,7 +203,7 @@ def derive(evidence: Evidence) -> Findings:
             )
         )
         depths += [(ArmName(arm), p, Thin(p.reached < _ENOUGH_CHAINS)) for p in survival(rounds)]
-    first = {row.arm: row.first_draft for row in rows}
+    first = {row.arm: row.first_draft or 0.0 for row in rows}
     reason = "first drafts accepted: " + ", ".join(
         f"{arm} {share:.1%}" for arm, share in first.items()
     )
@@ -213,4 +215,4 @@ def derive(evidence: Evidence) -> Findings:
         for (arm, name), own in offline.groupby(["arm", strata], sort=False)
     ]
     tables: dict[Table, Any] = {ACCEPTANCE: rows, DEPTHS: depths, BY_STRATUM: by_stratum}
-    return Findings("passed", reason, {"first_draft": first}, tables)
+    return Findings("passed", reason, Quality(first_draft=first), tables)

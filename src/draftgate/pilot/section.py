@@ -5,33 +5,35 @@ from collections.abc import Iterator
 from typing import Any
 
 from draftgate.evidence.names import POOLED
+from draftgate.pilot.records import DrafterPilot, FrozenPlan, PilotOutcome, Quality
+from draftgate.pilot.verdict import GoNoGo, Training
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table, Verdict
 from draftgate.report.sources import Sources, predicted
-from draftgate.report.text import count, interval, number, share, times
+from draftgate.report.text import count, interval, number, share, speedup, times
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if (manifest := sources.manifest("drafter_pilot")) is None:
+    if (manifest := sources.manifest(PilotOutcome.JOB)) is None:
         return
     yield Heading("Drafter pilot")
     if manifest.verdict == "skipped":
         yield Paragraph(f"The pilot did not run: {manifest.reason}.", verdict="skipped")
     else:
-        yield from _verdicts(sources)
-        yield from _speed(sources)
+        pilot = manifest.summary_as(DrafterPilot)
+        if decided := sources.manifest(GoNoGo.JOB):
+            yield from _verdicts(sources, decided.summary_as(GoNoGo).training, pilot.plan)
+        yield from _speed(sources, pilot)
         yield from _learning(sources)
         yield from _quality(sources)
-    if manifest.summary["plan"]:  # None is made if the baseline had nothing to measure.
-        yield from _plan(sources, manifest.summary)
+    yield from _plan(sources, manifest.summary_as(PilotOutcome))
 
 
-def _verdicts(sources: Sources) -> Iterator[Block]:
-    training = sources.summary("go_no_go").get("training", {})
-    if training.get("predicted"):
+def _verdicts(sources: Sources, training: Training, plan: FrozenPlan) -> Iterator[Block]:
+    if training.predicted:
         yield Paragraph(
             "The verdict is a prediction: the EAGLE-3 head's acceptance in chains of "
-            f"{training['chain']}, priced with the server's own times. To measure it, export the "
+            f"{training.chain}, priced with the server's own times. To measure it, export the "
             "eagle arm and time it in a study of its own. The later tables are of our own engine.",
             "warning",
         )
@@ -44,14 +46,22 @@ def _verdicts(sources: Sources) -> Iterator[Block]:
         "Speed for each doubling of data": _slope,
         "Next": lambda row: row.next_step,
     }
-    if rows := sources.rows("go_no_go", "training"):
+    if rows := sources.rows(GoNoGo.JOB, "training"):
         yield Table.of(rows, columns)
-    if run := training.get("run"):
-        facts = {"Settings to add": " ".join(run["settings"]), "Minutes": count(run["minutes"])}
+    if run := training.run:
+        facts = {"Settings to add": " ".join(run.settings), "Minutes": count(run.minutes)}
         yield Table.facts(facts, "The next run; next.yaml, beside this study's report, starts it")
-    if len(bases := sources.summary("drafter_pilot").get("best_of_each_base", {})) > 1:
-        ranked = ", ".join(f"{arm} at {speedup:.2f}×" for arm, speedup in bases.items())  # noqa: RUF001
-        yield Paragraph(f"The best arm of each kind, as the tune split ranks them: {ranked}.")
+    if best := training.figures:
+        repay, unit = best.tokens_to_repay, "tokens per pass"
+        yield Figures(
+            [
+                Figure("Gain over the best free drafter", times(best.gain), best.arm),
+                Figure("Tokens per pass", number(best.tokens_per_pass), "on the test split"),
+                Figure("To match the best free drafter", number(best.to_break_even), unit),
+                Figure(f"To reach {times(plan.min_gain)}", number(best.to_be_useful), unit),
+                Figure("Repaid after", f"{repay:,.0f}" if repay else "never", "tokens served"),
+            ]
+        )
 
 
 def _slope(row: Any) -> str | None:
@@ -60,31 +70,12 @@ def _slope(row: Any) -> str | None:
     return f"{math.expm1(row.slope):+.1%} ± {math.expm1(row.slope_margin):.1%}"
 
 
-def _speed(sources: Sources) -> Iterator[Block]:
-    gains, arms = (sources.rows("drafter_pilot", table) for table in ("gains", "arms"))
-    pooled = [row for row in gains if (row.stratum, row.subset) == (POOLED, "all")]
-    bar = sources.summary("drafter_pilot")["plan"]["min_gain"]
-    if figures := sources.summary("go_no_go").get("training", {}).get("figures"):
-        repay = figures["tokens_to_repay"]
-        yield Figures(
-            [
-                Figure("Gain over the best free drafter", times(figures["gain"]), figures["arm"]),
-                Figure("Tokens per pass", number(figures["tokens_per_pass"]), "on the test split"),
-                Figure(
-                    "To match the best free drafter",
-                    number(figures["to_break_even"]),
-                    "tokens per pass",
-                ),
-                Figure(
-                    f"To reach {times(bar)}", number(figures["to_be_useful"]), "tokens per pass"
-                ),
-                Figure("Repaid after", f"{repay:,.0f}" if repay else "never", "tokens served"),
-            ]
-        )
+def _speed(sources: Sources, pilot: DrafterPilot) -> Iterator[Block]:
+    gains, arms = (sources.rows(pilot.JOB, table) for table in ("gains", "arms"))
     yield Plot(
-        "drafter_pilot",
+        pilot.JOB,
         "gain",
-        plots.svg(1.0 + 0.3 * len(pooled), lambda figure: _draw_gains(figure, pooled, bar)),
+        plots.svg(1.0 + 0.3 * len(pilot.gains), lambda figure: _draw_gains(figure, pilot)),
         "Whole requests, discarded drafts and codec work included, against each stratum's best "
         "free drafter in the same run. The dotted line is the least useful gain.",
     )
@@ -106,12 +97,17 @@ def _speed(sources: Sources) -> Iterator[Block]:
         "Outputs": lambda row: row.subset.replace("_", " "),
     }
     yield Paragraph(
-        "Against ordinary decoding, over all strata. The pilot timed its own few prompts, at "
-        "another moment, so a free arm's figure differs from the decision's. Break-even is the "
+        "Over all strata, with the trained drafters first, in the order of their gain over the "
+        "best free drafter on the same prompts. Speed-ups are against ordinary decoding, and do "
+        "not rank arms that ran on different prompts, here or in the decision. Break-even is the "
         "accepted length at which an arm matches ordinary decoding.",
         leads=True,
     )
-    yield Table.of([row for row in arms if (row.stratum, row.subset) == (POOLED, "all")], columns)
+    pooled = {row.arm: row for row in arms if (row.stratum, row.subset) == (POOLED, "all")}
+    ranked = [pooled[arm] for arm in dict.fromkeys([*pilot.gains, *pooled]) if arm in pooled]
+    paired = {arm: speedup(own.gain, own.low, own.high) for arm, own in pilot.gains.items()}
+    leading = {"Arm": lambda row: row.arm, "Gain": lambda row: paired.get(row.arm)}
+    yield Table.of(ranked, leading | columns)
     yield Table.of(arms, where | columns, "By stratum, with and without outputs that loop")
     against_free = {
         "Arm": lambda row: row.arm,
@@ -123,12 +119,12 @@ def _speed(sources: Sources) -> Iterator[Block]:
 
 
 def _learning(sources: Sources) -> Iterator[Block]:
-    if points := sources.rows("drafter_pilot", "learning"):
+    if points := sources.rows(DrafterPilot.JOB, "learning"):
         yield Plot(
-            "drafter_pilot",
+            DrafterPilot.JOB,
             "learning",
             plots.svg(2.6, lambda figure: _draw_learning(figure, points)),
-            f"Measured on the {'tune' if sources.rows('drafter_pilot', 'cases') else 'test'} "
+            f"Measured on the {'tune' if sources.rows(DrafterPilot.JOB, 'cases') else 'test'} "
             "split. Each size has training steps in proportion to its data.",
         )
 
@@ -137,7 +133,7 @@ def _quality(sources: Sources) -> Iterator[Block]:
     def table(name: str, title: str, **columns: Any) -> Table:
         named = {key.replace("_", " "): cell for key, cell in columns.items()}
         return Table.of(
-            sources.rows("pilot_quality", name), {"Arm": lambda row: row.arm, **named}, title
+            sources.rows(Quality.JOB, name), {"Arm": lambda row: row.arm, **named}, title
         )
 
     yield Heading("What each drafter learnt", level=3)
@@ -195,21 +191,23 @@ def _quality(sources: Sources) -> Iterator[Block]:
     )
 
 
-def _plan(sources: Sources, summary: dict[str, Any]) -> Iterator[Block]:
-    plan, spent = summary["plan"], sources.rows("drafter_pilot", "spent")
+def _plan(sources: Sources, pilot: PilotOutcome) -> Iterator[Block]:
+    if (plan := pilot.plan) is None:
+        return
+    spent = sources.rows(pilot.JOB, "spent")
     if not all(row.under_this_plan for row in spent):
         yield Paragraph("Some data or training is kept from an earlier plan.", "warning")
     arms = (
         f"{row.arm} ({row.factor}={row.value})" if row.factor else row.arm
-        for row in sources.rows("pilot_plan", "arms")
+        for row in sources.rows(FrozenPlan.JOB, "arms")
     )
     facts = {
-        "Hypothesis": plan["hypothesis"],
+        "Hypothesis": plan.hypothesis,
         "Arms": ", ".join(arms),
-        "Least useful gain": times(plan["min_gain"]),
-        "Time": f"{summary['seconds'] / 60:.1f} of {plan['max_minutes']:g} minutes",
-        "Spend": f"{summary['spend']:.3f} of {plan['max_spend']:g}",
-        "Price an hour": f"{plan['price_per_hour']:g}",
+        "Least useful gain": times(plan.min_gain),
+        "Time": f"{pilot.seconds / 60:.1f} of {plan.max_minutes:g} minutes",
+        "Price of this machine": f"{plan.price_per_hour:g} an hour, in your currency",
+        "Spend": f"{pilot.spend:.3f} of {plan.max_spend:g}, in that currency",
         "Teacher data rights": getattr(sources.manifest("teacher_shard.0"), "data_rights", None),
     }
     yield Table.facts(facts, "The frozen plan")
@@ -222,15 +220,15 @@ def _plan(sources: Sources, summary: dict[str, Any]) -> Iterator[Block]:
     yield Table.of(spent, columns, "Teacher data, codec reconstruction and training")
 
 
-def _draw_gains(figure: Any, rows: list[Any], bar: float) -> None:
-    axes, rows = figure.subplots(), sorted(rows, key=lambda row: -row.gain)
-    for place, row in enumerate(rows):
-        axes.plot([row.low or row.gain, row.high or row.gain], [place, place], color="C0")
-        axes.plot(row.gain, place, "o", color="C0")
-    plots.name_rows(axes, [row.arm for row in rows])
+def _draw_gains(figure: Any, pilot: DrafterPilot) -> None:
+    axes = figure.subplots()
+    for place, own in enumerate(pilot.gains.values()):
+        axes.plot([own.low or own.gain, own.high or own.gain], [place, place], color="C0")
+        axes.plot(own.gain, place, "o", color="C0")
+    plots.name_rows(axes, list(pilot.gains))
     axes.locator_params(axis="x", nbins=3 if plots.is_narrow(figure) else 8)
     axes.axvline(1, color=plots.MUTED, lw=1)
-    axes.axvline(bar, color=plots.INK, ls=":", lw=1)
+    axes.axvline(pilot.plan.min_gain, color=plots.INK, ls=":", lw=1)
     axes.xaxis.set_major_formatter(lambda value, _: times(value))
     axes.set_xlabel("over the best free drafter")
 

@@ -89,7 +89,7 @@ def chain_rounds(right: Sequence[int], chain: int) -> ChainRounds:
 class ServerPrice:
     def __init__(self, agreements: pd.DataFrame, costs: ServerCosts, bootstrap: Bootstrap) -> None:
         """The chain's length is chosen on the tune split."""
-        self._costs, self._bootstrap = costs, bootstrap
+        self.costs, self._bootstrap = costs, bootstrap
         agreements = agreements[agreements["stratum"].isin(costs.decoded)]
         self._tune = agreements[agreements["split"] == "tune"]
         whole = self._tune[self._tune["teacher_tokens"] == self._tune["teacher_tokens"].max()]
@@ -128,7 +128,7 @@ class ServerPrice:
 
     def _priced(self, outputs: pd.DataFrame, chain: int) -> pd.DataFrame:
         """Each stratum's outputs are scaled to the length that its requests had on the server."""
-        costs, strata = self._costs, outputs["stratum"]
+        costs, strata = self.costs, outputs["stratum"]
         decoded = outputs["right"].map(len)
         scale = strata.map(costs.decoded) / decoded.groupby(strata).transform("mean").clip(lower=1)
         rounds = [chain_rounds(right, chain) for right in outputs["right"]]

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from draftgate.evidence.job import Job
+from draftgate.pilot.records import ShardJob
 from draftgate.settings.teacher import ShardSettings
-from draftgate.settings.workload import SplitSettings
 from draftgate.study.frozen_rows import StratumShare
 from draftgate.study.intake import read_stratified
 from draftgate.study.prompts import texts_of
+from draftgate.study.records import Workload, WorkloadJob
 from draftgate.training.drafting import prompts as teaching
 from draftgate.workloads.read import Log, read_log
 from draftgate.workloads.records import Prompt
@@ -30,12 +31,13 @@ class Material:
     built: int = 0  # Of the prompts, those that draftgate made up.
 
 
-def teacher_material(job: Job, settings: ShardSettings) -> Material:
+def teacher_material(job: Job, shard: ShardJob) -> Material:
     """One shard's. It does not depend on how many shards there are."""
-    first, seed = job.setting("index", int) * settings.prompts_per_shard, job.setting("seed", int)
+    settings, seed = shard.teacher, shard.seed
+    first = shard.index * settings.prompts_per_shard
     indices, tasks = range(first, first + settings.prompts_per_shard), Path(job.input("tasks"))
     if not job.has_input("material"):
-        return _like_the_workload(job, settings, indices)
+        return _like_the_workload(job, settings, indices, seed)
     path, rights = Path(job.input("material")), "not stated; set pilot.teacher.rights"
     if settings.holds == "documents":
         documents = teaching.read_documents(path)
@@ -58,10 +60,10 @@ def dealt(requests: Mapping[str, int]) -> Iterator[tuple[str, int]]:
         drawn[stratum] += 1
 
 
-def _like_the_workload(job: Job, settings: ShardSettings, indices: range) -> Material:
+def _like_the_workload(job: Job, settings: ShardSettings, indices: range, seed: int) -> Material:
     """A stratum's train prompts come first, and then built ones of the same kind."""
-    workload, seed = job.upstream("workload"), job.setting("seed", int)
-    read_as = workload.setting("workload", SplitSettings)
+    workload = job.upstream(Workload.JOB)
+    read_as = workload.settings(WorkloadJob).workload
     log, _ = read_stratified(job, read_as)
     pool = split_prompts(log.prompts, seed=seed, train=len(log.prompts), tune=0, test=0)["train"]
     held_out = texts_of(job, "tune", "test")

@@ -13,11 +13,11 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.limits import within_limits
+from draftgate.pilot.records import TUNE_SHARD, Shard, ShardJob, TuneShardJob
 from draftgate.pilot.teacher_mix import teacher_material
-from draftgate.settings.teacher import ShardSettings
-from draftgate.settings.workload import SplitSettings
 from draftgate.study.freezing import styled
 from draftgate.study.prompts import prompts_of
+from draftgate.study.records import Workload, WorkloadJob
 from draftgate.subjects.engine.target import certified_modes, open_certified
 from draftgate.targets.protocol import Target, anatomy_of
 from draftgate.training.drafting.teacher import ShardCost, teach_shard
@@ -53,10 +53,10 @@ def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
     with within_limits(job):
         target = open_certified(job)
         rollout, logged, built = rollout_for(target), list[tuple[list[int], list[int]]](), 0
-        if "teacher" in job.ingredients.settings:
-            settings = job.setting("teacher", ShardSettings)
-            material, budget = teacher_material(job, settings), settings.max_new_tokens
-            rights = settings.rights or material.rights
+        if job.ingredients.job != TUNE_SHARD:
+            settings = job.settings(ShardJob)
+            material, budget = teacher_material(job, settings), settings.teacher.max_new_tokens
+            layers, rights = settings.layers, settings.teacher.rights or material.rights
             job.data_rights = f"{rights}; outputs: under the target's own licence"
             prompts, strata, built = [], [], material.built
             for prompt, tokens in _encoded(job, target, material.prompts, budget):
@@ -71,7 +71,8 @@ def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
                     "no teacher prompt of this shard fits the template and the context"
                 )
         else:
-            budget, tune = job.setting("tokens", int), prompts_of(job, "tune")
+            given, tune = job.settings(TuneShardJob), prompts_of(job, "tune")
+            budget, layers = given.tokens, given.layers
             prompts, strata = [one.tokens for one in tune], [one.stratum for one in tune]
         cost = teach_shard(
             target,
@@ -80,7 +81,7 @@ def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
             max_new_tokens=budget,
             batch=_BATCH if "batch" in certified_modes(job) else 1,
             rollout=rollout,
-            layers=() if rollout else _layers(job, target),
+            layers=() if rollout else _layers(layers, target),
             logged=logged,
         )
     job.keep(path, private=True)
@@ -93,13 +94,10 @@ def _encoded(
     job: Job, target: Target, prompts: Sequence[Prompt], budget: int
 ) -> Iterator[tuple[Prompt, list[int]]]:
     """A prompt of `pilot.teacher.path` must be usable. Any other that is not is left out."""
-    style = job.upstream("workload").setting("workload", SplitSettings)
+    style = job.upstream(Workload.JOB).settings(WorkloadJob).workload
     encoder = LocalEncoder(target.tokenizer, date.fromisoformat(style.date))
-    marks, limit, is_given = (
-        TurnMarks.of(encoder),
-        target.info.context_limit,
-        job.has_input("material"),
-    )
+    marks, limit = TurnMarks.of(encoder), target.info.context_limit
+    is_given = job.has_input("material")
     longest = min(style.max_prompt_tokens, limit - budget if limit else style.max_prompt_tokens)
     for prompt in prompts:
         with contextlib.suppress(*([] if is_given else [NoRequestError])):
@@ -111,9 +109,8 @@ def _encoded(
                 yield prompt, tokens
 
 
-def _layers(job: Job, target: Target) -> Sequence[int]:
+def _layers(asked: list[int] | None, target: Target) -> Sequence[int]:
     """None, by default, for a target that does not show its layers."""
-    asked = job.ingredients.settings["layers"]
     try:
         if asked:
             anatomy_of(target).require(asked)
@@ -128,6 +125,8 @@ def derive(evidence: Evidence) -> Findings:
     (cost,), (asked,) = evidence.rows("cost", ShardCost), evidence.rows("cost", Asked)
     rate = cost.output_tokens / cost.seconds
     reason = f"{cost.output_tokens} tokens from {cost.prompts} prompts, at {rate:.0f} a second"
-    reason += f"; {asked.built_prompts} prompts were built" * bool(asked.built_prompts)
-    reason += f"; {asked.logged_responses} responses are the log's" * bool(asked.logged_responses)
-    return Findings("passed", reason, asdict(cost))
+    if asked.built_prompts:
+        reason += f"; {asked.built_prompts} prompts were built"
+    if asked.logged_responses:
+        reason += f"; {asked.logged_responses} responses are the log's"
+    return Findings("passed", reason, Shard(**asdict(cost)))

@@ -6,7 +6,7 @@ The best arm of each other base, and the conventional drafters, join them on a s
 from draftgate.evidence.job import Job
 from draftgate.pilot.candidates import pilot_arms, trained_entries
 from draftgate.pilot.contest import Contest
-from draftgate.settings.pilot import ContestSettings
+from draftgate.pilot.records import TimingJob
 from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.subjects.engine.arms import ORDINARY, free_arms
 from draftgate.subjects.engine.target import open_certified
@@ -18,7 +18,7 @@ derive = identity_findings
 def measure(job: Job) -> None:
     trained_entries(job)
     target, contest = open_certified(job), Contest(job)
-    settings = job.setting("contest", ContestSettings)
+    settings = job.settings(TimingJob).contest
     arms = {one.id: one for one in (ORDINARY, *free_arms(job, target), *pilot_arms(job, target))}
     prompts = spread(prompts_of(job, "test"), settings.prompts)
     finalists = contest.candidates()[: settings.finalists]

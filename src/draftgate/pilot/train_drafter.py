@@ -7,6 +7,7 @@ from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.limits import within_limits
+from draftgate.pilot.records import DrafterJob, Trained
 from draftgate.pilot.training import CURVE, drop_optimiser_state, training_arguments
 from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
 from draftgate.training.drafting.codec import NcmRecipe
@@ -29,9 +30,10 @@ TRAINING = Table("training", Training)
 
 def measure(job: Job) -> None:
     with within_limits(job) as left_s:
-        values = {**job.setting("recipe", dict[str, Any]), "time_limit_s": left_s}
-        arguments = training_arguments(job, values["precision"])
-        match job.setting("kind", str):
+        settings = job.settings(DrafterJob)
+        values: dict[str, Any] = settings.recipe.model_dump() | {"time_limit_s": left_s}
+        arguments = training_arguments(job, settings.recipe.precision)
+        match settings.kind:
             case "eagle":
                 if not arguments[1][0].layers:
                     raise Skip("an EAGLE-3 head reads layers, and this target shows none")
@@ -40,7 +42,7 @@ def measure(job: Job) -> None:
                 done = train_head(HeadRecipe(**values), *arguments)
             case "assistant":
                 done = train_assistant(AssistantRecipe(**values), *arguments)
-            case _:
+            case "ncm":
                 codec = next(name for name in job.upstream_names if name.startswith("train_codec"))
                 file = job.upstream(codec).folder / "codec.safetensors"
                 recipe = NcmRecipe(**values, codec_time_limit_s=left_s)
@@ -57,13 +59,13 @@ def measure(job: Job) -> None:
 def derive(evidence: Evidence) -> Findings:
     (training,), curve = evidence.rows("training", Training), evidence.frame("curve")
     kept = curve[curve["step"] == training.kept_step].set_index("metric")["value"]
-    summary = {
-        "kept_step": training.kept_step,
-        "teacher_tokens": training.teacher_tokens,
-        "history_models": training.history_models,
-        "seconds": training.seconds,
-        "tune_first_draft": float(kept["first_draft"]),
-        "tune_accepted_length": float(kept["accepted_length"]),
-    }
+    summary = Trained(
+        kept_step=training.kept_step,
+        teacher_tokens=training.teacher_tokens,
+        history_models=training.history_models,
+        seconds=training.seconds,
+        tune_first_draft=kept["first_draft"],
+        tune_accepted_length=kept["accepted_length"],
+    )
     reason = f"{kept['first_draft']:.1%} of first drafts accepted on the tune split"
     return Findings("passed", f"{reason}, at step {training.kept_step}", summary)

@@ -6,7 +6,9 @@ from pathlib import Path
 from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence
-from draftgate.settings.target import EngineSettings
+from draftgate.pilot.records import TUNE_SHARD, OnShards
+from draftgate.study.records import Seeded
+from draftgate.subjects.engine.records import OnTarget
 from draftgate.targets.checkpoint import load_model
 from draftgate.training.drafting.fit import precision_on
 from draftgate.training.drafting.frozen import FrozenParts
@@ -18,16 +20,16 @@ CURVE = Table("curve", CurvePoint)
 
 def shard_files(evidence: Evidence) -> list[Path]:
     """Without those that a limit stopped: an arm with a small share may not have needed them."""
-    shards = map(evidence.upstream, evidence.setting("shards", list[str]))
+    shards = map(evidence.upstream, evidence.settings(OnShards).shards)
     return [one.folder / "shard.safetensors" for one in shards if one.manifest.verdict == "passed"]
 
 
 def tune_streams(evidence: Evidence) -> Sequence[Stream]:
-    return read_shard(evidence.upstream("teacher_shard.tune").folder / "shard.safetensors").streams
+    return read_shard(evidence.upstream(TUNE_SHARD).folder / "shard.safetensors").streams
 
 
 def frozen_parts(job: Job) -> FrozenParts:
-    settings = job.setting("engine", EngineSettings)
+    settings = job.settings(OnTarget).engine
     return FrozenParts.of(load_model(job.input("target"), None, settings.dtype, settings.device))
 
 
@@ -35,9 +37,9 @@ def training_arguments(
     job: Job, precision: str
 ) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
     """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
-    first = job.upstream(job.setting("shards", list[str])[0]).manifest
+    first = job.upstream(job.settings(OnShards).shards[0]).manifest
     job.data_rights = first.data_rights
-    parts, seed = frozen_parts(job), job.setting("seed", int)
+    parts, seed = frozen_parts(job), job.settings(Seeded).seed
     job.engine = {"device": str(parts.device), "dtype": precision_on(parts.device, precision)}
     return shard_files(job), tune_streams(job), parts, job.folder, seed
 

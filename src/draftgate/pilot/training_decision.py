@@ -9,8 +9,9 @@ import math
 from dataclasses import dataclass, replace
 
 from draftgate.pilot.learning import Trend
-from draftgate.pilot.next_run import NextRun, Pilot
+from draftgate.pilot.next_run import Pilot
 from draftgate.pilot.payback import Candidate
+from draftgate.pilot.verdict import TrainCause, Training
 from draftgate.stats.bootstrap import MIN_DOCUMENTS
 
 _LARGER_RUN = 4  # A go buys this many times the pilot's data and steps.
@@ -41,14 +42,6 @@ class Case:
     trend: Trend
 
 
-@dataclass(frozen=True, slots=True)
-class TrainingDecision:
-    verdict: str
-    reason: str
-    next_step: str
-    run: NextRun | None = None
-
-
 def training_decision(
     case: Case,
     pilot: Pilot,
@@ -57,7 +50,7 @@ def training_decision(
     rise: float | None,
     stopped: bool,
     predicted: bool = False,
-) -> TrainingDecision:
+) -> Training:
     """`rise` is that of first-draft acceptance. `stopped`: a limit cut a base arm short."""
     candidate, bar = case.candidate, thresholds.min_gain
     low, high = candidate.low, candidate.high
@@ -65,11 +58,12 @@ def training_decision(
         more = max(2, math.ceil(MIN_DOCUMENTS / case.sample.documents))
         reason, run = "the test split is too small for an interval", pilot.again(1, more)
         if not pilot.has_prompts(more):
-            return _open(reason, _MORE_TRAFFIC)
-        return _open(reason, f"time at least {MIN_DOCUMENTS} test documents: {run.words}", run)
+            return Training.of(TrainCause.TOO_FEW, reason, _MORE_TRAFFIC)
+        step = f"time at least {MIN_DOCUMENTS} test documents: {run.words}"
+        return Training.of(TrainCause.TOO_FEW, reason, step, run)
     if candidate.other_cores > thresholds.max_contention:
         reason = f"other processes kept {candidate.other_cores:.2f} cores busy during the timing"
-        return _open(reason, "time it again on a quiet machine")
+        return Training.of(TrainCause.CONTENTION, reason, "time it again on a quiet machine")
     ran = "is predicted, from this server's costs, to run" if predicted else "ran"
     gain = (
         f"a small trained drafter {ran} at {candidate.gain:.2f}x ({low:.2f} to {high:.2f}) the "
@@ -78,35 +72,40 @@ def training_decision(
     worth = f"the {bar:g}x that is worth paying for"
     if low >= bar and (case.sample.without_loops or 0) < bar:
         reason = f"{gain}, but it is above {worth} only on outputs that loop"
-        return _open(reason, "use prompts whose outputs do not loop")
+        return Training.of(
+            TrainCause.ONLY_WITH_LOOPS, reason, "use prompts whose outputs do not loop"
+        )
     if low >= bar and pilot.smoke:
-        reason = f"{gain}, above {worth}, but a smoke test never says go"
-        return _open(reason, "run experiment=full, or set study.smoke=false")
+        reason = f"{gain}, above {worth}, but a smoke test is too small to justify a training run"
+        return Training.of(
+            TrainCause.SMOKE, reason, "run experiment=full, or set study.smoke=false"
+        )
     if low >= bar:
         return _go(candidate, pilot, f"{gain}, above {worth}")
 
     found = f"{gain}, which spans {worth}" if high >= bar else f"{gain}, short of {worth}"
     if stopped:
-        return _open(f"{found}, but a limit stopped a training early", "raise it in pilot.plan")
+        reason = f"{found}, but a limit stopped a training early"
+        return Training.of(TrainCause.STOPPED, reason, "raise it in pilot.plan")
     if high < bar * candidate.prefill_share:
         step = (
             "outputs would have to grow longer, or prompts shorter: reading the prompt alone "
             "takes too much of a request for any drafter to get there"
         )
-        return TrainingDecision("no-go", found, step)
+        return Training.of(TrainCause.PREFILL, found, step)
     if case.trend.slope is None and pilot.max_scale > 1 and high < bar:
         reason = f"{found}, and there is no learning curve for it"
         if pilot.has_curve:
             step = "a curve needs three sizes of data that no limit stops, and two tune documents"
-            return _open(reason, step)
+            return Training.of(TrainCause.NO_CURVE, reason, step)
         run = pilot.again(1, 1, f"pilot.curves=[{pilot.base}]", f"pilot.{pilot.base}.share=1.0")
         step = f"add {pilot.base} to pilot.curves, to see whether more data would help"
-        return _open(reason, step, run)
+        return Training.of(TrainCause.NO_CURVE, reason, step, run)
     outlook = _Outlook(case, low, high, pilot.max_scale if case.trend.slope is not None else 1)
     if (most := outlook.highest()) < bar:
         reason = f"{found}; {pilot.max_scale:,} times its training would give {most:.2f}x at most"
         step = _what_must_change(case, thresholds, rise)
-        return TrainingDecision("no-go", reason if pilot.max_scale > 1 else found, step)
+        return Training.of(TrainCause.BELOW_BAR, reason if pilot.max_scale > 1 else found, step)
     return _cheapest_pilot(outlook, pilot, bar, found)
 
 
@@ -135,21 +134,17 @@ class _Outlook:
         return max(largest, self.expected(scale) * math.exp(above))
 
 
-def _open(reason: str, step: str, run: NextRun | None = None) -> TrainingDecision:
-    return TrainingDecision("inconclusive", reason, step, run)
-
-
-def _go(candidate: Candidate, pilot: Pilot, reason: str) -> TrainingDecision:
+def _go(candidate: Candidate, pilot: Pilot, reason: str) -> Training:
     if (scale := min(_LARGER_RUN, pilot.max_scale)) == 1:
         step = "export this drafter, as pilot.plan.max_scale allows no larger run"
-        return TrainingDecision("go", reason, step)
+        return Training.of(TrainCause.ABOVE_BAR, reason, step)
     run, larger = pilot.again(scale), replace(candidate, cost_s=pilot.seconds(scale, 1))
     step = (
         f"train {pilot.base} on {run.teacher_tokens:,} tokens, {scale} times the pilot's: "
         f"{run.words}. Even at the pilot's gain, that time is won back after serving "
         f"{larger.tokens_to_repay() or 0:,.0f} tokens"
     )
-    return TrainingDecision("go", reason, step, run)
+    return Training.of(TrainCause.ABOVE_BAR, reason, step, run)
 
 
 def _what_must_change(case: Case, thresholds: PilotThresholds, rise: float | None) -> str:
@@ -169,7 +164,7 @@ def _what_must_change(case: Case, thresholds: PilotThresholds, rise: float | Non
     )
 
 
-def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> TrainingDecision:
+def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> Training:
     """The cheapest that should settle it. Failing that, the smallest that could reach the bar."""
     doubled = (2**power for power in range(outlook.max_scale.bit_length()))
     scales = sorted({*doubled, outlook.max_scale})
@@ -180,13 +175,16 @@ def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> 
     scale, more = next(settling, (hopeful, mores[-1]))
     if scale == more == 1:
         if len(scales) == 1 or outlook.slope + outlook.margin <= 0:
-            return _open(found, _MORE_TRAFFIC)
+            return Training.of(TrainCause.UNSETTLED, found, _MORE_TRAFFIC)
         scale = scales[1]
     run = pilot.again(scale, more)
-    parts = [f"train on {run.teacher_tokens:,} tokens, {scale:,} times as many"] * (scale > 1)
-    parts += [f"time {run.prompts} test prompts in place of {pilot.prompts}"] * (more > 1)
+    parts = []
+    if scale > 1:
+        parts.append(f"train on {run.teacher_tokens:,} tokens, {scale:,} times as many")
+    if more > 1:
+        parts.append(f"time {run.prompts} test prompts in place of {pilot.prompts}")
     step = f"the cheapest pilot that could settle it is to {' and '.join(parts)}: {run.words}"
     if outlook.max_scale > 1:
         change, margin = math.expm1(outlook.slope), math.expm1(outlook.margin)
         found += f"; each doubling of its data changes its speed by {change:+.1%} (± {margin:.1%})"
-    return _open(found, step, run)
+    return Training.of(TrainCause.UNSETTLED, found, step, run)

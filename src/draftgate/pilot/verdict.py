@@ -1,11 +1,37 @@
 """Whether to train a drafter, as the report, the terminal and MLflow read it."""
 
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from draftgate.evidence.records import Record
 from draftgate.pilot.next_run import NextRun
 from draftgate.stats.outcomes import Train
 from draftgate.study.verdicts import Decision
+
+
+class TrainCause(StrEnum):
+    ABOVE_BAR = auto()
+    PREFILL = auto()  # These three are a no-go.
+    BELOW_BAR = auto()
+    NO_HEADROOM = auto()
+    UNSETTLED = auto()  # The gain, or what more training would give, spans the bar.
+    TOO_FEW = auto()
+    CONTENTION = auto()
+    ONLY_WITH_LOOPS = auto()
+    SMOKE = auto()
+    STOPPED = auto()
+    NOTHING_TRAINED = auto()
+    NO_CURVE = auto()
+    NO_HEAD = auto()  # These four allow no prediction for a server.
+    ALREADY_A_HEAD = auto()
+    SAMPLED = auto()
+    NO_ROW_COST = auto()
+
+    @property
+    def verdict(self) -> Train:
+        if self in (TrainCause.PREFILL, TrainCause.BELOW_BAR, TrainCause.NO_HEADROOM):
+            return Train.NO_GO
+        return Train.GO if self is TrainCause.ABOVE_BAR else Train.INCONCLUSIVE
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +44,7 @@ class TrainingRow:
     low: float | None
     high: float | None
     documents: int
+    cause: TrainCause | None = None
 
 
 class Figures(Record):
@@ -45,6 +72,7 @@ class Training(Record):
     verdict: Train
     reason: str
     next_step: str
+    cause: TrainCause | None = None  # Format 1 kept only the sentence.
     run: NextRun | None = None
     figures: Figures | None = None
     strata: list[TrainingRow] = []
@@ -52,6 +80,12 @@ class Training(Record):
     chain: int | None = None
     hit_rate: float | None = None
     costs: PassCosts | None = None
+
+    @classmethod
+    def of(
+        cls, cause: TrainCause, reason: str, step: str, run: NextRun | None = None
+    ) -> "Training":
+        return cls(verdict=cause.verdict, reason=reason, next_step=step, cause=cause, run=run)
 
 
 class GoNoGo(Decision):

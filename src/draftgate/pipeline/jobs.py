@@ -47,8 +47,4 @@ def _engine_jobs(config: Config) -> Iterator[JobDefinition]:
     yield from serving.decision(config)
     yield from prefix_cache.jobs(config)
     yield from pilot.jobs(config)
-    settings: dict[str, object] = {"decision": config.decision}
-    if config.server.dialect:  # The pilot's acceptance is priced with the server's costs.
-        settings |= {"statistics": config.statistics, "seed": config.seed}
-    yield JobDefinition(name="go_no_go", module="pilot.go_no_go", settings=[settings])
     yield from serving.jobs(config)

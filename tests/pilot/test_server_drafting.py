@@ -1,0 +1,37 @@
+import pytest
+
+from draftgate.backends.servers.llama_cpp import LlamaCpp
+from draftgate.backends.servers.sglang import Sglang
+from draftgate.backends.servers.vllm import Vllm
+from draftgate.pilot.server_drafting import Drafting, drafting_of
+from draftgate.pilot.server_flags import head_commands
+
+
+@pytest.mark.parametrize("dialect", [LlamaCpp, Sglang, Vllm])
+@pytest.mark.parametrize("name", ["neuralbeagle-7b.gguf", "eagle3", "mtp-draft_model"])
+def test_a_file_s_name_says_nothing_of_how_a_server_drafts(dialect, name):
+    for flags in dialect.PRESETS.values():
+        assert drafting_of(f"serve --model {name} {flags}") is Drafting.NO_MODEL
+    assert drafting_of(dialect.draft_flags(name)) is Drafting.OTHER_MODEL
+
+
+@pytest.mark.parametrize("server", ["vLLM", "SGLang", "llama-server"])
+def test_the_flags_of_an_exported_head_are_those_of_an_eagle_head(server, tmp_path):
+    assert drafting_of(head_commands(tmp_path / "mine", "target", 3)[server]) is Drafting.EAGLE
+
+
+@pytest.mark.parametrize(
+    ("command", "drafting"),
+    [
+        ("llama-server --spec-type=ngram-mod,draft-eagle3 -md head.gguf", Drafting.EAGLE),
+        ("LLAMA_ARG_SPEC_TYPE=draft-eagle3 llama-server -md head.gguf", Drafting.EAGLE),
+        ("vllm serve m --speculative_config.method eagle", Drafting.EAGLE),
+        ("llama-server --spec-type ngram-mod,draft-mtp", Drafting.OTHER_MODEL),
+        ("llama-server -md small.gguf", Drafting.OTHER_MODEL),
+        ("""vllm serve m --speculative-config='{"model": "small"}'""", Drafting.OTHER_MODEL),
+        ("""vllm serve m --hf-overrides '{"model": "eagle"}' -tp 2""", Drafting.NO_MODEL),
+        ("", Drafting.NO_MODEL),
+    ],
+)
+def test_each_spelling_of_a_method_is_read(command, drafting):
+    assert drafting_of(command) is drafting
