@@ -18,7 +18,6 @@ from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.sizes import model_size
 from draftgate.pipeline.survey import survey
 from draftgate.report.text import one_line
-from draftgate.report.wording import departure_note
 from draftgate.settings.root import Config
 from draftgate.subjects.engine.on_target import target_input
 
@@ -46,8 +45,11 @@ def forecast(agenda: Agenda) -> str:
     stages["report"] = round(_REPORT_S)
     rows = [(name, duration(own)) for name, own in [*stages.items(), ("total", stages.total())]]
     table = tabulate(rows, ["stage", "expected"], colalign=("left", "right"))
-    departure = one_line(departure_note(plan.config.study, plan.departures))
-    return f"{table}\n\nExpected times, from {basis}.\n{departure}".rstrip() + "\n"
+    text = f"{table}\n\nExpected times, from {basis}.\n"
+    if plan.departures:
+        causes = one_line(" ".join(plan.departures))
+        text += f"This run departs from the prespecified study: {causes}\n"
+    return text
 
 
 def expected_seconds(plan: Plan, jobs: list[str]) -> tuple[dict[str, float], str]:

@@ -9,18 +9,18 @@ import yaml
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.layout import report_link
 from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.status import current_basis
 from draftgate.settings.overrides import as_text
 
 
 def write_next_run(plan: Plan) -> str:
     """The command that starts it. Empty if the current verdict asks for none."""
     path = report_link(plan.root, plan.study).with_name("next.yaml")
-    standing = plan.store().standing("go_no_go", plan.specs["go_no_go"].key)
-    summary = standing.manifest.summary if standing.state == "passed" and standing.manifest else {}
-    if not (run := summary.get("training", {}).get("run")):
+    training = current_basis(plan).training
+    if not (training and training.run):
         path.unlink(missing_ok=True)
         return ""
-    words = [*plan.overrides, *run["settings"]]
+    words = [*plan.overrides, *training.run.settings]
     if plan.config.server.dialect and not plan.config.server.directory:
         words.append(f"server.directory={as_text(str(Path.cwd()))}")  # Else it is the file's.
     note = f"# The study {plan.study}, as its training verdict would have it run next.\n"

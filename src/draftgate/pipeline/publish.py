@@ -1,4 +1,4 @@
-"""Refresh the views of the evidence: the report, the MLflow index and the terminal's table."""
+"""Refresh the views of the evidence: the report, the MLflow index and the terminal's answers."""
 
 import argparse
 import os
@@ -15,6 +15,7 @@ from draftgate.pipeline.outputs import latest_report, write_spec
 from draftgate.pipeline.plan import RUNNER, Plan
 from draftgate.pipeline.status import report_spec
 from draftgate.pipeline.terminal import closing_text, decision_text
+from draftgate.report.verdict import VERDICT_FILE
 
 
 def refresh_report(plan: Plan) -> Path:
@@ -31,7 +32,9 @@ def refresh_report(plan: Plan) -> Path:
             write_text(log := log_file(plan.root, "report", plan.study), done.stderr)
             raise EvidenceError(f"the report could not be written; its log is {log}")
     folder = store.folder("report", spec.key, store.newest("report", spec.key))
-    point(report_link(plan.root, plan.study), folder / "report.html")
+    page = report_link(plan.root, plan.study)
+    for name in (page.name, VERDICT_FILE):
+        point(page.with_name(name), folder / name)
     point(latest_report(plan), folder)
     return latest_report(plan) / "report.html"
 

@@ -16,6 +16,9 @@ from draftgate.evidence.undigested import outside_key_note
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.rules import Edges
+from draftgate.report.basis import Basis
+from draftgate.report.faults import Fault, standing_faults
+from draftgate.report.records import ReportJob, StageState
 from draftgate.study.definition import JobDefinition
 
 
@@ -50,39 +53,52 @@ def _outside_key(plan: Plan, store: Store, stage: str) -> list[str]:
 
 def report_spec(plan: Plan, store: Store) -> Spec:
     """The report reads whatever is current, so its key is known only once other jobs have run."""
-    statuses = stage_statuses(plan, store)
-    shown = {name: store.standing(name, spec.key) for name, spec in plan.specs.items()}
     config = plan.config
     paths = [source.location for spec in plan.specs.values() for source in spec.inputs.values()]
     paths += [str(plan.root.absolute()), str(Path.home())]
-    return plan.spec(
-        JobDefinition(
-            name="report",
-            module="report.job",
-            settings=[
-                {
-                    "report": config.report,
-                    "name": plan.study,
-                    "study": config.study,
-                    "policy": config.decoding.policy,
-                    "decoding": config.decoding,
-                    "overrides": [
-                        redact_override(override) for override in plan.departures or plan.changes
-                    ],
-                    "stages": {
-                        name: {"state": status.state, "reason": redact_text(status.reason, paths)}
-                        for name, status in statuses.items()
-                    },
-                    "errors_screened": True,  # Tells it from a report of an earlier version.
-                    "retained": dict(_retained_runs(store)),
-                    "statistics": config.statistics,
-                    "seed": config.seed,
-                }
-            ],
-            libraries=("matplotlib", "jinja2", "numpy", "pandas"),
-        ),
-        Edges(reads=[name for name, standing in shown.items() if standing.current]),
+    settings = ReportJob(
+        report=config.report,
+        name=plan.study,
+        study=config.study,
+        decoding=config.decoding,
+        statistics=config.statistics,
+        seed=config.seed,
+        overrides=[redact_override(override) for override in plan.departures or plan.changes],
+        stages={
+            name: StageState(status.state, redact_text(status.reason, paths))
+            for name, status in stage_statuses(plan, store).items()
+        },
+        faults=[
+            fault.model_copy(update={"how": redact_text(fault.how, paths)})
+            for fault in _faults(plan)
+        ],
+        retained=dict(_retained_runs(store)),
     )
+    libraries = ("matplotlib", "jinja2", "numpy", "pandas")
+    return plan.spec(
+        JobDefinition(name="report", module="report.job", settings=[settings], libraries=libraries),
+        Edges(reads=list(_current(plan, store))),
+    )
+
+
+def current_basis(plan: Plan) -> Basis:
+    """What the report's answers rest on too."""
+    store = plan.store()
+    jobs = {
+        job: found for job, found in _current(plan, store).items() if not plan.specs[job].left_out
+    }
+    statuses = stage_statuses(plan, store).items()
+    failed = {stage: status.reason for stage, status in statuses if status.state == "failed"}
+    return Basis(jobs, failed, _faults(plan))
+
+
+def _current(plan: Plan, store: Store) -> dict[str, Manifest]:
+    standings = {name: store.standing(name, spec.key) for name, spec in plan.specs.items()}
+    return {name: own.manifest for name, own in standings.items() if own.current and own.manifest}
+
+
+def _faults(plan: Plan) -> list[Fault]:
+    return standing_faults(plan.root, {name: spec.key for name, spec in plan.specs.items()})
 
 
 def _retained_runs(store: Store) -> Iterator[tuple[str, str]]:

@@ -1,28 +1,16 @@
-"""The short tables that the commands print."""
+"""What the commands print: the answers in a few lines, or how far the study has come."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from tabulate import tabulate
 
-from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.pipeline.plan import Plan
-from draftgate.pipeline.status import Status, stage_statuses
+from draftgate.pipeline.status import Status, current_basis, stage_statuses
+from draftgate.report.answers import UNKNOWN, Answers, study_notice
 from draftgate.report.text import one_line
-from draftgate.report.traffic import TIMINGS, Traffic
-from draftgate.report.wording import (
-    bracketed,
-    departure_note,
-    lines_to_copy,
-    load_note,
-    method_note,
-    overall_note,
-    server_answer,
-    training_sentence,
-    training_strata,
-)
+from draftgate.report.traffic import traffic_account, traffic_caveats
 
 
 def status_table(statuses: Mapping[str, Status]) -> str:
@@ -31,96 +19,47 @@ def status_table(statuses: Mapping[str, Status]) -> str:
 
 
 def closing_text(plan: Plan, page: Path, next_run: str = "") -> str:
-    statuses = stage_statuses(plan, plan.store())
+    answers = Answers.of(basis := current_basis(plan))
     statuses = {
-        k: one for k, one in statuses.items() if not plan.specs[k].module.endswith(NOT_IN_STUDY)
+        stage: status
+        for stage, status in stage_statuses(plan, plan.store()).items()
+        if not plan.specs[stage].left_out and (stage in basis.failed or not basis.decision)
     }
-    if decision := decision_text(plan):
-        statuses = {name: status for name, status in statuses.items() if status.state == "failed"}
+    traffic = [*traffic_caveats(basis), *traffic_account(basis, plan.config.decoding)]
     parts = [
-        decision,
+        _answered(plan, answers),
         next_run and f"That run starts with:\n  {next_run}",
         status_table(statuses) if statuses else "",
-        _traffic(plan),
+        "" if basis.decision else _wrapped(traffic),
         f"Report: {page}",
     ]
     return "\n" + "\n\n".join(filter(None, parts))
 
 
 def decision_text(plan: Plan) -> str:
-    """Both verdicts, or the serving one alone. Empty if neither is current."""
-    store = plan.store()
-    standings = [
-        store.standing(job, plan.specs[job].key) for job in ("go_no_go", "serving_decision")
-    ]
-    if not (
-        found := [
-            one.manifest.summary for one in standings if one.state == "passed" and one.manifest
-        ]
-    ):
+    return _answered(plan, Answers.of(current_basis(plan)))
+
+
+def _answered(plan: Plan, answers: Answers) -> str:
+    """Empty while the study is still on its way to an answer."""
+    if not (answers.verdict.decided or answers.verdict.failed or answers.verdict.faults):
         return ""
-    summary = found[0]
-    departure = departure_note(plan.config.study, plan.departures)
-    notes = [overall_note(summary)] if summary.get("overall") else []
-    notes += [f"Under load: {load_note(summary)}", *_notes(summary)]
-    parts = [one_line(summary["title"]), one_line(departure), _answer(summary), _strata(summary)]
-    return "\n\n".join(filter(None, [*parts, _wrapped(notes)]))
+    notes = [study_notice(plan.config.study), *(note for each in answers for note in each.caveats)]
+    parts = ["\n".join(_lines(answers)), _wrapped(f"- {note}" for note in notes if note)]
+    return "\n\n".join(filter(None, parts))
 
 
-def _traffic(plan: Plan) -> str:
-    store, jobs = (
-        plan.store(),
-        plan.specs.keys() & {"workload", "server_load", "load_check", *TIMINGS},
-    )
-    standings = {job: store.standing(job, plan.specs[job].key) for job in jobs}
-    current = {job: one.manifest for job, one in standings.items() if one.current and one.manifest}
-    traffic = Traffic(current, plan.config.decoding.model_dump())
-    return _wrapped([*traffic.caveats(), *traffic.account()])
+def _lines(answers: Answers) -> Iterator[str]:
+    for answer in answers:
+        if answer.verdict != UNKNOWN:
+            question = "" if answer is answers.settings else f"{answer.question} "
+            yield _wrapped([question + answer.text])
+            if answer.code:  # It stays on one line, to be copied.
+                yield f"  {one_line(answer.code)}"
 
 
-def _wrapped(notes: list[str]) -> str:
+def _wrapped(notes: Iterable[str]) -> str:
     return "\n".join(
         textwrap.fill(one_line(note), 100, subsequent_indent="  ", break_on_hyphens=False)
         for note in notes
     )
-
-
-def _answer(summary: Mapping[str, Any]) -> str:
-    """For a server. Its command stays on one line, to be copied."""
-    if not (server := summary.get("server")):
-        return ""
-    lines = [textwrap.fill(one_line(server_answer(summary)), 100, break_on_hyphens=False)]
-    lines += [f"{label}\n  {one_line(line)}" for label, line in lines_to_copy(server).items()]
-    return "\n".join(lines)
-
-
-def _strata(summary: Mapping[str, Any]) -> str:
-    drafting = [] if summary.get("server") else ["drafter", "cap"]
-    rows = [
-        (
-            one_line(row["stratum"]),
-            row["verdict"],
-            *(row[name] for name in drafting),
-            bracketed(row["speedup"], row["low"], row["high"]),
-            f"{row['documents']}, {row['ended']}",
-        )
-        for row in summary["serving"]
-    ]
-    speedup = f"speed-up [{summary['confidence']:.0%}]"
-    header = ["stratum", "serve", *drafting, speedup, "documents timed"]
-    return tabulate(rows, header, disable_numparse=True)
-
-
-def _notes(summary: Mapping[str, Any]) -> Iterator[str]:
-    yield f"Speed-up: {method_note(summary)}"
-    yield f"Exactness: {summary['claim']}."
-    if server := summary.get("server"):
-        yield f"Arms in the gate: {', '.join(' '.join(pair) for pair in server['arms'].items())}."
-        yield from (f"{caveat}." for caveat in server["caveats"])
-    for row in summary["serving"]:
-        if row["verdict"] != "on":
-            yield f"{row['stratum']}: {row['reason']}."
-    if training := summary.get("training"):
-        yield f"Train a drafter? ({training['verdict']}) {training_sentence(training)}"
-        yield from filter(None, [training_strata(training)])
-        yield f"Next: {training['next_step']}."

@@ -1,238 +1,271 @@
-"""A study's four answers in plain words, for the report, MLflow and `draftgate compare`."""
+"""A study's answers in plain words, for the report, the terminal and MLflow."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
-from draftgate.evidence.records import Manifest
+from draftgate.report.basis import Basis, arm_of
 from draftgate.report.blocks import Answer
 from draftgate.report.drafter_names import drafter_meanings
-from draftgate.report.text import clipped, several, times
-from draftgate.report.traffic import TIMINGS, Traffic
-from draftgate.report.wording import training_sentence
+from draftgate.report.text import clipped, interval, several, times
+from draftgate.report.traffic import traffic_caveats
+from draftgate.report.verdict import StudyVerdict
+from draftgate.settings.study import StudySettings
+from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve, Train
+from draftgate.study.records import Workload
+from draftgate.study.verdicts import Decision, ServingRow
+from draftgate.subjects.engine.records import Serving
+from draftgate.subjects.server.records import Gate
 
-_NAMED = 3  # More kinds of prompt than this are counted.
-_NO_CHECKS = ("workload", "draft_sweep", "lookup_baseline", "prefix_cache", "teacher", "train_")
-_WITH_SERVER = ("serving_decision", "server_")
-_BY_THE_BAR = ("the interval spans", "the whole interval")
 UNKNOWN = "not known"
+_NAMED = 3  # More kinds of request, or arms, than this are counted.
+_CAVEATS = 2  # Of the subject's own. The report's decision has them all.
 
 
+@dataclass(frozen=True, slots=True)
 class Answers:
-    def __init__(self, jobs: Mapping[str, Manifest], failed: Mapping[str, str]) -> None:
-        """`jobs` are the current ones, and `failed` has the reason of each stage that failed."""
-        self._jobs, self._failed = jobs, failed
-        self.training = self._summary("go_no_go").get("training")
-        # The first results of format 1 have the serving verdict in go_no_go alone.
-        self.decision = self._summary("serving_decision") or self._summary("go_no_go")
-        self.baseline_speedup = self._summary("lookup_baseline").get("speedup")
-        self._server = self.decision.get("server")
-        timed = next((jobs[name] for name in TIMINGS if name in jobs), None)
-        self._decoding = timed.ingredients.settings["decoding"] if timed else {}
-        self.broken = [
-            job
-            for name, job in jobs.items()
-            if job.verdict == "failed"
-            and not name.startswith(_NO_CHECKS)
-            and (not self._server or name.startswith(_WITH_SERVER))
-        ]
+    """Each answer's `verdict` is a label for people. Code reads `Answers.verdict`."""
+
+    basis: Basis
+    verdict: StudyVerdict
+    correct: Answer
+    serve: Answer
+    settings: Answer
+    train: Answer
+
+    @classmethod
+    def of(cls, basis: Basis) -> Self:
+        verdict = StudyVerdict.of(basis)
+        answers = (answer(basis, verdict) for answer in (_correct, _serve, _settings, _train))
+        return cls(basis, verdict, *answers)
 
     def __iter__(self) -> Iterator[Answer]:
-        yield from (self.correct(), self.serve(), self.settings(), self.train())
-
-    def correct(self) -> Answer:
-        question = "Is it correct?"
-        if self.broken:
-            job = self.broken[0]
-            text = f"A check of the outputs failed, in {job.job}: {clipped(job.reason, 240)}."
-            return Answer(question, "failed", text, ["Do not serve it until that is explained."])
-        if self._server:
-            return self._server_correct(question)
-        if not (gate := self._summary("verifier_gate") or self._summary("server_gate")):
-            return Answer(question, UNKNOWN, self._missing("the check of the outputs"))
-        if "arms" in gate:
-            found = ", ".join(f"{name} {outcome}" for name, outcome in gate["arms"].items())
-            return Answer(question, "checked", f"Against the server without speculation: {found}.")
-        timed, decoding = self._jobs.get("baseline_timing"), self._decoding
-        if decoding.get("lenience"):
-            text = "No: decoding.lenience accepts guesses that the model would not have made."
-            return Answer(question, "approximate", text)
-        if ties := sum(self._summary(job).get("near_ties", 0) for job in self._jobs):
-            text = (
-                f"Yes, but for rounding. In {several(ties, 'comparison')} the model chose "
-                "another token, where its best choices were too close for its arithmetic to rank."
-            )
-            return Answer(question, "rounding", text, ["Outputs can differ from run to run."])
-        text = "Yes. Speculation changed no token of the model's output in any check."
-        logged = decoding.get("logged")
-        sampled = logged["sampled_share"] if logged else bool(decoding.get("temperature"))
-        if sampled == 1:
-            text = "Yes. With speculation, each output is as likely as it is without."
-        elif sampled:
-            text = "Yes. No greedy output changed, and each sampled one is as likely as before."
-        caveats = ["It says nothing of how good the outputs are."]
-        if not timed:
-            caveats.append("So far only greedy decoding, on a few prompts.")
-        text += f" There were {gate['checks']:,} checks of the mechanism"
-        text += ", and one of each output timed with it." if timed and not sampled else "."
-        return Answer(question, "yes", text, caveats)
-
-    def _server_correct(self, question: str) -> Answer:
-        outcome, arm = self.decision["server"]["exactness"], self.decision["server"]["arm"]
-        verdict, text = {
-            "identical": ("yes", f"Yes for {arm}: each output checked is as without speculation."),
-            "rounding": (
-                "rounding",
-                f"Yes for {arm}, but for rounding. A few tokens differ from those without "
-                "speculation, each by no more than the server's own arithmetic explains.",
-            ),
-            "passed": (
-                "yes",
-                f"Yes for {arm}, as far as samples can show: no test told the two servers apart.",
-            ),
-        }.get(outcome, (outcome, "Some outputs could not be checked; see the decision below."))
-        arms = self.decision["server"]["arms"].items()
-        caveats = [
-            f"{name} changes outputs: do not use it." for name, one in arms if one == "fault"
-        ]
-        return Answer(question, verdict, text, caveats)
-
-    def serve(self) -> Answer:
-        question = "Should I serve it?"
-        if not (rows := self.decision.get("serving")):
-            return Answer(question, UNKNOWN, self._missing("the timing"))
-        verdicts = {row["verdict"] for row in rows}
-        verdict = "on in part" if "on" in verdicts else "inconclusive"
-        verdict = next(iter(verdicts)) if len(verdicts) == 1 else verdict
-        leads = {"on": "Yes for", "off": "No for", "inconclusive": "Not settled for"}
-        text = " ".join(
-            f"{lead} {_kinds(own)}."
-            for word, lead in leads.items()
-            if (own := [row for row in rows if row["verdict"] == word])
-        )
-        if overall := self._server["overall"] if self._server else self.decision.get("overall"):
-            verdict, lead = overall["verdict"], leads[overall["verdict"]]
-            text = f"{lead} all prompts together: {_gain(overall)}. By kind, {_counts(rows)}."
-        others = [row for row in (overall, *rows) if row and row["verdict"] != "on"]
-        causes = [row["reason"].partition("; ")[0] for row in others]
-        if doubt := next((one for one in causes if not one.startswith(_BY_THE_BAR)), None):
-            text += f" In the way of a verdict: {clipped(doubt, 90)}."
-        elif others and (bar := self._bar()):
-            text += f" A yes needs the whole range at {times(bar)} or more."
-        caveats = list(self._serve_caveats())
-        if self.broken:
-            verdict, caveats = "failed", ["These timings are void while a check fails.", *caveats]
-        return Answer(question, verdict, text, caveats)
-
-    def _bar(self) -> float | None:
-        decided = self._jobs.get("serving_decision")
-        return decided.ingredients.settings["thresholds"]["min_speedup"] if decided else None
-
-    def _serve_caveats(self) -> Iterator[str]:
-        if self._server:
-            own = self._server["caveats"]
-            yield from (f"{clipped(caveat, 170)}." for caveat in own[:2])
-            if len(own) > 2:
-                yield f"The decision below lists {len(own) - 2} more."
-        else:
-            yield "Timed on draftgate's own engine, on this machine. Your server may differ."
-        if "workload" in self._jobs and "shipped" in self._jobs["workload"].inputs:
-            yield "These are our sample prompts, not yours. Most of them favour speculation."
-        yield from Traffic(self._jobs, self._decoding).caveats()
-        if (again := self.decision.get("retimed")) and again["first"] and again["second"]:
-            drift = abs(again["second"] / again["first"] - 1)
-            yield f"Timed a second time, the gain moved by {drift:.0%}."
-
-    def settings(self) -> Answer:
-        question = "With which settings, and up to which load?"
-        if not (rows := self.decision.get("serving")):
-            return Answer(question, UNKNOWN, "That follows from the timing.")
-        on = [row for row in rows if row["verdict"] == "on"]
-        advised = (self._server["overall"]["verdict"] == "on") if self._server else bool(on)
-        verdict, load, caveats = self._load(advised and not self.broken)
-        lead = "Use" if advised and not self.broken else "None is advised. The best tried was"
-        if self._server:
-            code = self._server["flags"] or self._server["command"] or self._server["url"]
-            text = f"{lead} the server setting named {self._server['arm']}, shown below. {load}"
-            return Answer(question, verdict, text, caveats, code)
-        if not (arms := advised_arms(rows)):
-            return Answer(question, verdict, f"None is advised. {load}", caveats)
-        name, _, cap = arms[0].partition("@")
-        meaning = drafter_meanings(self._jobs).get(name, "guesses the next tokens")
-        text = f"{lead} {arms[0]}: up to {cap} guesses at a time from a drafter that {meaning}."
-        if len(arms) > 1:
-            caveats.append("Some kinds of prompt do better with another; see the table below.")
-        return Answer(question, verdict, f"{text} {load}", caveats)
-
-    def _load(self, advised: bool) -> tuple[str, str, list[str]]:
-        load = self.decision.get("load", {})
-        alone = "one request at a time" if advised else "none"
-        if "clients" not in load:
-            return alone, "Several clients at once were not tried.", []
-        clients, gain = several(load["clients"], "client"), _gain(load, "gain")
-        caveats, limit = [], self._summary("server_baseline").get("limit")
-        if not self._server:
-            limit = self._summary("serving").get("limits", {}).get("closed_loop")
-        if limit:
-            where = "Over all the loads tried" if self._server else "In a second, longer test"
-            caveats.append(f"{where}, {limit['finding']}.")
-        most = int(limit["pays_up_to"] or 1) if limit else 1
-        if load["verdict"] == "on":
-            text = f"With {clients} at once it pays: {gain}."
-            up_to = f"up to {several(max(most, load['clients']), 'client')}"
-            return up_to if advised else alone, text, caveats or ["Try your own load."]
-        if advised and 1 < most < load["clients"]:
-            alone = f"up to {most} clients"
-        ending = "it does not pay" if load["verdict"] == "off" else "it is not shown to pay"
-        return alone, f"With {clients} at once {ending}: {gain}.", caveats
-
-    def train(self) -> Answer:
-        question = "Should I train a drafter?"
-        if not self.training and self._server:
-            text = "This study did not try training. To find out, run go_no_go on the model."
-            return Answer(question, UNKNOWN, text)
-        if not self.training:
-            return Answer(question, UNKNOWN, self._missing("a trial of training (go_no_go)"))
-        text, step = training_sentence(self.training), self.training["next_step"]
-        mix = self.training["verdict"] == "go"
-        pays = [row["stratum"] for row in self.training.get("strata", ()) if row["verdict"] == "go"]
-        caveats = [f"It would pay for {', '.join(pays)} alone."] if pays and not mix else []
-        return Answer(question, self.training["verdict"], f"{text} Next: {step}.", caveats)
-
-    def _missing(self, what: str) -> str:
-        if not self._failed:
-            return f"{what[:1].upper()}{what[1:]} has not run with these settings and this code."
-        return f"There is no answer: {next(iter(self._failed))} failed before {what}."
-
-    def _summary(self, job: str) -> dict[str, Any]:
-        found = self._jobs.get(job)
-        return found.summary if found and found.verdict == "passed" else {}
+        yield from (self.correct, self.serve, self.settings, self.train)
 
 
-def advised_arms(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Of the strata that are on, or else of all. The one that most of them chose comes first."""
-    chosen = [row for row in rows if row["verdict"] == "on"] or rows
-    arms = [f"{row['drafter']}@{row['cap']}" for row in chosen if row["cap"]]
-    return sorted(dict.fromkeys(arms), key=arms.count, reverse=True)
+def study_notice(study: StudySettings) -> str:
+    """Empty for a user's own study, and for a prespecified one that ran as it was declared."""
+    if study.smoke:
+        return "Smoke test: a small run that only checks the set-up. Do not act on it, or quote it."
+    if study.departs:
+        return f"This run departs from the prespecified study {study.claims}."
+    return ""
 
 
-def _gain(row: Mapping[str, Any], column: str = "speedup") -> str:
-    if row[column] is None:
+def gain(value: float | None, low: float | None, high: float | None, bar: float) -> str:
+    if value is None:
         return "no figure"
-    interval = "" if row["low"] is None else f" ({row['low']:.2f} to {row['high']:.2f})"
-    return f"{times(row[column])} the speed{interval}"
+    ends = "" if low is None else f" ({interval(low, high, bar, between=' to ')})"
+    return f"{times(value)} the speed{ends}"
 
 
-def _kinds(rows: Sequence[Mapping[str, Any]]) -> str:
-    if len(rows) <= _NAMED:
-        return "; ".join(
-            f"“{clipped(row['stratum'], 28)}” prompts, at {_gain(row)}" for row in rows
+def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
+    question, decision = "Is it correct?", basis.decision
+    if basis.disqualifying:
+        return Answer(question, "fault", *_fault(basis))
+    if verdict.approximate:
+        text = "No: decoding.lenience accepts guesses that the model would not have made."
+        return Answer(question, "approximate", text)
+    faulty = [arm for arm, outcome in verdict.arms.items() if outcome is ArmOutcome.FAULT]
+    caveats = [f"Do not use {_listed(faulty, 'arm')}: outputs were wrong."] if faulty else []
+    if verdict.correct in (Correct.CANNOT_TELL, Correct.FAULT):
+        label = verdict.correct.replace("_", " ")
+        if decision:
+            lead = "No" if verdict.correct is Correct.FAULT else "Not every output could be checked"
+            return Answer(question, label, f"{lead}: {clipped(decision.claim, 240)}.", caveats)
+        return Answer(question, label, _missing(basis, "The check of the outputs"), caveats)
+    if not (decision or basis.decoding):
+        caveats.append("So far only the gate's few prompts were checked.")
+    yes = f"Yes for {decision.arm}" if decision and decision.launch else "Yes"
+    if verdict.correct is Correct.ROUNDING:
+        text = (
+            f"{yes}, but for rounding. Some tokens differ from those without speculation, each "
+            "where the model's best choices were too close for its arithmetic to rank."
         )
-    gains = [row["speedup"] for row in rows if row["speedup"] is not None]
-    span = f", at {times(min(gains))} to {times(max(gains))} the speed" if gains else ""
-    return f"{len(rows)} kinds of prompt{span}"
+        return Answer(question, "rounding", text, [*caveats, "Outputs can differ from run to run."])
+    sampled = decision or basis.decoding
+    text = {
+        0.0: "Each output that was checked is the same as without speculation.",
+        1.0: "No test told the sampled outputs from those without speculation.",
+    }.get(
+        sampled.sampled_share if sampled else 0.0,
+        "No greedy output changed, and no test told the sampled ones apart.",
+    )
+    caveats.append("It says nothing of how good the outputs are.")
+    return Answer(question, "yes", f"{yes}. {text}", caveats)
 
 
-def _counts(rows: Sequence[Mapping[str, Any]]) -> str:
-    words = {"on": "yes", "off": "no", "inconclusive": "not settled"}
-    counts = {word: sum(row["verdict"] == one for row in rows) for one, word in words.items()}
-    return ", ".join(f"{word} for {amount}" for word, amount in counts.items() if amount)
+def _fault(basis: Basis) -> tuple[str, list[str]]:
+    fault = basis.disqualifying[0]
+    text = f"No. {fault.job} found a fault in {fault.arm}: {clipped(fault.how, 240)}."
+    if (newest := basis.passed(fault.job)) and newest.attempt > fault.attempt:
+        return text, [
+            "That was an earlier attempt, and a later pass does not undo it. If you know that its "
+            f"cause is gone, run again with set_aside=[{fault.seen_in}]."
+        ]
+    return text, []
+
+
+def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:
+    question = "Should I serve it?"
+    if verdict.correct is Correct.FAULT:
+        return Answer(question, verdict.serve, "No, at any speed, until that fault is explained.")
+    if not (decision := basis.decision):
+        return Answer(question, UNKNOWN, _missing(basis, "The timing"))
+    label: str = verdict.serve
+    sentences = [overall_sentence(decision, decision.overall)] if decision.overall else []
+    if not decision.overall or any(row.verdict != verdict.serve for row in decision.serving):
+        sentences += _by_kind(decision)
+    if not decision.overall and verdict.serve is Serve.INCONCLUSIVE and _on(decision):
+        label = "on in part"
+    return Answer(question, label, " ".join(sentences), list(_serve_caveats(basis, decision)))
+
+
+def overall_sentence(decision: Decision, overall: ServingRow) -> str:
+    bar = decision.min_speedup
+    figure = gain(overall.speedup, overall.low, overall.high, bar)
+    found = f"Over all the traffic, one request at a time, it gives {figure}"
+    if overall.cause is Cause.ABOVE_BAR:
+        return f"Yes. {found}."
+    if overall.cause.by_the_bar:
+        lead = "No" if overall.verdict is Serve.OFF else "It is too close or too noisy to call"
+        return f"{lead}. {found}, and a yes needs that whole range at {times(bar)} or more."
+    lead = "No" if overall.verdict is Serve.OFF else "There is no verdict"
+    return f"{lead}: {clipped(overall.reason, 160)}. {found}."
+
+
+def _by_kind(decision: Decision) -> Iterator[str]:
+    """Without a verdict for all the traffic, these are the answer, and so carry their figures."""
+    leads = {
+        Serve.ON: "Speculation pays on",
+        Serve.OFF: "Speculation does not pay on",
+        Serve.INCONCLUSIVE: "There is no verdict on",
+    }
+    for verdict, lead in leads.items():
+        if not (rows := [row for row in decision.serving if row.verdict == verdict]):
+            continue
+        if all(row.cause is Cause.SPANS_BAR for row in rows):
+            lead = "It is too close or too noisy to call on"
+        sentence = f"{lead} {_listed([row.stratum for row in rows], 'kind')}"
+        sentence += " of request" if len(rows) > _NAMED else ""
+        if not decision.overall:
+            sentence += _figures(rows, decision.min_speedup)
+            if doubt := next((row for row in rows if not row.cause.by_the_bar), None):
+                sentence += f": {clipped(doubt.reason, 90)}"
+        yield f"{sentence}."
+
+
+def _figures(rows: Sequence[ServingRow], bar: float) -> str:
+    if not (speedups := [row.speedup for row in rows if row.speedup is not None]):
+        return ""
+    if len(rows) == 1:
+        return f", at {gain(rows[0].speedup, rows[0].low, rows[0].high, bar)}"
+    return f", at {times(min(speedups))} to {times(max(speedups))} the speed"
+
+
+def _serve_caveats(basis: Basis, decision: Decision) -> Iterator[str]:
+    if decision.covered is not None and decision.covered < 1:
+        # Rounded down, so that a few requests left out never read as 100%.
+        yield f"It speaks for {int(1000 * decision.covered) / 10:g}% of the requests."
+    if decision.stalls.counted:
+        stalled = several(len(decision.stalls.arm), "prompt")
+        yield f"It stalled again and again, on {stalled}. The figure includes that."
+    yield from (f"{clipped(caveat, 170)}." for caveat in decision.caveats[:_CAVEATS])
+    if (more := len(decision.caveats) - _CAVEATS) > 0:
+        yield f"The report's decision lists {several(more, 'more caveat')}."
+    if not decision.launch:
+        yield f"Timed on {decision.subject}, on this machine. Your server may differ."
+    if (workload := basis.passed(Workload.JOB)) and "shipped" in workload.inputs:
+        yield "These are our sample prompts, not yours. Most of them favour speculation."
+    yield from traffic_caveats(basis)
+
+
+def _settings(basis: Basis, verdict: StudyVerdict) -> Answer:
+    question = "With which settings, and up to which load?"
+    if verdict.correct is Correct.FAULT:
+        return Answer(question, "none", "None is advised while a fault stands.")
+    if not (decision := basis.decision):
+        return Answer(question, UNKNOWN, "That follows from the timing.")
+    advised = is_advised(decision)
+    label, load, caveats = _load(basis, decision)
+    label, lead = (label, "Use") if advised else ("none", "None is advised. The best tried was")
+    if launch := decision.launch:
+        text = f"{lead} the server setting named {decision.arm}. {load}"
+        return Answer(
+            question, label, text, caveats, launch.flags or launch.command or launch.url or ""
+        )
+    drafter, _, cap = decision.arm.partition("@")
+    text = f"{lead} {decision.arm}"
+    if cap and (meaning := drafter_meanings(basis.jobs).get(drafter)):
+        text += f": up to {cap} guesses at a time from a drafter that {meaning}"
+    if {arm_of(row) for row in decision.serving if row.drafter} - {decision.arm}:
+        caveats.append("Some kinds of request were timed with another, which the report names.")
+    return Answer(question, label, f"{text}. {load}", caveats)
+
+
+def is_advised(decision: Decision) -> bool:
+    return decision.overall.verdict is Serve.ON if decision.overall else _on(decision)
+
+
+def _on(decision: Decision) -> bool:
+    return any(row.verdict is Serve.ON for row in decision.serving)
+
+
+def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
+    """The heaviest load at which it is shown to pay, a sentence, and its caveats."""
+    load, alone = decision.load, "one request at a time"
+    if load.clients is None:
+        return alone, "Several clients at once were not tried.", []
+    limit, where = decision.limit, "Over all the loads tried"
+    longer = None if decision.launch else basis.summary(Serving)
+    if longer and "closed_loop" in longer.limits:
+        limit, where = longer.limits["closed_loop"], "In a second, longer test"
+    caveats = [f"{where}, {limit.finding}."] if limit else []
+    most = int(limit.pays_up_to or 1) if limit else 1
+    clients = several(load.clients, "client")
+    figure = gain(load.gain, load.low, load.high, decision.min_speedup)
+    if load.verdict is Serve.ON:
+        label = f"up to {several(max(most, load.clients), 'client')}"
+        return (
+            label,
+            f"With {clients} at once it pays: {figure}.",
+            caveats or ["Try your own load."],
+        )
+    label = f"up to {most} clients" if 1 < most < load.clients else alone
+    ending = "it does not pay" if load.verdict is Serve.OFF else "it is not shown to pay"
+    return label, f"With {clients} at once {ending}: {figure}.", caveats
+
+
+def _train(basis: Basis, verdict: StudyVerdict) -> Answer:
+    question, training = "Should I train a drafter?", basis.training
+    if not (training and verdict.train):
+        if Gate.JOB in basis.jobs and not basis.failed:
+            text = (
+                "This study did not try training. To try it, name the model's checkpoint in "
+                "target.model, and add these words to the study's command, after draftgate run."
+            )
+            return Answer(question, UNKNOWN, text, code="go_no_go server.local_tokenizer=true")
+        return Answer(question, UNKNOWN, _missing(basis, "A trial of training (go_no_go)"))
+    if verdict.train != training.verdict:
+        return Answer(question, verdict.train, "Not until that fault is explained.")
+    leads = {Train.GO: "Yes, train one", Train.NO_GO: "No, do not train one"}
+    lead = leads.get(training.verdict, "Not on this evidence")
+    pays = [row.stratum for row in training.strata if row.verdict is Train.GO]
+    caveats = []
+    if pays and training.verdict is not Train.GO:
+        caveats.append(f"It would pay for {_listed(pays, 'kind')} alone.")
+    text = f"{lead}: {training.reason}. Next: {training.next_step}."
+    return Answer(question, training.verdict, text, caveats)
+
+
+def _missing(basis: Basis, what: str) -> str:
+    for stage, reason in basis.failed.items():
+        return f"There is no answer, as {stage} did not pass: {clipped(reason, 160).rstrip('.')}."
+    return f"{what} has not run with these settings and this code."
+
+
+def _listed(names: Sequence[str], noun: str) -> str:
+    if len(names) > _NAMED:
+        return several(len(names), noun)
+    *others, last = (f"“{clipped(name, 28)}”" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last

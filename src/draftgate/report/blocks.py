@@ -32,9 +32,9 @@ class Paragraph:
 
 @dataclass(frozen=True, slots=True)
 class Code:
-    """To be copied as it stands. It is one line, whatever it holds."""
+    """To be copied as it stands. Each line stays one, whatever it holds."""
 
-    text: str
+    lines: list[str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,16 +1,19 @@
 """Studies side by side: what differs between them, and what each found. Nothing is pooled."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from tabulate import tabulate
 
-from draftgate.report.answers import Answers
+from draftgate.report.basis import TIMINGS, arm_of
 from draftgate.report.studies import Study
-from draftgate.report.text import clipped, flattened, one_line, times
-from draftgate.report.wording import bracketed
+from draftgate.report.text import clipped, flattened, one_line, speedup, times
 from draftgate.settings.study import StudySettings
+from draftgate.study.records import Workload
+from draftgate.study.verdicts import Decision, ServingRow
+from draftgate.subjects.engine.records import Baseline
 
 _ACROSS, _WIDTH, _MOST_SETTINGS = 3, 34, 40
 _ABSENT = "-"
@@ -18,72 +21,94 @@ _ABSENT = "-"
 
 def compared(studies: Sequence[Study]) -> dict[str, Any]:
     """As JSON."""
-    settings = _differing([_settings(study) for study in studies])
-    measured = _differing([_measured_with(study) for study in studies], where_known=True)
+    settings, measured = _differences(studies)
     return {
         "differing_settings": list(settings),
         "studies": [
             {
                 "name": study.name,
-                "standing": StudySettings.model_validate(study.config["study"]).label,
+                "standing": _standing(study),
                 "finished": study.last.finished,
                 "settings": {key: values[at] for key, values in settings.items()},
                 "measured_with": {key: values[at] for key, values in measured.items()},
-                "correct": answers.correct().verdict,
-                "serve": answers.serve().verdict,
-                "baseline_speedup": answers.baseline_speedup,
-                "serving": _strata(answers.decision),
-                "load": answers.decision.get("load"),
-                "training": answers.training,
-                "failed": study.failed,
+                **to_jsonable_python(_found(study)),
             }
             for at, study in enumerate(studies)
-            for answers in [Answers(study.manifests, study.failed)]
         ],
     }
 
 
+def _found(study: Study) -> dict[str, Any]:
+    answers = study.answers
+    decision, baseline = answers.basis.decision, answers.basis.summary(Baseline)
+    return {
+        "verdict": answers.verdict,
+        "correct": answers.correct.verdict,
+        "serve": answers.serve.verdict,
+        "baseline_speedup": baseline.speedup if baseline else None,
+        "serving": _strata(decision) if decision else [],
+        "load": decision.load if decision else None,
+        "training": answers.basis.training,
+        "failed": study.failed,
+    }
+
+
 def comparison_text(studies: Sequence[Study]) -> str:
-    found = compared(studies)["studies"]
-    columns = [dict(_cells(study)) for study in found]
+    settings, measured = _differences(studies)
+    differing = dict([*settings.items()][:_MOST_SETTINGS]) | measured
+    columns = [
+        {(0, key): _shown(values[at]) for key, values in differing.items()} | dict(_cells(study))
+        for at, study in enumerate(studies)
+    ]
     labels = sorted({label: None for column in columns for label in column}, key=lambda one: one[0])
     tables = []
-    for start in range(0, len(found), _ACROSS):
+    for start in range(0, len(studies), _ACROSS):
         shown = columns[start : start + _ACROSS]
         rows = [[label[1], *(column.get(label, _ABSENT) for column in shown)] for label in labels]
-        header = ["", *(study["name"] for study in found[start : start + _ACROSS])]
+        header = ["", *(study.name for study in studies[start : start + _ACROSS])]
         tables.append(tabulate(rows, header, maxcolwidths=_WIDTH, disable_numparse=True))
     notes = ["Each column is one study, with its own intervals. Nothing is pooled."]
-    if (more := len(found[0]["settings"]) - _MOST_SETTINGS) > 0:
+    if (more := len(settings) - _MOST_SETTINGS) > 0:
         notes.append(f"{more} more settings differ; --json has them all.")
-    if len(found) > 1:
+    if len(studies) > 1:
         notes.append("Studies are timed at different moments, so a gap between them is no test.")
     return "\n\n".join([*tables, "\n".join(notes)])
 
 
-def _cells(study: Mapping[str, Any]) -> Iterator[tuple[tuple[int, str], str]]:
+def _cells(study: Study) -> Iterator[tuple[tuple[int, str], str]]:
     """Each with the group of rows that it belongs to."""
-    for key, value in [*study["settings"].items()][:_MOST_SETTINGS]:
-        yield (0, key), _shown(value)
-    yield from (((1, key), _shown(value)) for key, value in study["measured_with"].items())
-    yield (2, "standing"), study["standing"].partition(",")[0].lower()
-    yield (2, "last run (UTC)"), study["finished"][:16].replace("T", " ")
-    yield (3, "correct?"), study["correct"]
-    yield (3, "serve?"), study["serve"]
-    if study["baseline_speedup"] and not study["serving"]:
-        yield (4, "baseline, all strata"), f"{times(study['baseline_speedup'])}, no verdict yet"
-    for row in study["serving"]:
-        arm = f"{row['drafter']}@{row['cap']}" if row["cap"] else row["drafter"]
-        gain = bracketed(row["speedup"], row["low"], row["high"])
-        yield (4, f"serve {one_line(row['stratum'])}"), f"{row['verdict']} {gain} {arm or ''}"
-    if (load := study["load"]) and "clients" in load:
-        gain = bracketed(load["gain"], load["low"], load["high"])
-        yield (5, "under load"), f"{load['verdict']} {gain} at {load['clients']} clients"
-    figures = (study["training"] or {}).get("figures")
-    gain = bracketed(figures["gain"], figures["low"], figures["high"]) if figures else ""
-    yield (6, "train?"), f"{study['training']['verdict']} {gain}" if study["training"] else _ABSENT
-    if study["failed"]:
-        yield (7, "failed"), ", ".join(study["failed"])
+    answers = study.answers
+    yield (1, "standing"), _standing(study).partition(",")[0].lower()
+    yield (1, "last run (UTC)"), study.last.finished[:16].replace("T", " ")
+    yield (1, "correct?"), answers.correct.verdict
+    yield (1, "serve?"), answers.serve.verdict
+    if decision := answers.basis.decision:
+        for row in _strata(decision):
+            gain = speedup(row.speedup, row.low, row.high, decision.min_speedup)
+            yield (2, f"serve {one_line(row.stratum)}"), f"{row.verdict} {gain} {arm_of(row)}"
+        if (load := decision.load).clients:
+            gain = speedup(load.gain, load.low, load.high, decision.min_speedup)
+            yield (3, "under load"), f"{load.verdict} {gain} at {load.clients} clients"
+    elif (baseline := answers.basis.summary(Baseline)) and baseline.speedup:
+        yield (2, "baseline, all strata"), f"{times(baseline.speedup)}, no verdict yet"
+    train = answers.verdict.train or _ABSENT
+    if answers.basis.training and (figures := answers.basis.training.figures):
+        train += f" {speedup(figures.gain, figures.low, figures.high)}"
+    yield (4, "train?"), train
+    if study.failed:
+        yield (5, "failed"), ", ".join(study.failed)
+
+
+def _standing(study: Study) -> str:
+    return StudySettings.model_validate(study.config["study"]).label
+
+
+def _differences(studies: Sequence[Study]) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
+    """In their settings, and in what they were measured with."""
+    return (
+        _differing([_settings(study) for study in studies]),
+        _differing([_measured_with(study) for study in studies], where_known=True),
+    )
 
 
 def _shown(value: Any) -> str:
@@ -91,9 +116,8 @@ def _shown(value: Any) -> str:
     return clipped(one_line(text), 4 * _WIDTH) or _ABSENT
 
 
-def _strata(decision: Mapping[str, Any]) -> list[Any]:
-    overall = [decision["server"]["overall"]] if decision.get("server") else []
-    return [*decision.get("serving", []), *overall]
+def _strata(decision: Decision) -> list[ServingRow]:
+    return [*decision.serving, decision.overall] if decision.overall else decision.serving
 
 
 def _settings(study: Study) -> dict[str, Any]:
@@ -106,11 +130,11 @@ def _measured_with(study: Study) -> dict[str, Any]:
     """What can differ though the settings do not."""
     jobs, found = study.manifests, dict[str, Any]()
     for manifest in jobs.values():
-        if manifest.job != "workload":  # It reads only the target's tokenizer.
+        if manifest.job != Workload.JOB:  # It reads only the target's tokenizer.
             found |= {f"hash of {name}": one.digest[:12] for name, one in manifest.inputs.items()}
-    if workload := jobs.get("workload"):
-        found["hash of the prompts used"] = workload.summary.get("ordered_prompts_sha256", "")[:12]
-    for job in ("baseline_timing", "server_timing"):
+    if workload := study.answers.basis.summary(Workload):
+        found["hash of the prompts used"] = workload.ordered_prompts_sha256[:12]
+    for job in TIMINGS:
         if timed := jobs.get(job):
             found["machine"] = f"{timed.machine['label']}, {timed.threads} threads"
             found[f"code of {job}"] = timed.source_digest[:12]

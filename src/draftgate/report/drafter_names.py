@@ -5,6 +5,10 @@ from typing import Any
 
 from draftgate.evidence.names import EAGER, PILOT_PREFIX
 from draftgate.evidence.records import Manifest
+from draftgate.pilot.records import Candidates, Entry, PilotSweep
+from draftgate.settings.server import ORDINARY
+from draftgate.subjects.engine.records import FreeDrafters, Swept
+from draftgate.subjects.server.records import Gate, OnServers
 
 _CLASSES = {
     "lookup.PromptLookup": "guesses what followed the last few tokens earlier in the request",
@@ -27,27 +31,34 @@ _TRAINED = {
 
 def drafter_meanings(jobs: Mapping[str, Manifest]) -> dict[str, str]:
     """By the names that the tables use. Each completes "NAME ..."."""
+    meanings: dict[str, str] = {}
+    if swept := jobs.get(Swept.JOB):
+        drafters = swept.settings_as(FreeDrafters).drafters
+        meanings |= {name: _free(entry) for name, entry in drafters.items()}
+    if pilot := jobs.get(PilotSweep.JOB):
+        meanings |= _trained(pilot.settings_as(Candidates).arms)
+    if gate := jobs.get(Gate.JOB):
+        for name, server in gate.settings_as(OnServers).servers.items():
+            if name != ORDINARY:
+                what = f"the server with {server.flags}"
+                meanings[name] = f"is {what if server.flags else 'your speculative server'}"
+    return meanings
 
-    def setting(job: str, name: str) -> Any:
-        return jobs[job].ingredients.settings.get(name, {}) if job in jobs else {}
 
-    meanings = {name: _free(one) for name, one in setting("draft_sweep", "drafters").items()}
-    for name, arm in setting("pilot_sweep", "arms").items():
-        trained = _TRAINED[arm["kind"]] + f", with another {arm['factor']}" * bool(arm["factor"])
-        meanings[PILOT_PREFIX + name] = f"is {trained}"
-        if arm["factor"]:  # The tables of what was learnt leave the prefix out.
+def _trained(arms: Mapping[str, Entry]) -> dict[str, str]:
+    meanings = {
+        "teacher_ngrams": f"{_CLASSES['auto.Auto']}, and from word sequences in the training text. "
+        "It shows what that text gives without any training"
+    }
+    for name, arm in arms.items():
+        trained = _TRAINED[arm.kind]
+        if arm.factor:  # The tables of what was learnt leave the prefix out.
+            trained += f", with another {arm.factor}"
             meanings[name] = f"is {trained}"
+        meanings[PILOT_PREFIX + name] = f"is {trained}"
         merged = f"{PILOT_PREFIX}{name}_merged"
         meanings[merged] = f"is the free drafters pooled with {trained}"
         meanings[merged + EAGER] = f"{meanings[merged]}; it asks that network more often"
-        meanings["teacher_ngrams"] = (
-            f"{_CLASSES['auto.Auto']}, and from word sequences in the training text. It shows what "
-            "that text gives without any training"
-        )
-    servers = setting("server_gate", "servers")
-    for name in servers.keys() - {"ordinary"}:
-        flags = servers[name]["flags"]
-        meanings[name] = f"is the server with {flags}" if flags else "is your speculative server"
     return meanings
 
 
@@ -56,4 +67,6 @@ def _free(entry: Mapping[str, Any]) -> str:
     meaning = _CLASSES.get(kind, f"is your own drafter, {entry['_target_']}")
     if kind == "auto.Auto" and entry.get("responses", True):
         meaning += ", and from word sequences in its earlier answers"
-    return meaning + "; it chooses how many guesses to have checked" * bool(entry.get("adaptive"))
+    if entry.get("adaptive"):
+        meaning += "; it chooses how many guesses to have checked"
+    return meaning

@@ -1,6 +1,5 @@
 """Explain each term and drafter once, just after the block in which it first appears."""
 
-import itertools
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,13 +28,11 @@ def explained(blocks: Sequence[Block], drafters: Mapping[str, str]) -> Iterator[
         spelt = re.compile(rf"\b(?:{one['spelt']})(?!\w)", re.IGNORECASE)
         waiting.setdefault(term, (spelt, one["means"]))
     text = ""
-    for block, following in itertools.zip_longest(blocks, blocks[1:]):
+    for block in blocks:
         yield block
         text += f" {text_of(block)}"
-        # A heading or a label is not parted from what follows it, nor are lines of code.
-        leads = isinstance(block, Heading) or (isinstance(block, Paragraph) and block.leads)
-        if leads or (isinstance(block, Code) and isinstance(following, Code)):
-            continue
+        if isinstance(block, Heading) or (isinstance(block, Paragraph) and block.leads):
+            continue  # A heading or a label is not parted from what follows it.
         places = {
             term: at.start() for term, (one, _) in waiting.items() if (at := one.search(text))
         }

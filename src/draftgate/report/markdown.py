@@ -45,8 +45,8 @@ def _block(block: Block) -> str:
             line = _LIST_MARK.sub(r"\1\\\2", escaped(text))
             line = f"**{escaped(verdict)}**: {line}" if verdict else line
             return {"warning": f"> {line}", "alarm": f"> **{line}**"}.get(tone, line)
-        case Code(text):
-            return f"    {one_line(text)}"
+        case Code(lines):
+            return "\n".join(f"    {one_line(line)}" for line in lines)
         case Cards(answers):
             return "\n\n".join(part for answer in answers for part in _answer(answer))
         case Terms(meanings):
@@ -63,7 +63,7 @@ def _block(block: Block) -> str:
 def _answer(answer: Answer) -> Iterator[str]:
     yield f"**{escaped(answer.question)} {escaped(answer.verdict)}.** {escaped(answer.text)}"
     if answer.code:
-        yield _block(Code(answer.code))
+        yield _block(Code([answer.code]))
     if answer.caveats:
         yield _block(Paragraph(" ".join(answer.caveats), "warning"))
 

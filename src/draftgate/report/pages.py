@@ -8,6 +8,7 @@ from draftgate.evidence.hashing import replacing
 from draftgate.pilot import section as pilot
 from draftgate.prefix_cache import section as prefix_cache
 from draftgate.report.blocks import Block, Plot, Table
+from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.glossary import explained
 from draftgate.report.html import to_html
 from draftgate.report.markdown import to_markdown
@@ -31,6 +32,7 @@ from draftgate.report.sections import (
     workload,
 )
 from draftgate.report.sources import Sources
+from draftgate.report.verdict import VERDICT_FILE
 
 # Each has `blocks(sources)`, and yields nothing if it has no evidence to show.
 SECTIONS = [
@@ -65,7 +67,7 @@ class Written:
 def build(sources: Sources) -> list[Block]:
     blocks = (block for section in SECTIONS for block in section.blocks(sources))
     shown = [block for block in blocks if not isinstance(block, Table) or block.rows]
-    return list(explained(shown, sources.drafters))
+    return list(explained(shown, drafter_meanings(sources.basis.jobs)))
 
 
 def write_report(sources: Sources, folder: Path) -> list[Written]:
@@ -81,6 +83,7 @@ def _files(sources: Sources) -> Iterator[tuple[str, bytes, bool]]:
     blocks = build(sources)
     yield "report.html", to_html(blocks).encode(), sources.include_private
     yield "report.md", to_markdown(blocks).encode(), sources.include_private
+    yield VERDICT_FILE, f"{sources.answers.verdict.model_dump_json(indent=1)}\n".encode(), False
     yield from (
         (block.file, block.drawing.wide, False) for block in blocks if isinstance(block, Plot)
     )

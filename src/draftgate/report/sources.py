@@ -1,122 +1,99 @@
 """The evidence that a report shows. Any job may be absent, and any may have failed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
 from draftgate.evidence.names import DECISIONS, NOT_IN_STUDY
-from draftgate.evidence.records import Manifest
+from draftgate.evidence.records import Manifest, Summary
 from draftgate.evidence.redact import redact_path
 from draftgate.evidence.view import Evidence, Finished
 from draftgate.report.answers import Answers
-from draftgate.report.blocks import Number, Verdict
-from draftgate.report.drafter_names import drafter_meanings
+from draftgate.report.basis import Basis
+from draftgate.report.blocks import Number, Table, Verdict
+from draftgate.report.faults import Fault
+from draftgate.report.records import ReportJob, StageState, StudyConfig, failures
 from draftgate.report.studies import Study
 from draftgate.report.text import speedup
-from draftgate.report.traffic import Traffic
 from draftgate.settings.decoding import DecodingSettings
-from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.study import StudySettings
 from draftgate.stats.bootstrap import Bootstrap
 
-
-@dataclass(frozen=True, slots=True)
-class StageState:
-    state: str
-    reason: str
+S = TypeVar("S", bound=Summary)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sources:
+    name: str
     study: StudySettings
-    policy: str
-    overrides: Sequence[str]  # How the config departs from its experiment.
+    decoding: DecodingSettings
+    overrides: Sequence[str]  # What its config changes in its experiment.
     stages: Mapping[str, StageState]
     jobs: Mapping[str, Finished]  # Those that are current, whatever their verdict.
+    faults: Sequence[Fault]
     retained: Sequence[Finished]  # Every intact timed run of the results folder.
     bootstrap: Bootstrap
     include_private: bool
-    name: str = ""  # Of the study. Older reports have none.
-    decoding: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, report: Evidence, *, include_private: bool) -> "Sources":
+    def of(cls, report: Evidence, *, include_private: bool) -> Self:
         """From the ingredients of a report job."""
-        root: Path = report.folder.parents[2]
+        root, settings = report.folder.parents[2], report.settings(ReportJob)
         jobs = {name: report.upstream(name) for name in report.upstream_names}
         return cls(
-            study=report.setting("study", StudySettings),
-            policy=report.setting("policy", str),
-            overrides=report.setting("overrides", list[str]),
-            stages=report.setting("stages", dict[str, StageState]),
+            name=settings.name,
+            study=settings.study,
+            decoding=settings.decoding,
+            overrides=settings.overrides,
+            stages=settings.stages,
             jobs={
                 name: job
                 for name, job in jobs.items()
                 if not job.manifest.module.endswith(NOT_IN_STUDY)
             },
-            retained=[Finished(root / name) for name in report.setting("retained", dict)],
-            bootstrap=Bootstrap.of(report),
+            faults=settings.faults,
+            retained=[Finished(root / name) for name in settings.retained],
+            bootstrap=_bootstrap(settings),
             include_private=include_private,
-            name=report.ingredients.settings.get("name", ""),
-            decoding=report.ingredients.settings.get("decoding", {}),
         )
 
     @classmethod
-    def published(cls, study: Study) -> "Sources":
+    def published(cls, study: Study) -> Self:
         """From a study's jobs alone, since a bundle keeps its report's pages but not its record."""
-        config, manifests = study.config, study.manifests
-        statistics = StatisticsSettings.model_validate(config["statistics"])
+        config = StudyConfig.model_validate(study.config)
         return cls(
-            study=StudySettings.model_validate(config["study"]),
-            policy=DecodingSettings.model_validate(config["decoding"]).policy,
+            name=study.name,
+            study=config.study,
+            decoding=config.decoding,
             overrides=study.last.overrides,
             stages={
-                job: StageState(one.verdict, one.reason)
-                for job, one in manifests.items()
-                if job == one.stage
+                job: StageState(manifest.verdict, manifest.reason)
+                for job, manifest in study.manifests.items()
+                if job == manifest.stage
             },
             jobs={job: Finished(attempt.folder) for job, attempt in study.current.items()},
+            faults=study.faults,
             retained=[],
-            bootstrap=Bootstrap(statistics.confidence, statistics.resamples, config["seed"]),
+            bootstrap=_bootstrap(config),
             include_private=False,
-            name=study.name,
-            decoding=config["decoding"],
         )
 
-    @property
+    @cached_property
+    def basis(self) -> Basis:
+        manifests = {name: job.manifest for name, job in self.jobs.items()}
+        return Basis(manifests, failures(self.stages), self.faults)
+
+    @cached_property
     def answers(self) -> Answers:
-        failed = {name: one.reason for name, one in self.stages.items() if one.state == "failed"}
-        return Answers({name: job.manifest for name, job in self.jobs.items()}, failed)
-
-    @property
-    def traffic(self) -> Traffic:
-        return Traffic({name: job.manifest for name, job in self.jobs.items()}, self.decoding)
-
-    @property
-    def drafters(self) -> dict[str, str]:
-        return drafter_meanings({name: job.manifest for name, job in self.jobs.items()})
-
-    @property
-    def decider(self) -> str:
-        """The job with the serving verdict. Older results have it in `go_no_go` alone."""
-        return "serving_decision" if "serving_decision" in self.jobs else "go_no_go"
-
-    @property
-    def thresholds(self) -> dict[str, Any]:
-        jobs = (("serving_decision", "thresholds"), ("go_no_go", "decision"))
-        found = [self.setting(job, name) for job, name in jobs if job in self.jobs]
-        return found[-1] if found else {}
+        return Answers.of(self.basis)
 
     def manifest(self, job: str) -> Manifest | None:
-        return self.jobs[job].manifest if job in self.jobs else None
+        return self.basis.jobs.get(job)
 
-    def summary(self, job: str) -> dict[str, Any]:
-        return self.jobs[job].manifest.summary if job in self.jobs else {}
-
-    def setting(self, job: str, name: str) -> Any:
-        """One part of a job's slice of the config, as JSON."""
-        return self.jobs[job].ingredients.settings[name]
+    def summary_of(self, kind: type[S], job: str = "") -> S | None:
+        """None unless the job passed. By default, it is the one that writes this `kind`."""
+        return self.basis.summary(kind, job or kind.JOB)
 
     def rows(self, job: str, table: str) -> list[Any]:
         """With columns as attributes. Empty if it is absent, or private and not asked for."""
@@ -129,13 +106,9 @@ class Sources:
     def arms(self, subset: str = "all") -> list[Any]:
         return [arm for arm in self.rows("lookup_baseline", "arms") if arm.subset == subset]
 
-    @property
-    def near_ties(self) -> int:
-        return sum(self.summary(job).get("near_ties", 0) for job in self.jobs)
 
-    def reason(self, text: str) -> str:
-        """One job's clean result must not read as the whole study's."""
-        return "no mismatch in this job" if self.near_ties and "identical" in text else text
+def _bootstrap(config: StudyConfig) -> Bootstrap:
+    return Bootstrap(config.statistics.confidence, config.statistics.resamples, config.seed)
 
 
 def target_name(manifest: Manifest) -> str:
@@ -154,6 +127,13 @@ def predicted(row: Any, kind: str = "") -> Number:
     """A prediction with its interval, which older results lack. `kind` may be `decode_`."""
     ends = (getattr(row, f"predicted_{kind}{end}", None) for end in ("speedup", "low", "high"))
     return speedup(*ends)
+
+
+def stage_table(sources: Sources, folded: str = "") -> Table:
+    rows = [
+        [name, badge(name, stage.state), stage.reason] for name, stage in sources.stages.items()
+    ]
+    return Table(["Stage", "State", "Reason"], rows, folded)
 
 
 def badge(job: str, state: str) -> Verdict:

@@ -3,27 +3,35 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.evidence.records import Record
 from draftgate.evidence.view import Finished
 from draftgate.report.sources import target_name
 from draftgate.report.text import clipped, several
-from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.study import StudySettings
 from draftgate.stats.acceptance import Acceptance, acceptance
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import whole_ratio
 from draftgate.stats.interval import Ratio
-from draftgate.stats.mix import traffic_shares
 from draftgate.stats.runs import Runs
+from draftgate.study.records import Requests, Workload
 
 # Other jobs may have tables of the same names.
 _REQUEST_COLUMNS = {
     *("request", "prompt_id", "stratum", "document", "arm", "drafter", "cap"),
     *("condition", "repeat", "total_ms", "other_cores", "identity"),
 }
+
+
+class _Drafters(Record):
+    """The entries of a timed job's free drafters, and of its trained ones."""
+
+    drafters: dict[str, dict[str, Any]] = {}
+    arms: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,24 +66,28 @@ class Standing:
 
 def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
     requests, manifest = run.frame("requests"), run.manifest
-    if not set(requests) >= _REQUEST_COLUMNS:
+    rounds = run.frame("rounds")
+    if rounds.empty or not set(requests) >= _REQUEST_COLUMNS:  # A server shows no rounds.
         return
-    rounds, window = run.frame("rounds"), _window(run)
-    bootstrap = replace(bootstrap, shares=traffic_shares(run))
+    workload = run.summary_of(Workload)
+    window, bootstrap = _window(run, workload), replace(bootstrap, shares=workload.shares)
     # Prefill gives the first token, and the rounds all the others.
     committed = requests["request"].map(rounds.groupby("request")["committed"].sum()).fillna(0)
     runs = Runs(requests.assign(output_tokens=1 + committed), rounds)
     runs = runs.where(requests["condition"] == "measured")
-    ordinary, settings = runs.of_arm("ordinary"), run.ingredients.settings
-    trained = {PILOT_PREFIX + name: entry for name, entry in settings.get("arms", {}).items()}
-    drafters = settings.get("drafters", {}) | trained
+    ordinary, settings = runs.of_arm("ordinary"), run.settings(_Drafters)
+    trained = {PILOT_PREFIX + name: entry for name, entry in settings.arms.items()}
+    drafters = settings.drafters | trained
     name = f"{clipped(manifest.study_id, 20)} {manifest.key[:6]}/{manifest.attempt}"
     study = StudySettings.model_validate(manifest.config["study"])
-    name += ", smoke" * (study.smoke and "smoke" not in name) + ", departure" * study.departs
+    if study.smoke and "smoke" not in name:
+        name += ", smoke"
+    if study.departs:
+        name += ", departure"
     drafting = runs.requests[runs.requests["cap"] > 0]
     for (arm, drafter, cap), own in drafting.groupby(["arm", "drafter", "cap"]):
         strata = sorted(own["stratum"].unique())
-        everywhere = len(strata) == runs.requests["stratum"].nunique()
+        everywhere = len(strata) > 1 and set(strata) >= workload.test_documents.keys()
         timed = runs.of_arm(arm)
         yield Standing(
             window=window,
@@ -94,12 +106,12 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
         )
 
 
-def _window(run: Finished) -> Window:
-    manifest, decoding = run.manifest, run.setting("decoding", DecodingSettings)
+def _window(run: Finished, workload: Workload) -> Window:
+    manifest, decoding = run.manifest, run.settings(Requests).decoding
     target = manifest.inputs["target"]
     return Window(
         target=target_name(manifest) + ("" if target.revision else f" ({target.digest[:8]})"),
-        prompts=run.upstream("workload").manifest.summary["ordered_prompts_sha256"],
+        prompts=workload.ordered_prompts_sha256,
         budget=decoding.max_new_tokens,
         policy=decoding.policy,
         engine="{engine}, {dtype} on {device}".format(**manifest.engine or {}),

@@ -11,6 +11,10 @@ from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.public import WITHHELD, unscreened_stages
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
+from draftgate.report.answers import Answers
+from draftgate.report.basis import Basis
+from draftgate.report.faults import Fault, standing_faults
+from draftgate.report.records import Progress, failures
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,11 @@ class Study:
     current: dict[str, Attempt]  # By job: what it stands on, intact and not measured again since.
     attempts: list[Attempt]  # All that it ever ran or relied on, oldest first.
     failed: dict[str, str]  # The reason of each stage that failed.
+    faults: list[Fault]
+
+    @property
+    def answers(self) -> Answers:
+        return Answers.of(Basis(self.manifests, self.failed, self.faults))
 
     @property
     def config(self) -> dict[str, Any]:
@@ -65,14 +74,16 @@ def _study(inspector: Inspector, name: str, ran: list[tuple[Attempt, Manifest]])
     if reports:
         keys = {job: read.key for job, read in last.upstream.items()}
     current = dict(_current(inspector, keys))
-    stages = last.ingredients.settings.get("stages", {}) if reports else {}
-    failed = {stage: one["reason"] for stage, one in stages.items() if one["state"] == "failed"}
+    progress = last.settings_as(Progress) if reports else Progress()
+    # The report did not read a job whose newest attempt is unfinished, but it knew of its faults.
+    faults = standing_faults(inspector.root, {one.job: one.key for one in progress.faults} | keys)
+    failed = failures(progress.stages)
     failed |= dict.fromkeys(unscreened_stages(last), f"an error; {WITHHELD}")
     for manifest in (one.manifest for one in current.values() if one.manifest):
         if manifest.verdict == "failed":
             failed.setdefault(manifest.stage, manifest.reason)
     ordered += [one for one in current.values() if one.name not in attempts]
-    return Study(name, last, current, ordered, failed)
+    return Study(name, last, current, ordered, failed, faults)
 
 
 def _with_upstream(inspector: Inspector, attempts: Iterable[Attempt]) -> Iterator[Attempt]:

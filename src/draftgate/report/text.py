@@ -57,12 +57,32 @@ def memory(size_bytes: int) -> Number:
     return number(size_bytes / 1e9, unit=" GB")
 
 
-def interval(low: float | None, high: float | None) -> Number:
-    return Number("no interval" if low is None or high is None else f"{low:.2f}{DASH}{high:.2f}")
+def interval(
+    low: float | None, high: float | None, bar: float | None = None, between: str = DASH
+) -> Number:
+    """An end that would read as the `bar` that it is judged by gets more digits."""
+    if low is None or high is None:
+        return Number("no interval")
+    return Number(f"{_apart(low, bar)}{between}{_apart(high, bar)}")
 
 
-def speedup(value: float | None, low: float | None, high: float | None) -> Number:
-    return times(value) if low is None else Number(f"{times(value)} ({interval(low, high)})")
+def _apart(end: float, bar: float | None) -> str:
+    digits = next((n for n in range(2, 6) if bar is None or round(end, n) != round(bar, n)), 2)
+    return f"{end:.{digits}f}"
+
+
+def speedup(
+    value: float | None, low: float | None, high: float | None, bar: float | None = None
+) -> Number:
+    return times(value) if low is None else Number(f"{times(value)} ({interval(low, high, bar)})")
+
+
+def p50_p95(median_ms: float | None, tail_ms: float | None) -> Number:
+    return Number(f"{measured(median_ms)} / {measured(tail_ms)}")
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
 
 
 def several(amount: int, noun: str) -> str:

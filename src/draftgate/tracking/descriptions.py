@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from draftgate.evidence.layout import study_name
 from draftgate.evidence.records import Manifest
 from draftgate.report.answers import Answers
+from draftgate.report.basis import Basis
 from draftgate.report.markdown import escaped
 from draftgate.report.studies import Study
 from draftgate.report.text import clipped, count, speedup, times
-from draftgate.report.wording import training_sentence
 from draftgate.settings.study import StudySettings
 from draftgate.tracking.arms import TimedArm
 from draftgate.tracking.entries import Entry
@@ -24,8 +24,8 @@ _STATES = {
 def describe_study(study: Study, answers: Answers, jobs: Sequence[tuple[Manifest, str]]) -> str:
     """`jobs` are in stage order, each with the name of its run."""
     lines = [
-        f"**Correct: {answers.correct().verdict}. Serve: {answers.serve().verdict}. Train: "
-        f"{answers.train().verdict}.** "
+        f"**Correct: {answers.correct.verdict}. Serve: {answers.serve.verdict}. Train: "
+        f"{answers.train.verdict}.** "
         f"{StudySettings.model_validate(study.config['study']).label}. [Its jobs, in the order of "
         "the stages](jobs)."
     ]
@@ -58,13 +58,11 @@ def describe_job(entry: Entry, studies: Sequence[Study], *, current: bool) -> st
         return lines[0]
     if entry.state == "passed":
         lines = [f"{reason}.", f"{_STATES['passed']}."]
-        answers = Answers({manifest.job: manifest}, {})
-        if answers.decision:
-            lines = [f"**Serve: {answers.serve().verdict}.** {escaped(answers.serve().text)}"]
-        if training := answers.training:
-            lines.append(
-                f"**Train: {training['verdict']}.** {escaped(training_sentence(training))}"
-            )
+        answers = Answers.of(Basis({manifest.job: manifest}))
+        if answers.verdict.decided:
+            lines = [f"**Serve: {answers.serve.verdict}.** {escaped(answers.serve.text)}"]
+        if answers.verdict.train:
+            lines.append(f"**Train: {answers.train.verdict}.** {escaped(answers.train.text)}")
     if not current:
         lines.append("No study stands on this attempt any more.")
     lines.append(f"Studies: {_links([(one.name, f'study/{one.name}') for one in studies])}.")

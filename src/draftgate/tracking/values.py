@@ -64,7 +64,9 @@ def metrics(entry: Entry, manifest: Manifest) -> list[Point]:
 
 
 def decision_metrics(answers: Answers) -> list[Point]:
-    decision, figures = answers.decision, (answers.training or {}).get("figures")
+    basis = answers.basis
+    decision = basis.decision.model_dump(mode="json") if basis.decision else {}
+    figures = basis.training.model_dump()["figures"] if basis.training else None
     rows = decision.get("serving", [])[:_MOST_STRATA]
     found: dict[str, Any] = {"serve": {row["stratum"]: with_interval(row) for row in rows}}
     if decision.get("server"):

@@ -7,6 +7,7 @@ from draftgate.evidence.hashing import digest
 from draftgate.evidence.names import DECISIONS, NOT_IN_STUDY, STAGES
 from draftgate.evidence.records import Manifest
 from draftgate.report.answers import Answers
+from draftgate.report.basis import Basis
 from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.studies import Study
 from draftgate.settings.study import StudySettings
@@ -66,11 +67,11 @@ def gone(name: str) -> Wanted:
 
 
 def _study(study: Study, entries: Mapping[str, Entry]) -> Wanted:
-    answers = Answers(study.manifests, study.failed)
+    answers = study.answers
     verdicts = {
-        "correct": answers.correct().verdict,
-        "serve": answers.serve().verdict,
-        "train": answers.train().verdict,
+        "correct": answers.correct.verdict,
+        "serve": answers.serve.verdict,
+        "train": answers.train.verdict,
     }
     first = min(entry.origin for entry in entries.values() if entry.study == study.name)
     jobs = sorted(study.manifests.values(), key=lambda one: (_place(one, entries), one.job))
@@ -91,7 +92,7 @@ def _study(study: Study, entries: Mapping[str, Entry]) -> Wanted:
         ended=study.last.finished,
         description=describe_study(study, answers, [(one, _name_of(one)) for one in jobs]),
         tags={STUDY_TAG: study.name, "job": "study", **verdicts, **_standing(study.last)}
-        | {"state": "failed" if study.failed else "decided" if answers.decision else "open"},
+        | {"state": "failed" if study.failed else "decided" if answers.verdict.decided else "open"},
         params=flat_params({key: one for key, one in study.config.items() if key not in unshown}),
         metrics=[*decision_metrics(answers), *_pooled(study, entries)],
         withdrawn=_HEADLINES,
@@ -135,9 +136,9 @@ def _job(entry: Entry, studies: Sequence[Study], entries: Mapping[str, Entry]) -
         return run
     outcome = "" if entry.state == "passed" else f": {entry.state}"
     if job in DECISIONS and entry.state == "passed":  # It passes whatever it decides.
-        answers = Answers({job: manifest}, {})
-        verdicts = {"serve": answers.serve().verdict}
-        verdicts |= {"train": answers.train().verdict} if answers.training else {}
+        answers = Answers.of(Basis({job: manifest}))
+        verdicts = {"serve": answers.serve.verdict}
+        verdicts |= {"train": answers.train.verdict} if answers.verdict.train else {}
         tags |= verdicts | {"state": "decided"}
         outcome = ": " + "; ".join(" ".join(pair) for pair in verdicts.items())
     stage, step = _place(manifest, entries)

@@ -1,4 +1,4 @@
-"""What failed, before anything that could be mistaken for a result."""
+"""What failed, and the faults that stand, before anything that could pass for a result."""
 
 from collections.abc import Iterator
 
@@ -11,12 +11,14 @@ _SHOWN = 12
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    failed = {name: stage for name, stage in sources.stages.items() if stage.state == "failed"}
-    if not failed:
+    failed, faults = sources.basis.failed, sources.basis.disqualifying
+    if not (failed or faults):
         return
     yield Heading("Failed")
-    for name, stage in failed.items():
-        yield Paragraph(f"{name} failed: {stage.reason}", "alarm")
+    for name, reason in failed.items():
+        yield Paragraph(f"{name} failed: {reason}", "alarm")
+    rows = [[fault.arm, fault.how, fault.seen_in] for fault in faults]
+    yield from _first_open(Table(["Arm with a fault", "What was wrong", "Seen in"], rows), "faults")
     if "verifier_gate" in failed:
         checks = sources.rows("verifier_gate", "checks")
         wrong = [check for check in checks if check.status not in ("passed", "not_applicable")]

@@ -6,6 +6,7 @@ from typing import Any
 from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
 from draftgate.report.sources import Sources
 from draftgate.report.text import count, number
+from draftgate.subjects.engine.records import VerifierGate
 
 CHECK_COLUMNS = {
     "Fixture": lambda check: check.fixture,
@@ -18,28 +19,28 @@ _WORST_FIRST = ("failed", "near_tie", "passed", "not_applicable")
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if not (manifest := sources.manifest("verifier_gate")):
+    if not (manifest := sources.manifest(VerifierGate.JOB)):
         return
-    summary, checks = manifest.summary, sources.rows("verifier_gate", "checks")
+    summary, checks = manifest.summary_as(VerifierGate), sources.rows(VerifierGate.JOB, "checks")
     fixtures: dict[str, list[Any]] = {}
     for check in checks:
         fixtures.setdefault(check.fixture, []).append(check)
     yield Heading("Verifier gate")
-    yield Paragraph(f"{sources.reason(manifest.reason)}.", verdict=manifest.verdict)
-    error = summary["max_logit_error"]
+    yield Paragraph(f"In this job, {manifest.reason}.", verdict=manifest.verdict)
+    error = summary.max_logit_error
     yield Paragraph(
         f"Tokens were compared with the framework's generate, the state was checked after "
-        f"{count(summary['rounds'])} rounds, and {count(summary['logit_rows'])} rows of logits "
+        f"{count(summary.rounds)} rounds, and {count(summary.logit_rows)} rows of logits "
         "were compared with an uncached forward"
         + ("." if error is None else f": the largest error is {error:.1e}."),
         "note",
     )
-    if summary.get("limit"):
+    if summary.limit:
         yield Paragraph(
-            f"The reference's own noise was at most {summary['noise']:.2g} nats, at "
-            f"{count(summary['noise_samples'])} positions. Before any check, that set the limits: "
-            f"{summary['limit']:.2g} on how far a token may lie below the best, and "
-            f"{summary['row_limit']:.2g} on a logit's error.",
+            f"The reference's own noise was at most {summary.noise:.2g} nats, at "
+            f"{count(summary.noise_samples)} positions. Before any check, that set the limits: "
+            f"{summary.limit:.2g} on how far a token may lie below the best, and "
+            f"{summary.row_limit:.2g} on a logit's error.",
             "note",
         )
     yield Table.of(

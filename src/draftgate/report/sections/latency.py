@@ -1,12 +1,11 @@
 """Latency as a caller sees it. Cold calls stand apart."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from draftgate.evidence.names import POOLED
-from draftgate.report.blocks import Block, Heading, Number, Paragraph, Table
+from draftgate.report.blocks import Block, Heading, Paragraph, Table
 from draftgate.report.sources import Sources, arm_name
-from draftgate.report.text import count, measured, memory
+from draftgate.report.text import count, measured, memory, p50_p95
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
@@ -16,10 +15,10 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "Arm": arm_name,
         "Requests": lambda arm: count(arm.requests),
         "Tokens/s": lambda arm: measured(arm.tokens_per_s),
-        "Request": lambda arm: _p50_p95(arm, "latency"),
-        "Decode": lambda arm: _p50_p95(arm, "decode"),
-        "First token": lambda arm: _p50_p95(arm, "first_token"),
-        "Token gap": lambda arm: _p50_p95(arm, "gap"),
+        "Request": lambda arm: p50_p95(arm.latency_p50_ms, arm.latency_p95_ms),
+        "Decode": lambda arm: p50_p95(arm.decode_p50_ms, arm.decode_p95_ms),
+        "First token": lambda arm: p50_p95(arm.first_token_p50_ms, arm.first_token_p95_ms),
+        "Token gap": lambda arm: p50_p95(arm.gap_p50_ms, arm.gap_p95_ms),
         "Longest gap": lambda arm: measured(arm.gap_max_ms),
     }
     yield Heading("Latency")
@@ -42,7 +41,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     )
     requests = sources.rows("baseline_timing", "requests")
     yield Table.of(
-        [request for request in requests if request.condition != "measured"],
+        [request for request in requests if request.condition in ("cold", "warmup")],
         {
             "Arm": lambda request: request.arm,
             "Call": lambda request: request.condition,
@@ -52,7 +51,3 @@ def blocks(sources: Sources) -> Iterator[Block]:
         },
         "Cold calls and warm-ups, which no other figure includes",
     )
-
-
-def _p50_p95(arm: Any, name: str) -> Number:
-    return Number(" / ".join(measured(getattr(arm, f"{name}_{p}_ms")) for p in ("p50", "p95")))

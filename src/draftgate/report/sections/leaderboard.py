@@ -20,7 +20,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
         return
     yield Heading("Leaderboard")
     yield Paragraph(
-        "Every intact timed run in the results folder, derived again from its raw rounds. Rows "
+        "Every intact timed run of our engine in the results folder, from its raw rounds. Rows "
         "are never pooled, and compare only within one table and on the same prompts. The order "
         "is that of the test split, so the top row is not a recommendation. A row has only the "
         "prompts of its own run, so one arm may have several figures. A star marks the runs that "

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from draftgate.evidence.records import Manifest
+from draftgate.evidence.records import Manifest, Record
 from draftgate.evidence.redact import redact
+from draftgate.pilot.verdict import GoNoGo
 from draftgate.report.blocks import Block, Heading, Paragraph, Table
-from draftgate.report.sources import Sources, badge, target_name
+from draftgate.report.sources import Sources, badge, stage_table, target_name
 from draftgate.report.text import count, measured, memory, number, several
+from draftgate.study.records import Workload
+from draftgate.study.verdicts import Decision, Timed
+from draftgate.subjects.engine.records import BaselineJob, Streams, VerifierGate
+from draftgate.subjects.server.records import Gate
 
 _LIMITS = (
     "The intervals describe these prompts on this machine, engine and precision. They do not "
@@ -17,6 +22,13 @@ _LIMITS = (
     "memory is that of its own process: with a second copy of the model as the reference, and "
     "without any server.",
 )
+
+
+class _Bars(Record):
+    """The thresholds of the two decisions, under the names that their jobs give them."""
+
+    thresholds: dict[str, Any] = {}
+    decision: dict[str, Any] = {}
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
@@ -40,47 +52,45 @@ def blocks(sources: Sources) -> Iterator[Block]:
         | ({"GPU memory": lambda job: memory(job.peak_gpu_bytes or 0)} if on_gpu else {}),
         "Jobs",
     )
-    yield Table.of(
-        sources.stages.items(),
-        {
-            "Stage": lambda stage: stage[0],
-            "State": lambda stage: badge(stage[0], stage[1].state),
-            "Reason": lambda stage: sources.reason(stage[1].reason),
-        },
-        "Stages",
-    )
+    yield stage_table(sources, "Stages")
     hashes = {
         f"{name}: {file}": sha256
         for job in manifests
         for name, files in job.input_hashes.items()
         for file, sha256 in files.items()
     }
-    ordered = sources.summary("workload").get("ordered_prompts_sha256")
+    workload = sources.summary_of(Workload)
+    ordered = workload.ordered_prompts_sha256 if workload else None
     yield Table.facts({"ordered prompts": ordered, **hashes}, "Input hashes (SHA-256)")
+    overrides = [[override] for override in sources.overrides]
+    yield Table(["Setting"], overrides, "The settings that this study gave")
     yield Heading("Limits", level=3)
     yield from (Paragraph(limit, "note") for limit in _LIMITS)
 
 
 def _study(sources: Sources) -> dict[str, str | None]:
-    study, workload = sources.study, sources.manifest("workload")
-    facts = {
-        "Study": f"{sources.name or study.id}, experiment {study.experiment}: {study.label}",
-        "Overrides": " ".join(sources.overrides) or "none",
-        "Policy": sources.policy,
+    study, workload = sources.study, sources.manifest(Workload.JOB)
+    decided = sources.basis.passed(GoNoGo.JOB, Decision.JOB)
+    bars = decided.settings_as(_Bars) if decided else _Bars()
+    thresholds = (bars.thresholds | bars.decision).items()
+    set_aside = {name for job in sources.jobs.values() for name in job.manifest.set_aside}
+    return {
+        "Study": f"{sources.name}: {study.label}",
+        "Policy": sources.decoding.policy,
         "Data rights": workload.data_rights if workload else None,
+        "Thresholds": ", ".join(f"{name} {value}" for name, value in thresholds),
+        "Faults that were set aside": ", ".join(sorted(set_aside)),
     }
-    if limits := sources.thresholds.items():
-        facts["Thresholds"] = ", ".join(f"{name} {value}" for name, value in limits)
-    return facts
 
 
 def _set_up(sources: Sources) -> dict[str, str | None]:
-    if not (gate := sources.manifest("verifier_gate") or sources.manifest("server_gate")):
+    if not (gate := sources.manifest(VerifierGate.JOB) or sources.manifest(Gate.JOB)):
         return {}
     hardware = "{processor}, {cores} cores, {memory_gib} GiB, {system}".format(**gate.machine)
     if not gate.engine:
         machine = ", ".join([hardware, *gate.machine["gpus"]])
-        return {"Server": sources.summary("serving_decision").get("subject"), "Machine": machine}
+        decision = sources.basis.decision
+        return {"Server": decision.subject if decision else None, "Machine": machine}
     libraries = gate.ingredients.libraries.items()
     return {
         "Target": target_name(gate),
@@ -94,27 +104,25 @@ def _set_up(sources: Sources) -> dict[str, str | None]:
 def _timing(sources: Sources) -> dict[str, str | None]:
     facts: dict[str, str | None] = {}
     if timed := sources.manifest("baseline_timing"):
-        timing, decoding = (sources.setting(timed.job, name) for name in ("timing", "decoding"))
         facts = {
-            "Samples": _samples(sources, timing, decoding["max_new_tokens"]),
+            "Samples": _samples(sources, timed.settings_as(BaselineJob)),
             "Intervals": f"{sources.bootstrap.confidence:.0%}, "
             f"{sources.bootstrap.resamples:,} resamples of documents",
-            "Output check": f"{sources.reason(timed.reason)} ({timed.summary['requests']} calls)",
+            "Output check": f"{timed.reason} ({timed.summary_as(Timed).requests} calls)",
             "Contention while timing": _contention(timed),
             "Peak memory while timing": memory(timed.peak_memory_bytes),
         }
-    if cost := sources.summary("target_streams"):
-        facts["Cost of the n-gram text"] = (
-            f"{cost['train_tokens']:,} tokens from the target, in "
-            f"{measured(cost['train_seconds'], ' s')}"
-        ) + (
-            f"; {cost['logged_tokens']:,} logged tokens, read in "
-            f"{measured(cost['logged_seconds'], ' s')}"
-        ) * bool(cost["logged_tokens"])
+    if cost := sources.summary_of(Streams):
+        text = f"{cost.train_tokens:,} tokens from the target, in {measured(cost.train_seconds)} s"
+        if cost.logged_tokens:
+            seconds = measured(cost.logged_seconds)
+            text += f"; {cost.logged_tokens:,} logged tokens, read in {seconds} s"
+        facts["Cost of the n-gram text"] = text
     return facts
 
 
-def _samples(sources: Sources, timing: dict[str, Any], budget: int) -> str:
+def _samples(sources: Sources, settings: BaselineJob) -> str:
+    timing, budget = settings.timing, settings.decoding.max_new_tokens
     rows = [
         one for one in sources.rows("baseline_timing", "requests") if one.condition == "measured"
     ]
@@ -124,8 +132,8 @@ def _samples(sources: Sources, timing: dict[str, Any], budget: int) -> str:
     )
     return (
         f"{several(everyone, 'test prompt')} of up to {budget} new tokens, paired and "
-        f"counterbalanced, after a cold call and {several(timing['warmups'], 'warm-up')}; "
-        f"{controlled} with the controls and {several(timing['repeats'], 'repeat')}, "
+        f"counterbalanced, after a cold call and {several(timing.warmups, 'warm-up')}; "
+        f"{controlled} with the controls and {several(timing.repeats, 'repeat')}, "
         f"{generated} with generate"
     )
 
@@ -144,7 +152,7 @@ def _contention(job: Manifest) -> str:
 
 def _code(manifests: list[Manifest]) -> dict[str, str | None]:
     commits = dict.fromkeys(
-        job.commit[:12] + " with uncommitted changes" * bool(job.dirty)
+        job.commit[:12] + (" with uncommitted changes" if job.dirty else "")
         if job.commit
         else "not run from a checkout; see each job's source digest"
         for job in manifests

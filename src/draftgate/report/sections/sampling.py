@@ -6,32 +6,33 @@ from typing import Any
 from draftgate.report.blocks import Block, Heading, Paragraph, Table
 from draftgate.report.sources import Sources
 from draftgate.report.text import count, number, share
+from draftgate.subjects.engine.records import StochasticGate, StochasticOutcome
 
-_JOB = "stochastic_gate"
+_JOB = StochasticGate.JOB
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
     if not (manifest := sources.manifest(_JOB)):
         return
-    summary, (declared,) = manifest.summary, sources.rows(_JOB, "declared")
+    summary, (declared,) = manifest.summary_as(StochasticOutcome), sources.rows(_JOB, "declared")
     yield Heading("Stochastic gate")
-    if summary["failures"]:
-        yield Paragraph(f"Not certified: {summary['policy']}.", verdict="failed")
-        yield Table.of(summary["failures"], {"Failure": str})
+    if summary.failures:
+        yield Paragraph(f"Not certified: {summary.policy}.", verdict="failed")
+        yield Table.of(summary.failures, {"Failure": str})
     else:
         yield Paragraph(
-            f"With exact acceptance, {summary['policy']} keeps the target's law. That does not "
+            f"With exact acceptance, {summary.policy} keeps the target's law. That does not "
             "promise the same tokens for a seed.",
             verdict="passed",
         )
-        yield _layers(sources, summary, declared)
-    if "sampl" not in sources.policy:
+        yield _layers(sources, manifest.summary_as(StochasticGate), declared)
+    if not sources.decoding.sampled_share:
         yield Paragraph("The rest of this report is greedy: these are the gate's defaults.", "note")
     yield from _lenience(sources.rows(_JOB, "lenient"), declared.lenience)
     yield from _details(sources, declared.draws)
 
 
-def _layers(sources: Sources, summary: dict[str, Any], declared: Any) -> Table:
+def _layers(sources: Sources, summary: StochasticGate, declared: Any) -> Table:
     exact, state = sources.rows(_JOB, "exact"), sources.rows(_JOB, "state")
     rational, rounded = (
         max(row.total_variation for row in exact if row.arithmetic == arithmetic)
@@ -39,15 +40,15 @@ def _layers(sources: Sources, summary: dict[str, Any], declared: Any) -> Table:
     )
     return Table.facts(
         {
-            "Exact": f"{count(summary['exact_paths'])} paths through {len(exact) // 2} cases. "
+            "Exact": f"{count(summary.exact_paths)} paths through {len(exact) // 2} cases. "
             f"Total variation from the target's law: {rational:g} in rational arithmetic, at most "
             f"{rounded:.1e} in float32.",
-            "Statistical": f"{count(summary['tests'])} exact tests, {count(declared.draws)} draws "
-            f"a case. The smallest adjusted p is {summary['smallest_p_value']:.2g}, against "
-            f"{declared.alpha:g}. An error of {summary['detectable_error']:.2g} in one outcome's "
-            f"probability is detected with {summary['power']:.0%} power; a smaller one may not be.",
+            "Statistical": f"{count(summary.tests)} exact tests, {count(declared.draws)} draws "
+            f"a case. The smallest adjusted p is {summary.smallest_p_value:.2g}, against "
+            f"{declared.alpha:g}. An error of {summary.detectable_error:.2g} in one outcome's "
+            f"probability is detected with {summary.power:.0%} power; a smaller one may not be.",
             "State": f"After {count(sum(row.positions for row in state))} committed prefixes, "
-            f"logits are within {summary['max_logit_error']:.1e} of an uncached forward. The "
+            f"logits are within {summary.max_logit_error:.1e} of an uncached forward. The "
             f"limit is {declared.logit_tolerance:.2g}.",
         }
     )

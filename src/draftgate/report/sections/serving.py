@@ -9,8 +9,19 @@ from matplotlib.ticker import PercentFormatter
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Drawing, Heading, Number, Paragraph, Plot, Table, Verdict
 from draftgate.report.sources import Sources
-from draftgate.report.text import TIMES, count, measured, memory, number, share, speedup, times
+from draftgate.report.text import (
+    TIMES,
+    count,
+    measured,
+    memory,
+    number,
+    p50_p95,
+    share,
+    speedup,
+    times,
+)
 from draftgate.stats.load_rows import Load
+from draftgate.subjects.engine.records import ReplayJob, Serving
 
 _KINDS = {
     "closed_loop": ("Closed loop", "clients"),
@@ -28,66 +39,76 @@ _SIDE = {"Load": lambda row: _name(row), "Speculation": lambda row: _side(row.sp
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if not (gains := sources.rows("serving", "gains")):
+    summary, gains = sources.summary_of(Serving), sources.rows(Serving.JOB, "gains")
+    if not (summary and gains):
         return
-    summary, settings = sources.summary("serving"), sources.setting("serving_replay", "serving")
+    settings = sources.jobs["serving_replay"].settings(ReplayJob).serving
     yield Heading("Serving under load")
     yield Paragraph(
         "A longer test than the decision's check under load, with other schedules and lengths of "
         "output, so the two give different figures for the same number of clients.",
         "note",
     )
-    for kind, limit in summary["limits"].items():
-        yield Paragraph(f"{_KINDS[kind][0]}: {limit['finding']}.")
+    for kind, limit in summary.limits.items():
+        yield Paragraph(f"{_KINDS[kind][0]}: {limit.finding}.")
     yield Plot(
-        "serving",
+        Serving.JOB,
         "gain",
-        plots.svg(3.0, lambda figure: _draw_gains(figure, gains)),
-        f"{summary['arm']}, {summary['policy']} decoding. Gain is on over off, in tokens for each "
-        f"second that clients waited from their arrival. Bars are {summary['confidence']:.0%} "
+        gain_curves(gains),
+        f"{summary.arm}, {summary.policy} decoding. Gain is on over off, in tokens for each "
+        f"second that clients waited from their arrival. Bars are {summary.confidence:.0%} "
         f"intervals over whole schedules that share no document, "
-        f"{settings['repeats']} for each load.",
+        f"{settings.repeats} for each load.",
     )
-    yield Table.of(
-        gains,
-        {
-            "Load": _name,
-            "Serve": lambda row: Verdict(row.verdict),
-            "Gain": lambda row: speedup(row.gain, row.low, row.high),
-            "Throughput gain": lambda row: times(row.throughput_gain),
-            "Why": lambda row: row.reason,
-        },
-    )
+    yield gain_table(sources, gains)
     yield Paragraph(
-        f"Test prompts, with budgets of {', '.join(map(str, settings['output_tokens']))} tokens, "
-        f"in batches of up to {settings['max_batch']}; {settings['cancel_share']:.0%} of clients "
+        f"Test prompts, with budgets of {', '.join(map(str, settings.output_tokens))} tokens, "
+        f"in batches of up to {settings.max_batch}; {settings.cancel_share:.0%} of clients "
         f"hang up. The cost table puts ordinary decoding's capacity at "
-        f"{measured(summary['capacity_per_s'])} requests a second. Exactness: "
-        f"{sources.reason(summary['claim'])}.",
+        f"{measured(summary.capacity_per_s)} requests a second. In this test, "
+        f"{summary.claim}.",
         "note",
     )
-    if gaps := sources.rows("serving", "gaps"):
+    if gaps := sources.rows(Serving.JOB, "gaps"):
         yield Plot(
-            "serving",
+            Serving.JOB,
             "gaps",
             _gap_curves(gaps),
             "The share of inter-token gaps that are no longer than a given time. Tokens of one "
             "burst are 0 ms apart; the long tail is the wait behind other requests' prefills.",
         )
-    yield from _tables(sources.rows("serving", "sides"), sources.rows("serving", "latencies"))
+    yield from _tables(sources.rows(Serving.JOB, "sides"), sources.rows(Serving.JOB, "latencies"))
+
+
+def gain_curves(gains: list[Any]) -> Drawing:
+    return plots.svg(3.0, lambda figure: _draw_gains(figure, gains))
+
+
+def gain_table(sources: Sources, gains: list[Any]) -> Table:
+    bar = sources.basis.decision.min_speedup if sources.basis.decision else None
+    return Table.of(
+        gains,
+        {
+            "Load": _name,
+            "Serve": lambda row: Verdict(row.verdict),
+            "Gain": lambda row: speedup(row.gain, row.low, row.high, bar),
+            "Throughput gain": lambda row: times(row.throughput_gain),
+            "Why": lambda row: row.reason,
+        },
+    )
 
 
 def _tables(sides: list[Any], latencies: list[Any]) -> Iterator[Block]:
     found = {(_name(row), row.speculation, row.metric): row for row in latencies}
 
-    def p50_p95(metric: str) -> Any:
+    def column(metric: str) -> Any:
         def cell(side: Any) -> Number:
             row = found.get((_name(side), side.speculation, metric))
-            return Number(f"{measured(row and row.p50_ms)} / {measured(row and row.p95_ms)}")
+            return p50_p95(row and row.p50_ms, row and row.p95_ms)
 
         return cell
 
-    columns = {title: p50_p95(metric) for metric, title in _METRICS.items()}
+    columns = {title: column(metric) for metric, title in _METRICS.items()}
     yield Table.of(sides, {**_SIDE, "Tokens/s": lambda row: measured(row.tokens_per_s), **columns})
     yield Paragraph("Times in ms, as p50 / p95, after a warm-up. Repeats are pooled.", "note")
     ends = ("requests", "completed", "cancelled", "failed", "dropped", "looping")

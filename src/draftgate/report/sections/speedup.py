@@ -9,21 +9,27 @@ from draftgate.report import plots
 from draftgate.report.blocks import Block, Drawing, Figure, Figures, Heading, Paragraph, Plot, Table
 from draftgate.report.sources import Sources, arm_name, predicted
 from draftgate.report.text import count, interval, measured, number, several, speedup, times
+from draftgate.subjects.engine.records import Baseline
 
 _MISS = 0.1  # A prediction that is further off than this is explained.
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if not (arms := sources.arms()):
+    summary, arms, calm = sources.summary_of(Baseline), sources.arms(), sources.arms("no_loops")
+    if not (summary and arms):
         return
-    summary, calm = sources.summary("lookup_baseline"), sources.arms("no_loops")
     finalists = [arm for arm in arms if arm.finalist]
     pooled = next(arm for arm in finalists if arm.stratum == POOLED)
-    gain: str = interval(summary["engine_gain_low"], summary["engine_gain_high"])
-    if timed := summary.get("engine_gain_prompts"):
+    gain: str = interval(summary.engine_gain_low, summary.engine_gain_high)
+    if timed := summary.engine_gain_prompts:
         gain = f"{several(timed, 'prompt')}, {gain}"
     yield Heading("Speed-up")
-    yield Paragraph(_why_they_differ(sources, finalists), "note")
+    yield Paragraph(
+        "These figures are the baseline's, from its own documents, and each interval stands alone. "
+        "The verdict is the decision's, which may have timed more. Controls ran on fewer prompts, "
+        "and are compared on those.",
+        "note",
+    )
     yield Figures(
         [
             Figure(
@@ -38,22 +44,20 @@ def blocks(sources: Sources) -> Iterator[Block]:
             ),
             Figure(
                 "Verifier overhead",
-                number(summary["verifier_overhead"], "+.1%"),
+                number(summary.verifier_overhead, "+.1%"),
                 _overhead_note(summary),
             ),
-            Figure(
-                "Engine over generate", times(summary["engine_gain"]), f"no speculation, {gain}"
-            ),
+            Figure("Engine over generate", times(summary.engine_gain), f"no speculation, {gain}"),
         ]
     )
-    bar = sources.thresholds.get("min_speedup")
+    bar = sources.basis.decision.min_speedup if sources.basis.decision else None
     drawn = [*finalists[:-1][: plots.MOST_STRATA], pooled]
     yield Plot(
-        "lookup_baseline",
+        Baseline.JOB,
         "speedup",
         _forest(drawn, calm, bar),
         f"Each stratum's chosen arm against ordinary decoding on the same engine, with "
-        f"{summary['confidence']:.0%} intervals from a paired bootstrap over documents."
+        f"{summary.confidence:.0%} intervals from a paired bootstrap over documents."
         + plots.left_out(len(finalists) - 1),
     )
     if any(arm.low is None for arm in finalists):
@@ -72,7 +76,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     }
     yield from _misses(finalists)
     yield Table.of(arms, columns, "Every timed arm")
-    if any(stratum.looping_prompts for stratum in sources.rows("lookup_baseline", "strata")):
+    if any(stratum.looping_prompts for stratum in sources.rows(Baseline.JOB, "strata")):
         unpredicted = {name: cell for name, cell in columns.items() if "Predicted" not in name}
         yield Table.of(calm, unpredicted, "Every timed arm, without the outputs that loop")
         if gone := {arm.stratum for arm in arms} - {arm.stratum for arm in calm}:
@@ -82,23 +86,6 @@ def blocks(sources: Sources) -> Iterator[Block]:
             )
     else:
         yield Paragraph("No output loops, so the figures without loops are the same.", "note")
-
-
-def _why_they_differ(sources: Sources, finalists: list[Any]) -> str:
-    text = (
-        "These figures are the baseline's, and each interval stands alone. The decision's "
-        "intervals are wider, as they must hold together. Controls ran on fewer prompts, and are "
-        "compared on those."
-    )
-    first = {arm.stratum: arm for arm in finalists}
-    for row in sources.rows(sources.decider, "serving"):
-        if (arm := first.get(row.stratum)) and row.speedup and row.documents != arm.documents:
-            return (
-                f"{text} The decision went on to time more documents, so its figures differ and "
-                f"are the ones to quote: “{row.stratum}” has {times(arm.speedup)} here from "
-                f"{arm.documents}, and {times(row.speedup)} there from {row.documents}."
-            )
-    return text
 
 
 def _misses(arms: list[Any]) -> Iterator[Block]:
@@ -167,6 +154,6 @@ def _point(axes: Any, row: float, arm: Any, kind: str, colour: str, name: str) -
         axes.plot(value, row, "o", color=colour, markersize=5.5, label=name)
 
 
-def _overhead_note(summary: dict[str, Any]) -> str:
-    low, high = summary["verifier_overhead_low"], summary["verifier_overhead_high"]
+def _overhead_note(summary: Baseline) -> str:
+    low, high = summary.verifier_overhead_low, summary.verifier_overhead_high
     return "decode time with empty drafts" + ("" if low is None else f", {low:+.1%} to {high:+.1%}")

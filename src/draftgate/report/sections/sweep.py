@@ -8,15 +8,16 @@ from draftgate.report import plots
 from draftgate.report.blocks import Block, Heading, Paragraph, Plot, Table
 from draftgate.report.sources import Sources, predicted
 from draftgate.report.text import count, number, share, speedup, times
+from draftgate.subjects.engine.records import Swept
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if not (predictions := sources.rows("draft_sweep", "predictions")):
+    swept, predictions = sources.summary_of(Swept), sources.rows(Swept.JOB, "predictions")
+    if not (swept and predictions):
         return
-    ceilings = sources.rows("draft_sweep", "ceilings")
+    ceilings = sources.rows(Swept.JOB, "ceilings")
     chosen = {row.stratum: row for row in predictions if row.rank == 1}
     pooled = [row for row in predictions if row.stratum == POOLED]
-    ceiling = sources.summary("draft_sweep")["ceiling_speedup"]
     yield Heading("Tune sweep and ceiling")
     yield Paragraph(
         "These are predictions, from the tune split and costs fitted to its live rounds, frozen "
@@ -24,9 +25,9 @@ def blocks(sources: Sources) -> Iterator[Block]:
         " The ceiling is a drafter that is always right and takes no time."
     )
     yield Plot(
-        "draft_sweep",
+        Swept.JOB,
         "sweep",
-        plots.svg(3.2, lambda figure: _draw(figure, pooled, ceiling)),
+        plots.svg(3.2, lambda figure: _draw(figure, pooled, swept.ceiling_speedup)),
         "Predicted speed-up of whole requests, over all strata.",
     )
     if borrowing := [name for name, row in chosen.items() if getattr(row, "borrowed", False)]:

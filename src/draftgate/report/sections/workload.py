@@ -5,22 +5,24 @@ from collections.abc import Iterator
 from draftgate.report.blocks import Block, Heading, Paragraph, Table
 from draftgate.report.sources import Sources
 from draftgate.report.text import count, several, share
+from draftgate.report.traffic import traffic_account, traffic_caveats
+from draftgate.study.records import Workload
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    if not (summary := sources.summary("workload")):
+    if not (summary := sources.summary_of(Workload)):
         return
-    splits = ", ".join(f"{amount:,} {split}" for split, amount in summary["prompts"].items())
-    skipped = 0 if (shares := summary.get("shares")) else summary["skipped_overlong"]
+    splits = ", ".join(f"{amount:,} {split}" for split, amount in summary.prompts.items())
+    skipped = 0 if (shares := summary.shares) else summary.skipped_overlong
     yield Heading("Workload and copied share")
     yield Paragraph(
         f"Prompts: {splits}, split by source document."
         + (f" Left out as too long: {several(skipped, 'prompt')}." if skipped else "")
     )
-    yield from (Paragraph(note, "warning") for note in sources.traffic.caveats())
-    yield from map(Paragraph, sources.traffic.account())
-    if shares and len(shares) > 1:
-        mix = sources.rows("workload", "mix")
+    yield from (Paragraph(note, "warning") for note in traffic_caveats(sources.basis))
+    yield from map(Paragraph, traffic_account(sources.basis, sources.decoding))
+    if len(shares) > 1:
+        mix = sources.rows(Workload.JOB, "mix")
         yield Table.of(
             mix,
             {

@@ -1,0 +1,105 @@
+"""A study's three answers, for a program to read: verdict.json. It holds no private text."""
+
+from typing import Self
+
+from draftgate.evidence.records import Record
+from draftgate.report.basis import Basis
+from draftgate.stats.outcomes import ArmOutcome, Correct, Serve, Train
+from draftgate.study.verdicts import Decision
+from draftgate.subjects.server.records import Gate
+
+VERDICT_FILE = "verdict.json"
+
+
+class Speedup(Record):
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Capacity(Record):
+    """In requests a second."""
+
+    ordinary: float
+    arm: float
+
+
+class StudyVerdict(Record):
+    correct: Correct
+    serve: Serve = Serve.INCONCLUSIVE
+    train: Train | None = None
+    arm: str | None = None
+    flags: str | None = None
+    speedup: Speedup | None = None
+    arms: dict[str, ArmOutcome] = {}
+    covered: float | None = None
+    considered: int = 0
+    capacity: Capacity | None = None
+    decided: bool = False  # A serving decision is current.
+    approximate: bool = False
+    smoke: bool | None = None
+    failed: list[str] = []  # Stages.
+    faults: list[str] = []  # The attempts that make `correct` a fault.
+
+    @classmethod
+    def of(cls, basis: Basis) -> Self:
+        correct, decision = _correct(basis), basis.decision
+        train = basis.training.verdict if basis.training else None
+        faulty = correct is Correct.FAULT
+        undecided = cls(
+            correct=correct,
+            serve=Serve.OFF if faulty else Serve.INCONCLUSIVE,
+            train=Train.INCONCLUSIVE if faulty and train is Train.GO else train,
+            arms=basis.arms,
+            approximate=_approximate(basis),
+            failed=list(basis.failed),
+            faults=sorted({fault.seen_in for fault in basis.disqualifying}),
+        )
+        if not decision:
+            return undecided
+        decided = {
+            "serve": Serve.OFF if faulty else _serve(decision),
+            "arm": decision.arm,
+            "flags": decision.launch.flags if decision.launch else None,
+            "speedup": None if faulty else _speedup(decision),
+            "covered": decision.covered,
+            "considered": decision.considered,
+            "decided": True,
+            "smoke": decision.smoke,
+        }
+        return undecided.model_copy(update=decided)
+
+
+def _correct(basis: Basis) -> Correct:
+    if basis.disqualifying:
+        return Correct.FAULT
+    found = [check.correct for check in basis.checks if check.correct]
+    if basis.decision:
+        found.append(basis.decision.correct)
+    elif basis.failed:
+        return Correct.CANNOT_TELL
+    elif basis.passed(Gate.JOB):
+        found += [Correct(outcome) for outcome in basis.arms.values() if outcome.passed]
+    if _approximate(basis) or not found:
+        found.append(Correct.CANNOT_TELL)
+    return Correct.worst(*found)
+
+
+def _approximate(basis: Basis) -> bool:
+    if basis.decision:
+        return basis.decision.approximate
+    return bool(basis.decoding and basis.decoding.lenience)
+
+
+def _serve(decision: Decision) -> Serve:
+    if decision.overall:
+        return decision.overall.verdict
+    verdicts = {row.verdict for row in decision.serving}
+    return verdicts.pop() if len(verdicts) == 1 else Serve.INCONCLUSIVE
+
+
+def _speedup(decision: Decision) -> Speedup | None:
+    rows = [decision.overall] if decision.overall else decision.serving
+    if len(rows) != 1 or rows[0].speedup is None:
+        return None
+    return Speedup(value=rows[0].speedup, low=rows[0].low, high=rows[0].high)
