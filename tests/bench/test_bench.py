@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import math
@@ -5,9 +6,11 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
+import pandas as pd
 import pytest
 import torch
 from pydantic import TypeAdapter
@@ -17,34 +20,36 @@ from torch.utils.flop_counter import FlopCounterMode
 import draftgate
 from draftgate.bench import llama_cpp
 from draftgate.bench.gguf_file import write_gguf
-from draftgate.bench.limits import Machine
-from draftgate.bench.ratios import decode_only, ratio, tokens_per_s
+from draftgate.bench.limits import Roofline
+from draftgate.bench.ratios import (
+    CONFIDENCE,
+    MOST_OTHER_CORES,
+    RESAMPLES,
+    decode_only,
+    ratio,
+    tokens_per_s,
+)
 from draftgate.bench.records import Benchmark, Run
 from draftgate.bench.samples import draw
 from draftgate.bench.steps import WIDTHS, flops
 from draftgate.bench.text import render
 from draftgate.cli import main
 from draftgate.errors import ConfigError, UnsupportedError
+from draftgate.host.contention import Contention
+from draftgate.settings.load import load_config
+from draftgate.stats.bootstrap import Bootstrap, throughput_ratio
 from draftgate.stats.interval import Ratio
 from draftgate.targets.protocol import TargetInfo
 from draftgate.workloads.records import Prompt
 
 TINY = ["bench", "--model", "builtin:tiny", "--tokens", "12", "--contexts", "40"]
 ALONE = [*TINY, "--peer-bits"]
+TODAY = SimpleNamespace(resamples=RESAMPLES, settings=SimpleNamespace(seed=0))
 
 
 @pytest.mark.slow
-def test_bench_runs_every_method_without_the_workflow_packages(tmp_path):
-    barred = [
-        "snakemake",
-        "hydra",
-        "omegaconf",
-        "mlflow",
-        "pandas",
-        "pyarrow",
-        "pydantic",
-        "psutil",
-    ]
+def test_bench_runs_every_method_without_snakemake_or_mlflow(tmp_path):
+    barred = ["snakemake", "mlflow"]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({barred}))\n"
         "from draftgate.cli import main; sys.exit(main(sys.argv[1:]))"
@@ -99,18 +104,61 @@ def pair(case, base_ms, ms, document=None):
 
 def test_figures_are_pooled_and_decode_only_leaves_out_the_first_token():
     runs = [*pair(0, 200, 150), *pair(1, 400, 250), pair(2, 9000, 1)[0]]
-    assert ratio(runs, "auto", "ordinary") == Ratio(pytest.approx(1.5))
-    assert ratio(runs, "auto", "ordinary", decode_only) == Ratio(pytest.approx(2))
+    assert ratio(TODAY, runs, "auto", "ordinary") == Ratio(pytest.approx(1.5))
+    assert ratio(TODAY, runs, "auto", "ordinary", decode_only) == Ratio(pytest.approx(2))
     assert tokens_per_s(runs, "auto", decode_only) == pytest.approx(100)
 
 
 def test_an_interval_needs_eight_documents_and_not_eight_prompts():
     def found(documents):
         pairs = (pair(case, 300, 180 + 5 * case, case % documents) for case in range(8))
-        return ratio([run for one in pairs for run in one], "auto", "ordinary")
+        return ratio(TODAY, [run for one in pairs for run in one], "auto", "ordinary")
 
     assert 300 / 215 < found(8).low < found(8).value < found(8).high < 300 / 180
     assert found(7) == Ratio(pytest.approx(found(8).value))
+
+
+def test_an_interval_is_the_one_that_a_study_gives_for_the_same_timings():
+    config = load_config([])
+    statistics, most = config.statistics, config.decision.max_contention
+    assert (statistics.confidence, statistics.resamples, most) == (
+        CONFIDENCE,
+        RESAMPLES,
+        MOST_OTHER_CORES,
+    )
+    runs = [run for case in range(20) for run in pair(case, 300, 150 + case**2, case // 2)]
+    rows = pd.DataFrame(runs).rename(columns={"case": "prompt_id", "total_ms": "ms"})
+    sides = (rows[rows["method"] == method] for method in ("auto", "ordinary"))
+    studied = throughput_ratio(*sides, Bootstrap(CONFIDENCE, RESAMPLES, seed=0))
+    assert studied.low is not None
+    assert ratio(TODAY, runs, "auto", "ordinary") == studied
+
+
+@pytest.mark.parametrize(("others", "stolen", "busy"), [(0.125, 0.0, False), (0.25, 0.25, True)])
+def test_outside_work_is_recorded_for_each_phase_and_shown_first(
+    tmp_path, capsys, monkeypatch, others, stolen, busy
+):
+    watch = contextlib.nullcontext(Contention(0.0, others, stolen))
+    monkeypatch.setattr("draftgate.bench.run.watch_contention", lambda: watch)
+    line = ["--count", "2", "--generate-prompts", "0", "--tune-prompts", "1", "--clients", "1"]
+    assert main([*ALONE, *line, "--prefills", "--json", str(tmp_path / "raw.json")]) == 0
+    found = TypeAdapter(Benchmark).validate_json((tmp_path / "raw.json").read_bytes())
+    phases = ("single passes", "tuning", "requests", "load")
+    assert found.other_cores == dict.fromkeys(phases, others + stolen)
+    assert found.resamples == RESAMPLES
+    before_the_tables = capsys.readouterr().out.partition("|")[0]
+    assert f"requests {others + stolen:.2f}" in before_the_tables
+    assert ("Inconclusive" in before_the_tables) == busy
+
+
+@pytest.mark.parametrize(
+    ("phase", "withheld"), [("requests", True), ("tuning", True), ("load", False)]
+)
+def test_a_busy_machine_gets_no_ratio_over_a_peer(phase, withheld):
+    published = Path(__file__).parents[2] / "docs" / "benchmarks" / "small.json"
+    found = TypeAdapter(Benchmark).validate_json(published.read_bytes())
+    found.other_cores[phase] = 0.9
+    assert ("fastest peer" not in render(found, ["leads"])) == withheld
 
 
 def test_a_count_is_balanced_over_the_tasks_and_shares_nothing_with_the_tune_prompts():
@@ -155,7 +203,7 @@ def test_the_work_of_a_pass_is_what_torch_counts_less_the_masked_attention():
 
 def test_without_the_native_kernel_the_limits_need_no_compiler(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    machine = Machine(TargetInfo.stand_in("fused", 9, None, True))
+    machine = Roofline(TargetInfo.stand_in("fused", 9, None, True))
     assert 0 < machine.peak_gflops() < math.inf
     assert 0 < machine.read_ms(1000) < math.inf
 

@@ -130,6 +130,7 @@ def test_the_real_server_is_tuned_timed_and_stopped(tmp_path, monkeypatch, capsy
     assert all(0 < run.prefill_ms < run.total_ms for run in theirs)
     assert "identical" in {run.identity for run in theirs}
     assert f"`{drafting}`" in capsys.readouterr().out
+    found.other_cores.clear()  # Other tests run beside this one.
     quiet, spinning = (render(dataclasses.replace(found, idle_cores=one)) for one in (0.0, 0.9))
     assert "Our best is auto with assistant, declared beforehand." in quiet
     assert "Over the fastest peer in 8 bits (llama.cpp Q8_0" in quiet

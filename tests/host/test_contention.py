@@ -7,13 +7,10 @@ import pynvml
 from draftgate.host import contention, memory
 
 
-def test_a_busy_process_that_is_not_ours_to_wait_for_shows_as_other_load():
-    code = "import time\nwhile time.process_time() < 0.3: pass\nprint(flush=True)\ninput()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with contention.watch_contention() as record:
-        other = subprocess.Popen([sys.executable, "-c", code], **pipes)
-        other.stdout.readline()
-    other.communicate(b"\n")
+def test_a_busy_process_that_is_not_ours_shows_as_other_load():
+    code = "import os, time\nif not os.fork():\n    while time.process_time() < 0.3: pass"
+    with contention.watch_contention() as record:  # The orphan holds the pipe until it ends.
+        subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True)
     assert record.other_cores > 0.05
 
 

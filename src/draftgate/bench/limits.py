@@ -21,7 +21,7 @@ _ITEMS_A_THREAD = 300  # About 20 ms.
 _SIDE = 1024
 
 
-class Machine:
+class Roofline:
     """With the native kernel's vectors and threads where the engine uses it, else with torch."""
 
     def __init__(self, info: TargetInfo) -> None:

@@ -55,9 +55,7 @@ _ASSISTED = {
 }
 _DRAFT_FILE = "draft-Q8_0.gguf"
 _SPARE_CONTEXT = 64  # For the drafts past a request's last token.
-_CONNECTION = ConnectionSettings(
-    timeout_s=1800, retries=0
-)  # A second try would find the first remembered.
+_TIMEOUT_S = 1800
 
 
 @dataclass(slots=True)
@@ -84,7 +82,8 @@ class LlamaServer:
             self.name,
             Endpoint(command=f"{self.command(choice)} --host {LOOPBACK}"),
             ClientSettings(dialect="llama.cpp"),
-            _CONNECTION.model_copy(update={"directory": str(self.folder)}),
+            # A second try would find the first remembered.
+            ConnectionSettings(directory=str(self.folder), timeout_s=_TIMEOUT_S, retries=0),
             self.folder / "servers.log",
         )
         try:

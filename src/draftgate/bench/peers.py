@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from draftgate.backends.protocol import Backend
 from draftgate.bench.llama_cpp import llama_servers
 from draftgate.bench.openvino import OpenVino
@@ -15,12 +13,15 @@ from draftgate.bench.records import Benchmark, PeerArm
 from draftgate.bench.samples import Samples
 from draftgate.bench.tuning import Choice, Peer, Tuning, warm_up
 from draftgate.errors import ServerError, UnsupportedError
+from draftgate.host.contention import own_cpu_s
 
 _SETTLE_S, _WATCH_S = 0.1, 1.0
 
 
 @contextlib.contextmanager
-def tuned_peers(benchmark: Benchmark, samples: Samples) -> Iterator[dict[str, Backend]]:
+def tuned_peers(
+    benchmark: Benchmark, samples: Samples, tuning: Tuning
+) -> Iterator[dict[str, Backend]]:
     """Their trials and arms go into `benchmark`, and so does the reason where there is none."""
     settings = benchmark.settings
     longest = settings.tokens + max(len(one.tokens) for one in [*samples.timed, *samples.tune])
@@ -34,7 +35,6 @@ def tuned_peers(benchmark: Benchmark, samples: Samples) -> Iterator[dict[str, Ba
             precisions = dict.fromkeys(settings.peer_bits)
             exports, assisted = Path(settings.openvino), bool(settings.assistant)
             peers += [OpenVino(exports, bits, assisted, longest) for bits in precisions]
-        tuning = Tuning(samples.tune, settings, benchmark.trials)
         arms = [arm for peer in peers for arm in _arms(peer, tuning)]
         backends = {}
         for peer, choice, arm in arms:
@@ -64,12 +64,7 @@ def _arms(peer: Peer, tuning: Tuning) -> list[tuple[Peer, Choice, PeerArm]]:
 
 def _idle_cores() -> float:
     """A peer that spins while it waits would slow whichever arm is being timed."""
-
-    def busy_s() -> float:
-        me = psutil.Process()
-        return sum(sum(one.cpu_times()[:2]) for one in [me, *me.children(recursive=True)])
-
     time.sleep(_SETTLE_S)
-    before_s = busy_s()
+    before_s = own_cpu_s()
     time.sleep(_WATCH_S)
-    return (busy_s() - before_s) / _WATCH_S
+    return (own_cpu_s() - before_s) / _WATCH_S

@@ -1,14 +1,15 @@
-"""Speeds, as all tokens over all time, and their ratios with paired intervals."""
+"""A benchmark's runs, summed by document or by group for a study's intervals."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from draftgate.bench.records import LoadRun, Run
-from draftgate.stats.interval import Ratio, jackknife, leave_each_out
+from draftgate.bench.records import Benchmark, LoadRun, Run
+from draftgate.stats.bootstrap import MIN_DOCUMENTS, Bootstrap, ratio_of_totals
+from draftgate.stats.interval import Ratio, jackknife_of_totals
 
-CONFIDENCE = 0.95
-MIN_DOCUMENTS = 8  # As in a study: fewer say too little of the workload.
+# These three are a study's defaults.
+CONFIDENCE, RESAMPLES, MOST_OTHER_CORES = 0.95, 4000, 0.25
 MIN_LOAD_GROUPS = 4
 
 Measure = Callable[[Run], tuple[float, float]]  # Tokens, and ms.
@@ -27,33 +28,27 @@ def tokens_per_s(runs: Sequence[Run], method: str, measure: Measure = whole) -> 
     return float(1e3 * tokens / ms) if tokens and ms else None
 
 
-def ratio(runs: Sequence[Run], method: str, base: str, measure: Measure = whole) -> Ratio:
-    """On the prompts that both answered. The interval leaves out each document in turn."""
+def ratio(
+    benchmark: Benchmark, runs: Sequence[Run], method: str, base: str, measure: Measure = whole
+) -> Ratio:
+    """On the prompts among `runs` that both answered."""
     bases = {run.case: run for run in runs if run.method == base}
-    totals: dict[int, np.ndarray] = {}
+    sums: dict[int, np.ndarray] = {}
     for run in runs:
         if run.method == method and run.case in bases:
             document = run.case if run.document is None else run.document
-            row = np.array([*measure(run), *measure(bases[run.case])])
-            totals[document] = totals.get(document, 0) + row
-    return _of_totals([*totals.values()], MIN_DOCUMENTS)
+            row = np.array([*measure(run), *measure(bases[run.case])], float)
+            sums[document] = sums.get(document, 0) + row
+    totals = np.reshape([*sums.values()], (-1, 4))
+    if benchmark.resamples is None:
+        return jackknife_of_totals(totals, CONFIDENCE, MIN_DOCUMENTS)
+    bootstrap = Bootstrap(CONFIDENCE, benchmark.resamples, abs(benchmark.settings.seed))
+    return ratio_of_totals(totals, bootstrap)
 
 
 def load_ratio(replays: Sequence[LoadRun], ms: Callable[[LoadRun], float]) -> Ratio:
     """On over off at one load. Requests that share a pass are not independent; groups are."""
-    off = {one.group: one for one in replays if not one.speculation}
+    off = {replay.group: replay for replay in replays if not replay.speculation}
     pairs = [(on, off[on.group]) for on in replays if on.speculation]
-    totals = [np.array([on.tokens, ms(on), off.tokens, ms(off)]) for on, off in pairs]
-    return _of_totals(totals, MIN_LOAD_GROUPS)
-
-
-def _of_totals(totals: Sequence[np.ndarray], least: int) -> Ratio:
-    """Each of `totals` is (tokens, ms, base tokens, base ms)."""
-    if not totals or not np.sum(totals, axis=0).all():
-        return Ratio(None)
-    tokens, ms, base_tokens, base_ms = leave_each_out(np.array(totals, dtype=float)).T
-    with np.errstate(invalid="ignore", divide="ignore"):  # Leaving one out may leave nothing.
-        ratios = tokens / ms * base_ms / base_tokens
-    if len(totals) < least:
-        return Ratio(float(ratios[0]))
-    return jackknife(ratios, len(totals), CONFIDENCE)
+    totals = np.array([[on.tokens, ms(on), off.tokens, ms(off)] for on, off in pairs], float)
+    return jackknife_of_totals(totals, CONFIDENCE, MIN_LOAD_GROUPS)

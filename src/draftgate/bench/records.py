@@ -10,6 +10,7 @@ from draftgate.measure.ruling import Check, Mismatch
 from draftgate.targets.protocol import TargetInfo
 
 GENERATE, ORDINARY, NO_PROPOSAL = "generate", "ordinary", "no proposal"
+PASSES, TUNING, REQUESTS, LOAD = "single passes", "tuning", "requests", "load"  # The timed phases.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class TuningTrial:
     """One way to run, on the tune prompts. Only the trials of one `knob` ran side by side."""
 
     search: str
@@ -106,12 +107,14 @@ class Benchmark:
     ngram_tokens: int = 0
     peak_memory_bytes: int = 0
     tune_prompts: int = 0
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[TuningTrial] = field(default_factory=list)
     best: str | None = None  # Our drafter for the headline. No timed prompt had a say in it.
     peers: list[PeerArm] = field(default_factory=list)
     idle_cores: float | None = None  # Kept busy by all arms together, with no request.
     load: list[LoadRun] = field(default_factory=list)
     finished: bool = True
+    resamples: int | None = None  # A file without them was published with jackknife intervals.
+    other_cores: dict[str, float] = field(default_factory=dict)  # Kept busy by others, by phase.
 
     @property
     def has_mismatch(self) -> bool:

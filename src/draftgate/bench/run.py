@@ -2,15 +2,27 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import torch
 
 from draftgate.backends.engine import EngineBackend
 from draftgate.backends.protocol import Backend, Query
+from draftgate.bench.load import sweep
 from draftgate.bench.openvino import check_exports
-from draftgate.bench.records import GENERATE, ORDINARY, Benchmark, Settings
+from draftgate.bench.peers import tuned_peers
+from draftgate.bench.ratios import RESAMPLES
+from draftgate.bench.records import (
+    GENERATE,
+    LOAD,
+    ORDINARY,
+    PASSES,
+    REQUESTS,
+    TUNING,
+    Benchmark,
+    Settings,
+)
 from draftgate.bench.requests import Requests, baselines
 from draftgate.bench.samples import Samples, draw
 from draftgate.bench.steps import measure_steps
@@ -18,6 +30,7 @@ from draftgate.bench.tuning import Tuning, warm_up
 from draftgate.decoding.options import default_cap
 from draftgate.drafters.load import load_drafter
 from draftgate.errors import InputError, UnsupportedError
+from draftgate.host.contention import watch_contention
 from draftgate.host.memory import process_peak_bytes
 from draftgate.host.progress import say, track
 from draftgate.stats.regret import CEILING, Limits
@@ -29,7 +42,6 @@ from draftgate.targets.protocol import Target
 from draftgate.workloads.records import Prompt
 
 _BATCH = 12
-_ANY_PEER = "A peer"
 
 
 def run_benchmark(
@@ -53,16 +65,21 @@ def run_benchmark(
 
     say("bench", "timing single passes")
     config = load_config(settings.model, settings.revision)
+    other_cores: dict[str, float] = {}
+    with _watched(other_cores, PASSES):
+        steps = measure_steps(target, config, settings.contexts, settings.prefills)
     benchmark = Benchmark(
         settings=settings,
         target=target.info,
         threads=torch.get_num_threads(),
-        steps=measure_steps(target, config, settings.contexts, settings.prefills),
+        steps=steps,
         overlong=samples.overlong,
         ngram_tokens=ngram_tokens,
         tune_prompts=len(samples.tune),
         best=next(reversed(drafting), None),  # The one with the most parts, unless it is tuned.
         finished=False,
+        resamples=RESAMPLES,
+        other_cores=other_cores,
     )
     try:
         save(benchmark)
@@ -84,31 +101,38 @@ def _measure(
     settings, ours = benchmark.settings, {ORDINARY: EngineBackend(target), **drafting}
     for backend in ours.values():
         warm_up(backend, (samples.tune or samples.timed)[0])
-    if len(drafting) > 1 and samples.tune:
-        benchmark.best = Tuning(samples.tune, settings, benchmark.trials).best_drafter(drafting)
     # The reference is loaded as late as it can be: the peers need the memory first.
     audit = functools.cache(lambda: _audit(target, settings, samples))
-    cases = range(len(samples.timed))
+    cases, peers = range(len(samples.timed)), dict[str, Backend]()
     whole = cases[: settings.generate_prompts]
-    with _peers(benchmark, samples) as peers:
+    with contextlib.ExitStack() as running:
+        if samples.tune and (len(drafting) > 1 or settings.peer_bits):
+            with _watched(benchmark.other_cores, TUNING):
+                tuning = Tuning(samples.tune, settings, benchmark.trials)
+                if len(drafting) > 1:
+                    benchmark.best = tuning.best_drafter(drafting)
+                if settings.peer_bits:
+                    peers = running.enter_context(tuned_peers(benchmark, samples, tuning))
+        elif settings.peer_bits:
+            benchmark.not_run["A peer"] = "no prompt is left to tune it on; give a --tune-file"
         save()
         slow = _baselines(benchmark, target, audit(), samples) if whole else {}
         requests = Requests(benchmark, samples.timed)
-        for case in track(cases, "bench"):
-            requests.time(case, {**(slow if case in whole else {}), **ours, **peers})
-            save()
+        with _watched(benchmark.other_cores, REQUESTS):
+            for case in track(cases, "bench"):
+                requests.time(case, {**(slow if case in whole else {}), **ours, **peers})
+                save()
     checker = audit()
     for case in track(cases, "check"):
         requests.check(case, checker)
     save()
     if settings.clients and benchmark.best:
-        from draftgate.bench.load import sweep  # The replay needs the workflow's packages.
-
         sides = {False: ours[ORDINARY], True: ours[benchmark.best]}
         alone = [requests.outputs[case][ORDINARY] for case in cases]
-        for pair in sweep(sides, samples.timed, alone, checker, settings):
-            benchmark.load += pair
-            save()
+        with _watched(benchmark.other_cores, LOAD):
+            for pair in sweep(sides, samples.timed, alone, checker, settings):
+                benchmark.load += pair
+                save()
 
 
 def _drafting(
@@ -134,20 +158,11 @@ def _drafting(
     return backends, sum(map(len, responses))
 
 
-def _peers(
-    benchmark: Benchmark, samples: Samples
-) -> contextlib.AbstractContextManager[dict[str, Backend]]:
-    if not benchmark.settings.peer_bits:
-        return contextlib.nullcontext({})
-    try:
-        from draftgate.bench.peers import tuned_peers
-    except ModuleNotFoundError as error:
-        benchmark.not_run[_ANY_PEER] = f"it needs the package {error.name}"
-        return contextlib.nullcontext({})
-    if not samples.tune:
-        benchmark.not_run[_ANY_PEER] = "no prompt is left to tune it on; give a --tune-file"
-        return contextlib.nullcontext({})
-    return tuned_peers(benchmark, samples)
+@contextlib.contextmanager
+def _watched(other_cores: dict[str, float], phase: str) -> Iterator[None]:
+    with watch_contention() as others:
+        yield
+    other_cores[phase] = others.other_cores + others.stolen_cores
 
 
 def _audit(target: Target, settings: Settings, samples: Samples) -> Audit:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from draftgate.bench.limits import Machine
+from draftgate.bench.limits import Roofline
 from draftgate.host.memory import restart_peak, stretch_peak_bytes
 from draftgate.subjects.engine.passes import time_passes
 from draftgate.targets.protocol import Block, Target
@@ -53,7 +53,7 @@ def measure_steps(
     target: Target, config: Any, contexts: Sequence[int], prefills: Sequence[int]
 ) -> Steps:
     """The floor is to be compared with one row at the first context."""
-    info, machine = target.info, Machine(target.info)
+    info, machine = target.info, Roofline(target.info)
     room = (info.context_limit or max(contexts) + max(WIDTHS)) - max(WIDTHS)
     lengths = list(dict.fromkeys(min(context, room) for context in contexts))
     # Memory bandwidth drifts, so the floor is the lower of one before and one after.
@@ -98,7 +98,7 @@ def _passes(target: Target, context: int) -> PassTimes:
 
 
 def _arithmetic(
-    target: Target, config: Any, machine: Machine, context: int, prefills: Sequence[int]
+    target: Target, config: Any, machine: Roofline, context: int, prefills: Sequence[int]
 ) -> list[Arithmetic]:
     """The clock rate and the neighbours change, so each timing has peaks of its own."""
     tokens = partial(random.Random(0).choices, range(target.info.vocab_size))

@@ -8,16 +8,25 @@ from tabulate import tabulate
 
 from draftgate.bench.ratios import (
     CONFIDENCE,
-    MIN_DOCUMENTS,
     MIN_LOAD_GROUPS,
+    MOST_OTHER_CORES,
     decode_only,
     load_ratio,
     ratio,
     tokens_per_s,
 )
-from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
+from draftgate.bench.records import (
+    GENERATE,
+    NO_PROPOSAL,
+    ORDINARY,
+    REQUESTS,
+    TUNING,
+    Benchmark,
+    Run,
+)
 from draftgate.bench.steps import WIDTHS, Arithmetic, Steps
 from draftgate.errors import InputError
+from draftgate.stats.bootstrap import MIN_DOCUMENTS
 from draftgate.stats.interval import Ratio
 
 _MOST_IDLE_CORES = 0.1
@@ -47,10 +56,22 @@ def render(benchmark: Benchmark, only: Collection[str] = ()) -> str:
         f"{settings.model}: {info.engine} engine ({info.kernels}), {info.dtype} on {info.device}, "
         f"{benchmark.threads} threads",
         *([] if benchmark.finished else ["This run did not finish."]),
+        *_contention(benchmark.other_cores),
         *(text for name, part in parts.items() if name in (only or parts) for text in part),
         *_notes(benchmark),
     ]
     return "\n\n".join(paragraphs)
+
+
+def _contention(other_cores: Mapping[str, float]) -> Iterator[str]:
+    if busy := [phase for phase, cores in other_cores.items() if cores > MOST_OTHER_CORES]:
+        yield (
+            f"Inconclusive: other processes kept over {MOST_OTHER_CORES:g} cores busy during the "
+            f"{' and the '.join(busy)}. Run it again on a quiet machine."
+        )
+    if other_cores:
+        shown = ", ".join(f"{phase} {cores:.2f}" for phase, cores in other_cores.items())
+        yield f"Cores that other processes kept busy: {shown}."
 
 
 def _notes(benchmark: Benchmark) -> Iterator[str]:
@@ -123,16 +144,16 @@ def _requests(benchmark: Benchmark) -> Iterator[str]:
         f"are {CONFIDENCE:.0%} intervals; a ratio over fewer than {MIN_DOCUMENTS} documents has "
         "too few for one."
     )
-    yield _methods(runs)
+    yield _methods(benchmark, runs)
     ours = collections.Counter(run.check for run in runs if not run.method.startswith(GENERATE))
     checks = [f"{count} {_CHECKS[check]}" for check, count in ours.items()]
     yield f"Our outputs: {', and '.join(checks)}."
     if (plain := [run for run in runs if not run.loops]) and len(plain) < len(runs):
         yield f"The {_prompts(plain)} whose outputs do not loop:"
-        yield _methods(plain)
+        yield _methods(benchmark, plain)
 
 
-def _methods(runs: Sequence[Run]) -> str:
+def _methods(benchmark: Benchmark, runs: Sequence[Run]) -> str:
     names = _names(runs)
     bases = [name for name in (GENERATE, ORDINARY) if name in names]
     rows = []
@@ -145,8 +166,11 @@ def _methods(runs: Sequence[Run]) -> str:
                 name,
                 str(len(own)),
                 _rate(tokens_per_s(own, name)),
-                *(_times(ratio(runs, name, base)) if base != name else "" for base in bases),
-                _times(ratio(runs, name, ORDINARY, decode_only))
+                *(
+                    _times(ratio(benchmark, runs, name, base)) if base != name else ""
+                    for base in bases
+                ),
+                _times(ratio(benchmark, runs, name, ORDINARY, decode_only))
                 if has_phases and name != ORDINARY
                 else "",
                 _tokens_per_pass(own),
@@ -174,8 +198,8 @@ def _categories(benchmark: Benchmark) -> Iterator[str]:
                 str(_prompts(own)),
                 str(looping),
                 name,
-                _times(ratio(own, name, ORDINARY)),
-                _times(ratio(own, name, ORDINARY, decode_only)),
+                _times(ratio(benchmark, own, name, ORDINARY)),
+                _times(ratio(benchmark, own, name, ORDINARY, decode_only)),
                 _tokens_per_pass([run for run in own if run.method == name]),
             ]
             for name in drafting
@@ -184,7 +208,7 @@ def _categories(benchmark: Benchmark) -> Iterator[str]:
     header = ["category", "prompts", "loop", "method", "whole request", "decode only"]
     yield _table([*header, "tokens/pass"], rows)
     if best := benchmark.best:
-        gains = {label: ratio(own, best, ORDINARY) for label, own in slices.items()}
+        gains = {label: ratio(benchmark, own, best, ORDINARY) for label, own in slices.items()}
         worst = min(gains, key=lambda label: gains[label].value or 0.0)
         yield f"The worst category of {best} is {worst}: {_times(gains[worst])} on whole requests."
 
@@ -202,7 +226,7 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
                 _rate(tokens_per_s(runs, name)),
                 f"{sum(run.prefill_ms for run in own) / len(own):.0f}",
                 _rate(tokens_per_s(own, name, decode_only)),
-                _times(ratio(runs, name, base)) if base else "",
+                _times(ratio(benchmark, runs, name, base)) if base else "",
                 str(sum(run.identity == "differs" for run in own)) if arm else "",
                 str(sum(run.changed for run in own)) if base else "",
             ]
@@ -220,6 +244,12 @@ def _leads(benchmark: Benchmark) -> Iterator[str]:
     if (idle := benchmark.idle_cores or 0.0) > _MOST_IDLE_CORES:
         yield f"No ratio is given: with no request, the arms kept {idle:.2f} cores busy."
         return
+    if (
+        max(benchmark.other_cores.get(phase, 0.0) for phase in (TUNING, REQUESTS))
+        > MOST_OTHER_CORES
+    ):
+        yield "No ratio is given: the machine was busy, and engines suffer unequally from that."
+        return
     pairs = collections.defaultdict(list)
     for arm in sorted(peers, key=lambda arm: -arm.bits):
         pairs[arm.without_speculation or arm.method].append(arm)
@@ -231,7 +261,7 @@ def _leads(benchmark: Benchmark) -> Iterator[str]:
     yield _table(
         ["method", *(arm.method for arm in rivals)],
         [
-            [name, *(_times(ratio(runs, name, arm.method)) for arm in rivals)]
+            [name, *(_times(ratio(benchmark, runs, name, arm.method)) for arm in rivals)]
             for name in [ORDINARY, *_drafting(benchmark)]
         ],
     )
@@ -241,7 +271,7 @@ def _leads(benchmark: Benchmark) -> Iterator[str]:
         lines.append("The peers were not given the text that our n-grams come from.")
     for bits in dict.fromkeys(arm.bits for arm in rivals):
         peer = max((arm.method for arm in rivals if arm.bits == bits), key=rates.__getitem__)
-        lead = _times(ratio(runs, best, peer))
+        lead = _times(ratio(benchmark, runs, best, peer))
         lines.append(f"Over the fastest peer in {bits} bits ({peer}): {lead}.")
     yield "\n".join(lines)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from draftgate.backends.protocol import Backend, Query
-from draftgate.bench.records import Settings, Trial
+from draftgate.bench.records import Settings, TuningTrial
 from draftgate.bench.samples import Sample
 from draftgate.decoding.trace import Result
 from draftgate.errors import ServerError
@@ -57,7 +57,9 @@ class _Entry:
 
 
 class Tuning:
-    def __init__(self, samples: Sequence[Sample], settings: Settings, trials: list[Trial]) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], settings: Settings, trials: list[TuningTrial]
+    ) -> None:
         """Each trial is added to `trials`."""
         self._samples, self._budget, self._trials = samples, settings.tokens, trials
         self._tokens = min(settings.tune_tokens, settings.tokens)
@@ -109,7 +111,7 @@ class Tuning:
             if not entry.failure
         }
         for name, entry in entries.items():
-            self._trials.append(Trial(search, knob, name, rates.get(name), entry.failure))
+            self._trials.append(TuningTrial(search, knob, name, rates.get(name), entry.failure))
         shown = (f"{rates[name]:.1f}" if name in rates else "failed" for name in entries)
         say("tune", f"{search}, {knob}: {', '.join(shown)} tokens/s")
         return max(entries, key=lambda name: rates.get(name, 0.0))

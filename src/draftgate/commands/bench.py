@@ -1,4 +1,4 @@
-"""`draftgate bench`. Only its peers and its load sweep need the workflow's packages."""
+"""`draftgate bench`: its flags, and the prompt files that they name."""
 
 import argparse
 import dataclasses

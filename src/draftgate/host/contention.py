@@ -27,16 +27,21 @@ class Contention:
     gpu_processes_before: list[int] = field(default_factory=list)
 
 
+def own_cpu_s() -> float:
+    """Of this process and all its descendants, such as the servers that it starts."""
+    own = sum(os.times()[:4])
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            own += sum(child.cpu_times()[:4])
+    return own
+
+
 def _cpu_seconds() -> tuple[float, float]:
     """Time on our cores that was spent by others, and stolen, since some fixed moment."""
     times = psutil.cpu_times(percpu=True)
     ours = [times[cpu] for cpu in allowed_cpus() if cpu < len(times)]
     busy = sum(cpu.user + cpu.nice + cpu.system for cpu in ours)
-    own = sum(os.times()[:4])
-    for child in psutil.Process().children(recursive=True):  # Such as the servers that we start.
-        with contextlib.suppress(psutil.Error):
-            own += sum(child.cpu_times()[:4])
-    return busy - own, sum(getattr(cpu, "steal", 0.0) for cpu in ours)
+    return busy - own_cpu_s(), sum(getattr(cpu, "steal", 0.0) for cpu in ours)
 
 
 @contextlib.contextmanager

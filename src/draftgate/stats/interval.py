@@ -30,3 +30,15 @@ def jackknife(ratios: np.ndarray, groups: int, confidence: float) -> Ratio:
     error = np.sqrt((len(ratios) - 2) * np.log(ratios[1:]).var())
     reach = np.exp(stdtrit(groups - 1, (1 + confidence) / 2) * error)
     return Ratio(value, float(value / reach), float(value * reach))
+
+
+def jackknife_of_totals(totals: np.ndarray, confidence: float, least: int = 2) -> Ratio:
+    """`totals` is [groups, (tokens, ms, base tokens, base ms)]. An interval needs `least` rows."""
+    if not totals.sum(axis=0).all():
+        return Ratio(None)
+    tokens, ms, base_tokens, base_ms = leave_each_out(totals).T
+    with np.errstate(invalid="ignore", divide="ignore"):  # Leaving one out may leave nothing.
+        ratios = tokens / ms * base_ms / base_tokens
+    if len(totals) < least:
+        return Ratio(float(ratios[0]))
+    return jackknife(ratios, len(totals), confidence)

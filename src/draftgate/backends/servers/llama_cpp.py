@@ -24,11 +24,7 @@ from draftgate.workloads.records import Prompt
 
 _REASONS = {"eos": "eos", "limit": "length", "word": "stop_string"}
 _NEUTRAL = {
-    "samplers": [
-        "temperature",
-        "top_k",
-        "top_p",
-    ],  # No penalty or other filter, in the usual order.
+    "samplers": ["temperature", "top_k", "top_p"],  # No penalty or other filter.
     "mirostat": 0,
     "dynatemp_range": 0.0,
     "ignore_eos": False,
