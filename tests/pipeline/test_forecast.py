@@ -64,13 +64,14 @@ def test_only_the_stages_that_a_target_needs_are_listed():
     ]
 
 
-def test_a_departure_is_announced_before_the_work():
-    text = forecast(Agenda(plan_for(SMOLLM2, "experiment=full"), ["workload"]))
+@pytest.mark.parametrize("model", [SMOLLM2, {}])
+def test_a_departure_is_announced_before_the_work(model):
+    text = forecast(Agenda(plan_for(model, "experiment=full"), ["workload"]))
     assert text.endswith("departs from the prespecified study: target.model=model\n")
 
 
 def test_a_model_of_unknown_size_gets_a_reason_and_no_figure():
-    assert forecast(Agenda(plan_for({}))).endswith("does not give its size")
+    assert forecast(Agenda(plan_for({}))).endswith("does not give its size\n")
 
 
 def test_finished_jobs_are_left_out_and_set_the_pace_of_their_rule(finished):

@@ -86,6 +86,18 @@ class _Stored:
 
 def _settings(old: _Stored) -> Json:
     added: dict[str, Json] = {
+        "workload": {
+            "workload": {
+                "shipped": ["copy", "edit", "continue"],
+                "encoding": None,
+                "unreadable": "refuse",
+                "template": "auto",
+                "template_arguments": {},
+                "date": "2026-01-01",
+                "by_length": False,
+                "later_turns": 0,
+            }
+        },
         "verifier_gate": {"prompt_reuse": False},
         "cost_table": {"sampled": False},
         "target_streams": {"field": "response"},

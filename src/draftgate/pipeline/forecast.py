@@ -26,14 +26,22 @@ _UNRECORDED_S = 2.0  # Python starts before a job's own clock does.
 
 
 def forecast(agenda: Agenda) -> str:
-    """A table by stage. A forecast that cannot be made never stops the run."""
+    """A departure from a prespecified study is said too, before any work."""
     plan = agenda.plan
     if not (jobs := agenda.jobs):
         return "Nothing needs to be measured."
+    lines = [_times(plan, jobs)]
+    if causes := one_line(" ".join(plan.departures)):
+        lines.append(f"This run departs from the prespecified study: {causes}")
+    return "\n".join(lines) + "\n"
+
+
+def _times(plan: Plan, jobs: list[str]) -> str:
+    """A table by stage. A forecast that cannot be made never stops the run."""
     if plan.config.server.dialect:
         return (
             f"To run: {', '.join(dict.fromkeys(plan.specs[job].stage for job in jobs))}.\n"
-            "A server's speed is not known beforehand, so each job says how long it has left.\n"
+            "A server's speed is not known beforehand, so each job says how long it has left."
         )
     try:
         seconds, basis = expected_seconds(plan, jobs)
@@ -45,11 +53,7 @@ def forecast(agenda: Agenda) -> str:
     stages["report"] = round(_REPORT_S)
     rows = [(name, duration(own)) for name, own in [*stages.items(), ("total", stages.total())]]
     table = tabulate(rows, ["stage", "expected"], colalign=("left", "right"))
-    text = f"{table}\n\nExpected times, from {basis}.\n"
-    if plan.departures:
-        causes = one_line(" ".join(plan.departures))
-        text += f"This run departs from the prespecified study: {causes}\n"
-    return text
+    return f"{table}\n\nExpected times, from {basis}."
 
 
 def expected_seconds(plan: Plan, jobs: list[str]) -> tuple[dict[str, float], str]:

@@ -42,7 +42,7 @@ class Outputs:
         return "{key}" if "{" in job else "absent"
 
     def inputs(self, agenda: Agenda, job: str) -> list[str]:
-        """A job that need not run again does not wait for its gates. What reads it does."""
+        """A current job is kept even while its gate runs again. Its readers wait for that gate."""
         if job not in self.plan.specs:
             raise ConfigError(f"{job} is no job of this study")
         needs = agenda.needs(job)

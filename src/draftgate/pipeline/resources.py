@@ -10,6 +10,7 @@ from draftgate.evidence.records import Input, Spec
 from draftgate.host.machine import device_of
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.sizes import model_size
+from draftgate.targets.choices import Dtype
 
 _LEAST_MB = 8000  # For any job that runs a model.
 _BESIDE_WEIGHTS_MB = 4000  # Libraries, caches and logits.
@@ -33,17 +34,16 @@ def request_of(plan: Plan, rule: str) -> Request:
     return Request(
         threads=max(spec.threads for spec in specs),
         runtime_min=240,
-        mem_mb=max(map(_mem_mb, specs)),
+        mem_mb=max(_mem_mb(spec, plan.config.target.dtype) for spec in specs),
         exclusive=any(spec.timed for spec in specs),
         gpus=max(map(_gpus, specs)),
     )
 
 
-def _mem_mb(spec: Spec) -> int:
+def _mem_mb(spec: Spec, dtype: Dtype) -> int:
     """Our engine's copy of the weights and the reference's. On a GPU, one passes through."""
-    settings = spec.ingredients.settings
     copies = 1.25 if _gpus(spec) else 2.25
-    bytes_each = _BYTES_EACH.get(settings.get("engine", {}).get("dtype"), 4)
+    bytes_each = _BYTES_EACH.get(dtype, 4)
     weights = sum(_parameters(one) for one in spec.inputs.values() if one.kind == "checkpoint")
     return max(_LEAST_MB, _BESIDE_WEIGHTS_MB + round(copies * weights * bytes_each / 1e6))
 
@@ -71,7 +71,7 @@ def requests(plan: Plan, defaults: Any) -> dict[str, Callable[..., Any]]:
         wildcards: Any, input: Any, attempt: int, threads: int, rulename: str, async_run: Any
     ) -> str | None:
         context = {"input": input, "attempt": attempt, "threads": threads, "async_run": async_run}
-        flags = ["--exclusive"] * request_of(plan, rulename).exclusive
+        flags = ["--exclusive"] if request_of(plan, rulename).exclusive else []
         if "slurm_extra" in given:
             own = given["slurm_extra"].evaluate(wildcards, rulename=rulename, **context)
             flags.insert(0, own.value)

@@ -42,8 +42,8 @@ def model_size(target: Input) -> ModelSize:
             parameters=layers * layer + table,
             layers=layers,
             width=width,
-            bytes_each=4 - 2 * half,
-            idle_parameters=layers * 3 * width * (all_inner - inner) + untied * table,
+            bytes_each=2 if half else 4,
+            idle_parameters=layers * 3 * width * (all_inner - inner) + (table if untied else 0),
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError("the model's config.json does not give its size") from error

@@ -52,7 +52,7 @@ class Config(Section):
     prefix_cache: PrefixCacheSettings
     pilot: PilotSettings
     report: ReportSettings
-    server: ServerSettings = ServerSettings()
+    server: ServerSettings
 
     @property
     def results(self) -> Path:

@@ -64,14 +64,14 @@ class Endpoint(Section):
 
 
 class GateSettings(Section):
-    prompts: Count = 4
-    max_new_tokens: Annotated[int, Field(ge=12)] = 48
-    noise_samples: Annotated[int, Field(ge=4)] = 24
-    noise_multiple: Annotated[float, Field(ge=1)] = 2.0
-    floor: Positive = 0.05
-    ceiling: Positive = 2.0
-    draws: Annotated[int, Field(ge=20)] = 200
-    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    prompts: Count
+    max_new_tokens: Annotated[int, Field(ge=12)]
+    noise_samples: Annotated[int, Field(ge=4)]
+    noise_multiple: Annotated[float, Field(ge=1)]
+    floor: Positive
+    ceiling: Positive
+    draws: Annotated[int, Field(ge=20)]
+    alpha: Annotated[float, Field(gt=0, lt=1)]
 
 
 class DialectSettings(Section):
@@ -100,15 +100,15 @@ class ConnectionSettings(Section):
 
 
 class ServerSettings(DialectSettings, ConnectionSettings):
-    ordinary: Endpoint = Endpoint()
-    arms: dict[Name, Endpoint | None] = Field(default_factory=dict)
-    presets: list[Name] | None = None
-    draft_model: Text | None = None
-    local_tokenizer: bool = False
-    together: bool | None = None
-    block: Count = 12
-    clients: list[Count] = Field(default=[2])
-    gate: GateSettings = GateSettings()
+    ordinary: Endpoint
+    arms: dict[Name, Endpoint | None]
+    presets: list[Name] | None
+    draft_model: Text | None
+    local_tokenizer: bool
+    together: bool | None
+    block: Count
+    clients: list[Count]
+    gate: GateSettings
 
     @property
     def given_arms(self) -> dict[str, Endpoint]:

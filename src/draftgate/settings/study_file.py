@@ -46,7 +46,8 @@ def _read(path: Path) -> list[Setting]:
         raise ConfigError(f"--configfile {path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:  # Its own text would quote the line, secrets and all.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}, is not valid YAML: {error.problem}") from None
+        problem = "indent with spaces" if "'\\t'" in str(error.problem) else error.problem
+        raise ConfigError(f"{path}, line {line}, is not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path} is not Unicode text; save it as UTF-8") from None
     except RecursionError:

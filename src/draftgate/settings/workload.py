@@ -8,12 +8,19 @@ from pydantic import AfterValidator, Field
 from draftgate.settings.base import Count, Natural, Section, Text
 
 ShippedStratum = Literal["copy", "edit", "continue", "open"]
-Date = Annotated[Text, AfterValidator(lambda text: datetime.date.fromisoformat(text).isoformat())]
+
+
+def _iso_date(text: str) -> str:
+    try:
+        return datetime.date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError(f"write {text!r} as year-month-day, as in 2026-01-31") from None
+
+
+Date = Annotated[Text, AfterValidator(_iso_date)]
 
 
 class SplitSettings(Section):
-    """The defaults are for results that were written without these settings."""
-
     fields: dict[Literal["prompt", "id", "category", "document"], Text]
     rights: Text | None
     train_documents: Natural
@@ -21,14 +28,14 @@ class SplitSettings(Section):
     test_documents: Count
     max_prompt_tokens: Count
     overlong: Literal["refuse", "skip"]
-    shipped: list[ShippedStratum] = Field(["copy", "edit", "continue"], min_length=1)
-    encoding: Text | None = None
-    unreadable: Literal["refuse", "skip"] = "refuse"
-    template: Literal["auto", "none"] = "auto"
-    template_arguments: dict[str, Any] = Field({})
-    date: Date = "2026-01-01"
-    by_length: bool = False
-    later_turns: Natural = 0
+    shipped: Annotated[list[ShippedStratum], Field(min_length=1)]
+    encoding: Text | None
+    unreadable: Literal["refuse", "skip"]
+    template: Literal["auto", "none"]
+    template_arguments: dict[str, Any]
+    date: Date
+    by_length: bool
+    later_turns: Natural
 
 
 class WorkloadSettings(SplitSettings):
