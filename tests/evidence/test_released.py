@@ -20,10 +20,10 @@ from draftgate.report import plots
 from draftgate.report.blocks import Drawing
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build
-from draftgate.report.sources import Sources, StageState
+from draftgate.report.records import StudyConfig
+from draftgate.report.sources import Sources
 from draftgate.report.standings import standings
 from draftgate.settings.load import load_config
-from draftgate.settings.study import StudySettings
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.tracking.refresh import refresh_index
 
@@ -145,11 +145,14 @@ def test_the_report_can_show_every_job_of_format_1(results, monkeypatch):
     monkeypatch.setattr(plots, "svg", lambda *_: Drawing(b"", b""))
     jobs = {run.manifest.job: run for run in map(Finished, attempts(results))}
     decided = jobs["go_no_go"]
+    config = StudyConfig.model_validate(decided.manifest.config)
     sources = Sources(
-        study=decided.setting("study", StudySettings),
-        policy="greedy",
+        name="tiny",
+        study=config.study,
+        decoding=config.decoding,
         overrides=[],
-        stages={"verifier_gate": StageState("passed", "")},
+        stages={},
+        faults=[],
         jobs=jobs,
         retained=[],
         bootstrap=Bootstrap(0.95, 200, 0),

@@ -12,6 +12,7 @@ from draftgate.report import plots
 from draftgate.report.blocks import (
     Answer,
     Cards,
+    Code,
     Figure,
     Figures,
     Heading,
@@ -35,6 +36,7 @@ def blocks_with(text):
         Paragraph(text, "warning"),
         Figures([Figure(text, text, text)]),
         Cards([Answer("Why?", "on", text, [text], text)]),
+        Code([text, text]),
         Terms({"a": text}),
         Table([text, "b"], [[text, Verdict("on")]], folded=text),
     ]

@@ -3,6 +3,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from draftgate.evidence.names import POOLED
@@ -14,8 +15,9 @@ from draftgate.report.blocks import DASH, Drawing, Heading, Paragraph, Table
 from draftgate.report.excerpts import columns_of
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build, write_report
-from draftgate.report.sections import leaderboard, title
-from draftgate.report.sources import Sources, StageState
+from draftgate.report.records import StageState
+from draftgate.report.sections import costs, decision, leaderboard, title
+from draftgate.report.sources import Sources
 from draftgate.report.standings import standings
 from draftgate.report.text import interval, times
 
@@ -42,16 +44,17 @@ def test_a_run_ends_with_a_self_contained_page_that_leads_with_the_decision(resu
     folder = results.root / "report" / "latest"
     page, markdown = ((folder / name).read_text() for name in ("report.html", "report.md"))
     assert re.findall("<h2.*?>(.*?)<", page)[:2] == ["Decision", "Speed-up"]
-    assert page.index("SMOKE TEST") < page.index("<h2")
+    assert page.index("Smoke test") < page.index('class="cards"') < page.index("<h2")
     assert "<script" not in page
     assert {link[:1] for link in re.findall('href="(.*?)"', page)} == {"#"}
     assert {link[:5] for link in re.findall('src="(.*?)"', page)} == {"data:"}
     for row in results.manifest("go_no_go").summary["serving"]:
         cells = [row["stratum"], f"**{row['verdict']}**", row["drafter"], str(row["cap"])]
-        cells += [times(row["speedup"]), interval(row["low"], row["high"])]
+        cells += [times(row["speedup"]), interval(row["low"], row["high"], 1.05)]
         assert " | ".join(cells) in markdown
     linked = re.findall(r"!\[.*?\]\((.*?)\)", markdown)
-    assert {*linked, "report.html", "report.md"} == results.manifest("report").outputs.keys()
+    pages = {"report.html", "report.md", "verdict.json"}
+    assert {*linked, *pages} == results.manifest("report").outputs.keys()
 
 
 @pytest.mark.usefixtures("no_plots")
@@ -91,13 +94,13 @@ def test_failed_checks_come_first_and_are_not_folded(results, shown):
     assert not blocks[at + 2].folded
 
 
-@pytest.mark.usefixtures("no_plots")
-@pytest.mark.parametrize("job", ["verifier_gate", "baseline_timing"])
-def test_a_near_tie_anywhere_takes_the_word_identical_off_the_page(results, shown, job):
-    assert "identical" in to_markdown(build(shown(retained=[])))
-    results.reseal(job, summary=results.manifest(job).summary | {"near_ties": 2})
-    text = to_markdown(build(shown()))
-    assert "Rounding changed tokens in 2 comparisons" in text
+@pytest.mark.parametrize("job", ["verifier_gate", "serving_replay"])
+def test_a_near_tie_in_any_job_takes_the_word_identical_out_of_the_decision(results, shown, job):
+    assert "identical" in to_markdown(list(decision.blocks(shown())))
+    rounded = {"near_ties": 2, "correct": "rounding"}
+    results.reseal(job, summary=results.manifest(job).summary | rounded)
+    text = to_markdown(list(decision.blocks(shown())))
+    assert "rounding changed tokens in 2 comparisons" in text
     assert "identical" not in text
 
 
@@ -113,13 +116,26 @@ def test_a_prediction_that_is_far_off_is_split_into_its_causes(
     assert ("copy | +50% | +25% | +20%" in text.replace("\\", "")) == explained
 
 
-def test_lenience_and_departures_from_a_study_are_flagged_at_the_top(shown):
-    study = shown().study.model_copy(update={"smoke": False, "experiment": "full"})
-    policy = "APPROXIMATE sampling (lenience 0.1)"
-    blocks = title.blocks(shown(study=study, policy=policy, overrides=["timing.repeats=1"]))
-    first, second = (block.text for block in blocks if getattr(block, "tone", "") == "warning")
-    assert first.endswith("prespecified study: timing.repeats=1")
-    assert second.startswith("APPROXIMATE")
+def test_lenience_is_flagged_at_the_top(shown):
+    decoding = shown().decoding.model_copy(update={"temperature": 1.0, "lenience": 0.1})
+    blocks = title.blocks(shown(decoding=decoding))
+    warnings = [block.text for block in blocks if getattr(block, "tone", "") == "warning"]
+    assert warnings[-1].startswith("APPROXIMATE")
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize(("longer_ms", "doubted"), [(5.5, False), (4.4, True)])
+def test_costs_are_doubted_if_a_longer_context_made_a_step_faster(
+    results, shown, longer_ms, doubted
+):
+    def at_two_contexts(passes):
+        costs = ({"context": 256, "verify_ms": 5.6}, {"context": 512, "verify_ms": longer_ms})
+        return pd.concat([passes.assign(state_ms=0.0, **cost) for cost in costs])
+
+    edit(results, "cost_table", "passes", at_two_contexts)
+    blocks = list(costs.blocks(shown()))
+    assert columns_of(blocks, ["Step (ms)"]).rows[0] == [f"5.60 (5.60{DASH}5.60)"]
+    assert any(getattr(block, "tone", "") == "warning" for block in blocks) == doubted
 
 
 def test_odd_names_missing_intervals_and_loops_are_drawn(results, shown, tmp_path):
@@ -180,6 +196,17 @@ def test_the_leaderboard_agrees_with_the_baseline_and_follows_the_raw_rounds(res
 
     edit(results, "baseline_timing", "rounds", more)
     assert row().speedup.value > 1.2 * before.speedup.value
+
+
+def test_a_run_of_one_stratum_is_labelled_with_it_and_a_run_without_rounds_has_no_row(
+    results, shown
+):
+    run, bootstrap = shown().jobs["baseline_timing"], shown().bootstrap
+    assert POOLED in {row.prompts for row in standings(run, bootstrap)}
+    edit(results, "baseline_timing", "requests", lambda rows: rows[rows["stratum"] == "copy"])
+    assert {row.prompts for row in standings(run, bootstrap)} == {"copy"}
+    edit(results, "baseline_timing", "rounds", lambda rows: rows[:0])
+    assert list(standings(run, bootstrap)) == []
 
 
 def test_runs_share_a_table_only_within_a_window_and_never_a_row(results, shown):

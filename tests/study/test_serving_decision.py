@@ -4,6 +4,7 @@ from support.workflow import finished, project  # noqa: F401
 from draftgate.evidence.view import Finished
 from draftgate.pipeline.agenda import Agenda
 from draftgate.pipeline.plan import Plan
+from draftgate.report.text import times
 
 
 def newest(run, job):
@@ -18,9 +19,13 @@ def test_it_needs_no_pilot_and_no_prefix_cache(tmp_path):
 
 def test_the_verdict_is_printed_before_any_training_and_go_no_go_repeats_it(finished):
     early, _, late = finished.output.partition("[teacher_shard.")
-    assert early.index("expected") < early.index("[workload] starts") < early.index("Under load: ")
-    assert "Train a drafter?" not in early
-    assert "Under load: " in late
+    assert (
+        early.index("expected")
+        < early.index("[workload] starts")
+        < early.index("Should I serve it? ")
+    )
+    assert "Should I train a drafter?" not in early
+    assert "Should I serve it? " in late
     decided, final = (finished.evidence(job)["summary"] for job in ("serving_decision", "go_no_go"))
     assert final == decided | {"training": final["training"]}
     assert [row["confidence"] for row in decided["serving"]] == pytest.approx([1 - 0.05 / 3] * 3)
@@ -37,7 +42,7 @@ def test_the_load_check_is_on_the_first_screen_and_its_schedules_share_no_docume
         assert (replay["arrival_ms"] < replay["completion_ms"].min()).sum() == 4
     assert load["low"] < load["gain"] < load["high"]
     page = (finished.results / "report/latest/report.md").read_text()
-    assert f"{load['gain']:.2f}x" in page.partition("## Speed-up")[0]
+    assert times(load["gain"]) in page.partition("## Speed-up")[0]
     served = check.frame("served").merge(
         check.upstream("workload").frame("prompts"), on="prompt_id"
     )
@@ -56,5 +61,5 @@ def test_open_strata_get_more_documents_and_the_run_ends_with_the_verdict(projec
     assert not set(first["prompt_id"]) & set(later["prompt_id"])
     summary = project.evidence("serving_decision")["summary"]
     assert {(row["documents"], row["low"] is None) for row in summary["serving"]} == {(8, False)}
-    assert (done.stdout + done.stderr).count("Under load: not checked") == 1
-    assert "Train a drafter?" not in done.stdout
+    assert (done.stdout + done.stderr).count("Should I serve it?") == 1
+    assert "Should I train a drafter?" not in done.stdout

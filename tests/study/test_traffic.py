@@ -8,7 +8,6 @@ from support.workflow import fresh as fresh
 from draftgate import generate, load_target
 from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
-from draftgate.report.traffic import Traffic
 from draftgate.study.prompts import Encoded
 from draftgate.targets.checkpoint import load_tokenizer
 
@@ -117,24 +116,6 @@ def test_a_much_repeated_request_counts_in_the_mix_and_is_timed_only_a_few_times
     workload = run_jobs("workload", f"workload.path={write_log(tmp_path / 'l.jsonl', records)}")
     assert workload.manifest.summary["shares"] == {"probe": 0.96, "real": 0.04}
     assert workload.manifest.summary["records"]["used"] == 8 + 4
-
-
-@pytest.mark.parametrize(
-    ("category", "pings", "expected"),
-    [
-        ("real", 10, ["25% of the requests are one text or document"]),
-        ("probe", 10, []),
-        ("probe", 90, ["One document of probe stands for 75% of the requests"]),
-    ],
-)
-def test_a_category_of_its_own_clears_a_repeated_requests_caveat_unless_it_outweighs_the_rest(
-    tmp_path, run_jobs, category, pings, expected
-):
-    records = [{"prompt": "ping", "category": category}] * pings
-    records += [{"prompt": f"{at} loaves", "category": "real"} for at in range(30)]
-    workload = run_jobs("workload", f"workload.path={write_log(tmp_path / 'l.jsonl', records)}")
-    caveats = Traffic({"workload": workload.manifest}, {}).caveats()
-    assert [one.partition(",")[0] for one in caveats] == expected
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,9 @@ def _faults(old: _Stored) -> dict[str, str]:
         return {row["arm"]: how.format(**row) for row in rows if row["faults"]}
     if old.content["verdict"] != "failed":
         return {}
+    if old.job in ("verifier_gate", "stochastic_gate"):
+        unsure = old.summary.get("correct") == "cannot_tell"
+        return {} if unsure else {"the verifier": str(old.content["reason"])}
     outputs = old.rows("requests", "arm", "identity")
     if served := old.rows("served", "identity"):
         [arm] = old.rows("setup", "arm") or [old.upstream("server_sweep").summary]

@@ -21,7 +21,7 @@ from draftgate.report.verdict import VERDICT_FILE
 def refresh_report(plan: Plan) -> Path:
     """Render the report unless it is current, and point `report/latest` and its study at it."""
     store = plan.store()
-    spec = report_spec(plan, store)
+    spec, page = report_spec(plan, store), report_link(plan.root, plan.study)
     if not store.standing("report", spec.key).usable:  # A view: a damaged one is just made again.
         again = spec.model_copy(update={"supersedes": store.newest("report", spec.key)})
         write_spec(plan, again)
@@ -29,10 +29,12 @@ def refresh_report(plan: Plan) -> Path:
         done = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
         print(done.stderr, end="", file=sys.stderr, flush=True)
         if done.returncode:
+            for link in (page.with_name(VERDICT_FILE), latest_report(plan)):
+                if link.is_symlink():  # An earlier verdict must not pass for this run's.
+                    link.unlink()
             write_text(log := log_file(plan.root, "report", plan.study), done.stderr)
             raise EvidenceError(f"the report could not be written; its log is {log}")
     folder = store.folder("report", spec.key, store.newest("report", spec.key))
-    page = report_link(plan.root, plan.study)
     for name in (page.name, VERDICT_FILE):
         point(page.with_name(name), folder / name)
     point(latest_report(plan), folder)
@@ -46,11 +48,17 @@ def publish(plan: Plan) -> None:
     page = refresh_report(plan)
     if note := refresh_index(plan.root, include_private=plan.config.report.include_private):
         print(note, file=sys.stderr, flush=True)
-    print(closing_text(plan, Path(os.path.relpath(page)), write_next_run(plan)), flush=True)
+    _say(closing_text(plan, Path(os.path.relpath(page)), write_next_run(plan)))
 
 
 def show_verdict(plan: Plan) -> None:
-    print(f"\n{decision_text(plan)}\n", flush=True)
+    _say(f"\n{decision_text(plan)}\n")
+
+
+def _say(text: str) -> None:
+    """A terminal that lacks a letter must still get the answer."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def main() -> int:

@@ -6,7 +6,6 @@ from typing import Self
 
 from draftgate.report.basis import Basis, arm_of
 from draftgate.report.blocks import Answer
-from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.text import clipped, interval, several, times
 from draftgate.report.traffic import traffic_caveats
 from draftgate.report.verdict import StudyVerdict
@@ -67,7 +66,9 @@ def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
         text = "No: decoding.lenience accepts guesses that the model would not have made."
         return Answer(question, "approximate", text)
     faulty = [arm for arm, outcome in verdict.arms.items() if outcome is ArmOutcome.FAULT]
-    caveats = [f"Do not use {_listed(faulty, 'arm')}: outputs were wrong."] if faulty else []
+    caveats = (
+        [f"Do not use {_listed(faulty, 'of the arms')}: outputs were wrong."] if faulty else []
+    )
     if verdict.correct in (Correct.CANNOT_TELL, Correct.FAULT):
         label = verdict.correct.replace("_", " ")
         if decision:
@@ -91,7 +92,6 @@ def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
         sampled.sampled_share if sampled else 0.0,
         "No greedy output changed, and no test told the sampled ones apart.",
     )
-    caveats.append("It says nothing of how good the outputs are.")
     return Answer(question, "yes", f"{yes}. {text}", caveats)
 
 
@@ -113,16 +113,17 @@ def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:
     if not (decision := basis.decision):
         return Answer(question, UNKNOWN, _missing(basis, "The timing"))
     label: str = verdict.serve
-    sentences = [overall_sentence(decision, decision.overall)] if decision.overall else []
-    if not decision.overall or any(row.verdict != verdict.serve for row in decision.serving):
-        sentences += _by_kind(decision)
-    if not decision.overall and verdict.serve is Serve.INCONCLUSIVE and _on(decision):
-        label = "on in part"
+    if overall := decision.overall:
+        exceptions = [row for row in decision.serving if row.verdict != overall.verdict]
+        sentences = [_overall(overall, decision.min_speedup), *_by_kind(decision, exceptions)]
+    else:
+        sentences = list(_by_kind(decision, decision.serving))
+        if verdict.serve is Serve.INCONCLUSIVE and is_advised(decision):
+            label = "on in part"
     return Answer(question, label, " ".join(sentences), list(_serve_caveats(basis, decision)))
 
 
-def overall_sentence(decision: Decision, overall: ServingRow) -> str:
-    bar = decision.min_speedup
+def _overall(overall: ServingRow, bar: float) -> str:
     figure = gain(overall.speedup, overall.low, overall.high, bar)
     found = f"Over all the traffic, one request at a time, it gives {figure}"
     if overall.cause is Cause.ABOVE_BAR:
@@ -134,7 +135,7 @@ def overall_sentence(decision: Decision, overall: ServingRow) -> str:
     return f"{lead}: {clipped(overall.reason, 160)}. {found}."
 
 
-def _by_kind(decision: Decision) -> Iterator[str]:
+def _by_kind(decision: Decision, strata: Sequence[ServingRow]) -> Iterator[str]:
     """Without a verdict for all the traffic, these are the answer, and so carry their figures."""
     leads = {
         Serve.ON: "Speculation pays on",
@@ -142,12 +143,11 @@ def _by_kind(decision: Decision) -> Iterator[str]:
         Serve.INCONCLUSIVE: "There is no verdict on",
     }
     for verdict, lead in leads.items():
-        if not (rows := [row for row in decision.serving if row.verdict == verdict]):
+        if not (rows := [row for row in strata if row.verdict == verdict]):
             continue
         if all(row.cause is Cause.SPANS_BAR for row in rows):
             lead = "It is too close or too noisy to call on"
-        sentence = f"{lead} {_listed([row.stratum for row in rows], 'kind')}"
-        sentence += " of request" if len(rows) > _NAMED else ""
+        sentence = f"{lead} {_listed([row.stratum for row in rows], 'kinds of request')}"
         if not decision.overall:
             sentence += _figures(rows, decision.min_speedup)
             if doubt := next((row for row in rows if not row.cause.by_the_bar), None):
@@ -166,10 +166,10 @@ def _figures(rows: Sequence[ServingRow], bar: float) -> str:
 def _serve_caveats(basis: Basis, decision: Decision) -> Iterator[str]:
     if decision.covered is not None and decision.covered < 1:
         # Rounded down, so that a few requests left out never read as 100%.
-        yield f"It speaks for {int(1000 * decision.covered) / 10:g}% of the requests."
+        yield f"The verdict speaks for {int(1000 * decision.covered) / 10:g}% of the requests."
     if decision.stalls.counted:
         stalled = several(len(decision.stalls.arm), "prompt")
-        yield f"It stalled again and again, on {stalled}. The figure includes that."
+        yield f"Speculation stalled again and again, on {stalled}. The figure includes that."
     yield from (f"{clipped(caveat, 170)}." for caveat in decision.caveats[:_CAVEATS])
     if (more := len(decision.caveats) - _CAVEATS) > 0:
         yield f"The report's decision lists {several(more, 'more caveat')}."
@@ -194,21 +194,18 @@ def _settings(basis: Basis, verdict: StudyVerdict) -> Answer:
         return Answer(
             question, label, text, caveats, launch.flags or launch.command or launch.url or ""
         )
-    drafter, _, cap = decision.arm.partition("@")
+    cap = decision.arm.partition("@")[2]
     text = f"{lead} {decision.arm}"
-    if cap and (meaning := drafter_meanings(basis.jobs).get(drafter)):
-        text += f": up to {cap} guesses at a time from a drafter that {meaning}"
+    if cap:
+        text += f", which guesses up to {cap} tokens at a time"
     if {arm_of(row) for row in decision.serving if row.drafter} - {decision.arm}:
         caveats.append("Some kinds of request were timed with another, which the report names.")
     return Answer(question, label, f"{text}. {load}", caveats)
 
 
 def is_advised(decision: Decision) -> bool:
-    return decision.overall.verdict is Serve.ON if decision.overall else _on(decision)
-
-
-def _on(decision: Decision) -> bool:
-    return any(row.verdict is Serve.ON for row in decision.serving)
+    rows = [decision.overall] if decision.overall else decision.serving
+    return any(row.verdict is Serve.ON for row in rows)
 
 
 def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
@@ -220,7 +217,9 @@ def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
     longer = None if decision.launch else basis.summary(Serving)
     if longer and "closed_loop" in longer.limits:
         limit, where = longer.limits["closed_loop"], "In a second, longer test"
-    caveats = [f"{where}, {limit.finding}."] if limit else []
+    caveats = []
+    if limit and (limit.pays_up_to or load.verdict is Serve.ON):  # Else it says nothing new.
+        caveats.append(f"{where}, {limit.finding}.")
     most = int(limit.pays_up_to or 1) if limit else 1
     clients = several(load.clients, "client")
     figure = gain(load.gain, load.low, load.high, decision.min_speedup)
@@ -240,11 +239,9 @@ def _train(basis: Basis, verdict: StudyVerdict) -> Answer:
     question, training = "Should I train a drafter?", basis.training
     if not (training and verdict.train):
         if Gate.JOB in basis.jobs and not basis.failed:
-            text = (
-                "This study did not try training. To try it, name the model's checkpoint in "
-                "target.model, and add these words to the study's command, after draftgate run."
-            )
-            return Answer(question, UNKNOWN, text, code="go_no_go server.local_tokenizer=true")
+            text = "This study did not try training. To try it, add the study's own settings to:"
+            command = "draftgate run go_no_go server.local_tokenizer=true target.model=CHECKPOINT"
+            return Answer(question, UNKNOWN, text, code=command)
         return Answer(question, UNKNOWN, _missing(basis, "A trial of training (go_no_go)"))
     if verdict.train != training.verdict:
         return Answer(question, verdict.train, "Not until that fault is explained.")
@@ -253,7 +250,7 @@ def _train(basis: Basis, verdict: StudyVerdict) -> Answer:
     pays = [row.stratum for row in training.strata if row.verdict is Train.GO]
     caveats = []
     if pays and training.verdict is not Train.GO:
-        caveats.append(f"It would pay for {_listed(pays, 'kind')} alone.")
+        caveats.append(f"It would pay for {_listed(pays, 'kinds of request')} alone.")
     text = f"{lead}: {training.reason}. Next: {training.next_step}."
     return Answer(question, training.verdict, text, caveats)
 
@@ -264,8 +261,8 @@ def _missing(basis: Basis, what: str) -> str:
     return f"{what} has not run with these settings and this code."
 
 
-def _listed(names: Sequence[str], noun: str) -> str:
+def _listed(names: Sequence[str], plural: str) -> str:
     if len(names) > _NAMED:
-        return several(len(names), noun)
+        return f"{len(names):,} {plural}"
     *others, last = (f"“{clipped(name, 28)}”" for name in names)
     return f"{', '.join(others)} and {last}" if others else last

@@ -66,7 +66,7 @@ def test_two_equal_servers_never_get_an_on(study, serve):
         row["verdict"] for row in [*summary["serving"], summary["server"]["overall"]]
     ]
     assert any("nothing proves that it speculated" in one for one in summary["server"]["caveats"])
-    assert "Turn speculation on" not in decision_text(study.plan())
+    assert "Should I serve it? Yes" not in decision_text(study.plan())
 
 
 def test_a_fault_that_shows_only_in_longer_outputs_ends_the_timing(study, serve):

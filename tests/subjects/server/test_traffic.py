@@ -4,7 +4,8 @@ import pytest
 from support import standin
 from support.requests import TOOLS, WITH_TOOL, assistant, user, write_log
 
-from draftgate.pipeline.terminal import closing_text
+from draftgate.pipeline.status import current_basis
+from draftgate.report.traffic import traffic_account, traffic_caveats
 from draftgate.study.prompts import Encoded
 
 pytestmark = pytest.mark.slow
@@ -17,8 +18,9 @@ def frozen(workload):
     return {one.prompt_id: one.tokens for one in workload.rows("prompt_text", Encoded)}
 
 
-def closing(study):
-    return " ".join(closing_text(study.plan(), study.results).split())
+def notes(study):
+    basis = current_basis(plan := study.plan())
+    return " ".join([*traffic_caveats(basis), *traffic_account(basis, plan.config.decoding)])
 
 
 def harbour(folder):
@@ -86,7 +88,7 @@ def test_each_request_is_sent_with_its_own_settings_and_may_reuse_a_prompt(
     assert (requests["output_tokens"] == 9 + number % 4)[full].all()
     assert ((requests["identity"] == "sampled") == (number % 2 == 1)).all()
     assert 0.6 < (share := timing.manifest.summary["reused_share"]) < 1
-    assert f"spared {share:.0%} of the prompt tokens" in closing(study)
+    assert f"spared {share:.0%} of the prompt tokens" in notes(study)
     gate = study.evidence("server_gate")
     assert "reused prompt" in set(gate.frame("checks")["case"])
     assert len(gate.frame("draws"))
@@ -98,6 +100,6 @@ def test_without_prompt_reuse_nothing_is_cached_and_a_shared_prefix_is_a_caveat(
     settings = harbour(tmp_path), "decoding.temperature=0", "decision.clients=null"
     study.on("vllm", serve(), *settings, arm=serve("--spec")).run()
     assert not study.evidence("server_timing").frame("requests")["reused_tokens"].any()
-    said = closing(study)
+    said = notes(study)
     assert "If your server caches prompts, set decoding.prompt_reuse=true." in said
     assert "Overridden by the study: temperature (32)" in said

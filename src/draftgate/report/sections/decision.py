@@ -70,7 +70,7 @@ def _method(decision: Decision) -> Iterator[str]:
     yield (
         "Each verdict is taken at one of its declared looks, on the documents counted here. Other "
         "tables count the documents of their own job, and pay for no looks, so their figures "
-        "differ a little and their intervals are narrower."
+        "and intervals can differ."
     )
     if decision.covered is not None:
         yield f"The verdict speaks for {share(decision.covered)} of the workload's requests."
@@ -112,7 +112,7 @@ def _load(decision: Decision) -> Paragraph:
         text += f" Over the loads tried, {decision.limit.finding}."
     elif load.verdict is not Serve.ON and is_advised(decision):
         text += " So it is shown to pay only for one request at a time."
-        text += " To try other loads, run the stage named serving."
+        text += " `draftgate run serving`, with the study's settings, tries other loads."
     return Paragraph(text, verdict=load.verdict)
 
 

@@ -1,0 +1,48 @@
+"""What a user is told at the end of a server study: in the terminal, verdict.json and MLflow."""
+
+import json
+
+import pytest
+
+from draftgate.evidence.attempts import Inspector
+from draftgate.pipeline.publish import refresh_report
+from draftgate.pipeline.status import current_basis
+from draftgate.pipeline.terminal import closing_text
+from draftgate.report.studies import read_studies
+from draftgate.report.verdict import StudyVerdict
+
+pytestmark = pytest.mark.slow
+
+
+def told(study):
+    """Every view must give the same verdict."""
+    plan = study.plan()
+    page = refresh_report(plan)
+    text = page.with_name("verdict.json").read_text()
+    assert (plan.root / "studies" / plan.study / "verdict.json").read_text() == text
+    verdict = StudyVerdict.model_validate(json.loads(text))
+    assert StudyVerdict.of(current_basis(plan)) == verdict
+    assert read_studies(Inspector(plan.root))[-1].answers.verdict == verdict
+    return verdict, closing_text(plan, page).strip()
+
+
+def test_running_again_does_not_clear_a_fault(study, serve):
+    arm = serve("--spec", "--flaw", "late")
+    budgets = "server.gate.max_new_tokens=12", "decoding.max_new_tokens=32"
+    study.on("vllm", serve(), *budgets, "server.arms.arm.remembers=false", arm=arm)
+    assert study.run().manifest.verdict == "failed"
+    first, _ = told(study)
+    assert (first.correct, first.serve, first.decided) == ("fault", "off", False)
+
+    arm.asked.flaw = ""
+    assert study.run().manifest.verdict == "passed"
+    second, text = told(study)
+    assert (second.correct, second.serve, second.decided) == ("fault", "off", True)
+    assert second.faults == first.faults
+    assert text.startswith("Is it correct? No.")
+
+
+def test_a_study_in_which_no_arm_drafts_cannot_tell(study, serve):
+    assert study.on("vllm", serve(), arm=serve()).run().manifest.verdict == "failed"
+    verdict, _ = told(study)
+    assert (verdict.correct, verdict.faults, verdict.failed) == ("cannot_tell", [], ["server_gate"])

@@ -1,0 +1,39 @@
+"""Changes to the study that a report shows. They are made in memory."""
+
+from copy import copy
+from dataclasses import replace
+
+from draftgate.report.faults import Fault
+from draftgate.report.records import StageState
+
+CAUSES = {"on": "above_bar", "off": "below_bar", "inconclusive": "spans_bar"}
+
+
+def changed(sources, job, summary=None, **fields):
+    run = copy(sources.jobs[job])
+    summary = run.manifest.summary | (summary or {})
+    run.manifest = run.manifest.model_copy(update={"summary": summary, **fields})
+    return replace(sources, jobs=sources.jobs | {job: run})
+
+
+def decided(sources, **summary):
+    return changed(sources, "serving_decision", summary)
+
+
+def only(sources, *jobs):
+    return replace(sources, jobs={job: sources.jobs[job] for job in jobs})
+
+
+def failed(sources, stage, reason):
+    return replace(sources, stages={stage: StageState("failed", reason)})
+
+
+def faulted(sources, job, arm, *, fatal):
+    fault = Fault(job=job, key="0" * 16, attempt=0, arm=arm, how="token 5 is wrong", fatal=fatal)
+    return replace(sources, faults=[fault])
+
+
+def row(verdict, stratum="(all strata)", **fields):
+    figures = {"speedup": 1.5, "low": 1.2, "high": 1.9, "documents": 40}
+    judged = {"verdict": verdict, "cause": CAUSES[verdict], "reason": "a reason"}
+    return {"stratum": stratum, **judged, **figures, **fields}
