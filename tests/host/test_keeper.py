@@ -99,6 +99,12 @@ def test_the_status_is_the_programs_own(tmp_path, code, status, foreground):
         assert child.wait(30) == status
 
 
+def test_a_program_that_cannot_start_says_why_in_its_log(tmp_path):
+    with Child(Orders([str(tmp_path / "absent")], {}, str(tmp_path / "log"))) as child:
+        assert child.wait(30) == 126
+    assert "absent" in child.tail()
+
+
 @pytest.mark.parametrize(("foreground", "first"), [(False, signal.SIGTERM), (True, signal.SIGINT)])
 def test_a_program_is_asked_once_to_stop_and_then_killed(tmp_path, foreground, first):
     code = """import os, signal, sys, time

@@ -64,14 +64,12 @@ def render(benchmark: Benchmark, only: Collection[str] = ()) -> str:
 
 
 def _contention(other_cores: Mapping[str, float]) -> Iterator[str]:
-    if busy := [phase for phase, cores in other_cores.items() if cores > MOST_OTHER_CORES]:
-        yield (
-            f"Inconclusive: other processes kept over {MOST_OTHER_CORES:g} cores busy during the "
-            f"{' and the '.join(busy)}. Run it again on a quiet machine."
-        )
-    if other_cores:
-        shown = ", ".join(f"{phase} {cores:.2f}" for phase, cores in other_cores.items())
-        yield f"Cores that other processes kept busy: {shown}."
+    if not other_cores:
+        return
+    if max(other_cores.values()) > MOST_OTHER_CORES:
+        yield "Inconclusive: the machine was busy with other work. Run it again on a quiet one."
+    shown = ", ".join(f"{phase} {cores:.2f}" for phase, cores in other_cores.items())
+    yield f"Cores that other processes kept busy: {shown}. The limit is {MOST_OTHER_CORES:g}."
 
 
 def _notes(benchmark: Benchmark) -> Iterator[str]:

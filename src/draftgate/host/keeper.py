@@ -176,7 +176,10 @@ def main() -> int:
     try:
         program = _start(orders)
     except OSError as error:
-        Path(orders.log or "/dev/stderr").write_text(f"{error}\n")
+        if orders.log:
+            Path(orders.log).write_text(f"{error}\n")
+        else:
+            print(error, file=sys.stderr)
         return 126
     output = program.stdout or program.stderr
     copying = threading.Thread(target=_copy, args=(output, orders), daemon=True)

@@ -1,7 +1,7 @@
 """From an entry of the config to a server that answers: start it or reach it, and identify it."""
 
-import importlib
 import os
+import pkgutil
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -28,9 +28,8 @@ _READY_POLL_S = 0.1
 
 
 def dialect_of(settings: DialectSettings) -> type[Server]:
-    module, _, name = settings.dialect_class.rpartition(".")
     try:
-        found = getattr(importlib.import_module(module), name)
+        found = pkgutil.resolve_name(settings.dialect_class)
     except (ImportError, AttributeError, TypeError, ValueError):
         found = None
     if not (isinstance(found, type) and issubclass(found, Server)):
