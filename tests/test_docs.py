@@ -26,8 +26,8 @@ def anchors(page):
 def figures(text):
     """Each speed-up, with its interval if it has one, and each percentage."""
     plain = text.replace("\N{MULTIPLICATION SIGN}", "x").replace("\N{EN DASH}", "-")
-    plain = re.sub(r"x \| (\d\.\d\d-\d\.\d\d)", r"x (\1)", plain)  # In the next column.
-    return set(re.findall(r"\d+\.\d+x(?: \(\d\.\d\d-\d\.\d\d\))?|\d+(?:\.\d+)?%", plain))
+    plain = re.sub(r"x \| (\d\.\d\d+-\d\.\d\d+)", r"x (\1)", plain)  # In the next column.
+    return set(re.findall(r"\d+\.\d+x(?: \(\d\.\d\d+-\d\.\d\d+\))?|\d+(?:\.\d+)?%", plain))
 
 
 def test_the_protocol_page_names_only_tests_that_exist():
