@@ -175,6 +175,14 @@ def test_curves_become_histories_and_odd_names_stay_text(results):
     assert rows[1:3] == [["'=1+1", "-1.0"], ["'@1 1", "2.0"]]
 
 
+def test_a_large_part_of_a_summary_gives_no_metrics(results):
+    summary = results.manifest("go_no_go").summary
+    many = {f"kind_{number}": {"count": number} for number in range(101)}
+    results.reseal("go_no_go", summary=summary | {"many": many, "few": {"count": 1}})
+    names = refreshed(results)["go_no_go"].data.metrics
+    assert [name for name in names if name.startswith(("many", "few"))] == ["few/count"]
+
+
 def test_a_path_that_sqlite_would_cut_short_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="rename"):
         refresh_index(tmp_path / "why?", include_private=False)
@@ -187,9 +195,8 @@ def test_a_study_is_a_parent_with_its_decision_and_its_jobs_in_the_order_of_the_
     assert {run.data.tags[PARENT] for run in runs.values()} == {study.info.run_id}
     for row in summary["serving"]:
         assert study.data.metrics[f"serve/{row['stratum']}/speedup_low"] == row["low"]
-        assert f"{row['speedup']:.2f}" in study.data.tags[NOTE]
-    assert f"Train: {summary['training']['verdict']}." in study.data.tags[NOTE]
-    order = sorted(runs, key=lambda job: runs[job].info.run_name)
+    assert study.data.tags["train"] == summary["training"]["verdict"]
+    order = sorted(runs, key=lambda job: runs[job].info.end_time)
     chain = [
         "workload",
         "verifier_gate",
@@ -202,7 +209,7 @@ def test_a_study_is_a_parent_with_its_decision_and_its_jobs_in_the_order_of_the_
 
     decided = runs["go_no_go"]
     assert "passed" not in decided.data.tags.values()
-    assert decided.info.run_name.endswith(f"train {summary['training']['verdict']}")
+    assert f"train {summary['training']['verdict']}: go_no_go" in decided.info.run_name
 
 
 def test_a_run_shows_its_hashes_its_tables_and_the_runs_that_it_relied_on(results):
@@ -222,7 +229,7 @@ def test_a_run_shows_its_hashes_its_tables_and_the_runs_that_it_relied_on(result
 
 
 def test_arms_and_trained_drafters_have_the_same_metrics_and_curves_have_their_points(results):
-    runs, ends = refreshed(results), ["speedup", "speedup_low", "speedup_high"]
+    runs = refreshed(results)
     arms = {
         (run.data.params["measured_in"], run.data.tags["arm"]): run
         for run in runs_of(results.root, "tags.job = 'arm'")
@@ -236,9 +243,11 @@ def test_arms_and_trained_drafters_have_the_same_metrics_and_curves_have_their_p
             assert run.data.metrics["speedup"] == row.speedup
             assert run.data.metrics.get("speedup_low") == (None if pd.isna(row.low) else row.low)
     assert not arms
+    gains = pd.read_parquet(results.folder("drafter_pilot") / "gains.parquet")
+    gains = gains.query("stratum == '(all strata)' and subset == 'all'").set_index("arm")["gain"]
     for base in ("head", "assistant", "ncm"):
         trained = runs[f"train_drafter.{base}"]
-        assert trained.data.metrics.keys() >= {*ends}
+        assert trained.data.metrics["gain_over_best_free"] == gains[trained.data.tags["timed_as"]]
         history = client_of(results.root).get_metric_history
         assert len(history(trained.info.run_id, "curve/batch_loss/value")) == 6
         assert len(history(trained.info.run_id, "curve/first_draft/value")) == 3
@@ -265,14 +274,14 @@ def test_two_studies_share_their_jobs_and_a_second_attempt_leaves_the_first_as_o
     )
     [workload] = runs_of(project.results, "tags.job = 'workload'")
     assert workload.data.tags[PARENT] == first.info.run_id
+    assert workload.info.run_id in second.data.tags[NOTE]
     for study in (first, second):
-        assert workload.info.run_id in study.data.tags[NOTE]
         assert study.info.run_id in workload.data.tags[NOTE]
         assert workload.data.tags[f"study.{study.data.tags['draftgate.study']}"] == "true"
     own = runs_of(
         project.results, f"tags.job = 'go_no_go' and tags.`{PARENT}` = '{second.info.run_id}'"
     )
-    assert {run.data.tags["attempt"]: run.info.run_name.endswith("(old)") for run in own} == {
+    assert {run.data.tags["attempt"]: run.info.run_name.startswith("old") for run in own} == {
         "1": True,
         "2": False,
     }

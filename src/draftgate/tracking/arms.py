@@ -1,100 +1,89 @@
 """Each timed arm's figures, under names that are the same for all of them, so that they compare."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from draftgate.evidence.names import EAGER, PILOT_PREFIX, POOLED
-from draftgate.tracking.entries import Entry
-from draftgate.tracking.values import Point, numbers, rows_of, with_interval
+from draftgate.pilot.records import Candidates, DrafterPilot
+from draftgate.subjects.engine.records import Baseline
+from draftgate.subjects.server.records import ServerBaseline
+from draftgate.tracking.entries import Entry, linked
+from draftgate.tracking.values import MOST_STRATA, Point, numbers, rows_of, with_interval
 
-_FIGURES = ("prompts", "documents", "tokens_per_s", "tokens_per_pass", "hit_rate")
-_MOST_STRATA = 100
+PAIRED_GAIN = "gain_over_best_free"
+_COUNTS = ("prompts", "documents", "hit_rate")
+_FIGURES = (*_COUNTS, "tokens_per_s", "tokens_per_pass", "predicted_speedup")
 
 
 @dataclass(frozen=True, slots=True)
 class TimedArm:
     name: str
-    params: dict[str, str]
+    strata: list[str]
     metrics: list[Point]
+
+    @property
+    def drafter(self) -> str:
+        return self.name.partition("@")[0]
 
     def figure(self, name: str) -> float | None:
         return next((point.value for point in self.metrics if point.name == name), None)
 
 
-@dataclass(frozen=True, slots=True)
-class Trained:
-    tags: dict[str, str]
-    metrics: list[Point]
-
-
 def timed_arms(entry: Entry) -> Iterator[TimedArm]:
-    job = entry.manifest.job if entry.manifest and entry.manifest.verdict == "passed" else ""
-    if job in ("lookup_baseline", "drafter_pilot"):
-        yield from _engine_arms(entry, job)
-    elif job == "server_baseline" and entry.manifest:
-        rows = rows_of(entry, "serving")
-        yield _arm(entry.manifest.summary["arm"], job, entry.manifest.summary["overall"], rows, [])
-    elif job == "server_sweep":
-        for row in rows_of(entry, "swept"):
-            figures = {"tune_speedup": row["speedup"], "hit_rate": row["hit_rate"]}
-            points = numbers(figures | {"prompts": row["prompts"]})
-            yield TimedArm(row["arm"], {"drafter": row["arm"], "measured_in": job}, list(points))
+    if not entry.manifest or entry.manifest.verdict != "passed":
+        return
+    if entry.job in (Baseline.JOB, DrafterPilot.JOB):
+        yield from _engine_arms(entry)
+    if entry.job == ServerBaseline.JOB:
+        baseline = entry.manifest.summary_as(ServerBaseline)
+        yield _arm(baseline.arm, asdict(baseline.overall), rows_of(entry, "serving"))
+    for row in rows_of(entry, "swept"):
+        figures = {"tune_speedup": row["speedup"]} | {key: row.get(key) for key in _COUNTS}
+        yield TimedArm(row["arm"], [], list(numbers(figures)))
 
 
-def trained_as(entries: Iterable[Entry]) -> dict[str, Trained]:
-    """For each training's attempt, its arm in the latest pilot that timed it."""
+def trained_as(entries: Iterable[Entry]) -> dict[str, TimedArm]:
+    """For each training's attempt, its arm in the latest pilot that timed it.
+
+    It has only its paired gain. Candidates run on different prompts, so speed-ups do not rank them.
+    """
     found = {}
-    for entry in sorted(entries, key=lambda entry: entry.started or ""):
-        if entry.manifest and entry.manifest.job == "drafter_pilot" and entry.state == "passed":
-            arms = {arm.params["drafter"]: arm for arm in timed_arms(entry)}
+    for entry in entries:
+        if entry.manifest and entry.job == DrafterPilot.JOB and entry.state == "passed":
+            arms = {arm.drafter: arm for arm in timed_arms(entry)}
+            attempts = linked(entry.manifest.upstream)
             # A base comes before its variants, which may share its weights, and so has the say.
-            for name, own in reversed(entry.manifest.ingredients.settings["arms"].items()):
-                read = entry.manifest.upstream[own["trained_by"]]
+            for name, own in reversed(entry.manifest.settings_as(Candidates).arms.items()):
                 uses = (PILOT_PREFIX + name + use for use in ("", "_merged", f"_merged{EAGER}"))
                 if arm := next((arms[use] for use in uses if use in arms), None):
-                    points = [point for point in arm.metrics if point.name.startswith("speedup")]
-                    attempt = f"{own['trained_by']}/{read.key}/{read.attempt}"
-                    found[attempt] = Trained({"timed_as": arm.name}, points)
+                    gain = [point for point in arm.metrics if point.name.startswith(PAIRED_GAIN)]
+                    found[attempts[own.trained_by]] = replace(arm, metrics=gain)
     return found
 
 
-def _engine_arms(entry: Entry, job: str) -> Iterator[TimedArm]:
-    rows = [row for row in rows_of(entry, "arms") if row["subset"] == "all" and "@" in row["arm"]]
-    gains, depths = (
-        [row for row in rows_of(entry, table) if (row["stratum"], row["subset"]) == (POOLED, "all")]
-        for table in ("gains", "survival")
+def _engine_arms(entry: Entry) -> Iterator[TimedArm]:
+    rows, gains, depths = (
+        [row for row in rows_of(entry, table) if row["subset"] == "all"]
+        for table in ("arms", "gains", "survival")
     )
-    for pooled in (row for row in rows if row["stratum"] == POOLED):
+    for pooled in (row for row in rows if row["stratum"] == POOLED and "@" in row["arm"]):
         name = pooled["arm"]
-        more = [
-            point
-            for row in gains
-            if row["arm"] == name
-            for point in numbers(with_interval(row, "gain", "gain_over_best_free"))
-        ]
-        more += [Point("survival", r["survival"], r["depth"]) for r in depths if r["arm"] == name]
-        yield _arm(name, job, pooled, [row for row in rows if row["arm"] == name], more)
+        arm = _arm(name, pooled, [row for row in rows if row["arm"] == name])
+        decode = pooled["decode_speedup"], pooled["decode_low"], pooled["decode_high"]
+        arm.metrics.extend(with_interval(("decode_speedup",), *decode))
+        for row in (row for row in gains if (row["arm"], row["stratum"]) == (name, POOLED)):
+            arm.metrics.extend(with_interval((PAIRED_GAIN,), row["gain"], row["low"], row["high"]))
+        for row in (row for row in depths if (row["arm"], row["stratum"]) == (name, POOLED)):
+            arm.metrics.append(Point("survival", row["survival"], row["depth"]))
+        yield arm
 
 
-def _arm(
-    name: str, job: str, pooled: dict[str, Any], rows: list[dict[str, Any]], more: list[Point]
-) -> TimedArm:
-    drafter, _, cap = name.partition("@")
-    strata = {row["stratum"]: row for row in rows if row["stratum"] != POOLED}
-    figures = with_interval(pooled) | {key: pooled.get(key) for key in _FIGURES}
-    figures |= {
-        f"decode_speedup{end}": pooled.get(f"decode{end or '_speedup'}")
-        for end in ("", "_low", "_high")
-    }
-    figures["predicted_speedup"] = pooled.get("predicted_speedup")
-    figures["stratum"] = {key: with_interval(row) for key, row in [*strata.items()][:_MOST_STRATA]}
-    params = {
-        "drafter": drafter,
-        "cap": cap,
-        "measured_in": job,
-        "strata": ", ".join(strata)[:6000],
-    }
-    return TimedArm(
-        name, {key: one for key, one in params.items() if one}, [*numbers(figures), *more]
-    )
+def _arm(name: str, pooled: dict[str, Any], rows: list[dict[str, Any]]) -> TimedArm:
+    strata = [row for row in rows if row["stratum"] != POOLED]
+    points = with_interval(("speedup",), pooled["speedup"], pooled["low"], pooled["high"])
+    points += numbers({key: pooled.get(key) for key in _FIGURES})
+    for row in strata[:MOST_STRATA]:
+        path = ("stratum", row["stratum"], "speedup")
+        points += with_interval(path, row["speedup"], row["low"], row["high"])
+    return TimedArm(name, [row["stratum"] for row in strata], points)

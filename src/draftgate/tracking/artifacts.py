@@ -1,38 +1,66 @@
-"""The files of a run. They are copies, so nothing done in MLflow can touch the evidence."""
+"""The files of a run. They are copies, so nothing done in MLflow can touch the evidence.
 
-import contextlib
+They go by the run's own URI: the client remembers a place by the run's id, which a copied store
+shares with the first.
+"""
+
 import csv
+import json
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+from mlflow.entities import Dataset, DatasetInput, InputTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from draftgate.evidence.records import MANIFEST
 from draftgate.tracking.entries import File
 
-_FOLDERS = ("tables", "previews", "plots", "pages")
-OURS = (MANIFEST, *_FOLDERS)  # Anything else in a run is the user's.
+# Anything else in a run is the user's. The manifest marks a folder as ours, and so goes last.
+_OURS = ("tables", "previews", "plots", "pages", MANIFEST)
 _PREVIEW_ROWS = 500
+_COLUMN_TYPES = {"int64": "long", "bool": "boolean"}
 
 
-def copy_artifacts(files: Mapping[str, File], folder: Path) -> None:
+def log_artifacts(files: Mapping[str, File], uri: str, tracking_uri: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, file in files.items():
+            (copy := Path(scratch, name)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file.path, copy)
+            if name.startswith("tables/"):  # MLflow shows no Parquet.
+                _write_preview(file.path, Path(scratch, "previews", f"{copy.stem}.csv"))
+        get_artifact_repository(uri, tracking_uri).log_artifacts(scratch)
+
+
+def remove_artifacts(uri: str, tracking_uri: str | None = None) -> None:
+    store = get_artifact_repository(uri, tracking_uri)
+    held = {found.path for found in store.list_artifacts()}
+    for name in filter(held.__contains__, _OURS):
+        store.delete_artifacts(name)
+
+
+def datasets(job: str, files: Mapping[str, File], uri: str) -> Iterator[DatasetInput]:
+    """Each public table, with its hash and its columns."""
     for name, file in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file.path, folder / name)
-        if name.startswith("tables/"):  # MLflow shows no Parquet.
-            _write_preview(file.path, folder / "previews" / f"{Path(name).stem}.csv")
-
-
-def remove_artifacts(folder: Path) -> None:
-    for name in _FOLDERS:
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(folder / name)
-    (folder / MANIFEST).unlink(missing_ok=True)  # Last out: it marks a folder as ours.
-    with contextlib.suppress(OSError):
-        folder.rmdir()
-        folder.parent.rmdir()
+        if name.startswith("tables/") and not file.private:
+            with pq.ParquetFile(file.path) as table:
+                rows, schema = table.metadata.num_rows, table.schema_arrow
+            columns = [
+                {"name": one.name, "type": _COLUMN_TYPES.get(str(one.type), str(one.type))}
+                for one in schema
+            ]
+            dataset = Dataset(
+                name=f"{job}.{Path(name).stem}",
+                digest=file.sha256[:32],
+                source_type="local",
+                source=json.dumps({"uri": f"{uri}/{name}"}),
+                schema=json.dumps({"mlflow_colspec": columns}),
+                profile=json.dumps({"num_rows": rows}),
+            )
+            yield DatasetInput(dataset, [InputTag("mlflow.data.context", "output")])
 
 
 def _write_preview(table: Path, path: Path) -> None:

@@ -1,74 +1,66 @@
-"""What a run says of itself, in Markdown. A link to another run is written as (run:NAME)."""
+"""What a run says of itself, in Markdown.
 
-from collections.abc import Sequence
+A link to another run is written as (run:NAME), and one to a study's jobs as (jobs:STUDY).
+"""
+
+from collections.abc import Mapping, Sequence
 
 from draftgate.evidence.layout import study_name
-from draftgate.evidence.records import Manifest
-from draftgate.report.answers import Answers
-from draftgate.report.basis import Basis
-from draftgate.report.markdown import escaped
+from draftgate.report.answers import Answers, study_notice
+from draftgate.report.blocks import Cards, Code
+from draftgate.report.markdown import escaped, to_markdown
 from draftgate.report.studies import Study
 from draftgate.report.text import clipped, count, speedup, times
+from draftgate.settings.server import Endpoint
 from draftgate.settings.study import StudySettings
-from draftgate.tracking.arms import TimedArm
-from draftgate.tracking.entries import Entry
+from draftgate.tracking.arms import PAIRED_GAIN, TimedArm
+from draftgate.tracking.entries import Entry, linked, name_of
 
-_MOST_LINKS, _MOST_HASHES = 40, 12  # MLflow keeps 8,000 characters.
+_MOST_LINKS, _MOST_HASHES = 20, 12  # MLflow keeps 8,000 characters.
+_PASSED = "It ran, and its own checks held. That is no advice to serve or to train."
 _STATES = {
-    "passed": "It ran, and its own checks held. That is no advice to serve or to train",
     "damaged": "Its evidence is damaged, so its figures are withdrawn",
     "stale": "Do not rely on it",
 }
 
 
-def describe_study(study: Study, answers: Answers, jobs: Sequence[tuple[Manifest, str]]) -> str:
-    """`jobs` are in stage order, each with the name of its run."""
-    lines = [
-        f"**Correct: {answers.correct.verdict}. Serve: {answers.serve.verdict}. Train: "
-        f"{answers.train.verdict}.** "
-        f"{StudySettings.model_validate(study.config['study']).label}. [Its jobs, in the order of "
-        "the stages](jobs)."
-    ]
-    for answer in answers:
-        text = " ".join([answer.text, answer.code, *answer.caveats])
-        lines.append(f"**{answer.question}** {escaped(text)}")
-    lines += [
-        f"**{stage} failed:** {escaped(clipped(why, 200))}" for stage, why in study.failed.items()
-    ]
-    shared = [(job, name) for job, name in jobs if study_name(job.config) != study.name]
-    own = [pair for pair in jobs if pair not in shared]
-    listed = {
-        "Jobs that it shares, nested under the study that ran them": shared,
-        "Its own jobs": own,
-    }
-    left = _MOST_LINKS
-    for title, pairs in listed.items():
-        if shown := pairs[:left]:
-            lines.append(
-                f"{title}: {_links([(job.job, name) for job, name in shown], len(pairs))}."
-            )
-            left -= len(shown)
-    return "\n\n".join(lines)
+def describe_study(study: Study, answers: Answers, setback: Entry | None) -> str:
+    lines = [escaped(study_notice(StudySettings.model_validate(study.config["study"])))]
+    if setback:
+        job = _links({setback.job: setback.name})
+        lines.append(f"**This study is not whole.** {job}: {_state(setback)}")
+    lines.append(to_markdown([Cards(list(answers))]))
+    for stage, reason in study.failed.items():
+        lines.append(f"**{escaped(stage)} failed:** {escaped(clipped(reason, 200))}")
+    lines.append(f"[Its jobs, in the order in which they ran](jobs:{study.name}).")
+    jobs = study.manifests.values()
+    if shared := {one.job: name_of(one) for one in jobs if study_name(one.config) != study.name}:
+        lines.append(f"Jobs that it shares, under the study that ran them: {_links(shared)}.")
+    return _paragraphs(lines)
 
 
-def describe_job(entry: Entry, studies: Sequence[Study], *, current: bool) -> str:
-    manifest, reason = entry.manifest, escaped(clipped(entry.reason, 1000))
-    lines = [f"{_STATES.get(entry.state, entry.state.capitalize())}: {reason}."]
-    if manifest is None:
-        return lines[0]
-    if entry.state == "passed":
-        lines = [f"{reason}.", f"{_STATES['passed']}."]
-        answers = Answers.of(Basis({manifest.job: manifest}))
-        if answers.verdict.decided:
-            lines = [f"**Serve: {answers.serve.verdict}.** {escaped(answers.serve.text)}"]
-        if answers.verdict.train:
-            lines.append(f"**Train: {answers.train.verdict}.** {escaped(answers.train.text)}")
+def describe_job(
+    entry: Entry, answers: Answers | None, studies: Sequence[Study], *, current: bool
+) -> str:
+    """`answers` are those of a job that decides."""
+    if not (manifest := entry.manifest):
+        return _state(entry)
+    if answers:
+        train = [answers.train] if answers.verdict.train else []
+        lines = [to_markdown([Cards([answers.serve, answers.settings, *train])])]
+    elif entry.state == "passed":
+        lines = [f"{escaped(clipped(entry.reason, 1000))}.", _PASSED]
+    else:
+        lines = [_state(entry)]
     if not current:
         lines.append("No study stands on this attempt any more.")
-    lines.append(f"Studies: {_links([(one.name, f'study/{one.name}') for one in studies])}.")
-    for title, links in (("It read", manifest.upstream), ("It was gated on", manifest.gates)):
-        if found := [(job, f"{job}/{to.key}/{to.attempt}") for job, to in links.items()]:
-            lines.append(f"{title}: {_links(found)}.")
+    related = {
+        "Studies": {one.name: f"study/{one.name}" for one in studies},
+        "It read": linked(manifest.upstream),
+        "It was gated on": linked(manifest.gates),
+    }
+    lines += [f"{title}: {_links(runs)}." for title, runs in related.items() if runs]
+    lines.append(f"Its settings are its parameters. Source digest: `{manifest.source_digest}`")
     hashes = [
         f"- {escaped(name)}, {escaped(clipped(file, 60))}: `{sha256}`"
         for name, files in manifest.input_hashes.items()
@@ -76,30 +68,45 @@ def describe_job(entry: Entry, studies: Sequence[Study], *, current: bool) -> st
     ]
     if len(hashes) > _MOST_HASHES:
         hashes[_MOST_HASHES:] = [f"- {len(hashes) - _MOST_HASHES} more files, in evidence.json"]
-    lines.append(f"Its settings are its parameters. Source digest: `{manifest.source_digest}`")
-    return "\n\n".join(
-        [*lines, *(["Files read, by SHA-256:", "\n".join(hashes)] if hashes else [])]
-    )
+    if hashes:
+        lines += ["Files read, by SHA-256:", "\n".join(hashes)]
+    return _paragraphs(lines)
 
 
-def describe_arm(entry: Entry, arm: TimedArm, meaning: str | None) -> str:
+def describe_arm(entry: Entry, arm: TimedArm, meaning: str | None, server: Endpoint | None) -> str:
+    lines = [f"{escaped(f'{arm.name} {meaning}')}."] if meaning else []
     if (tuned := arm.figure("tune_speedup")) is not None:
-        text = f"{times(tuned)} on the tune split, which chose among the arms and is no result."
-    else:
-        figure = speedup(*(arm.figure(f"speedup{end}") for end in ("", "_low", "_high")))
-        text = (
-            f"{figure} the speed of ordinary decoding, on {count(arm.figure('documents'))} test "
-            "documents. Arms may have been timed on different prompts: see `strata` and `prompts`."
+        lines.append(f"{times(tuned)} on the tune split, which chose an arm and is no result.")
+    if arm.figure(PAIRED_GAIN) is not None:
+        lines.append(
+            f"{_figure(arm, PAIRED_GAIN)} the speed of the best free drafter, on the same prompts. "
+            "Rank trained drafters by this."
         )
-    about = f"{escaped(f'{arm.name} {meaning}')}." if meaning else ""
-    return "\n\n".join(
-        filter(
-            None, [about, text, f"Measured in {_links([(arm.params['measured_in'], entry.name)])}."]
+    if arm.figure("speedup") is not None:
+        lines.append(
+            f"{_figure(arm, 'speedup')} the speed of ordinary decoding, on "
+            f"{count(arm.figure('documents'))} test documents. Another arm may have had others."
         )
-    )
+    if server:
+        lines += ["It is this server:", to_markdown([Code([server.url or server.line])])]
+    return _paragraphs([*lines, f"Measured in {_links({entry.job: entry.name})}."])
 
 
-def _links(runs: Sequence[tuple[str, str]], total: int = 0) -> str:
-    more = max(total, len(runs)) - len(runs[:_MOST_LINKS])
-    links = ", ".join(f"[{escaped(text)}](run:{name})" for text, name in runs[:_MOST_LINKS])
-    return links + f", and {more} more" * bool(more)
+def _figure(arm: TimedArm, name: str) -> str:
+    return speedup(*(arm.figure(name + end) for end in ("", "_low", "_high")))
+
+
+def _state(entry: Entry) -> str:
+    lead = _STATES.get(entry.state, entry.state.capitalize())
+    return f"{lead}: {escaped(clipped(entry.reason, 1000))}."
+
+
+def _links(runs: Mapping[str, str]) -> str:
+    links = [f"[{escaped(text)}](run:{name})" for text, name in runs.items()]
+    if len(links) > _MOST_LINKS:
+        links[_MOST_LINKS:] = [f"and {len(links) - _MOST_LINKS} more"]
+    return ", ".join(links)
+
+
+def _paragraphs(lines: Sequence[str]) -> str:
+    return "\n\n".join(line.rstrip("\n") for line in lines if line)

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -16,11 +18,12 @@ from draftgate.evidence.attempts import (
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.layout import spec_file, study_name
 from draftgate.evidence.public import unscreened_stages
-from draftgate.evidence.records import MANIFEST, Manifest
+from draftgate.evidence.records import MANIFEST, Manifest, Upstream
 from draftgate.evidence.starts import read_starts
 
-State = Literal["passed", "failed", "skipped", "stale", "damaged", "crashed", "unfinished", "gone"]
+State = Literal["passed", "failed", "skipped", "stale", "damaged", "crashed", "unfinished"]
 
+REPORT = "report"
 _FOLDERS = {".parquet": "tables", ".svg": "plots", ".html": "pages", ".md": "pages"}
 
 
@@ -31,22 +34,26 @@ class File:
     private: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Entry:
     name: str  # <job>/<key>/<attempt>
     state: State
     reason: str
     origin: str  # When it was first started.
     config: dict[str, Any] | None  # None if nothing says.
-    started: str | None = None
+    started: str
     manifest: Manifest | None = None  # Only if the attempt is intact.
     files: dict[str, File] = field(default_factory=dict)  # By their path among the artifacts.
+
+    @property
+    def job(self) -> str:
+        return self.name.partition("/")[0]
 
     @property
     def experiment(self) -> str | None:
         return str(self.config["study"]["experiment"]) if self.config else None
 
-    @property
+    @cached_property
     def study(self) -> str | None:
         return study_name(self.config) if self.config else None
 
@@ -56,34 +63,38 @@ class Entry:
         return digest([self.state, self.reason, hashes])[:16]
 
 
+def name_of(manifest: Manifest) -> str:
+    return f"{manifest.job}/{manifest.key}/{manifest.attempt}"
+
+
+def linked(links: Mapping[str, Upstream]) -> dict[str, str]:
+    """The name of each job's attempt."""
+    return {job: f"{job}/{link.key}/{link.attempt}" for job, link in links.items()}
+
+
 def read_entries(inspector: Inspector, *, include_private: bool) -> dict[str, Entry]:
-    entries = {}
-    for folder in attempt_folders(inspector.root):
-        if has_finished(folder):
-            entry = _finished(inspector, inspector.inspect(folder), include_private)
-        else:
-            entry = _unfinished(folder)
-        entries[entry.name] = entry
+    """In the order in which they were started."""
+    found = [
+        _finished(inspector, inspector.inspect(folder), include_private)
+        if has_finished(folder)
+        else _without_manifest(folder)
+        for folder in attempt_folders(inspector.root)
+    ]
+    entries = {entry.name: entry for entry in sorted(found, key=lambda entry: entry.started)}
     _share_plots(entries)
     return entries
 
 
 def _finished(inspector: Inspector, attempt: Attempt, include_private: bool) -> Entry:
-    manifest = attempt.manifest
-    if manifest is None:
-        return Entry(
-            attempt.name,
-            "damaged",
-            attempt.faults[0],
-            _origin(attempt.folder),
-            _planned(attempt.folder),
-        )
-    origin = _origin(attempt.folder) or manifest.started, manifest.config, manifest.started
-    if attempt.faults:
-        return Entry(attempt.name, "damaged", attempt.faults[0], *origin)
+    entry, manifest = _without_manifest(attempt.folder), attempt.manifest
+    if manifest:
+        origin = entry.origin or manifest.started
+        entry = replace(entry, origin=origin, config=manifest.config, started=manifest.started)
+    if attempt.faults or not manifest:
+        return replace(entry, state="damaged", reason=attempt.faults[0])
     if unscreened_stages(manifest):
         reason = "an earlier version wrote it, and it may quote a private error"
-        return Entry(attempt.name, "stale", reason, *origin)
+        return replace(entry, state="stale", reason=reason)
     files = {MANIFEST: File(attempt.folder / MANIFEST, attempt.sha256)}
     for name, output in manifest.outputs.items():
         place = _FOLDERS.get(PurePosixPath(name).suffix)
@@ -91,37 +102,35 @@ def _finished(inspector: Inspector, attempt: Attempt, include_private: bool) -> 
             flat = name.removeprefix(f"{place}/").replace("/", ".")
             files[f"{place}/{flat}"] = File(attempt.folder / name, output.sha256, output.private)
     if manifest.verdict != "failed" and (doubt := inspector.doubt(attempt)):
-        return Entry(attempt.name, "stale", doubt, *origin, manifest, files)
-    return Entry(attempt.name, manifest.verdict, manifest.reason, *origin, manifest, files)
+        shown = {MANIFEST: files[MANIFEST]} if manifest.job == REPORT else files
+        return replace(entry, state="stale", reason=doubt, manifest=manifest, files=shown)
+    entry = replace(entry, manifest=manifest, files=files)
+    return replace(entry, state=manifest.verdict, reason=manifest.reason)
 
 
-def _unfinished(folder: Path) -> Entry:
-    start = [None, *read_starts(folder)][-1]
-    origin = _origin(folder), _planned(folder), start.at if start else None
-    if start and start.public_error:
-        return Entry(attempt_name(folder), "crashed", start.public_error, *origin)
-    return Entry(attempt_name(folder), "unfinished", "is running or was interrupted", *origin)
-
-
-def _origin(folder: Path) -> str:
-    return next((start.at for start in read_starts(folder) if start), "")
-
-
-def _planned(folder: Path) -> dict[str, Any] | None:
-    """The config in the spec that the job was started from."""
-    job, key, _ = folder.parts[-3:]
+def _without_manifest(folder: Path) -> Entry:
+    """From the records of its starts, and the spec that it was started from."""
+    starts, config = read_starts(folder), None
+    first, last = next(filter(None, starts), None), starts[-1] if starts else None
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        spec = json.loads(spec_file(folder.parents[2], job, key).read_bytes())
-        return dict(spec["config"])
-    return None
+        spec = spec_file(folder.parents[2], *folder.parts[-3:-1])
+        config = dict(json.loads(spec.read_bytes())["config"])
+    error = last.public_error if last else None
+    return Entry(
+        name=attempt_name(folder),
+        state="crashed" if error else "unfinished",
+        reason=error or "is running or was interrupted",
+        origin=first.at if first else "",
+        config=config,
+        started=last.at if last else "",
+    )
 
 
 def _share_plots(entries: dict[str, Entry]) -> None:
     """A report's `plots/<job>.<name>.svg` goes to the attempt of that job which it drew."""
-    reports = [entry for entry in entries.values() if entry.name.startswith("report/")]
-    for report in sorted(reports, key=lambda entry: entry.started or ""):
-        for job, read in report.manifest.upstream.items() if report.manifest else ():
-            drawn = entries.get(f"{job}/{read.key}/{read.attempt}")
-            if drawn and drawn.manifest:
-                own = (name for name in report.files if name.startswith(f"plots/{job}."))
-                drawn.files.update({name: report.files[name] for name in own})
+    for report in entries.values():
+        if report.job == REPORT and report.manifest:
+            for job, name in linked(report.manifest.upstream).items():
+                if (drawn := entries.get(name)) and drawn.manifest:
+                    own = (file for file in report.files if file.startswith(f"plots/{job}."))
+                    drawn.files.update({file: report.files[file] for file in own})

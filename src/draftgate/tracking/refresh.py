@@ -14,7 +14,7 @@ from draftgate.settings.secrets import MASK, masked, secrets_in
 from draftgate.tracking.database import ENVIRONMENT, Database
 from draftgate.tracking.entries import read_entries
 
-_LAYOUT = 2  # Raised when runs are to be logged differently, so that old ones are looked at again.
+_LAYOUT = 3  # Raised when runs are to be logged differently, so that old ones are looked at again.
 # MLflow would wait minutes for a server that is down, and a retried request may make a run twice.
 _IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 
@@ -81,4 +81,5 @@ def _refresh_shared(address: str, inspector: Inspector, studies: list[Study]) ->
             f"({clipped(one_line(cause), 240)}). No evidence is lost: the next run catches up, as "
             "does `draftgate run report`."
         )
-    return f"MLflow: {masked(address).rstrip('/')}" + f"/{page}" * address.startswith("http")
+    where = masked(address).rstrip("/")
+    return f"MLflow: {where}/{page}" if address.startswith("http") else f"MLflow: {where}"

@@ -12,12 +12,20 @@ import pyarrow.parquet as pq
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.records import Manifest
-from draftgate.report.answers import Answers
+from draftgate.pilot.verdict import Training
+from draftgate.report.studies import Study
 from draftgate.report.text import flattened
+from draftgate.study.verdicts import Decision, ServingRow
+from draftgate.subjects.engine.records import Baseline, Costs
+from draftgate.subjects.server.records import ServerBaseline
 from draftgate.tracking.entries import Entry
 
 _LONGEST_PARAM = 6000
-_MOST_STRATA = 100
+MOST_STRATA = 100  # And the most numbers of any one part of a summary.
+_ENGINE_SECTIONS = (
+    *("target", "verifier", "stochastic", "costs", "drafters", "responses"),
+    *("serving", "prefix_cache", "pilot"),
+)
 Path = tuple[str, ...]
 
 
@@ -40,6 +48,17 @@ def params(manifest: Manifest) -> dict[str, str]:
     return flat_params(described)
 
 
+def study_params(study: Study) -> dict[str, str]:
+    """Its config, without the sections of a subject that it did not run."""
+    jobs = [one.manifest for one in study.attempts if one.manifest]
+    unused = {"results_dir", "report", "set_aside"}
+    if not study.config.get("server", {}).get("dialect"):
+        unused.add("server")
+    elif not any(source.kind == "checkpoint" for job in jobs for source in job.inputs.values()):
+        unused.update(_ENGINE_SECTIONS)
+    return flat_params({key: part for key, part in study.config.items() if key not in unused})
+
+
 def flat_params(described: dict[str, Any]) -> dict[str, str]:
     return {
         _name(path, "."): (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_PARAM]
@@ -54,34 +73,48 @@ def metrics(entry: Entry, manifest: Manifest) -> list[Point]:
         "peak_gpu_bytes": manifest.peak_gpu_bytes,
         "other_cores": manifest.contention.get("other_cores"),
     }
-    points = list(numbers(manifest.summary | {"job": cost}, ()))
+    groups = [list(numbers({key: part})) for key, part in manifest.summary.items()]
+    points = [point for group in groups if len(group) <= MOST_STRATA for point in group]
+    points += numbers(cost, ("job",))
     for file, output in manifest.outputs.items():
-        source, table = entry.files.get(f"tables/{file}"), file.removesuffix(".parquet")
-        if source and not output.private and (table == "curve" or output.derived):
-            rows = pq.read_table(source.path).to_pylist()
-            points += _curve(rows) if table == "curve" else _by_stratum(table, rows)
-    return [*points, *_other_curves(entry, manifest.job), *_headline(entry, manifest)]
+        if (table := file.removesuffix(".parquet")) == "curve":
+            points += _curve(rows_of(entry, table))
+        elif output.derived:
+            points += _by_stratum(table, rows_of(entry, table))
+    return list(dict.fromkeys([*points, *_other_curves(entry), *pooled_speedup(entry)]))
 
 
-def decision_metrics(answers: Answers) -> list[Point]:
-    basis = answers.basis
-    decision = basis.decision.model_dump(mode="json") if basis.decision else {}
-    figures = basis.training.model_dump()["figures"] if basis.training else None
-    rows = decision.get("serving", [])[:_MOST_STRATA]
-    found: dict[str, Any] = {"serve": {row["stratum"]: with_interval(row) for row in rows}}
-    if decision.get("server"):
-        found |= with_interval(decision["server"]["overall"])
-    if "clients" in (load := decision.get("load", {})):
-        found["load"] = with_interval(load, "gain", "gain") | {"clients": load["clients"]}
-    if figures:
-        found["training"] = with_interval(figures, "gain", "gain")
-    return list(numbers(found))
+def decision_metrics(decision: Decision, training: Training | None) -> list[Point]:
+    points = _speedup(decision.overall) if decision.overall else []
+    for row in decision.serving[:MOST_STRATA]:
+        points += _speedup(row, "serve", row.stratum)
+    if (load := decision.load).clients is not None:
+        points += with_interval(("load", "gain"), load.gain, load.low, load.high)
+        points.append(Point("load/clients", load.clients))
+    if training and (figures := training.figures):
+        points += with_interval(("training", "gain"), figures.gain, figures.low, figures.high)
+    return points
+
+
+def pooled_speedup(entry: Entry) -> list[Point]:
+    """Of a baseline, over all strata, under the names that the arms use."""
+    if entry.job == ServerBaseline.JOB and entry.manifest and entry.manifest.verdict == "passed":
+        return _speedup(entry.manifest.summary_as(ServerBaseline).overall)
+    for row in rows_of(entry, "arms") if entry.job == Baseline.JOB else ():
+        if (row["stratum"], row["arm"], row["subset"]) == (POOLED, "finalist", "all"):
+            return with_interval(("speedup",), row["speedup"], row["low"], row["high"])
+    return []
+
+
+def _speedup(row: ServingRow, *path: str) -> list[Point]:
+    return with_interval((*path, "speedup"), row.speedup, row.low, row.high)
 
 
 def with_interval(
-    row: dict[str, Any], column: str = "speedup", name: str = "speedup"
-) -> dict[str, Any]:
-    return {name: row[column], f"{name}_low": row["low"], f"{name}_high": row["high"]}
+    path: Path, value: float | None, low: float | None, high: float | None, step: int = 0
+) -> list[Point]:
+    *group, name = path
+    return list(numbers({name: value, f"{name}_low": low, f"{name}_high": high}, (*group,), step))
 
 
 def rows_of(entry: Entry, table: str) -> list[dict[str, Any]]:
@@ -89,26 +122,16 @@ def rows_of(entry: Entry, table: str) -> list[dict[str, Any]]:
     return list(pq.read_table(file.path).to_pylist()) if file and not file.private else []
 
 
-def _headline(entry: Entry, manifest: Manifest) -> Iterator[Point]:
-    """The interval of the speed-up over all strata, under the names that the arms use."""
-    if manifest.job == "server_baseline" and "overall" in manifest.summary:
-        yield from numbers(with_interval(manifest.summary["overall"]))
-    for row in rows_of(entry, "arms") if manifest.job == "lookup_baseline" else ():
-        if (row["arm"], row["subset"]) == ("finalist", "all"):
-            yield from numbers({"speedup_low": row["low"], "speedup_high": row["high"]})
-
-
-def _other_curves(entry: Entry, job: str) -> Iterator[Point]:
+def _other_curves(entry: Entry) -> Iterator[Point]:
     """Costs by rows, gains by clients, and acceptance by teacher tokens."""
-    for row in rows_of(entry, "costs") if job == "cost_table" else ():
+    for row in rows_of(entry, "costs") if entry.job == Costs.JOB else ():
         path = ("verify_ms", f"batch_{row['batch']}")
         yield from numbers({f"context_{row['context']}": row["verify_ms"]}, path, row["rows"])
-    for row in rows_of(entry, "gains") if job in ("serving", "server_baseline") else ():
-        if row["arrivals"] == "closed_loop":
-            yield from numbers(
-                with_interval(row, "gain", "gain"), ("by_clients",), int(row["level"])
-            )
-    for row in rows_of(entry, "learning") if job == "drafter_pilot" else ():
+    for row in rows_of(entry, "gains"):
+        if row.get("arrivals") == "closed_loop":
+            gain = row["gain"], row["low"], row["high"]
+            yield from with_interval(("by_clients", "gain"), *gain, step=int(row["level"]))
+    for row in rows_of(entry, "learning"):
         path = ("learning", row["base"])
         yield from numbers({"first_draft": row["first_draft"]}, path, row["teacher_tokens"])
 
@@ -125,7 +148,7 @@ def _by_stratum(table: str, rows: list[dict[str, Any]]) -> Iterator[Point]:
     """Of a table with one row a stratum, or one finalist a stratum."""
     chosen = [row for row in rows if row.get("finalist", True) and row.get("subset") != "no_loops"]
     strata = {row.get("stratum") for row in chosen}
-    if None not in strata and len(strata) == len(chosen) <= _MOST_STRATA:
+    if None not in strata and len(strata) == len(chosen) <= MOST_STRATA:
         for row in chosen:
             yield from numbers(row, (table, row["stratum"]))
 

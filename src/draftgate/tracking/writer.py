@@ -1,5 +1,6 @@
 """Bring a store's runs into step with those wanted. Import this only with `ENVIRONMENT` set."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 
@@ -14,11 +15,11 @@ from draftgate.evidence.records import MANIFEST
 from draftgate.report.text import clipped, one_line
 from draftgate.tracking.artifacts import remove_artifacts
 from draftgate.tracking.database import Database, uri
-from draftgate.tracking.runs import TITLE, ms, page_of, update
+from draftgate.tracking.runs import TITLE, ms, update
+from draftgate.tracking.views import studies_view, view_tags
 from draftgate.tracking.wanted import ATTEMPT_TAG, STUDY_TAG, Wanted, gone
 
 _NAME, _ORIGIN, _SOURCE = "draftgate.run", "draftgate.origin", "mlflow.source.name"
-_ONE_PAGE = 100
 # Without it the UI opens an experiment on its tracing view, not on its runs.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -33,73 +34,66 @@ def write_local(database: Database, wanted: Sequence[Wanted]) -> str:
         database.follow_move({one.artifact_location for one in experiments})
         found = list(_search(client, [one.experiment_id for one in experiments]))
         # A lost database leaves files behind, and some may be private.
-        for orphan in {path.name for path in database.artifacts.glob("*")} - {*map(_id, found)}:
-            if any((database.artifacts_of(orphan) / name).exists() for name in (MANIFEST, "pages")):
-                remove_artifacts(database.artifacts_of(orphan))
+        known = {run.info.run_id for run in found}
+        for orphan in {path.name for path in database.artifacts.glob("*")} - known:
+            folder = database.artifacts_of(orphan)
+            if (folder / MANIFEST).exists() or (folder / "pages").exists():
+                remove_artifacts(folder.as_uri())
         runs = {name: run for run in found if (name := _name(run))}
         wanted = [*wanted, *map(gone, runs.keys() - {one.name for one in wanted})]
-        _Writer(client, runs, database.artifacts.as_uri()).create(wanted)
-        for one in wanted:
-            folder = database.artifacts_of(_id(runs[one.name]))
-            has_files = all((folder / name).is_file() for name in one.files)
-            update(client, runs[one.name], one, runs, has_files=has_files)
+        return _write(client, wanted, runs, database)
     except MlflowException as error:
         raise EvidenceError(
             f"the MLflow index {database.path} cannot be written ({one_line(error.message)}); "
             "if that goes on, delete it, and the next run builds it again"
         ) from error
-    return _studies_page(wanted, runs)
 
 
 def write_shared(address: str, wanted: Sequence[Wanted]) -> str:
     """To a store that other results folders may log to as well. Their runs are left alone."""
-    client, runs = MlflowClient(address), dict[str, Run]()
-    writer = _Writer(client, runs, None)
-    names = {writer.experiment_name(one) for one in wanted} | {writer.experiment_name(gone(""))}
+    client, origins = MlflowClient(address), {one.name: one.origin for one in wanted}
+    names = {_experiment_name(one, is_shared=True) for one in [*wanted, gone("")]}
     ids = [found.experiment_id for found in map(client.get_experiment_by_name, names) if found]
-    origins = {one.name: one.origin for one in wanted}
-    for run in _search(client, ids, f"tags.`{_SOURCE}` = 'draftgate'"):
-        name, origin = _name(run), run.data.tags.get(_ORIGIN)
-        if origins.get(name) == origin:
-            runs[name] = run
-    writer.create(wanted)
+    found = _search(client, ids, f"tags.`{_SOURCE}` = 'draftgate'")
+    own = (run for run in found if origins.get(_name(run)) == run.data.tags.get(_ORIGIN))
+    return _write(client, wanted, {_name(run): run for run in own}, None)
+
+
+def _write(
+    client: MlflowClient, wanted: Sequence[Wanted], runs: dict[str, Run], local: Database | None
+) -> str:
+    """All runs are made before any is filled, so that they can link to each other."""
+
+    @functools.cache
+    def experiment(name: str) -> str:
+        if not (found := client.get_experiment_by_name(name)):
+            place = local.artifacts.as_uri() if local else None
+            return str(client.create_experiment(name, place, _EXPERIMENT_TAGS))
+        if found.lifecycle_stage == "deleted":
+            client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
     for one in wanted:
-        update(client, runs[one.name], one, runs, has_files=True)
-    return _studies_page(wanted, runs)
+        if one.name not in runs:
+            title = clipped(one_line(one.title), 250)
+            tags = {_NAME: one.name, _ORIGIN: one.origin, _SOURCE: "draftgate", TITLE: title}
+            where = experiment(_experiment_name(one, is_shared=not local))
+            runs[one.name] = client.create_run(where, ms(one.started), tags, title)
+    for one in wanted:
+        folder = local and local.artifacts_of(runs[one.name].info.run_id)
+        has_files = not folder or all((folder / name).is_file() for name in one.files)
+        update(client, one, runs, has_files=has_files)
+    with_studies = [runs[one.name].info.experiment_id for one in wanted if STUDY_TAG in one.tags]
+    for found in map(client.get_experiment, set(with_studies)):
+        for key, view in view_tags() if found.lifecycle_stage == "active" else ():
+            if key not in found.tags:  # Its user may have changed it.
+                client.set_experiment_tag(found.experiment_id, key, view)
+    return studies_view(with_studies[-1]) if with_studies else ""
 
 
-class _Writer:
-    def __init__(self, client: MlflowClient, runs: dict[str, Run], artifacts: str | None) -> None:
-        """`artifacts` is None in a shared store, which has its own place for them."""
-        self._client, self._runs, self._artifacts = client, runs, artifacts
-        self._experiments: dict[str, str] = {}
-
-    def create(self, wanted: Sequence[Wanted]) -> None:
-        """All before any is filled, so that they can link to each other."""
-        for one in wanted:
-            if one.name not in self._runs:
-                title = clipped(one_line(one.title), 250)
-                tags = {_NAME: one.name, _ORIGIN: one.origin, _SOURCE: "draftgate", TITLE: title}
-                experiment = self._experiment(self.experiment_name(one))
-                self._runs[one.name] = self._client.create_run(
-                    experiment, ms(one.started), tags, title
-                )
-
-    def experiment_name(self, wanted: Wanted) -> str:
-        name = clipped(one_line(wanted.experiment or "unknown"), 240)
-        if self._artifacts:
-            return name
-        return os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"draftgate {name}"
-
-    def _experiment(self, name: str) -> str:
-        if name not in self._experiments:
-            if not (found := self._client.get_experiment_by_name(name)):
-                made = self._client.create_experiment(name, self._artifacts, _EXPERIMENT_TAGS)
-                found = self._client.get_experiment(made)
-            if found.lifecycle_stage == "deleted":
-                self._client.restore_experiment(found.experiment_id)
-            self._experiments[name] = found.experiment_id
-        return self._experiments[name]
+def _experiment_name(wanted: Wanted, *, is_shared: bool) -> str:
+    name = clipped(one_line(wanted.experiment or "unknown"), 240)
+    return (os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"draftgate {name}") if is_shared else name
 
 
 def _create(database: Database) -> None:
@@ -120,26 +114,6 @@ def _search(client: MlflowClient, experiments: list[str], condition: str = "") -
             return
 
 
-def _studies_page(wanted: Sequence[Wanted], runs: dict[str, Run]) -> str:
-    """Its address in MLflow's UI, for the latest study's experiment.
-
-    The UI nests runs only while they are sorted by date. Oldest first, a long list would hide the
-    latest study, so that shows the studies alone.
-    """
-    latest = [one for one in wanted if STUDY_TAG in one.tags] or wanted
-    if not latest:
-        return ""
-    experiment = runs[latest[-1].name].info.experiment_id
-    query = {"orderByKey": "attributes.start_time", "orderByAsc": "true"}
-    if sum(run.info.experiment_id == experiment for run in runs.values()) > _ONE_PAGE:
-        query = {"searchFilter": "tags.job = 'study'"}
-    return page_of(experiment, query)
-
-
 def _name(run: Run) -> str:
-    """Empty for a run of the user's own. Format 1 has only the attempt's tag."""
+    """Empty for a run of the user's own. The first release set only the attempt's tag."""
     return str(run.data.tags.get(_NAME) or run.data.tags.get(ATTEMPT_TAG, ""))
-
-
-def _id(run: Run) -> str:
-    return str(run.info.run_id)
