@@ -196,7 +196,7 @@ def test_a_study_is_a_parent_with_its_decision_and_its_jobs_in_the_order_of_the_
     for row in summary["serving"]:
         assert study.data.metrics[f"serve/{row['stratum']}/speedup_low"] == row["low"]
     assert study.data.tags["train"] == summary["training"]["verdict"]
-    order = sorted(runs, key=lambda job: runs[job].info.end_time)
+    order = sorted(runs, key=lambda job: runs[job].data.tags["ended"])
     chain = [
         "workload",
         "verifier_gate",
@@ -242,7 +242,7 @@ def test_arms_and_trained_drafters_have_the_same_metrics_and_curves_have_their_p
             assert run.data.tags[PARENT] == runs[job].info.run_id
             assert run.data.metrics["speedup"] == row.speedup
             assert run.data.metrics.get("speedup_low") == (None if pd.isna(row.low) else row.low)
-    assert not arms
+    assert not any("speedup" in run.data.metrics for run in arms.values())
     gains = pd.read_parquet(results.folder("drafter_pilot") / "gains.parquet")
     gains = gains.query("stratum == '(all strata)' and subset == 'all'").set_index("arm")["gain"]
     for base in ("head", "assistant", "ncm"):

@@ -93,6 +93,15 @@ def test_trained_drafters_rank_by_their_paired_gain_and_have_no_speedup_to_rank_
     assert "speedup" not in head | eagle
 
 
+def test_an_arm_that_was_timed_on_only_some_strata_has_a_run_with_their_figures(pilot):
+    arms = [run for run in pilot if run.params.get("measured_in") == "lookup_baseline"]
+    partial = [run for run in arms if len(run.params["strata"].split(", ")) < 4]
+    assert partial
+    for run in partial:
+        names = {point.name for point in run.metrics if point.name.endswith("speedup")}
+        assert names == {f"stratum/{one}/speedup" for one in run.params["strata"].split(", ")}
+
+
 def test_the_names_of_two_jobs_differ_before_the_ui_cuts_them(pilot):
     titles = [run.title for run in pilot if "key" in run.tags and run.tags["state"] == "passed"]
     assert len(titles) > 40

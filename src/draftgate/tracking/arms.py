@@ -67,10 +67,11 @@ def _engine_arms(entry: Entry) -> Iterator[TimedArm]:
         [row for row in rows_of(entry, table) if row["subset"] == "all"]
         for table in ("arms", "gains", "survival")
     )
-    for pooled in (row for row in rows if row["stratum"] == POOLED and "@" in row["arm"]):
-        name = pooled["arm"]
-        arm = _arm(name, pooled, [row for row in rows if row["arm"] == name])
-        decode = pooled["decode_speedup"], pooled["decode_low"], pooled["decode_high"]
+    for name in dict.fromkeys(row["arm"] for row in rows if "@" in row["arm"]):
+        own = [row for row in rows if row["arm"] == name]
+        pooled = next((row for row in own if row["stratum"] == POOLED), {})
+        arm = _arm(name, pooled, own)
+        decode = (pooled.get(key) for key in ("decode_speedup", "decode_low", "decode_high"))
         arm.metrics.extend(with_interval(("decode_speedup",), *decode))
         for row in (row for row in gains if (row["arm"], row["stratum"]) == (name, POOLED)):
             arm.metrics.extend(with_interval((PAIRED_GAIN,), row["gain"], row["low"], row["high"]))
@@ -80,8 +81,9 @@ def _engine_arms(entry: Entry) -> Iterator[TimedArm]:
 
 
 def _arm(name: str, pooled: dict[str, Any], rows: list[dict[str, Any]]) -> TimedArm:
+    """`pooled` is empty for an arm that was timed on only some of the strata."""
     strata = [row for row in rows if row["stratum"] != POOLED]
-    points = with_interval(("speedup",), pooled["speedup"], pooled["low"], pooled["high"])
+    points = with_interval(("speedup",), *map(pooled.get, ("speedup", "low", "high")))
     points += numbers({key: pooled.get(key) for key in _FIGURES})
     for row in strata[:MOST_STRATA]:
         path = ("stratum", row["stratum"], "speedup")

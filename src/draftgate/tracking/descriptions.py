@@ -25,14 +25,18 @@ _STATES = {
 
 
 def describe_study(study: Study, answers: Answers, setback: Entry | None) -> str:
+    """The UI folds all but its first three lines."""
     lines = [escaped(study_notice(StudySettings.model_validate(study.config["study"])))]
     if setback:
         job = _links({setback.job: setback.name})
         lines.append(f"**This study is not whole.** {job}: {_state(setback)}")
-    lines.append(to_markdown([Cards(list(answers))]))
+    lines += [
+        f"**Correct: {answers.correct.verdict}. Serve: {answers.serve.verdict}. Train: "
+        f"{answers.train.verdict}.** [Its jobs, in order](jobs:{study.name}).",
+        to_markdown([Cards(list(answers))]),
+    ]
     for stage, reason in study.failed.items():
         lines.append(f"**{escaped(stage)} failed:** {escaped(clipped(reason, 200))}")
-    lines.append(f"[Its jobs, in the order in which they ran](jobs:{study.name}).")
     jobs = study.manifests.values()
     if shared := {one.job: name_of(one) for one in jobs if study_name(one.config) != study.name}:
         lines.append(f"Jobs that it shares, under the study that ran them: {_links(shared)}.")
@@ -87,6 +91,8 @@ def describe_arm(entry: Entry, arm: TimedArm, meaning: str | None, server: Endpo
             f"{_figure(arm, 'speedup')} the speed of ordinary decoding, on "
             f"{count(arm.figure('documents'))} test documents. Another arm may have had others."
         )
+    elif arm.strata:
+        lines.append("It was timed on only some strata, so its speed-ups are given by stratum.")
     if server:
         lines += ["It is this server:", to_markdown([Code([server.url or server.line])])]
     return _paragraphs([*lines, f"Measured in {_links({entry.job: entry.name})}."])

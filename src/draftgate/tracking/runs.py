@@ -38,9 +38,11 @@ def update(
     description = _LINK.sub(lambda link: f"]({_address(link, run, runs)})", wanted.description)
     tags = {name: clipped(value, 5000) for name, value in wanted.tags.items() if value}
     tags |= {tag: runs[name].info.run_id for tag, name in wanted.links.items() if name in runs}
+    if ended := wanted.ended or wanted.started:
+        tags["ended"] = ended
     points = [(point.name, point.value, point.step) for point in wanted.metrics]
     content = [wanted.title, wanted.status, description, tags, [*wanted.params], points, files]
-    fingerprint, ended_ms = digest(content)[:16], ms(wanted.ended or wanted.started)
+    fingerprint, ended_ms = digest(content)[:16], ms(ended)
     if files_hold and held.get(_FINGERPRINT) == fingerprint:
         return
     if _FINGERPRINT in held:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 # The UI shows a run's parent in its place while runs are sorted by their start, and only then.
-BY_END = "attributes.end_time"
+BY_END = "tags.`ended`"
+_WIDE = 300  # Pixels.
 
 
 class _View(NamedTuple):
@@ -21,7 +22,8 @@ _VIEWS = {
         "Studies",
         "tags.job = 'study'",
         BY_END,
-        "metrics.speedup metrics.speedup_low metrics.speedup_high tags.correct tags.arm tags.flags",
+        "metrics.speedup metrics.speedup_low metrics.speedup_high tags.correct tags.smoke "
+        "tags.arm tags.flags",
     ),
     "arms": _View(
         "Arms",
@@ -43,11 +45,15 @@ _VIEWS = {
 def view_tags() -> Iterator[tuple[str, str]]:
     """A saved view is a tag of its experiment."""
     for key, view in _VIEWS.items():
+        columns = ["{}.`{}`".format(*column.split(".")) for column in view.columns.split()]
+        widths = {"attributes.`Run Name`": _WIDE}
+        widths |= {one: _WIDE if "flags" in one else max(90, 7 * len(one) - 30) for one in columns}
         state = {
             "searchFilter": view.search,
             "orderByKey": view.order,
-            "selectedColumns": ["{}.`{}`".format(*one.split(".")) for one in view.columns.split()],
-            "columnWidths": {"attributes.`Run Name`": 340},
+            "selectedColumns": columns,
+            "columnOrder": list(widths),
+            "columnWidths": widths,
         }
         saved = {"name": view.name, "createdAt": 0, "state": json.dumps(state)}
         yield f"mlflow.sharedViewState.draftgate-{key}", json.dumps(saved)
