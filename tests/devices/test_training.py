@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from draftgate.training.drafting.assistant import AssistantRecipe, train_assista
 from draftgate.training.drafting.codec import NcmRecipe, train_codec
 from draftgate.training.drafting.corpus import Corpus
 from draftgate.training.drafting.eagle import EagleRecipe, train_eagle
+from draftgate.training.drafting.fit import TrainingInputs
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.head import HeadRecipe, train_head
 from draftgate.training.drafting.ncm import latent_accuracy, train_ncm
@@ -32,16 +34,17 @@ def run_pilot(device, dtype, folder):
     teach_shard(target, PROMPTS[:2], shard, max_new_tokens=TOKENS, layers=(0, 1, 2))
     tune = record(target, PROMPTS[2:], max_new_tokens=TOKENS, layers=(0, 1, 2))
     parts = FrozenParts.of(load_model(TINY, None, dtype, device))
-    data, budget = ([shard], tune, parts), BUDGET | {"precision": dtype}
+    inputs = partial(TrainingInputs, [shard], tune, parts, seed=0)
+    budget = BUDGET | {"precision": dtype}
     head = HeadRecipe(**budget, heads=2, head_size=8, hidden=64)
     assistant = AssistantRecipe(**budget, width=32, layers=1)
     ncm = NcmRecipe(**budget, **CODEC, history=4, width=32, layers=1)
-    codec = train_codec(ncm, *data, folder / "ncm", 0)
+    codec = train_codec(ncm, inputs(folder / "ncm"))
     trained = {
-        "eagle": train_eagle(EagleRecipe(**budget), *data, folder / "eagle", 0),
-        "head": train_head(head, *data, folder / "head", 0),
-        "assistant": train_assistant(assistant, *data, folder / "assistant", 0),
-        "ncm": train_ncm(ncm, *data, folder / "ncm", 0, codec.path),
+        "eagle": train_eagle(EagleRecipe(**budget), inputs(folder / "eagle")),
+        "head": train_head(head, inputs(folder / "head")),
+        "assistant": train_assistant(assistant, inputs(folder / "assistant")),
+        "ncm": train_ncm(ncm, inputs(folder / "ncm"), codec.path),
     }
     return SimpleNamespace(**locals())
 
@@ -121,12 +124,12 @@ def test_its_file_drafts_and_is_judged_alike_on_the_cpu(there, on_cpu, kind, mon
 
 def test_an_interrupted_run_resumes_with_the_device_s_random_state(there, tmp_path, monkeypatch):
     recipe = replace(there.head, steps=4, evaluations=2, features="pre_norm")
-    whole, examples = train_head(recipe, *there.data, tmp_path / "whole", 0), Corpus.examples
+    whole, examples = train_head(recipe, there.inputs(tmp_path / "whole")), Corpus.examples
     with monkeypatch.context() as patch:
         patch.setattr(Corpus, "examples", lambda *a: examples(*a) if a[2] < 4 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            train_head(recipe, *there.data, tmp_path / "cut", 0)
+            train_head(recipe, there.inputs(tmp_path / "cut"))
     assert "random/device" in load_file(tmp_path / "cut" / "drafter.state.safetensors")
-    resumed = train_head(recipe, *there.data, tmp_path / "cut", 0)
+    resumed = train_head(recipe, there.inputs(tmp_path / "cut"))
     values = [[point.value for point in one.run.curve] for one in (resumed, whole)]
     assert values[0] == pytest.approx(values[1], rel=1e-4)  # CUDA adds in no fixed order.

@@ -51,7 +51,15 @@ def test_every_shipped_recipe_describes_a_model(name):
 
 
 @pytest.mark.parametrize(
-    ("override", "words"), [("size=6", "36 cells"), ("generator.heads=5", "twice the heads")]
+    ("override", "words"),
+    [
+        ("size=6", "36 cells"),
+        ("generator.heads=5", "twice the heads"),
+        ("size=5", "size"),
+        ("pool_boards=0", "pool_boards"),
+        ("codec.steps=0", "steps"),
+        ("precision=half", "precision"),
+    ],
 )
 def test_a_recipe_that_cannot_be_built_is_refused_before_any_job(override, words):
     with pytest.raises(ConfigError, match=f"prefix_cache.recipe.*{words}"):

@@ -73,9 +73,3 @@ def test_a_folder_of_another_recipe_is_refused_but_a_new_time_limit_is_not(whole
         train_sudoku(replace(RECIPE, pool_boards=9), folder, seed=0)
     longer = replace(PART, schedule=replace(SCHEDULE, time_limit_s=900))
     assert train_sudoku(replace(RECIPE, generator=longer), folder, seed=0) == whole
-
-
-@pytest.mark.parametrize("change", [{"size": 5}, {"levels": (1, 4)}, {"pool_boards": 0}])
-def test_bad_recipes_are_refused(change):
-    with pytest.raises(ConfigError, match=next(iter(change))):
-        replace(RECIPE, **change)

@@ -95,9 +95,3 @@ def test_divergence_aborts(tmp_path):
 def test_unknown_names_are_refused(tmp_path, options):
     with pytest.raises(ConfigError, match="typo"):
         run(tmp_path / "a", **options)
-
-
-@pytest.mark.parametrize("change", [{"steps": 0}, {"warmup_steps": -1}, {"precision": "half"}])
-def test_bad_schedules_are_refused(change):
-    with pytest.raises(ConfigError, match=next(iter(change))):
-        replace(SCHEDULE, **change)

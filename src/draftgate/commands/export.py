@@ -97,12 +97,12 @@ def _study(config: "Config", words: list[str], name: str | None) -> "Study":
 
 
 def _export_drafter(study: "Study", arm: str, destination: Path) -> int:
-    from draftgate.commands.export_arm import take_home
+    from draftgate.commands.export_arm import export_arm
     from draftgate.evidence.view import Finished
 
     sys.path.insert(0, str(Path.cwd()))  # Where jobs find a user's own drafter too.
     jobs = {job: Finished(attempt.folder) for job, attempt in study.current.items()}
-    taken = take_home(jobs, arm, destination)
+    taken = export_arm(jobs, arm, destination)
     checked = (
         f"It repeats the rounds of the {taken.replayed} timed requests that were tried."
         if taken.replayed

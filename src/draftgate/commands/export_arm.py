@@ -33,7 +33,7 @@ _REPLAYS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Taken:
+class Exported:
     arm: str
     recipe: Recipe
     needs_trust: bool
@@ -41,7 +41,7 @@ class Taken:
     for_servers: dict[str, str]  # Flags and commands by their labels, if it is an EAGLE-3 head.
 
 
-def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Taken:
+def export_arm(jobs: Mapping[str, Finished], name: str, destination: Path) -> Exported:
     """`name` is an arm, or a drafter, which stands for its best cap on the tune split."""
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise ConfigError(f"{destination} exists already; remove it, or choose another name")
@@ -65,7 +65,7 @@ def take_home(jobs: Mapping[str, Finished], name: str, destination: Path) -> Tak
         priced = (job.manifest.summary_as(GoNoGo).training for job in _passed(jobs, GoNoGo.JOB))
         chain = next((training.chain for training in priced if training.chain), CHAIN)
         commands = head_commands(destination, anatomy_of(target).source, chain)
-    return Taken(arm, recipe, needs_trust(recipe), replayed, commands)
+    return Exported(arm, recipe, needs_trust(recipe), replayed, commands)
 
 
 def _chosen(jobs: Mapping[str, Finished], name: str) -> str:

@@ -11,7 +11,7 @@ from draftgate.errors import ConfigError, DraftgateError, kind_and_place, worded
 from draftgate.ncm import gate_checks as checks
 from draftgate.ncm.cache import PATHS, PrefixCache
 from draftgate.ncm.config import CodecConfig, GeneratorConfig
-from draftgate.ncm.gate_checks import CheckFailedError, Subject
+from draftgate.ncm.gate_checks import CacheCase, CheckFailedError
 from draftgate.ncm.generator import PrefixSource
 from draftgate.ncm.model import NextConceptModel
 from draftgate.ncm.row_counts import count_rows, counted_layers
@@ -41,10 +41,6 @@ class LayerRows:
 class GateResult:
     checks: tuple[CheckRow, ...]
     layer_rows: tuple[LayerRows, ...]
-
-    @property
-    def passed(self) -> bool:
-        return all(row.passed for row in self.checks)
 
 
 def gate_models(seed: int) -> dict[str, NextConceptModel]:
@@ -78,13 +74,13 @@ def run_gate(
     layer_rows: list[LayerRows] = []
     for model_name, model in models.items():
         for batch in batch_sizes:
-            case, name = Subject(model, new_cache, batch, seed), f"{model_name}, batch {batch}"
+            case, name = CacheCase(model, new_cache, batch, seed), f"{model_name}, batch {batch}"
             rows += [_run(check.__name__, name, partial(check, case)) for check in _checks(case)]
             rows.append(_run("prefix_work", name, partial(_prefix_work, case, name, layer_rows)))
     return GateResult(tuple(rows), tuple(layer_rows))
 
 
-def _checks(case: Subject) -> Iterator[Callable[[Subject], str]]:
+def _checks(case: CacheCase) -> Iterator[Callable[[CacheCase], str]]:
     yield from (checks.cached_logits, checks.teacher_forcing, checks.joint_forward)
     yield from (checks.random_stream, checks.repeated_generation)
     yield from (checks.changed_model, checks.changed_dtype)
@@ -105,7 +101,7 @@ def _run(check: str, case: str, run: Callable[[], str]) -> CheckRow:
         return CheckRow(check, case, False, said)
 
 
-def _prefix_work(case: Subject, name: str, record: list[LayerRows]) -> str:
+def _prefix_work(case: CacheCase, name: str, record: list[LayerRows]) -> str:
     """One forward a level; prefix rows in the first only; no row outside a forward."""
     generator = case.model.generator
     last_block = f"blocks.{generator.config.layers - 1}"

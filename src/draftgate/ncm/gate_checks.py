@@ -22,7 +22,7 @@ class CheckFailedError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class CacheCase:
     model: NextConceptModel
     new_cache: Callable[[], PrefixSource]
     batch: int
@@ -57,12 +57,12 @@ class Subject:
         return copy.deepcopy(self.model).double()
 
 
-def cached_logits(case: Subject) -> str:
+def cached_logits(case: CacheCase) -> str:
     levels = len(case.agreed(case.prefix()).codes)
     return f"cached and uncached logits are bitwise equal at all {levels} levels"
 
 
-def teacher_forcing(case: Subject) -> str:
+def teacher_forcing(case: CacheCase) -> str:
     prefix = case.prefix()
     stepped = case.agreed(prefix, temperature=1.0)
     forced = case.model.teacher_force(prefix, stepped.codes, NoCache())
@@ -70,7 +70,7 @@ def teacher_forcing(case: Subject) -> str:
     return "teacher-forced and per-level logits are bitwise equal"
 
 
-def joint_forward(case: Subject) -> str:
+def joint_forward(case: CacheCase) -> str:
     model, prefix = case.in_float64(), case.prefix()
     cached = case.agreed(prefix, model)
     joint = model.generate(prefix, None).code_logits + model.teacher_force(prefix, cached.codes)
@@ -78,7 +78,7 @@ def joint_forward(case: Subject) -> str:
     return f"one masked sequence, by level and teacher-forced, is within {gap:.1e} in float64"
 
 
-def random_stream(case: Subject) -> str:
+def random_stream(case: CacheCase) -> str:
     before = _global_random_state()
     case.agreed(case.prefix())
     sampled = case.agreed(case.prefix(), temperature=1.0)
@@ -90,14 +90,14 @@ def random_stream(case: Subject) -> str:
     return "sampled codes agree, replay from one stream a level, and move no global stream"
 
 
-def repeated_generation(case: Subject) -> str:
+def repeated_generation(case: CacheCase) -> str:
     prefix = case.prefix()
     first, again = case.agreed(prefix), case.agreed(prefix)
     _require_same_bits("repeated logits of level", again.code_logits, first.code_logits)
     return "a repeat gives the same bits"
 
 
-def changed_model(case: Subject) -> str:
+def changed_model(case: CacheCase) -> str:
     model, prefix = copy.deepcopy(case.model), case.prefix()
     first = case.agreed(prefix, model)
     other = NextConceptModel(model.codec.config, model.generator.config, case.seed + 1)
@@ -107,14 +107,14 @@ def changed_model(case: Subject) -> str:
     return "another model, and new weights in the same one, match uncached"
 
 
-def changed_dtype(case: Subject) -> str:
+def changed_dtype(case: CacheCase) -> str:
     model, prefix = copy.deepcopy(case.model), case.prefix()
     for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float32):
         case.agreed(prefix, model.to(dtype))
     return "one model in float32, float64, bfloat16 and float32 again matches uncached"
 
 
-def changed_prefix(case: Subject) -> str:
+def changed_prefix(case: CacheCase) -> str:
     tokens = case.tokens()
     prefix = Prefix.of(tokens)
     first = case.agreed(prefix)
@@ -124,7 +124,7 @@ def changed_prefix(case: Subject) -> str:
     return "a prefix edited in place, and a new one, match uncached"
 
 
-def batch_permutation(case: Subject) -> str:
+def batch_permutation(case: CacheCase) -> str:
     model, tokens = case.in_float64(), case.tokens()
     first = case.agreed(Prefix.of(tokens), model).code_logits
     rolled = case.agreed(Prefix.of(tokens.roll(1, 0)), model).code_logits
@@ -132,7 +132,7 @@ def batch_permutation(case: Subject) -> str:
     return "a permuted batch matches uncached, and permutes the logits"
 
 
-def blank_cells(case: Subject) -> str:
+def blank_cells(case: CacheCase) -> str:
     model, tokens = case.in_float64(), case.tokens()
     tokens[:, -1] = 0
     plain = case.agreed(Prefix.of(tokens), model)
@@ -144,7 +144,7 @@ def blank_cells(case: Subject) -> str:
     return "token 0 is attended to, unless a mask says otherwise"
 
 
-def padding_mask(case: Subject) -> str:
+def padding_mask(case: CacheCase) -> str:
     model, tokens = case.in_float64(), case.tokens()
     width = tokens.shape[1]
     lengths = torch.linspace(1, width, case.batch).long()

@@ -1,13 +1,12 @@
 """PC-2, quality: every path's greedy answer to the same boards, failures included."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from draftgate.errors import ConfigError, InputError
+from draftgate.errors import InputError
 from draftgate.ncm.cache import PATHS
 from draftgate.ncm.generator import Prefix
 from draftgate.ncm.model import NextConceptModel
@@ -48,21 +47,11 @@ def board_size(model: NextConceptModel) -> int:
 
 
 def evaluate_paired(
-    model: NextConceptModel,
-    boards: Boards,
-    difficulty: str,
-    batch: int,
-    uncached_paths: Sequence[str] = ("split", "joint"),
+    model: NextConceptModel, boards: Boards, difficulty: str, batch: int
 ) -> list[BoardRow]:
-    """A row for each board on the cached path, and on each of `uncached_paths`."""
-    if batch < 1 or not uncached_paths or not set(uncached_paths) <= set(PATHS) - {"cached"}:
-        raise ConfigError("Paired evaluation needs a batch of 1 or more, and split, joint or both.")
-    puzzles, size = boards.puzzles, board_size(model)
-    if puzzles.shape[1] != size**2:
-        raise InputError(
-            f"The checkpoint solves boards of {size**2} cells, not {puzzles.shape[1]}."
-        )
-    answers = {path: _answer(model, puzzles, batch, path) for path in ("cached", *uncached_paths)}
+    """A row for each board on each path."""
+    puzzles = boards.puzzles
+    answers = {path: _answer(model, puzzles, batch, path) for path in PATHS}
     cached_codes, cached_tokens = answers["cached"]
     rows = []
     for path, (codes, tokens) in answers.items():

@@ -7,7 +7,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.limits import within_limits
 from draftgate.pilot.records import CodecJob, Reconstructed
-from draftgate.pilot.training import CURVE, drop_optimiser_state, training_arguments
+from draftgate.pilot.training import CURVE, drop_optimiser_state, training_inputs
 from draftgate.training.drafting.codec import NcmRecipe, Reconstruction, train_codec
 
 RECONSTRUCTION = Table("reconstruction", Reconstruction)
@@ -17,7 +17,7 @@ def measure(job: Job) -> None:
     with within_limits(job) as left_s:
         given = dict(job.settings(CodecJob).recipe)
         recipe = NcmRecipe(**given, time_limit_s=left_s, codec_time_limit_s=left_s)
-        trained = train_codec(recipe, *training_arguments(job, recipe.codec_schedule().precision))
+        trained = train_codec(recipe, training_inputs(job, recipe.codec_schedule().precision))
     job.keep(trained.path, private=True)
     job.write(CURVE, trained.run.curve)
     job.write(RECONSTRUCTION, [trained.reconstruction])

@@ -8,7 +8,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.limits import within_limits
 from draftgate.pilot.records import DrafterJob, Trained
-from draftgate.pilot.training import CURVE, drop_optimiser_state, training_arguments
+from draftgate.pilot.training import CURVE, drop_optimiser_state, training_inputs
 from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
 from draftgate.training.drafting.codec import NcmRecipe
 from draftgate.training.drafting.eagle import EagleRecipe, train_eagle
@@ -32,21 +32,21 @@ def measure(job: Job) -> None:
     with within_limits(job) as left_s:
         settings = job.settings(DrafterJob)
         values: dict[str, Any] = settings.recipe.model_dump() | {"time_limit_s": left_s}
-        arguments = training_arguments(job, settings.recipe.precision)
+        inputs = training_inputs(job, settings.recipe.precision)
         match settings.kind:
             case "eagle":
-                if not arguments[1][0].layers:
+                if not inputs.tune[0].layers:
                     raise Skip("an EAGLE-3 head reads layers, and this target shows none")
-                done = train_eagle(EagleRecipe(**values), *arguments)
+                done = train_eagle(EagleRecipe(**values), inputs)
             case "head":
-                done = train_head(HeadRecipe(**values), *arguments)
+                done = train_head(HeadRecipe(**values), inputs)
             case "assistant":
-                done = train_assistant(AssistantRecipe(**values), *arguments)
+                done = train_assistant(AssistantRecipe(**values), inputs)
             case "ncm":
                 codec = next(name for name in job.upstream_names if name.startswith("train_codec"))
                 file = job.upstream(codec).folder / "codec.safetensors"
                 recipe = NcmRecipe(**values, codec_time_limit_s=left_s)
-                done = train_ncm(recipe, *arguments, file)
+                done = train_ncm(recipe, inputs, file)
     job.keep(done.path, private=True)
     job.write(CURVE, done.run.curve)
     sizes = done.teacher_tokens, done.tokens_seen

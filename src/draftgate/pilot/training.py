@@ -10,7 +10,7 @@ from draftgate.pilot.records import TUNE_SHARD, OnShards
 from draftgate.study.records import Seeded
 from draftgate.subjects.engine.records import OnTarget
 from draftgate.targets.checkpoint import load_model
-from draftgate.training.drafting.fit import precision_on
+from draftgate.training.drafting.fit import TrainingInputs, precision_on
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream, read_shard
 from draftgate.training.state import CurvePoint
@@ -33,15 +33,13 @@ def frozen_parts(job: Job) -> FrozenParts:
     return FrozenParts.of(load_model(job.input("target"), None, settings.dtype, settings.device))
 
 
-def training_arguments(
-    job: Job, precision: str
-) -> tuple[list[Path], Sequence[Stream], FrozenParts, Path, int]:
-    """Those that follow the recipe: shards, tune streams, frozen parts, folder and seed."""
+def training_inputs(job: Job, precision: str) -> TrainingInputs:
+    """Also records the device, the precision and the data rights."""
     first = job.upstream(job.settings(OnShards).shards[0]).manifest
     job.data_rights = first.data_rights
     parts, seed = frozen_parts(job), job.settings(Seeded).seed
     job.engine = {"device": str(parts.device), "dtype": precision_on(parts.device, precision)}
-    return shard_files(job), tune_streams(job), parts, job.folder, seed
+    return TrainingInputs(shard_files(job), tune_streams(job), parts, job.folder, seed)
 
 
 def drop_optimiser_state(job: Job) -> None:

@@ -10,7 +10,6 @@ from itertools import permutations
 import numpy as np
 import torch
 
-from draftgate.errors import ConfigError
 from draftgate.ncm.cache import PATHS, PrefixCache, SourceFactory
 from draftgate.ncm.generator import Prefix
 from draftgate.ncm.memory import peak_bytes
@@ -60,8 +59,6 @@ def measure_costs(
     a host that runs out of memory kills the process instead of raising. Until a peak has been
     measured, the cache's payload stands in for it.
     """
-    if min(len(puzzles), repetitions, min(batch_sizes, default=0)) < 1 or warmups < 0:
-        raise ConfigError("The bench needs a board, a repetition and batch sizes of 1 or more.")
     timings: list[TimingRow] = []
     memory: list[MemoryRow] = []
     skipped: list[SkippedRow] = []

@@ -7,14 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from draftgate.errors import ConfigError
 from draftgate.ncm.checkpoint import save_model
 from draftgate.ncm.config import CodecConfig, GeneratorConfig
 from draftgate.ncm.generator import Prefix
 from draftgate.ncm.model import NextConceptModel
 from draftgate.ncm.sudoku import (
     DIFFICULTIES,
-    GIVENS,
     Boards,
     Split,
     draw_training_boards,
@@ -48,17 +46,6 @@ class SudokuRecipe:
     validation_boards: int  # For each difficulty.
     codec: Part
     generator: Part
-
-    def __post_init__(self) -> None:
-        if self.size not in GIVENS:
-            raise ConfigError(f"size must be one of {list(GIVENS)}, not {self.size}.")
-        if self.configs()[0].block_length != self.size**2:
-            raise ConfigError(f"levels must end at the board's {self.size**2} cells.")
-        if (
-            min(self.pool_boards, self.validation_boards, self.codec.batch, self.generator.batch)
-            < 1
-        ):
-            raise ConfigError("pool_boards, validation_boards and each batch must be at least 1.")
 
     def configs(self) -> tuple[CodecConfig, GeneratorConfig]:
         codec, generator, symbols = self.codec, self.generator, self.size + 1

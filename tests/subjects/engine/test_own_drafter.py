@@ -8,7 +8,7 @@ import pytest
 from support.requests import run_jobs as run_jobs
 
 import draftgate
-from draftgate.commands.export_arm import take_home
+from draftgate.commands.export_arm import export_arm
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.publish import refresh_report
 from draftgate.pipeline.status import stage_statuses
@@ -59,7 +59,7 @@ def test_what_is_outside_the_key_is_named_and_the_rest_goes_home(settings, run_j
     page = refresh_report(plan).with_suffix(".md").read_text()
     assert "NOT IN THE KEY" in page[: page.index("Is it correct?")]
 
-    take_home({"draft_sweep": sweep}, "own", Path("out"))
+    export_arm({"draft_sweep": sweep}, "own", Path("out"))
     assert "declared to stay" in capsys.readouterr().err
     shutil.rmtree("tables")
     for name in ("first", "far"):

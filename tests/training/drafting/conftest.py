@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from draftgate.targets.load import load_target
 from draftgate.training.drafting.assistant import AssistantRecipe, train_assistant
 from draftgate.training.drafting.codec import NcmRecipe, train_codec
 from draftgate.training.drafting.eagle import EagleRecipe, train_eagle
+from draftgate.training.drafting.fit import TrainingInputs
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.head import HeadRecipe, train_head
 from draftgate.training.drafting.ncm import train_ncm
@@ -37,12 +39,12 @@ def pilot(tmp_path_factory):
         "assistant": AssistantRecipe(**BUDGET, vocab_size=200, width=32, layers=1),
         "ncm": NcmRecipe(**BUDGET, **CODEC, vocab_size=200, history=4, width=32, layers=1),
     }
-    data = shards, tune, parts
-    codec = train_codec(recipes["ncm"], *data, folder / "ncm", 0)
+    inputs = partial(TrainingInputs, shards, tune, parts, seed=0)
+    codec = train_codec(recipes["ncm"], inputs(folder / "ncm"))
     trained = {
-        "eagle": train_eagle(recipes["eagle"], *data, folder / "eagle", 0),
-        "head": train_head(recipes["head"], *data, folder / "head", 0),
-        "assistant": train_assistant(recipes["assistant"], *data, folder / "assistant", 0),
-        "ncm": train_ncm(recipes["ncm"], *data, folder / "ncm", 0, codec.path),
+        "eagle": train_eagle(recipes["eagle"], inputs(folder / "eagle")),
+        "head": train_head(recipes["head"], inputs(folder / "head")),
+        "assistant": train_assistant(recipes["assistant"], inputs(folder / "assistant")),
+        "ncm": train_ncm(recipes["ncm"], inputs(folder / "ncm"), codec.path),
     }
     return SimpleNamespace(**locals())

@@ -9,8 +9,9 @@ from draftgate.drafters.learned.eagle import EagleDrafter
 from draftgate.drafters.learned.file import load_learned
 from draftgate.errors import InputError
 from draftgate.pilot.server_price import chain_rounds
-from draftgate.training.drafting import eagle
+from draftgate.training.drafting import eagle, unrolling
 from draftgate.training.drafting.corpus import Examples
+from draftgate.training.drafting.fit import TrainingInputs
 from draftgate.training.drafting.offline import right_drafts
 from draftgate.training.drafting.shards import LOG, read_shard
 from draftgate.training.drafting.teacher import teach_shard
@@ -18,7 +19,7 @@ from draftgate.training.drafting.teacher import teach_shard
 
 @pytest.mark.parametrize("position", [2, 9, 15])
 def test_the_unrolled_loss_sees_the_states_that_a_draft_does(pilot, monkeypatch, position):
-    monkeypatch.setattr(eagle, "_FEATURE_NOISE", 0.0)
+    monkeypatch.setattr(unrolling, "NOISE", 0.0)
     model, seen, streams = random_head(kv_heads=4), [], pilot.tune[:2]
     hook = model.norm.register_forward_hook(lambda _, __, output: seen.append(output[1, 0]))
     loss = eagle.EagleLoss(model, SimpleNamespace(features=1, states=1), pilot.parts, model.tokens)
@@ -60,5 +61,6 @@ def test_teacher_data_without_layers_is_refused(pilot, tmp_path):
     teach_shard(pilot.target, pilot.prompts[:4], tmp_path / "shard", max_new_tokens=8)
     with pytest.raises(InputError, match="three layers"):
         eagle.train_eagle(
-            pilot.recipes["eagle"], [tmp_path / "shard"], pilot.tune, pilot.parts, tmp_path, 0
+            pilot.recipes["eagle"],
+            TrainingInputs([tmp_path / "shard"], pilot.tune, pilot.parts, tmp_path, 0),
         )

@@ -17,6 +17,7 @@ from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.load import load_target
 from draftgate.targets.tiny import tiny_model, tiny_tokenizer
 from draftgate.training.drafting import head as head_training
+from draftgate.training.drafting import unrolling
 from draftgate.training.drafting.bigram import Bigram
 from draftgate.training.drafting.calibrate import fit_calibration
 from draftgate.training.drafting.corpus import Corpus, Examples
@@ -81,7 +82,7 @@ def test_the_head_drafts_with_the_states_that_it_was_trained_on(pilot, monkeypat
     stream = replace(stream, tokens=tokens, scaled=stream.scaled[:17], scales=stream.scales[:17])
     steps, step = [], drafter.model.layer.step
     drafter.model.layer.step = lambda *given: steps.append(step(*given)) or steps[-1]
-    monkeypatch.setattr(head_training, "_STATE_NOISE", 0.0)
+    monkeypatch.setattr(unrolling, "NOISE", 0.0)
     examples = Examples([stream], torch.tensor([[14]]), torch.tensor([[True]]))
     head_training.HeadLoss(drafter.model, pilot.parts)(examples)
     source, features = drafter.source([]), pilot.parts.features(stream, "post_norm")
@@ -120,8 +121,8 @@ def test_the_checkpoint_with_the_best_acceptance_is_kept_though_the_loss_falls_o
     def loss(step):
         return model.weight.sum()
 
-    learner = Learner(model, loss, lambda: next(drafters), pilot.tune, pilot.parts, recipe)
-    run = fit(learner, Corpus(pilot.shards), tmp_path, 0).run
+    learner = Learner(model, loss, lambda: next(drafters), pilot.inputs(tmp_path), recipe)
+    run = fit(learner, Corpus(pilot.shards)).run
     early, late = (point.value for point in run.curve if point.metric == "train_loss")
     assert late < early
     assert run.kept_step == 2
@@ -129,13 +130,13 @@ def test_the_checkpoint_with_the_best_acceptance_is_kept_though_the_loss_falls_o
 
 def test_an_interrupted_run_resumes_to_the_same_file(pilot, tmp_path, monkeypatch):
     recipe = replace(pilot.recipes["head"], steps=6, features="pre_norm")
-    whole = head_training.train_head(recipe, *pilot.data, tmp_path / "whole", 0)
+    whole = head_training.train_head(recipe, pilot.inputs(tmp_path / "whole"))
     examples = Corpus.examples
     with monkeypatch.context() as patch:
         patch.setattr(Corpus, "examples", lambda *a: examples(*a) if a[2] < 5 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            head_training.train_head(recipe, *pilot.data, tmp_path / "cut", 0)
-    resumed = head_training.train_head(recipe, *pilot.data, tmp_path / "cut", 0)
+            head_training.train_head(recipe, pilot.inputs(tmp_path / "cut"))
+    resumed = head_training.train_head(recipe, pilot.inputs(tmp_path / "cut"))
     assert resumed.path.read_bytes() == whole.path.read_bytes()
 
 
@@ -143,9 +144,9 @@ def test_an_on_policy_ncm_records_who_wrote_its_histories(pilot, tmp_path):
     base, shard = load(pilot, "ncm"), tmp_path / "shard"
     recipe = replace(pilot.recipes["ncm"], steps=2, histories="on_policy", target_features=True)
     with pytest.raises(ConfigError, match="written by target"):
-        train_ncm(recipe, *pilot.data, tmp_path, 0, pilot.codec.path)
+        train_ncm(recipe, pilot.inputs(tmp_path), pilot.codec.path)
     cost = teach_shard(pilot.target, pilot.prompts[:4], shard, max_new_tokens=24, rollout=base)
-    trained = train_ncm(recipe, [shard], pilot.tune, pilot.parts, tmp_path, 0, pilot.codec.path)
+    trained = train_ncm(recipe, replace(pilot.inputs(tmp_path), shards=[shard]), pilot.codec.path)
     assert cost.drafter_tokens > 0
     assert trained.history_models == (base.identity,)
     drafter = load_learned(trained.path, pilot.target)
@@ -156,7 +157,7 @@ def test_an_ncm_trains_on_logged_responses_but_not_as_on_policy(pilot, tmp_path)
     shard, logged = tmp_path / "shard", [(prompt, [5, 6, 7] * 8) for prompt in pilot.prompts[:4]]
     teach_shard(pilot.target, [], shard, max_new_tokens=24, logged=logged)
     recipe = replace(pilot.recipes["ncm"], steps=2)
-    rest = [shard], pilot.tune, pilot.parts, tmp_path, 0, pilot.codec.path
+    rest = replace(pilot.inputs(tmp_path), shards=[shard]), pilot.codec.path
     with pytest.raises(ConfigError, match="written by log"):
         train_ncm(replace(recipe, histories="on_policy"), *rest)
     assert train_ncm(recipe, *rest).history_models == ("log",)

@@ -1,8 +1,6 @@
 """Train the small autoregressive assistant on the target's top logits."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -14,14 +12,13 @@ from draftgate.training.drafting.fit import (
     Learner,
     Recipe,
     TrainedDrafter,
+    TrainingInputs,
     fit,
     masked_mean,
     seeded,
 )
-from draftgate.training.drafting.frozen import FrozenParts
-from draftgate.training.drafting.shards import Stream
+from draftgate.training.drafting.unrolling import LABEL_TEMPERATURE
 
-_LABEL_TEMPERATURE = 0.6
 _PADDING = 32
 
 
@@ -33,15 +30,8 @@ class AssistantRecipe(Recipe):
     layers: int = 2
 
 
-def train_assistant(
-    recipe: AssistantRecipe,
-    shards: Sequence[Path],
-    tune: Sequence[Stream],
-    parts: FrozenParts,
-    folder: Path,
-    seed: int,
-) -> TrainedDrafter:
-    corpus = Corpus(shards)
+def train_assistant(recipe: AssistantRecipe, inputs: TrainingInputs) -> TrainedDrafter:
+    corpus, parts, seed = Corpus(inputs.shards), inputs.parts, inputs.seed
     tokens, size = reduced(corpus.counts, recipe.vocab_size), corpus.binding.vocab_size
     table = slot_table(tokens, size)
     with seeded(seed):
@@ -64,8 +54,8 @@ def train_assistant(
             logits.append(stream.top_logits[outputs].float())
         slots = table[torch.stack(ids)].to(device)
         log_q = model.llama.lm_head(hidden).float().log_softmax(2).gather(2, slots)
-        p = (torch.stack(logits).to(device) / _LABEL_TEMPERATURE).softmax(2)
+        p = (torch.stack(logits).to(device) / LABEL_TEMPERATURE).softmax(2)
         return masked_mean(-(p * log_q).sum(2), examples.real.to(device))
 
-    learner = Learner(model, loss, lambda: SmallAssistant(model, "chain"), tune, parts, recipe)
-    return fit(learner, corpus, folder, seed)
+    learner = Learner(model, loss, lambda: SmallAssistant(model, "chain"), inputs, recipe)
+    return fit(learner, corpus)

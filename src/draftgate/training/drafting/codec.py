@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -15,14 +15,13 @@ from draftgate.errors import ConfigError, InputError
 from draftgate.ncm.codec import Codec
 from draftgate.ncm.tensor_file import read_tensors, write_tensors
 from draftgate.training.drafting.corpus import Corpus, Examples
-from draftgate.training.drafting.fit import Recipe, seeded
+from draftgate.training.drafting.fit import Recipe, TrainingInputs, seeded
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream
 from draftgate.training.ncm import codec_loss, codec_rate_scales
 from draftgate.training.schedule import Schedule
 from draftgate.training.trainer import TrainingRun, train
 
-HISTORIES = ("teacher_forced", "on_policy")
 _FORMAT, _VERSION = "draftgate-drafter-codec", 1
 _BLOCKS_A_STREAM = 8
 _RANDOM_SHARE = 0.15  # Of tokens, drawn evenly instead, or rare ones would never be learned.
@@ -40,7 +39,7 @@ class NcmRecipe(Recipe):
     codec_time_limit_s: float
     block_size: int = 4
     level_budget: int = 2
-    histories: str = "teacher_forced"
+    histories: Literal["teacher_forced", "on_policy"] = "teacher_forced"
     target_features: bool = False
     vocab_size: int = 16384
     codebook_size: int = 16
@@ -49,15 +48,6 @@ class NcmRecipe(Recipe):
     width: int = 96
     heads: int = 2
     layers: int = 2
-
-    def __post_init__(self) -> None:
-        Recipe.__post_init__(self)
-        if self.histories not in HISTORIES:
-            raise ConfigError(f"histories must be {' or '.join(HISTORIES)}, not {self.histories!r}")
-        if self.codec_streams < 1:
-            raise ConfigError(f"codec_streams must be at least 1, not {self.codec_streams}")
-        self.config(self.vocab_size, 1).parts()
-        self.codec_schedule()
 
     def config(self, target_vocab_size: int, target_width: int) -> NcmConfig:
         return NcmConfig(
@@ -92,32 +82,25 @@ class TrainedCodec:
     reconstruction: Reconstruction  # Of the tune streams, which pick nothing here.
 
 
-def train_codec(
-    recipe: NcmRecipe,
-    shards: Sequence[Path],
-    tune: Sequence[Stream],
-    parts: FrozenParts,
-    folder: Path,
-    seed: int,
-) -> TrainedCodec:
-    """Write `folder`/codec.safetensors. Called again, it goes on from the state saved there."""
-    corpus = Corpus(shards)
+def train_codec(recipe: NcmRecipe, inputs: TrainingInputs) -> TrainedCodec:
+    """Write codec.safetensors. Called again, it goes on from the state saved there."""
+    corpus, parts, seed = Corpus(inputs.shards), inputs.parts, inputs.seed
     tokens, config = reduced(corpus.counts, recipe.vocab_size), recipe.config(*parts.output.shape)
     with seeded(seed):
         codec = _new_codec(config, tokens, parts).to(parts.device)
     table = slot_table(tokens.to(parts.device), config.target_vocab_size)
-    task, schedule = _Task(codec, table, corpus, tune, recipe, seed), recipe.codec_schedule()
+    task, schedule = _Task(codec, table, corpus, inputs.tune, recipe, seed), recipe.codec_schedule()
     run = train(
         task,
         schedule,
-        folder / "codec.state.safetensors",
+        inputs.folder / "codec.state.safetensors",
         seed=seed,
         identity=f"{codec.config} {recipe.codec_streams} {corpus.sha256}",
         rate_scales=codec_rate_scales(codec, schedule),
     )
-    path, tensors = folder / "codec.safetensors", codec.state_dict() | {"tokens": tokens}
+    path, tensors = inputs.folder / "codec.safetensors", codec.state_dict() | {"tokens": tokens}
     write_tensors(path, _FORMAT, _VERSION, {"config": repr(codec.config)}, tensors)
-    return TrainedCodec(path, run, reconstruction(codec, table, tune))
+    return TrainedCodec(path, run, reconstruction(codec, table, inputs.tune))
 
 
 def _new_codec(config: NcmConfig, tokens: Tensor, parts: FrozenParts) -> Codec:

@@ -5,9 +5,7 @@ fit, keeps the target's output matrix, and learns the target's next state beside
 """
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -17,25 +15,20 @@ from draftgate.drafters.learned.eagle import EagleDrafter
 from draftgate.drafters.learned.eagle_model import EagleConfig, EagleModel
 from draftgate.drafters.learned.vocabulary import commonest
 from draftgate.errors import InputError
+from draftgate.training.drafting import unrolling
 from draftgate.training.drafting.corpus import Corpus, Examples
 from draftgate.training.drafting.eagle_start import Scales, start_from_linear_fit
 from draftgate.training.drafting.fit import (
     Learner,
     Recipe,
     TrainedDrafter,
+    TrainingInputs,
     fit,
     masked_mean,
     seeded,
 )
 from draftgate.training.drafting.frozen import FrozenParts
-from draftgate.training.drafting.shards import Stream
 
-_DEPTHS = 3  # Each trains on the half of the last one's nodes that a draft would likeliest reach.
-_DEPTH_WEIGHT = 0.5
-_LABEL_TEMPERATURE = 0.6  # Greedy acceptance cares for the top of the target's law.
-_STATE_WEIGHT = 12.0
-_FEATURE_NOISE = 0.2
-_PROMPT_WEIGHT = 0.5
 _LOSS_TOKENS = 2048
 _EXPANSION = 2  # The MLP's size over the target's width.
 _HEAD_DIM, _ROPE_THETA, _CONTEXT = 128, 1e8, 1 << 17  # So slow a turn leaves room to match.
@@ -47,29 +40,24 @@ class EagleRecipe(Recipe):
     vocab_size: int = 16384
 
 
-def train_eagle(
-    recipe: EagleRecipe,
-    shards: Sequence[Path],
-    tune: Sequence[Stream],
-    parts: FrozenParts,
-    folder: Path,
-    seed: int,
-) -> TrainedDrafter:
-    corpus = Corpus(shards)
+def train_eagle(recipe: EagleRecipe, inputs: TrainingInputs) -> TrainedDrafter:
+    corpus, parts, seed = Corpus(inputs.shards), inputs.parts, inputs.seed
     with seeded(seed):
         model = _new_model(recipe, corpus, parts)
         scales = start_from_linear_fit(model, corpus.shard(0), parts)
     loss = EagleLoss(model, scales, parts, commonest(corpus.counts, _LOSS_TOKENS))
 
     def batch_loss(step: int) -> Tensor:
-        return loss(corpus.examples(seed, step, recipe.streams, recipe.positions, _PROMPT_WEIGHT))
+        return loss(
+            corpus.examples(seed, step, recipe.streams, recipe.positions, unrolling.PROMPT_WEIGHT)
+        )
 
     def drafter() -> EagleDrafter:
         plain = copy.deepcopy(model).requires_grad_(False)
         plain.fc.weight /= scales.features
         return EagleDrafter(plain, parts.embed, "chain")
 
-    return fit(Learner(model, batch_loss, drafter, tune, parts, recipe), corpus, folder, seed)
+    return fit(Learner(model, batch_loss, drafter, inputs, recipe), corpus)
 
 
 def _new_model(recipe: EagleRecipe, corpus: Corpus, parts: FrozenParts) -> EagleModel:
@@ -117,7 +105,7 @@ class EagleLoss:
         streams = examples.streams
         counts = torch.tensor([len(stream.tokens) - 1 for stream in streams], device=device)
         starts, longest = (counts.cumsum(0) - counts)[:, None], int(counts.max())
-        turns = self._rotary.table(longest + _DEPTHS)
+        turns = self._rotary.table(longest + unrolling.DEPTHS)
 
         # All streams' rows lie end to end. Row j of a stream predicts the state of its row j + 1.
         layers = tuple(model.config.layers)
@@ -128,7 +116,7 @@ class EagleLoss:
         features = features / scales.features
         embedded = self._parts.embedding[following].float()
         readout = self._parts.output[torch.cat([self._common, following]).unique()] * scales.states
-        states = model.fc(features + _FEATURE_NOISE * torch.randn_like(features))
+        states = model.fc(features + unrolling.NOISE * torch.randn_like(features))
         committed = model.enter(states, embedded)
         columns = torch.arange(longest, device=device)
         memory = model.keys_values(committed.inputs, turns[places])
@@ -138,7 +126,7 @@ class EagleLoss:
         stream, states = torch.arange(len(streams), device=device)[:, None], states[starts + root]
         own = memory.new_zeros(*root.shape, 0, *memory.shape[1:])  # Each node's draft ancestors.
         total, reach = torch.zeros((), device=device), torch.zeros(root.shape, device=device)
-        for depth in range(_DEPTHS):
+        for depth in range(unrolling.DEPTHS):
             real = real & (root + depth + 1 < counts[:, None])
             row = (starts + root + depth).clamp(max=len(truths) - 2)
             residual, inputs = model.enter(states, embedded[row])
@@ -151,9 +139,13 @@ class EagleLoss:
             states, truth = model.leave(residual, attended), truths[row + 1] / scales.states
             log_q = F.linear(model.norm(states), readout).float().log_softmax(2)
             with torch.no_grad():
-                p = F.linear(truth, readout).float().div_(_LABEL_TEMPERATURE).softmax(2)
-            losses = _STATE_WEIGHT * F.smooth_l1_loss(states, truth, reduction="none").mean(2)
-            total = total + _DEPTH_WEIGHT**depth * masked_mean(losses - (p * log_q).sum(2), real)
+                p = F.linear(truth, readout).float().div_(unrolling.LABEL_TEMPERATURE).softmax(2)
+            losses = unrolling.STATE_WEIGHT * F.smooth_l1_loss(
+                states, truth, reduction="none"
+            ).mean(2)
+            total = total + unrolling.DEPTH_WEIGHT**depth * masked_mean(
+                losses - (p * log_q).sum(2), real
+            )
 
             reach = reach + log_q.detach().gather(2, p.argmax(2, keepdim=True))[..., 0]
             kept = reach.masked_fill(~real, -torch.inf).topk(-(-root.shape[1] // 2)).indices

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from draftgate.decoding.clock import now_ms
 from draftgate.drafters.learned.base import LearnedDrafter
 from draftgate.drafters.learned.file import save_learned
-from draftgate.errors import ConfigError, InputError
+from draftgate.errors import InputError
 from draftgate.training.drafting.calibrate import calibrate
 from draftgate.training.drafting.corpus import Corpus
 from draftgate.training.drafting.frozen import FrozenParts
@@ -49,17 +49,20 @@ class Recipe:
     weight_decay: float = 0.1
     precision: str = "auto"
 
-    def __post_init__(self) -> None:
-        for name in ("streams", "positions", "evaluations", "tune_positions"):
-            if getattr(self, name) < 1:
-                raise ConfigError(f"{name} must be at least 1, not {getattr(self, name)}")
-        self.schedule()
-
     def schedule(self, device: torch.device | str = "cpu") -> Schedule:
         every = -(-self.steps // self.evaluations)
         rates = self.learning_rate, self.steps // 20
         precision = precision_on(device, self.precision)
         return Schedule(self.steps, *rates, every, self.time_limit_s, self.weight_decay, precision)
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingInputs:
+    shards: Sequence[Path]
+    tune: Sequence[Stream]
+    parts: FrozenParts
+    folder: Path  # For the weights, and the state to resume from.
+    seed: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,19 +82,17 @@ class Learner:
     model: nn.Module  # The part that is trained.
     loss: Callable[[int], Tensor]
     drafter: Callable[[], LearnedDrafter]  # A chain.
-    tune: Sequence[Stream]
-    parts: FrozenParts
+    inputs: TrainingInputs
     recipe: Recipe
 
     def __post_init__(self) -> None:
-        if all(len(stream.outputs) < 2 for stream in self.tune):
+        if all(len(stream.outputs) < 2 for stream in self.inputs.tune):
             raise InputError("picking a checkpoint needs a tune stream of two tokens or more")
 
     def evaluate(self) -> dict[str, float]:
-        positions = spread_positions(self.tune, self.recipe.tune_positions)
-        rounds = offline_rounds(
-            self.drafter(), self.tune, self.parts, max_draft=_TUNE_DEPTH, positions=positions
-        )
+        tune, parts = self.inputs.tune, self.inputs.parts
+        at = spread_positions(tune, self.recipe.tune_positions)
+        rounds = offline_rounds(self.drafter(), tune, parts, max_draft=_TUNE_DEPTH, positions=at)
         count = max(1, len(rounds))
         return {
             "first_draft": sum(round_.accepted > 0 for round_ in rounds) / count,
@@ -102,31 +103,29 @@ class Learner:
 def fit(
     learner: Learner,
     corpus: Corpus,
-    folder: Path,
-    seed: int,
     *,
     rate_scales: Mapping[str, float] | None = None,
     basis: str = "",
 ) -> TrainedDrafter:
-    """Write `folder`/drafter.safetensors. Called again, it goes on from the state saved there.
+    """Write drafter.safetensors. Called again, it goes on from the state saved there.
 
     `basis` names anything else that the weights depend on.
     """
-    recipe, path = learner.recipe, folder / "drafter.safetensors"
-    device = str(learner.parts.device)
-    tune_tokens = hash(tuple(tuple(stream.tokens.tolist()) for stream in learner.tune))
+    recipe, inputs = learner.recipe, learner.inputs
+    path, device = inputs.folder / "drafter.safetensors", str(inputs.parts.device)
+    tune_tokens = hash(tuple(tuple(stream.tokens.tolist()) for stream in inputs.tune))
     untimed = {name: value for name, value in asdict(recipe).items() if "time_limit" not in name}
     run = train(
         learner,
         recipe.schedule(device),
-        folder / "drafter.state.safetensors",
-        seed=seed,
+        inputs.folder / "drafter.state.safetensors",
+        seed=inputs.seed,
         identity=f"{untimed} {corpus.sha256} {tune_tokens} {basis}",
         keep_best="accepted_length",
         rate_scales=rate_scales,
     )
     began_ms, drafter = now_ms(device), learner.drafter()
-    drafter.calibrations = calibrate(drafter, learner.tune, learner.parts, recipe.tune_positions)
+    drafter.calibrations = calibrate(drafter, inputs.tune, inputs.parts, recipe.tune_positions)
     save_learned(drafter, corpus.binding, corpus.history_models, path)
     seen = recipe.steps * recipe.streams * recipe.positions
     seconds = run.elapsed_s + (now_ms(device) - began_ms) / 1e3

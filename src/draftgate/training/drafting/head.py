@@ -1,8 +1,6 @@
 """Train the feature head on the target's states, and then on its own, as a draft would feed it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -18,24 +16,19 @@ from draftgate.drafters.learned.head_model import (
 )
 from draftgate.drafters.learned.vocabulary import commonest
 from draftgate.targets.protocol import LastState
+from draftgate.training.drafting import unrolling
 from draftgate.training.drafting.corpus import Corpus, Examples
 from draftgate.training.drafting.fit import (
     Learner,
     Recipe,
     TrainedDrafter,
+    TrainingInputs,
     fit,
     masked_mean,
     seeded,
 )
 from draftgate.training.drafting.frozen import FrozenParts
-from draftgate.training.drafting.shards import Stream
 
-_DEPTHS = 3  # Each trains on the half of the last one's nodes that a draft would likeliest reach.
-_DEPTH_WEIGHT = 0.5
-_LABEL_TEMPERATURE = 0.6  # Greedy acceptance cares for the top of the target's law.
-_STATE_WEIGHT = 12.0
-_STATE_NOISE = 0.2
-_PROMPT_WEIGHT = 0.5
 _PADDING = 64  # Few distinct shapes keep the matrix kernels' cache warm.
 _RATE_SCALES = {"match": 10.0, "recency": 5.0, "copy_gain": 2.0}
 
@@ -49,26 +42,19 @@ class HeadRecipe(Recipe):
     hidden: int = 512
 
 
-def train_head(
-    recipe: HeadRecipe,
-    shards: Sequence[Path],
-    tune: Sequence[Stream],
-    parts: FrozenParts,
-    folder: Path,
-    seed: int,
-) -> TrainedDrafter:
-    corpus = Corpus(shards)
+def train_head(recipe: HeadRecipe, inputs: TrainingInputs) -> TrainedDrafter:
+    corpus, parts, seed = Corpus(inputs.shards), inputs.parts, inputs.seed
     with seeded(seed):
         head = new_head(recipe, corpus, parts)
     loss = HeadLoss(head, parts)
 
     def batch_loss(step: int) -> Tensor:
-        return loss(corpus.examples(seed, step, recipe.streams, recipe.positions, _PROMPT_WEIGHT))
+        return loss(
+            corpus.examples(seed, step, recipe.streams, recipe.positions, unrolling.PROMPT_WEIGHT)
+        )
 
-    learner = Learner(
-        head.layer, batch_loss, lambda: HeadDrafter(head, "chain"), tune, parts, recipe
-    )
-    return fit(learner, corpus, folder, seed, rate_scales=_RATE_SCALES)
+    learner = Learner(head.layer, batch_loss, lambda: HeadDrafter(head, "chain"), inputs, recipe)
+    return fit(learner, corpus, rate_scales=_RATE_SCALES)
 
 
 def new_head(recipe: HeadRecipe, corpus: Corpus, parts: FrozenParts) -> FeatureHead:
@@ -127,9 +113,9 @@ class HeadLoss:
         # Row i pairs token i with the state before it, so position i is predicted from row i - 1.
         root, real = examples.positions.to(device) - 1, examples.real.to(device)
         states = read[stream, root]
-        states = states + _STATE_NOISE * torch.randn_like(states)
+        states = states + unrolling.NOISE * torch.randn_like(states)
         total, reach = torch.zeros((), device=device), torch.zeros(root.shape, device=device)
-        for depth in range(_DEPTHS):
+        for depth in range(unrolling.DEPTHS):
             row = (root + depth).clamp(max=rows - 2)
             real = real & (root + depth + 1 < lengths)
             inputs = torch.cat([states, embedded[stream, row]], 2)
@@ -140,9 +126,13 @@ class HeadLoss:
             logits.scatter_add_(2, slots[:, None, 1:].expand(-1, row.shape[1], -1), votes[..., 1:])
             log_q = logits.log_softmax(2)
             with torch.no_grad():
-                p = (F.linear(truth, weight) + bias).div_(_LABEL_TEMPERATURE).softmax(2)
-            losses = _STATE_WEIGHT * F.smooth_l1_loss(states, truth, reduction="none").mean(2)
-            total = total + _DEPTH_WEIGHT**depth * masked_mean(losses - (p * log_q).sum(2), real)
+                p = (F.linear(truth, weight) + bias).div_(unrolling.LABEL_TEMPERATURE).softmax(2)
+            losses = unrolling.STATE_WEIGHT * F.smooth_l1_loss(
+                states, truth, reduction="none"
+            ).mean(2)
+            total = total + unrolling.DEPTH_WEIGHT**depth * masked_mean(
+                losses - (p * log_q).sum(2), real
+            )
 
             reach = reach + log_q.detach().gather(2, slots[stream, row + 1, None])[..., 0]
             kept = reach.masked_fill(~real, -torch.inf).topk(-(-row.shape[1] // 2)).indices

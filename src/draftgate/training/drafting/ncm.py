@@ -15,7 +15,7 @@ from draftgate.drafters.learned.vocabulary import slot_table
 from draftgate.errors import ConfigError
 from draftgate.training.drafting.codec import NcmRecipe, restore_codec, slots_of, windows
 from draftgate.training.drafting.corpus import Corpus, Examples
-from draftgate.training.drafting.fit import Learner, TrainedDrafter, fit, seeded
+from draftgate.training.drafting.fit import Learner, TrainedDrafter, TrainingInputs, fit, seeded
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import LOG, TARGET, Stream
 
@@ -34,17 +34,9 @@ class LatentAccuracy:
     accuracy: float | None
 
 
-def train_ncm(
-    recipe: NcmRecipe,
-    shards: Sequence[Path],
-    tune: Sequence[Stream],
-    parts: FrozenParts,
-    folder: Path,
-    seed: int,
-    codec: Path,
-) -> TrainedDrafter:
+def train_ncm(recipe: NcmRecipe, inputs: TrainingInputs, codec: Path) -> TrainedDrafter:
     """`codec` is `train_codec`'s file. On-policy shards come from `teach_shard(rollout=...)`."""
-    corpus = Corpus(shards)
+    corpus, parts, seed = Corpus(inputs.shards), inputs.parts, inputs.seed
     if (set(corpus.history_models) <= {TARGET, LOG}) != (recipe.histories == "teacher_forced"):
         raise ConfigError(
             f"histories is {recipe.histories}, but the shards' were written by "
@@ -65,10 +57,8 @@ def train_ncm(
         examples = corpus.examples(seed, step, recipe.streams, blocks)
         return _generator_loss(model, *_cases(model, examples, parts))
 
-    learner = Learner(
-        model.generator, loss, lambda: NcmDrafter(model, "chain"), tune, parts, recipe
-    )
-    return fit(learner, corpus, folder, seed, basis=hashlib.sha256(codec.read_bytes()).hexdigest())
+    learner = Learner(model.generator, loss, lambda: NcmDrafter(model, "chain"), inputs, recipe)
+    return fit(learner, corpus, basis=hashlib.sha256(codec.read_bytes()).hexdigest())
 
 
 @torch.no_grad()

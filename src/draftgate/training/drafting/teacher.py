@@ -95,8 +95,8 @@ def record(
     layers: Sequence[int] = (),
 ) -> list[Stream]:
     """The streams in the host's memory, with float32 features. `batch` requests run at a time."""
-    if not prompts or batch < 1:
-        raise ConfigError("teacher data needs at least one prompt, and a batch of 1 or more")
+    if not prompts:
+        raise ConfigError("teacher data needs at least one prompt")
     if features_of(rollout):
         raise ConfigError("a rollout drafter must work from tokens alone")
     recorder = _Recorder(target, rollout, layers)
