@@ -53,7 +53,7 @@ def derive(evidence: Evidence) -> Findings:
         "passed",
         f"{decided.manifest.reason}; training: {training.verdict}",
         GoNoGo(**dict(decision), training=training),
-        {SERVING: decided.rows("serving", ServingRow), TRAINING: rows},
+        {SERVING: decision.serving, TRAINING: rows},
     )
 
 
