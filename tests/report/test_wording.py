@@ -1,10 +1,12 @@
 """The sentences of the first screen and of the decision."""
 
+import shlex
 from dataclasses import replace
 
 import pytest
 from support.reported import decided, failed, faulted, only, row
 
+from draftgate.pipeline.plan import Plan
 from draftgate.report.answers import study_notice
 from draftgate.report.blocks import Code, Table
 from draftgate.report.glossary import text_of
@@ -123,3 +125,17 @@ def test_only_a_smoke_test_or_a_departure_is_labelled(study_of, study, notice):
     assert bool(study_notice(study)) == bool(notice)
     assert notice in text
     assert "seed=7" not in text
+
+
+@pytest.mark.parametrize(("dialect", "shows_ids"), [("vllm", True), ("openai", False)])
+def test_the_advice_to_try_training_is_a_command_that_plans_the_pilot(study_of, dialect, shows_ids):
+    sources = study_of("server")
+    sources.jobs["server_gate"].manifest.summary["shows_ids"] = shows_ids
+    code = sources.answers.train.code.replace("CHECKPOINT", "builtin:tiny")
+    program, command, target, *settings = shlex.split(code)
+    if "server.local_tokenizer=true" in settings:
+        settings += [f"server.dialect={dialect}", "server.ordinary.command=true"]
+    plan = Plan(["experiment=tiny", *settings])
+    assert (program, command) == ("draftgate", "run")
+    assert not plan.specs[target].left_out
+    assert "drafter_pilot" in plan.specs[target].ingredients.upstream

@@ -21,8 +21,8 @@ def blocks(sources: Sources) -> Iterator[Block]:
         yield Paragraph(f"The pilot did not run: {manifest.reason}.", verdict="skipped")
     else:
         pilot = manifest.summary_as(DrafterPilot)
-        if decided := sources.manifest(GoNoGo.JOB):
-            yield from _verdicts(sources, decided.summary_as(GoNoGo).training, pilot.plan)
+        if decided := sources.summary_of(GoNoGo):
+            yield from _verdicts(sources, decided.training, pilot.plan)
         yield from _speed(sources, pilot)
         yield from _learning(sources)
         yield from _quality(sources)

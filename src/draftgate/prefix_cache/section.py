@@ -29,12 +29,12 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "This concerns the next-concept model that the pilot trains, and not your model's serving.",
         "note",
     )
-    if bench := sources.manifest(Bench.JOB):
-        found, timed = bench.summary_as(Bench), sources.jobs[Timing.JOB].manifest
-        yield from _headline(found, timed.summary_as(Timing))
-        yield from _costs(found, timed.settings_as(TimingJob).timing)
+    if bench := sources.summary_of(Bench):
+        timed = sources.jobs[Timing.JOB].manifest
+        yield from _headline(bench, timed.summary_as(Timing))
+        yield from _costs(bench, timed.settings_as(TimingJob).timing)
         yield from _answers(sources, timed.summary_as(Timing))
-        yield from _set_up(sources, found, timed)
+        yield from _set_up(sources, bench, timed)
     yield from _gate(sources)
 
 
@@ -129,11 +129,11 @@ def _compared(row: QualityRow, same: int) -> Number:
 def _set_up(sources: Sources, bench: Bench, timed: Manifest) -> Iterator[Block]:
     model, costs = timed.summary_as(Timing), list(bench.costs.values())
     quality = sources.jobs[Quality.JOB].manifest.summary_as(Quality)
-    trained = sources.manifest(Trained.JOB)
+    trained = sources.summary_of(Trained)
     facts = {
         "Generator": f"{model.generator_parameters:,} parameters",
         "Weights": number(costs[0].weight_bytes / 1e6, unit=" MB") if costs else None,
-        "Training": _training(trained.summary_as(Trained)) if trained else None,
+        "Training": _training(trained) if trained else None,
         "Backend": "{dtype} on {device}".format(**timed.engine or {})
         + f", torch {timed.ingredients.libraries['torch']}, {several(timed.threads, 'thread')}",
         "Machine": timed.machine["label"],

@@ -238,9 +238,14 @@ def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
 def _train(basis: Basis, verdict: StudyVerdict) -> Answer:
     question, training = "Should I train a drafter?", basis.training
     if not (training and verdict.train):
-        if Gate.JOB in basis.jobs and not basis.failed:
-            text = "This study did not try training. To try it, add the study's own settings to:"
-            command = "draftgate run go_no_go server.local_tokenizer=true target.model=CHECKPOINT"
+        if (gate := basis.summary(Gate, Gate.JOB)) and not basis.failed:
+            command = "draftgate run go_no_go target.model=CHECKPOINT"
+            if gate.shows_ids:
+                advice = "add the study's own settings to"
+                command += " server.local_tokenizer=true"
+            else:  # The pilot cannot share prompts with a server that takes only text.
+                advice = "leave out the server's settings, and add the workload's to"
+            text = f"This study did not try training. To try it, {advice}:"
             return Answer(question, UNKNOWN, text, code=command)
         return Answer(question, UNKNOWN, _missing(basis, "A trial of training (go_no_go)"))
     if verdict.train != training.verdict:
