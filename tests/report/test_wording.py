@@ -9,6 +9,7 @@ from support.reported import decided, failed, faulted, only, row
 from draftgate.pipeline.plan import Plan
 from draftgate.report.answers import study_notice
 from draftgate.report.blocks import Code, Table
+from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.glossary import text_of
 from draftgate.report.sections import decision, failures, title
 from draftgate.report.text import interval
@@ -99,6 +100,14 @@ def test_an_earlier_fault_is_told_with_the_way_to_set_it_aside_and_nothing_is_ad
     assert not sources.answers.settings.code
     assert not any(isinstance(block, Code) for block in blocks)
     assert {cells[1] for b in blocks if isinstance(b, Table) for cells in b.rows} == {"void"}
+
+
+def test_a_stage_that_the_study_lacks_names_no_arm(study_of):
+    gate = study_of("server").manifest("server_gate")
+    assert drafter_meanings({gate.job: gate})["fast"] == "is the server with --spec --step-ms 2"
+    ingredients = gate.ingredients.model_copy(update={"settings": {"reason": "no server"}})
+    lacking = {"verdict": "skipped", "outputs": {}, "ingredients": ingredients}
+    assert drafter_meanings({gate.job: gate.model_copy(update=lacking)}) == {}
 
 
 def test_an_absent_answer_says_whether_a_stage_failed_or_has_not_run(study_of):

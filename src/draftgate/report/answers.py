@@ -151,7 +151,7 @@ def _by_kind(decision: Decision, strata: Sequence[ServingRow]) -> Iterator[str]:
         if not decision.overall:
             sentence += _figures(rows, decision.min_speedup)
             if doubt := next((row for row in rows if not row.cause.by_the_bar), None):
-                sentence += f": {clipped(doubt.reason, 90)}"
+                sentence += f": {clipped(doubt.reason, 160)}"
         yield f"{sentence}."
 
 

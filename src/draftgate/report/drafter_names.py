@@ -37,7 +37,7 @@ def drafter_meanings(jobs: Mapping[str, Manifest]) -> dict[str, str]:
         meanings |= {name: _free(entry) for name, entry in drafters.items()}
     if pilot := jobs.get(PilotSweep.JOB):
         meanings |= _trained(pilot.settings_as(Candidates).arms)
-    if gate := jobs.get(Gate.JOB):
+    if (gate := jobs.get(Gate.JOB)) and not gate.ruled_out:  # A study may have no server.
         for name, server in gate.settings_as(OnServers).servers.items():
             if name != ORDINARY:
                 what = f"the server with {server.flags}"

@@ -195,7 +195,7 @@ def _arms(entry: Entry, job: Wanted, entries: Mapping[str, Entry]) -> Iterator[W
         return
     tags = {name: one for name, one in job.tags.items() if name.partition(".")[0] in _ARM_TAGS}
     read = (entries[name].manifest for name in job.links.values() if name in entries)
-    jobs = {manifest.job: manifest for manifest in read if manifest}
+    jobs = {manifest.job: manifest for manifest in read if manifest and not manifest.ruled_out}
     servers = jobs[Gate.JOB].settings_as(OnServers).servers if Gate.JOB in jobs else {}
     meanings = {} if servers else drafter_meanings(jobs)
     old = "" if tags["current"] == "true" else "old: "
