@@ -17,6 +17,8 @@ seed: 0
 results_dir: results
 threads: null  # For model work. null: every physical core.
 machine: null  # The label of the machine that will run timed jobs. null: this one.
+set_aside: []  # Attempts, as job/key/number, whose faults no longer stand.
+subject: null  # A class of your own to measure, in place of our engine or a server.
 
 target:
   model: HuggingFaceTB/SmolLM2-135M-Instruct  # A hub id or a folder.
@@ -39,7 +41,7 @@ workload:
   rights: null  # The terms of your prompts, kept in the evidence.
   train_documents: 8  # These three count for each stratum.
   tune_documents: 5
-  test_documents: 16
+  test_documents: null  # null: 128 in all, by the strata's shares, and at least 16 of each.
   max_prompt_tokens: 2048
   overlong: refuse  # or skip
 
@@ -135,10 +137,11 @@ statistics:
   resamples: 4000
 
 decision:
-  min_speedup: 1.05  # Serve a stratum if its whole interval is at or above this.
+  min_speedup: 1.05  # Serve if the whole interval is at or above this.
   min_headroom: 1.25  # Run a pilot if a perfect drafter would beat the best free one by this.
   max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
-  max_minutes: 0.75  # Of further requests, for the strata that the baseline does not settle.
+  max_minutes: 6  # Of requests after the first look, while the answer is not settled.
+  strata_minutes: 0.75  # Of those, the most that may go to open strata once it is.
   clients: 4  # In the check under load. null: no check.
   schedules: 4  # Of that check, each of two requests a client.
 

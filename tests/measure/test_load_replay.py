@@ -20,7 +20,7 @@ from draftgate.measure.arrivals import (
 from draftgate.measure.load_replay import LoadReplay
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.stats.load_summary import gaps_ms
-from draftgate.study.prompts import Encoded
+from draftgate.study.prompts import Encoded, mix_of
 from draftgate.subjects.engine.stochastic.tables import TableTarget
 
 MIX = Mix({"a": [1], "b": [1, 2], "c": [2]}, [4, 9], cancel_share=0.25)
@@ -173,6 +173,6 @@ def test_a_request_under_load_keeps_its_own_settings():
     prompts = [Encoded("a", "test", "s", "d", [1], **own), Encoded("b", "test", "s", "e", [2])]
     study = {"max_new_tokens": 8, "temperature": 0.0, "top_k": None, "top_p": None, "lenience": 0.0}
     decoding = DecodingSettings(**study, from_log=[*own])
-    schedule = closed_loop(Mix.of(prompts, decoding, [6], cancel_share=1), 2, 2, seed=0)
+    schedule = closed_loop(mix_of(prompts, decoding, [6], cancel_share=1), 2, 2, seed=0)
     asked = {one.prompt_id: replace(one.query(GREEDY), seed=0) for one in schedule}
     assert asked == {"a": Query([1], 1, Sampling(0.5), stop=("x",)), "b": Query([2], 6)}

@@ -13,7 +13,6 @@ import pytest
 from draftgate.settings.decision import Thresholds
 from draftgate.stats.bootstrap import Bootstrap, ratio_of_totals
 from draftgate.stats.load_gain import load_gain
-from draftgate.study.looks import Looks, looks_of
 
 pytestmark = pytest.mark.slow
 BARS = Thresholds(min_speedup=1.05, max_contention=0.25)
@@ -60,61 +59,6 @@ def test_a_few_like_documents_do_not_make_an_interval_absurd():
     assert found.value < found.high < 2.6
 
 
-def first_verdict(times_ms, looks, bootstrap):
-    for look in looks:
-        found = interval(times_ms[:look], bootstrap)
-        if found.low >= 1.05 or found.high < 1.05:
-            return "on" if found.low >= 1.05 else "off", look
-    return "inconclusive", look
-
-
-def test_looks_keep_a_false_on_rare_at_the_threshold():
-    random, looks = np.random.default_rng(1), looks_of(8, 32)
-
-    def false_on(bootstrap):
-        found = [first_verdict(study(random, 32, 1.05), looks, bootstrap) for _ in range(800)]
-        return np.mean([verdict == "on" for verdict, _ in found])
-
-    bootstrap = Bootstrap(0.95, 200, 0)
-    assert false_on(bootstrap.shared_by(len(looks))) <= 0.035 < false_on(bootstrap)
-
-
-@pytest.mark.parametrize(("skew", "most"), [(1, 0.035), (-1, 0.1)])
-def test_three_strata_with_two_looks_each_give_few_studies_a_false_on(skew, most):
-    """The second case is a known limit: a small sample may hold none of the documents that lose."""
-    random, bootstrap = np.random.default_rng(3), Bootstrap(0.95, 200, 0).shared_by(6)
-    verdicts = [
-        [first_verdict(study(random, 16, 1.05, skew), [8, 16], bootstrap)[0] for _ in range(3)]
-        for _ in range(300)
-    ]
-    assert np.mean(["on" in own for own in verdicts]) <= most
-
-
-def requests_of(stratum, times_ms):
-    rows = [
-        (stratum, f"d{document:02}", f"{stratum}/{document}", arm, ms)
-        for document, pair in enumerate(times_ms)
-        for arm, ms in zip(("lookup@4", "ordinary"), pair, strict=True)
-    ]
-    frame = pd.DataFrame(rows, columns=["stratum", "document", "prompt_id", "arm", "total_ms"])
-    return frame.assign(drafter="lookup", cap=4, output_tokens=9, loops=False, other_cores=0.0)
-
-
-def test_the_decision_is_the_simulated_rule_with_a_share_for_each_stratum_and_look():
-    random, bootstrap = np.random.default_rng(2), Bootstrap(0.95, 200, 0)
-    declared = {"a": [8, 16, 32], "b": [8, 16, 32], "too small": [3]}
-    looks = Looks(declared, dict.fromkeys(declared, "lookup@4"), bootstrap, BARS)
-    seen = set()
-    for speedup in [0.6, 0.8, 1.05, 1.3, 1.6, 3] * 3:
-        times_ms = study(random, 32, speedup)
-        row = looks.verdict("a", requests_of("a", times_ms))
-        seen.add(found := (row.verdict, row.documents))
-        assert row.confidence == pytest.approx(1 - 0.05 / 6)
-        assert found == first_verdict(times_ms, [8, 16, 32], bootstrap.shared_by(6))
-    assert {verdict for verdict, _ in seen} == {"on", "off", "inconclusive"}
-    assert {count for _, count in seen} == {8, 16, 32}
-
-
 @pytest.mark.parametrize(("groups", "repeats"), [(3, 3), (6, 6), (4, 12)])
 def test_the_load_interval_covers_the_workload_even_if_schedules_share_documents(groups, repeats):
     random, covered = np.random.default_rng(repeats), []
@@ -122,11 +66,12 @@ def test_the_load_interval_covers_the_workload_even_if_schedules_share_documents
     for _ in range(300):
         own = study(random, groups * 8, 1.2).reshape(groups, 8, 2).sum(axis=1)
         rows = [
-            (repeat % groups, on, ms * random.lognormal(0, 0.03))
+            (repeat, repeat % groups, on, ms * random.lognormal(0, 0.03))
             for repeat in range(repeats)
             for on, ms in zip((True, False), own[repeat % groups], strict=True)
         ]
-        outcomes = pd.DataFrame(rows, columns=["group", "speculation", "completion_ms"])
-        gain = load_gain(replays, outcomes.assign(tokens=9, status="completed"), 0.95, BARS)
+        outcomes = pd.DataFrame(rows, columns=["repeat", "group", "speculation", "completion_ms"])
+        alike = {"request": 0, "status": "completed", "identity": "identical", "loops": False}
+        gain = load_gain(replays, outcomes.assign(tokens=9, **alike), 0.95, BARS)
         covered.append(gain.low <= 1.2 <= gain.high)
     assert 0.92 <= np.mean(covered) <= 0.98

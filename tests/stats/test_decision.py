@@ -1,26 +1,30 @@
 import pytest
 
-from draftgate.stats.decision import serving_decision
+from draftgate.settings.decision import Thresholds
+from draftgate.stats.decision import serving_verdict
 from draftgate.stats.interval import Ratio
+from draftgate.stats.outcomes import Cause, Serve
+
+CLEAR = Ratio(2, 1.9, 2.1)
 
 
 @pytest.mark.parametrize(
-    ("speedup", "changes", "verdict", "reason"),
+    ("speedup", "changes", "cause"),
     [
-        (Ratio(1.3, 1.05, 1.5), {}, "on", "at or above"),
-        (Ratio(1.3, 1.049, 1.5), {}, "inconclusive", "spans"),
-        (Ratio(1.0, 0.9, 1.05), {}, "inconclusive", "spans"),
-        (Ratio(1.02, 1.01, 1.04), {}, "off", "below"),
-        (Ratio(3.0), {"documents": 7}, "inconclusive", "7 of 8"),
-        (Ratio(0.2), {"documents": 7}, "inconclusive", "too few"),
-        (Ratio(2, 1.9, 2.1), {"other_cores": 0.5}, "inconclusive", "other processes"),
-        (Ratio(2, 1.9, 2.1), {"without_loops": Ratio(1.0)}, "inconclusive", "loop"),
-        (Ratio(2, 1.9, 2.1), {"without_loops": Ratio(1.2, 1.0, 1.4)}, "inconclusive", "loop"),
-        (Ratio(2, 1.9, 2.1), {"looping_share": 0.6}, "inconclusive", "most outputs loop"),
+        (Ratio(1.3, 1.05, 1.5), {}, Cause.ABOVE_BAR),
+        (Ratio(1.3, 1.049, 1.5), {}, Cause.SPANS_BAR),
+        (Ratio(1.0, 0.9, 1.05), {}, Cause.SPANS_BAR),
+        (Ratio(1.02, 1.01, 1.04), {}, Cause.BELOW_BAR),
+        (Ratio(3.0), {}, Cause.TOO_FEW),
+        (Ratio(0.2), {}, Cause.TOO_FEW),
+        (CLEAR, {"other_cores": 0.5}, Cause.CONTENTION),
+        (CLEAR, {"without_loops": Ratio(1.0)}, Cause.ONLY_WITH_LOOPS),
+        (CLEAR, {"without_loops": Ratio(1.2, 1.0, 1.4)}, Cause.ONLY_WITH_LOOPS),
+        (CLEAR, {"looping_share": 0.6}, Cause.MOSTLY_LOOPS),
     ],
 )
-def test_the_serving_verdict(speedup, changes, verdict, reason):
-    usual = {"without_loops": speedup, "looping_share": 0, "documents": 8, "other_cores": 0.0}
-    found = serving_decision(speedup, **usual | changes, min_speedup=1.05, max_contention=0.25)
-    assert found.verdict == verdict
-    assert reason in found.reason
+def test_the_serving_verdict(speedup, changes, cause):
+    usual = {"without_loops": speedup, "looping_share": 0, "other_cores": 0.0}
+    bars = Thresholds(min_speedup=1.05, max_contention=0.25)
+    verdict = {Cause.ABOVE_BAR: Serve.ON, Cause.BELOW_BAR: Serve.OFF}.get(cause, Serve.INCONCLUSIVE)
+    assert serving_verdict(speedup, bars, **usual | changes) == (verdict, cause)

@@ -7,22 +7,28 @@ from draftgate.measure.arrivals import Mix, poisson
 from draftgate.settings.decision import Thresholds
 from draftgate.stats.load_gain import Gain, limit, load_gain
 from draftgate.stats.load_rows import Load
-from draftgate.subjects.engine.engine_load import capacity_per_s
+from draftgate.stats.outcomes import Cause
+from draftgate.subjects.engine.serving_replay import capacity_per_s
 
 BARS = Thresholds(min_speedup=1.05, max_contention=0.25)
 
 
-def gain_of(on_ms, off_ms=None, other_cores=0.0, dropped_when=None):
-    """One request of 10 tokens in each repeat, and perhaps a dropped one on one side."""
+def gain_of(on_ms, off_ms=None, other_cores=0.0, dropped_when=None, on_tokens=10, loops=False):
+    """One request in each repeat, and perhaps one more that one side drops."""
     rows = [
-        (repeat, on, 10, ms, "completed")
+        (repeat, 0, on, on_tokens if on else 10, ms, "completed")
         for on, times in ((False, off_ms or [100] * len(on_ms)), (True, on_ms))
         for repeat, ms in enumerate(times)
     ]
-    rows += [] if dropped_when is None else [(0, dropped_when, 0, None, "dropped")]
-    columns = ["group", "speculation", "tokens", "completion_ms", "status"]
+    if dropped_when is not None:
+        rows += [
+            (0, 1, dropped_when, 0, None, "dropped"),
+            (0, 1, not dropped_when, 1, 10, "completed"),
+        ]
+    columns = ["repeat", "request", "speculation", "tokens", "completion_ms", "status"]
+    outcomes = pd.DataFrame(rows, columns=columns).assign(identity="near_tie", loops=loops)
     replays = {"speculation": [False, True], "wall_ms": [500, 400], "other_cores": other_cores}
-    return load_gain(pd.DataFrame(replays), pd.DataFrame(rows, columns=columns), 0.95, BARS)
+    return load_gain(pd.DataFrame(replays), outcomes.assign(group=outcomes["repeat"]), 0.95, BARS)
 
 
 def test_the_gain_is_pooled_and_not_a_mean_of_ratios():
@@ -31,22 +37,23 @@ def test_the_gain_is_pooled_and_not_a_mean_of_ratios():
 
 
 @pytest.mark.parametrize(
-    ("on_ms", "settings", "verdict", "reason"),
+    ("on_ms", "settings", "verdict", "cause"),
     [
-        ([50, 51, 49], {}, "on", "above 1.05x"),
-        ([150, 151, 149], {}, "off", "below 1.05x"),
-        ([98, 98.1, 97.9], {}, "off", "below 1.05x"),
-        ([60, 90, 110], {}, "inconclusive", "spans 1.05x"),
-        ([50], {}, "inconclusive", "no interval"),
-        ([50, 51, 49], {"other_cores": 0.5}, "inconclusive", "other work"),
-        ([50, 51, 49], {"dropped_when": True}, "off", "lost"),
-        ([150, 151, 149], {"dropped_when": False}, "inconclusive", "lost"),
+        ([50, 51, 49], {}, "on", Cause.ABOVE_BAR),
+        ([150, 151, 149], {}, "off", Cause.BELOW_BAR),
+        ([98, 98.1, 97.9], {}, "off", Cause.BELOW_BAR),
+        ([60, 90, 110], {}, "inconclusive", Cause.SPANS_BAR),
+        ([50], {}, "inconclusive", Cause.ONE_GROUP),
+        ([50, 51, 49], {"other_cores": 0.5}, "inconclusive", Cause.CONTENTION),
+        ([50, 51, 49], {"dropped_when": True}, "off", Cause.LOST_REQUESTS),
+        ([150, 151, 149], {"dropped_when": False}, "inconclusive", Cause.LOST_REQUESTS),
+        ([150, 151, 149], {"on_tokens": 30}, "off", Cause.BELOW_BAR),
+        ([50, 51, 49], {"loops": True}, "inconclusive", Cause.MOSTLY_LOOPS),
     ],
 )
-def test_speculation_is_on_only_if_a_clean_interval_shows_it(on_ms, settings, verdict, reason):
+def test_speculation_is_on_only_if_a_clean_interval_shows_it(on_ms, settings, verdict, cause):
     gain = gain_of(on_ms, **settings)
-    assert gain.verdict == verdict
-    assert reason in gain.reason
+    assert (gain.verdict, gain.cause) == (verdict, cause)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from unittest import mock
 
 import pytest
 
@@ -52,12 +53,20 @@ def checkpoint(folder, template=TEMPLATE, **config):
     return folder
 
 
+@contextlib.contextmanager
+def in_process():
+    """Jobs may run here: they take no lock on the machine, and leave the process as it was."""
+    with (
+        mock.patch.object(runner, "machine_lock", lambda *_, **__: contextlib.nullcontext()),
+        mock.patch("gc.freeze"),
+        mock.patch.dict(os.environ),
+    ):
+        yield
+
+
 @pytest.fixture
-def run_jobs(tmp_path, monkeypatch):
+def run_jobs(tmp_path):
     """Runs a job of the tiny study, after all that it needs, in this process."""
-    monkeypatch.setattr(runner, "machine_lock", lambda *_, **__: contextlib.nullcontext())
-    monkeypatch.setattr(runner.gc, "freeze", lambda: None)
-    before = dict(os.environ)
 
     def run(job, *settings):
         plan = Plan(["experiment=tiny", f"results_dir={tmp_path / 'results'}", *settings])
@@ -72,6 +81,5 @@ def run_jobs(tmp_path, monkeypatch):
         finish(job)
         return Finished(plan.store().standing(job, plan.specs[job].key).folder)
 
-    yield run
-    os.environ.clear()
-    os.environ.update(before)
+    with in_process():
+        yield run

@@ -123,8 +123,23 @@ rule lookup_baseline:
         RUN_JOB
 
 
+rule arm_sweep:
+    """For a `subject` of your own: time its arms on the tune split, and choose one."""
+    input:
+        needs("arm_sweep", reads=["workload"]),
+    output:
+        evidence("arm_sweep"),
+    log:
+        log_of("arm_sweep"),
+    threads: alone
+    resources:
+        **REQUESTS,
+    shell:
+        RUN_JOB
+
+
 rule decision_timing:
-    """Time more documents in the strata that are not settled, within the budget."""
+    """Time the chosen arm on more test documents, until the verdict is settled."""
     input:
         needs(
             "decision_timing",
@@ -134,10 +149,10 @@ rule decision_timing:
                 "cost_table",
                 "target_streams",
                 "draft_sweep",
+                "arm_sweep",
                 "baseline_timing",
                 "stochastic_gate",
             ],
-            gates=["lookup_baseline"],
         ),
     output:
         evidence("decision_timing"),
@@ -161,6 +176,7 @@ rule load_check:
                 "cost_table",
                 "target_streams",
                 "draft_sweep",
+                "arm_sweep",
                 "stochastic_gate",
             ],
             gates=["lookup_baseline"],
@@ -181,19 +197,17 @@ localrules:
 
 
 rule serving_decision:
-    """Serve or not: by stratum, and under load."""
+    """Serve or not: for all the traffic, by stratum, and under load."""
     input:
         needs(
             "serving_decision",
             reads=[
                 "workload",
-                "verifier_gate",
                 "draft_sweep",
-                "baseline_timing",
                 "lookup_baseline",
+                "arm_sweep",
                 "decision_timing",
                 "load_check",
-                "server_gate",
                 "server_sweep",
                 "server_timing",
                 "server_load",

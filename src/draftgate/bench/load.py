@@ -32,7 +32,7 @@ def sweep(
             raise DraftgateError(f"a request was lost at {clients} clients: {lost[0].reason}")
         identities = [
             audit.judge(
-                one.query(Sampling()), done.delivered(at), outputs[int(one.prompt_id)]
+                one.query(Sampling()), done.delivered(at).tokens, outputs[int(one.prompt_id)]
             ).identity
             for at, one in enumerate(schedule)
         ]

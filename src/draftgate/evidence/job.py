@@ -1,13 +1,14 @@
 """What a stage's `measure` works with: checked inputs, resumable shards, and its outputs."""
 
+import contextlib
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -102,30 +103,19 @@ class Job(Evidence):
         )
 
     def in_shards(
-        self,
-        tables: Sequence[Table],
-        items: Sequence[T],
-        work: Callable[[T], Rows],
-        wanted: Callable[[T, pd.DataFrame], bool] | None = None,
+        self, tables: Sequence[Table], items: Sequence[T], work: Callable[[T], Rows]
     ) -> None:
-        """Write `tables` from the rows that `work` gives for each item.
+        """Write `tables` from the rows that `work` gives for each item."""
+        with self.shards(tables) as shards:
+            for item in track(items, self.ingredients.job):
+                shards.add(partial(work, item))
 
-        Each item's rows are saved as they come, so a job that is started again does only the rest.
-        `wanted` may pass an item over. It is given the first table as it stands.
-        """
-        pieces = {table: [table.arrow([])] for table in tables}
-        for index, item in track(list(enumerate(items)), self.ingredients.job):
-            if wanted and not wanted(item, pa.concat_tables(pieces[tables[0]]).to_pandas()):
-                continue
-            shard = self.folder / "shards" / f"{tables[0].name}-{index}"
-            if record := _whole_shard(shard):
-                self.earlier_shards.append(record)
-            else:
-                _measure_shard(shard, tables, item, work)
-            for table in tables:
-                pieces[table].append(pq.read_table(shard / table.file))
+    @contextlib.contextmanager
+    def shards(self, tables: Sequence[Table]) -> Iterator["Shards"]:
+        """For work that depends on its own rows so far. The tables are written at the end."""
+        yield (shards := Shards(self.folder / "shards", tables, self.earlier_shards))
         for table in tables:
-            self._write(table, pa.concat_tables(pieces[table]), derived=False)
+            self._write(table, shards.so_far(table), derived=False)
 
     def _write(self, table: Table, content: pa.Table, derived: bool) -> None:
         path = self.folder / table.file
@@ -135,12 +125,32 @@ class Job(Evidence):
         )
 
 
-def _measure_shard(
-    shard: Path, tables: Sequence[Table], item: T, work: Callable[[T], Rows]
-) -> None:
+class Shards:
+    """Rows are saved as they come, so a job that is started again does only the rest."""
+
+    def __init__(self, folder: Path, tables: Sequence[Table], earlier: list[ShardRecord]) -> None:
+        self._folder, self._tables, self._earlier = folder, tables, earlier
+        self._pieces = {table: [table.arrow([])] for table in tables}
+        self.count = 0
+
+    def add(self, work: Callable[[], Rows]) -> None:
+        shard = self._folder / f"{self._tables[0].name}-{self.count}"
+        if record := _whole_shard(shard):
+            self._earlier.append(record)
+        else:
+            _measure_shard(shard, self._tables, work)
+        for table, pieces in self._pieces.items():
+            pieces.append(pq.read_table(shard / table.file))
+        self.count += 1
+
+    def so_far(self, table: Table) -> pa.Table:
+        return pa.concat_tables(self._pieces[table])
+
+
+def _measure_shard(shard: Path, tables: Sequence[Table], work: Callable[[], Rows]) -> None:
     began = time.monotonic()
     with watch_contention() as others:
-        rows = work(item)
+        rows = work()
         for table in tables:
             write_table(shard / table.file, table.arrow(rows.get(table, [])))
     hashes = {table.file: file_hash(shard / table.file) for table in tables}

@@ -24,7 +24,7 @@ class Findings:
 
     verdict: Verdict
     reason: str
-    summary: Summary | dict[str, Any] = field(default_factory=Summary)
+    summary: Summary = field(default_factory=Summary)
     tables: Mapping[Table, Iterable[Any]] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  # Arms with wrong outputs, and how.
 
@@ -48,9 +48,6 @@ class Evidence:
     def summary_of(self, kind: type[S], job: str = "") -> S:
         """Of a job that it read: by default, the one that writes this `kind`."""
         return self.upstream(job or kind.JOB).manifest.summary_as(kind)
-
-    def setting(self, name: str, kind: type[T]) -> T:
-        return TypeAdapter(kind).validate_python(self.ingredients.settings[name])
 
     def frame(self, table: str) -> pd.DataFrame:
         return pq.read_table(self.folder / f"{table}.parquet").to_pandas()

@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from draftgate.backends.protocol import Query, Sampling
-from draftgate.settings.decoding import DecodingSettings
-from draftgate.study.prompts import Encoded
 
 _LONGEST_WINDOW_MS = 60e3  # A log's arrivals are replayed in real time.
 
@@ -25,23 +23,6 @@ class Mix:
     cancel_share: float = 0.0  # These clients hang up somewhere inside their output.
     own: Mapping[str, Query] = field(default_factory=dict)  # For its sampling and stop strings.
     budgets: Mapping[str, int] = field(default_factory=dict)  # In place of a dealt length.
-
-    @classmethod
-    def of(
-        cls,
-        prompts: Sequence[Encoded],
-        decoding: DecodingSettings,
-        output_tokens: Sequence[int],
-        cancel_share: float = 0.0,
-    ) -> "Mix":
-        keeps = "max_tokens" in decoding.from_log
-        return cls(
-            prompts={one.prompt_id: one.tokens for one in prompts},
-            output_tokens=output_tokens,
-            cancel_share=cancel_share,
-            own={one.prompt_id: one.query(decoding) for one in prompts},
-            budgets={one.prompt_id: one.max_tokens for one in prompts if keeps and one.max_tokens},
-        )
 
 
 @dataclass(frozen=True, slots=True)

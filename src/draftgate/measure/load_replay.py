@@ -8,7 +8,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from draftgate.backends.protocol import ConcurrentBackend, Reply, Sampling
@@ -41,8 +41,10 @@ class Replay:
     busy_ms: float  # The part of it spent in prefills and rounds.
     results: dict[int, Result]  # By request, for those that were completed or cancelled.
 
-    def delivered(self, request: int) -> list[int]:
-        return self.results[request].tokens[: self.requests[request].tokens]
+    def delivered(self, request: int) -> Result:
+        """As its client had it, who may have hung up inside a burst."""
+        result, row = self.results[request], self.requests[request]
+        return replace(result, tokens=result.tokens[: row.tokens], stop_reason=row.reason)
 
 
 class LoadReplay:

@@ -22,19 +22,13 @@ class Mismatch:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
-    identity: Identity
-    check: Check
-    mismatch: Mismatch | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Ruling:
     """`near_tie` is rounding, and `mismatch` a fault. `unpaired` differs where ids are hidden."""
 
     identity: Identity
     divergences: list[Mismatch] = field(default_factory=list)  # Their margins are regrets.
     breach: str = ""  # Why it is a fault.
+    check: Check = "ordinary"
 
     @classmethod
     def broken(cls, last: Mismatch, rule: str, earlier: Sequence[Mismatch] = ()) -> "Ruling":
@@ -44,12 +38,15 @@ class Ruling:
     def largest_regret(self) -> float | None:
         return max((one.margin for one in self.divergences if one.margin is not None), default=None)
 
-    def finding(self, check: Check = "ordinary") -> Finding:
-        """It keeps the fault, or else the divergence with the largest regret."""
-        worst = max(
+    @property
+    def mismatch(self) -> Mismatch | None:
+        """The fault, or else the divergence with the largest regret."""
+        return max(
             self.divergences, key=lambda one: (not one.near_tie, one.margin or 0.0), default=None
         )
-        return Finding(self.identity, "none" if self.identity == "sampled" else check, worst)
+
+
+SAMPLED = Ruling("sampled", check="none")
 
 
 def shared_length(a: Sequence[int], b: Sequence[int]) -> int:

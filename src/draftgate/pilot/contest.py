@@ -5,8 +5,8 @@ import re
 from draftgate.evidence.names import CURVE_MARK, POOLED
 from draftgate.evidence.view import Evidence
 from draftgate.pilot.records import PilotSweep
-from draftgate.subjects.engine.prediction import Prediction
 from draftgate.subjects.engine.ranking import Ranking
+from draftgate.subjects.engine.records import Prediction
 
 TEACHER_NGRAMS = "teacher_ngrams"
 

@@ -29,9 +29,11 @@ from draftgate.pilot.training_decision import Sample
 from draftgate.stats.acceptance import Acceptance, acceptance
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import Speed, speed
-from draftgate.stats.runs import Runs, Slice, measured_runs, slices
+from draftgate.stats.runs import Runs, Slice, slices
+from draftgate.study.reading import bootstrap_of, measured_runs
 from draftgate.study.verdicts import Audited
-from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Prediction, Repriced
+from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Repriced
+from draftgate.subjects.engine.records import Prediction
 from draftgate.subjects.engine.screening import Screening
 
 BEST_FREE = "best_free"
@@ -87,7 +89,7 @@ def derive(evidence: Evidence) -> Findings:
         if manifest.verdict == "skipped":
             return Findings("skipped", manifest.reason, outcome, {SPENT: spent})
 
-    contest, bootstrap, arms, gains = Contest(evidence), Bootstrap.of(evidence), [], []
+    contest, bootstrap, arms, gains = Contest(evidence), bootstrap_of(evidence), [], []
     timed = measured_runs(timing)
     cost_s = {name: _cost_s(evidence, entry.trained_by) for name, entry in entries.items()}
     costs = FittedCosts.of_runs(CostModel.frozen(evidence), timed, bootstrap.shares)

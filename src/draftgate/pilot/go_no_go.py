@@ -24,8 +24,8 @@ from draftgate.pilot.server_price import ServerCosts, ServerPrice, row_steps
 from draftgate.pilot.training_decision import Case, PilotThresholds, Sample, training_decision
 from draftgate.pilot.verdict import Figures, GoNoGo, PassCosts, TrainCause, Training, TrainingRow
 from draftgate.settings.server import ORDINARY
-from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.interval import Ratio
+from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.study.verdicts import Decision, ServingRow, Timed
 from draftgate.subjects.server.records import OnServers
@@ -178,7 +178,7 @@ def _server_price(evidence: Evidence, chosen: str) -> ServerPrice:
             if (steps := row_steps(arms[ORDINARY], arms[arm])) is not None:
                 timed = _measured(timing)
                 costs = ServerCosts.of(timed[timed["arm"] == ORDINARY], steps)
-                return ServerPrice(agreements, costs, Bootstrap.of(evidence))
+                return ServerPrice(agreements, costs, bootstrap_of(evidence))
     reason = "no n-gram arm's drafts were counted, so what a row costs the server is not known"
     raise _NoFiguresError(TrainCause.NO_ROW_COST, reason, step)
 
@@ -222,7 +222,8 @@ def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
         prompts=_measured(timing)["prompt_id"].nunique(),
         test_prompts=frozen,
         most_prompts=max(frozen, int(workload.frame("mix")["requests"].sum()) // 2),
-        test_documents=workload.settings(WorkloadJob).workload.test_documents,
+        test_documents=workload.settings(WorkloadJob).workload.test_documents
+        or max(workload.manifest.summary_as(Workload).test_documents.values()),
         measuring_s=sum(pilot.upstream(job).manifest.seconds for job in _MEASURING),
         price_per_hour=given.plan.price_per_hour,
         max_scale=given.plan.max_scale,

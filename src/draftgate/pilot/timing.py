@@ -7,29 +7,28 @@ from draftgate.evidence.job import Job
 from draftgate.pilot.candidates import pilot_arms, trained_entries
 from draftgate.pilot.contest import Contest
 from draftgate.pilot.records import TimingJob
+from draftgate.study.audited import timed_findings
 from draftgate.study.prompts import Encoded, prompts_of, spread
-from draftgate.subjects.engine.arms import ORDINARY, free_arms
-from draftgate.subjects.engine.target import open_certified
-from draftgate.subjects.engine.timed_arms import ArmTimer, Visit, identity_findings
+from draftgate.study.timer import Visit, time_visits
+from draftgate.subjects.engine.subject import EngineSubject
 
-derive = identity_findings
+derive = timed_findings
 
 
 def measure(job: Job) -> None:
     trained_entries(job)
-    target, contest = open_certified(job), Contest(job)
+    subject, contest = EngineSubject(job), Contest(job)
     settings = job.settings(TimingJob).contest
-    arms = {one.id: one for one in (ORDINARY, *free_arms(job, target), *pilot_arms(job, target))}
+    subject.built |= {arm.id: arm for arm in pilot_arms(job, subject.target)}
     prompts = spread(prompts_of(job, "test"), settings.prompts)
     finalists = contest.candidates()[: settings.finalists]
-    others = [arms[name] for name in (*contest.best_of_each_base(), *contest.conventional())]
+    others = [*contest.best_of_each_base(), *contest.conventional()]
 
     def visit(prompt: Encoded) -> Visit:
-        paired = [arms[name] for name in (*contest.free(prompt.stratum), *finalists)]
+        paired = [*contest.free(prompt.stratum), *finalists]
         if prompt not in prompts[: settings.subsample]:
-            return Visit(prompt, [paired])
-        return Visit(
-            prompt, [[*paired, *others], *[paired] * (settings.repeats - 1)], subsample=True
-        )
+            return Visit([prompt], [paired])
+        turns = [[*paired, *others], *[paired] * (settings.repeats - 1)]
+        return Visit([prompt], turns, subsample=True)
 
-    ArmTimer(job, target, [visit(prompt) for prompt in prompts], settings.warmups).run()
+    time_visits(subject, [visit(prompt) for prompt in prompts], settings.warmups)

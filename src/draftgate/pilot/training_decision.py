@@ -12,7 +12,7 @@ from draftgate.pilot.learning import Trend
 from draftgate.pilot.next_run import Pilot
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.verdict import TrainCause, Training
-from draftgate.stats.bootstrap import MIN_DOCUMENTS
+from draftgate.stats.interval import MIN_DOCUMENTS
 
 _LARGER_RUN = 4  # A go buys this many times the pilot's data and steps.
 _MORE_PROMPTS = (1, 2, 4, 8)

@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from draftgate.host.probe import Pace
+from draftgate.pilot import records as pilot
 from draftgate.pipeline.sizes import ModelSize
 from draftgate.pipeline.survey import Survey
 from draftgate.settings.root import Config
+from draftgate.study.selection import LEAST_IN_A_STRATUM, TEST_DOCUMENTS
 
 _START_S, _DERIVE_S = 6.0, 2.5  # A job that imports torch, and one that only reads tables.
 _DRAFTED_SHARE = 0.6  # Of ordinary decoding's time, what a drafting arm takes after its prefill.
@@ -40,7 +42,8 @@ class Durations:
         self._drafted_s = self._prefill_s + _DRAFTED_SHARE * self._tokens * self._step_s
         self._audit_s = (1 - config.decoding.sampled_share) * 1.6 * self._prefill_s
         self._tune = sizes.prompts(config.workload.tune_documents, 0.25)
-        self._test = sizes.prompts(config.workload.test_documents, 0.5)
+        each = max(LEAST_IN_A_STRATUM, TEST_DOCUMENTS / len(sizes.documents))
+        self._test = sizes.prompts(config.workload.test_documents or each, 0.5)
         self._first = min(self._test, sizes.prompts(config.timing.documents, 0.5))
 
     def of(self, rule: str, settings: Mapping[str, Any]) -> float:
@@ -102,22 +105,24 @@ class Durations:
         )
 
     def decision_timing(self, _: Any) -> float:
-        """Half of what it may take: how many strata will be open is not known."""
-        pair_s = self._ordinary_s + self._drafted_s
-        pairs = min(self._test - self._first, 60 * self._config.decision.max_minutes / pair_s)
-        return _START_S + bool(pairs) * (self._timer_s(2) + pairs * (pair_s + self._audit_s)) / 2
+        """Most answers are settled at the first look, and some stratum then takes its time."""
+        pair_s, asked = self._ordinary_s + self._drafted_s, self._config.decision
+        further_s = 60 * min(asked.strata_minutes, asked.max_minutes)
+        pairs = min(self._test - self._first, further_s / pair_s)
+        return _START_S + bool(pairs) * (self._timer_s(2) + pairs * (pair_s + self._audit_s))
 
-    def serving_replay(self, settings: Mapping[str, Any]) -> float:
-        traffic = settings["serving"]
-        tokens = 0.9 * sum(traffic["output_tokens"]) / len(traffic["output_tokens"])
-        request_s = sum(self._batched_s(clients, tokens) for clients in traffic["clients"])
-        request_s += sum(
-            self._batched_s(traffic["max_batch"], tokens) / x for x in traffic["loads"]
-        )
-        warm_up_s = traffic["max_batch"] * self._prefill_s
-        return self._load_s + 2 * (warm_up_s + traffic["repeats"] * traffic["requests"] * request_s)
+    def serving_replay(self, _: Any) -> float:
+        traffic = self._config.serving
+        tokens = 0.9 * sum(traffic.output_tokens) / len(traffic.output_tokens)
+        request_s = sum(self._batched_s(clients, tokens) for clients in traffic.clients)
+        request_s += sum(self._batched_s(traffic.max_batch, tokens) / x for x in traffic.loads)
+        return self._replays_s(traffic.max_batch, traffic.repeats * traffic.requests * request_s)
 
-    load_check = serving_replay
+    def load_check(self, _: Any) -> float:
+        if not (clients := self._config.decision.clients):
+            return _DERIVE_S
+        requests = 2 * clients * self._config.decision.schedules
+        return self._replays_s(clients, requests * self._batched_s(clients, self._tokens))
 
     def prefix_cache_gate(self, _: Any) -> float:
         return 12.0
@@ -143,51 +148,59 @@ class Durations:
         return _START_S + 0.01 * self._config.prefix_cache.test_boards
 
     def teacher_shard(self, settings: Mapping[str, Any]) -> float:
-        if not (teacher := settings.get("teacher")):
+        if "teacher" not in settings:  # The shard of tune prompts.
             return self._load_s + self._tune * self._batched_s(24, self._tokens)
+        teacher = pilot.ShardJob(**settings).teacher
         # Built prompts are short. A user's own are as long as the workload's.
         prompt_tokens = max(130, self._sizes.tokens * bool(self._config.workload.path))
-        tokens = teacher["prompts_per_shard"] * (prompt_tokens + teacher["max_new_tokens"])
+        tokens = teacher.prompts_per_shard * (prompt_tokens + teacher.max_new_tokens)
         return self._load_s + tokens * self._row_s
 
     rollout_shard = teacher_shard
 
     def train_codec(self, settings: Mapping[str, Any]) -> float:
-        return self._load_s + settings["recipe"]["codec_steps"] * 1e10 / self._pace.flops
+        return (
+            self._load_s + pilot.CodecJob(**settings).recipe.codec_steps * 1e10 / self._pace.flops
+        )
 
     def train_drafter(self, settings: Mapping[str, Any]) -> float:
-        recipe = settings["recipe"]
-        size = recipe["streams"] * recipe["positions"] / 512
+        recipe = (asked := pilot.DrafterJob(**settings)).recipe
+        size = recipe.streams * recipe.positions / 512
         wider = (self._model.width / 576) ** 2
-        scales = {"eagle": wider, "head": wider, "ncm": recipe["vocab_size"] / 16384}
-        size *= scales.get(settings["kind"], 1)
-        step_s = size * 1e9 * _STEP_GFLOP[settings["kind"]] / self._pace.flops
-        judging_s = (recipe["evaluations"] + 1) * recipe["tune_positions"] * 2e-3
-        return self._load_s + recipe["steps"] * step_s + judging_s
+        scales = {"eagle": wider, "head": wider, "ncm": recipe.vocab_size / 16384}
+        size *= scales.get(asked.kind, 1)
+        step_s = size * 1e9 * _STEP_GFLOP[asked.kind] / self._pace.flops
+        judging_s = (recipe.evaluations + 1) * recipe.tune_positions * 2e-3
+        return self._load_s + recipe.steps * step_s + judging_s
 
     def pilot_sweep(self, settings: Mapping[str, Any]) -> float:
-        prompts, arms = min(self._tune, settings["prompts"] or self._tune), len(settings["arms"])
-        merged = [name for name in settings["merged"] if name in settings["arms"]]
-        live = 1 + sum(2 + 2 * (name in settings["curves"]) for name in merged)
-        arms += 2 * len(settings["curves"])
+        asked, entered = pilot.SweepJob(**settings), pilot.Candidates(**settings)
+        prompts, arms = min(self._tune, asked.prompts or self._tune), len(entered.arms)
+        merged = [name for name in entered.merged if name in entered.arms]
+        live = 1 + sum(2 + 2 * (name in asked.curves) for name in merged)
+        arms += 2 * len(asked.curves)
         calibration_s = len(merged) * min(12, prompts) * self._drafted_s
         return calibration_s + self._sweep_s(prompts, live, arms * self._tokens * 4e-3, arms)
 
     def pilot_timing(self, settings: Mapping[str, Any]) -> float:
-        contest = settings["contest"]
-        prompts = min(self._test, contest["prompts"] or self._test)
-        finalists = contest["finalists"] or len(settings["arms"])
+        contest, entered = pilot.TimingJob(**settings).contest, pilot.Candidates(**settings)
+        prompts = min(self._test, contest.prompts or self._test)
+        finalists = contest.finalists or len(entered.arms)
         turn_s = self._ordinary_s + (2 + finalists) * self._drafted_s
-        more_s = (contest["repeats"] - 1) * turn_s + 3 * self._ordinary_s
-        subsample = min(prompts, contest["subsample"] or prompts)
+        more_s = (contest.repeats - 1) * turn_s + 3 * self._ordinary_s
+        subsample = min(prompts, contest.subsample or prompts)
         return self._timer_s(7) + prompts * (turn_s + self._audit_s) + subsample * more_s
 
     def pilot_quality(self, settings: Mapping[str, Any]) -> float:
-        prompts, arms = min(self._test, settings["prompts"] or self._test), len(settings["arms"])
-        shares = sum(max(one["share"], 0.2) for one in settings["arms"].values())
-        offline_s = (shares + len(settings["chains"])) * min(4000, prompts * self._tokens) * 3e-3
+        asked, entered = pilot.QualityJob(**settings), pilot.Candidates(**settings)
+        prompts, arms = min(self._test, asked.prompts or self._test), len(entered.arms)
+        shares = sum(max(one.share, 0.2) for one in entered.arms.values())
+        offline_s = (shares + len(asked.chains)) * min(4000, prompts * self._tokens) * 3e-3
         live_s = (arms + 1) * (3 * self._ordinary_s + 6 * self._prefill_s)
         return self._load_s + prompts * self._batched_s(12, self._tokens) + offline_s + live_s
+
+    def _replays_s(self, batch: int, one_side_s: float) -> float:
+        return self._load_s + 2 * (batch * self._prefill_s + one_side_s)
 
     def _pass_s(self, rows: int) -> float:
         return max(self._step_s, 0.3 * self._step_s + rows * self._row_s)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest, remembered_hash, write_text
@@ -109,8 +108,10 @@ class Plan:
         return self.changes or differences(declaration(self.config), declared(study.claims))
 
     def stages_of(self, group: str) -> list[str]:
-        """What `all` or `protocol` asks for. A server study needs no pilot."""
-        last = "serving_decision" if self.config.server.dialect else "go_no_go"
+        """What `all` or `protocol` asks for. Only our own engine needs a pilot."""
+        last = (
+            "serving_decision" if self.config.server.dialect or self.config.subject else "go_no_go"
+        )
         return [last] if group == "all" else list(STAGES)
 
     def file_in(self, folder: Path) -> Path:
@@ -131,8 +132,9 @@ class Plan:
 
     def spec(self, job: JobDefinition, edges: Edges) -> Spec:
         config, module = self.config, f"draftgate.{job.module}"
-        settings = {name: value for part in job.settings for name, value in dict(part).items()}
-        settings, machine, threads = to_jsonable_python(settings), None, 1
+        parts = (part.model_dump(mode="json") for part in job.settings)
+        settings = {name: value for part in parts for name, value in part.items()}
+        machine, threads = None, 1
         if job.on_machine or job.timed:
             machine = config.machine or this_machine(device_of(settings)).label
             threads = settings["threads"] = config.threads or this_machine("cpu").cores

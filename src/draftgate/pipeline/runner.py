@@ -20,6 +20,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from draftgate.errors import DraftgateError
+from draftgate.evidence.faults import STANDING, standing_faults
 from draftgate.evidence.gate import (
     check_libraries,
     check_machine,
@@ -63,6 +64,12 @@ def run(spec: Spec, root: Path) -> str | None:
         check_source(spec, _RUNNER)
         check_libraries(spec)
         check_machine(spec)
+        faults = standing_faults(root / spec.name / spec.key, spec.config["set_aside"])
+        if fatal := next((fault for fault in faults if fault.failed), None):
+            return (
+                f"{fatal.arm} has a fault that a second try cannot clear: {fatal.how}. Mend its "
+                f"cause or, if you are sure that it was none, add set_aside=[{fatal.attempt}]"
+            )
 
         resume = not forced and own.folder is not None and _can_resume(own.folder, upstream)
         folder = store.folder(spec.name, spec.key, newest + (not resume))
@@ -72,7 +79,10 @@ def run(spec: Spec, root: Path) -> str | None:
             _recorded_start(folder, upstream) as earlier_starts,
         ):
             say(spec.name, "resumes" if earlier_starts else "starts")
-            manifest = _execute(spec, folder, upstream, gates, earlier_starts)
+            job = Job(folder, spec, upstream, gates)
+            if faults:
+                job.write(STANDING, faults)
+            manifest = _execute(spec, job, upstream, gates, earlier_starts)
             manifest.write(folder)
         shutil.rmtree(folder / "shards", ignore_errors=True)  # Their rows are in the tables now.
         if manifest.outside_key:
@@ -109,7 +119,7 @@ def _recorded_start(folder: Path, upstream: dict[str, Upstream]) -> Iterator[int
 
 def _execute(
     spec: Spec,
-    folder: Path,
+    job: Job,
     upstream: dict[str, Upstream],
     gates: dict[str, Upstream],
     resumed: int,
@@ -118,7 +128,6 @@ def _execute(
     commit, dirty = commit_and_dirty()
     # Read when torch is imported, which the stage does. Snakemake sets them to its own count.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
-    job = Job(folder, spec, upstream, gates)
     usage = Usage(spec)
     with watch_contention() as contention, usage.watched():
         findings = _find(spec, job)
@@ -128,6 +137,7 @@ def _execute(
     inherited = (job.upstream(name).manifest.data_rights for name in upstream)
     modules, files = usage.undigested(job.input_hashes)
     machine = this_machine(device_of(spec.ingredients.settings))
+    own_attempts = f"{spec.name}/{spec.key}/"
     return Manifest(
         study_id=spec.config["study"]["id"],
         experiment=spec.config["study"]["experiment"],
@@ -135,11 +145,12 @@ def _execute(
         job=spec.name,
         module=spec.module,
         key=spec.key,
-        attempt=int(folder.name),
+        attempt=int(job.folder.name),
         verdict=findings.verdict,
         reason=findings.reason,
         summary=to_jsonable_python(findings.summary),
         faults=dict(findings.faults),
+        set_aside=[name for name in spec.config["set_aside"] if name.startswith(own_attempts)],
         started=started,
         finished=_now(),
         seconds=time.monotonic() - began,

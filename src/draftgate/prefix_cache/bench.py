@@ -18,6 +18,7 @@ from draftgate.prefix_cache.records import (
     TimingJob,
 )
 from draftgate.stats.bootstrap import Bootstrap, throughput_ratio
+from draftgate.study.reading import bootstrap_of
 
 COSTS = Table("costs", CostRow)
 SPEEDUPS = Table("speedups", SpeedupRow)
@@ -28,7 +29,7 @@ def derive(evidence: Evidence) -> Findings:
     timed = evidence.upstream(Timing.JOB)
     timings, settings = timed.frame("timings"), timed.settings(TimingJob).timing
     answers = evidence.upstream(Quality.JOB).frame("boards")
-    bootstrap, contention = Bootstrap.of(evidence), timed.manifest.contention
+    bootstrap, contention = bootstrap_of(evidence), timed.manifest.contention
     costs = list(cost_rows(timings, timed.frame("memory")))
     speedups = list(speedup_rows(timings, bootstrap))
     quality, cached = list(quality_rows(answers)), answers[answers.path == "cached"]

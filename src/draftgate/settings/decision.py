@@ -17,8 +17,13 @@ class Thresholds(Section):
 class DecisionSettings(Thresholds):
     min_headroom: Annotated[float, Field(ge=0)]
     max_minutes: Annotated[float, Field(ge=0)]
+    strata_minutes: Annotated[float, Field(ge=0)] = 0.75
     clients: Count | None
     schedules: Count
+
+    @property
+    def loads(self) -> list[int]:
+        return [self.clients] if self.clients else []
 
     @property
     def thresholds(self) -> Thresholds:

@@ -1,9 +1,9 @@
 """The whole config. Only planning imports this; a job sees just its own sections."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from draftgate.evidence.names import PILOT_PREFIX
 from draftgate.settings.base import Count, Natural, Section, Text
@@ -37,6 +37,8 @@ class Config(Section):
     results_dir: Text
     threads: Count | None
     machine: Text | None
+    set_aside: list[Annotated[str, Field(pattern=r"^[^/]+/[0-9a-f]+/[0-9]+$")]] = Field([])
+    subject: Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")] | None = None
     target: TargetSettings
     workload: WorkloadSettings
     decoding: DecodingSettings
@@ -89,6 +91,8 @@ class Config(Section):
                 "pilot.teacher.logged_field: it needs a file of prompts, as workload.path or "
                 "pilot.teacher.path"
             )
+        if self.subject and self.server.dialect:
+            raise ValueError("subject: a study has one; set either this or server.dialect")
         if self.server.dialect and self.decoding.lenience:
             raise ValueError("decoding.lenience is a setting of our own engine, and of no server")
         if unknown := set(self.timing.every_cap) - self.drafters.keys():

@@ -25,7 +25,7 @@ class SplitSettings(Section):
     rights: Text | None
     train_documents: Natural
     tune_documents: Count
-    test_documents: Count
+    test_documents: Count | None
     max_prompt_tokens: Count
     overlong: Literal["refuse", "skip"]
     shipped: Annotated[list[ShippedStratum], Field(min_length=1)]

@@ -11,13 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from draftgate.evidence.view import Evidence
-from draftgate.settings.statistics import StatisticsSettings
-from draftgate.stats.interval import Ratio
-from draftgate.stats.mix import Shares, traffic_shares, weights
+from draftgate.stats.interval import MIN_DOCUMENTS, Ratio
+from draftgate.stats.mix import Shares, weights
 
-MIN_DOCUMENTS = 8  # A bootstrap over fewer says more about itself than about the workload.
 _LEAST_IN_A_TAIL = 25  # Resamples beyond each end of an interval.
+_MOST_CELLS = 1 << 21  # Resamples times documents, in memory at once.
 _SIGNS = np.array([1, -1, -1, 1])  # Of tokens, ms, base tokens and base ms, in the log ratio.
 
 
@@ -28,12 +26,6 @@ class Bootstrap:
     seed: int
     cautious: bool = False  # Neither end is nearer than Student's t would put it.
     shares: Shares = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, evidence: Evidence) -> "Bootstrap":
-        settings = evidence.setting("statistics", StatisticsSettings)
-        seed = evidence.setting("seed", int)
-        return cls(settings.confidence, settings.resamples, seed, shares=traffic_shares(evidence))
 
     def shared_by(self, intervals: int) -> "Bootstrap":
         """For one of so many intervals, which are to hold all together at this confidence.
@@ -69,8 +61,14 @@ def ratio_of_totals(totals: np.ndarray, bootstrap: Bootstrap) -> Ratio:
     if count < MIN_DOCUMENTS:
         return Ratio(math.exp(log))
     size = max(bootstrap.resamples, math.ceil(_LEAST_IN_A_TAIL / tail))
-    draws = np.random.default_rng(bootstrap.seed).multinomial(count, [1 / count] * count, size)
-    logs, errors = _log_ratio(totals, draws[(draws @ totals).all(axis=1)])
+    chance, at_once = np.random.default_rng(bootstrap.seed), max(1, _MOST_CELLS // count)
+    batches = (
+        chance.multinomial(count, [1 / count] * count, min(at_once, size - done))
+        for done in range(0, size, at_once)
+    )
+    logs, errors = np.hstack(
+        [_log_ratio(totals, draws[(draws @ totals).all(axis=1)]) for draws in batches]
+    )
     # A resample with no spread has no t. Where all documents agree, nor has the sample.
     spread = errors > 1e-12
     ts = (logs[spread] - log) / errors[spread] if spread.any() else np.zeros(1)

@@ -1,43 +1,33 @@
-"""The decision rules: pure functions of figures and of thresholds that were set beforehand."""
+"""The serving rule: a pure function of figures, and of thresholds that were set beforehand."""
 
-from dataclasses import dataclass
-
-from draftgate.stats.bootstrap import MIN_DOCUMENTS
+from draftgate.settings.decision import Thresholds
 from draftgate.stats.interval import Ratio
+from draftgate.stats.outcomes import Cause, Serve
 
-NOTHING_TO_SPECULATE_ON = "nothing to speculate on: every output ends at its first token"
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    verdict: str
-    reason: str
+NOTHING_TO_SPECULATE_ON = Cause.NOTHING_TO_SPECULATE_ON.sentence()
 
 
-def serving_decision(
+def serving_verdict(
     speedup: Ratio,
+    bars: Thresholds,
     *,
     without_loops: Ratio,
     looping_share: float,
-    documents: int,
     other_cores: float,
-    min_speedup: float,
-    max_contention: float,
-) -> Decision:
-    """On, off or inconclusive."""
-    bar = f"{min_speedup:g}x"
+) -> tuple[Serve, Cause]:
+    """For one request at a time, and under load alike."""
     if speedup.low is None or speedup.high is None:
-        reason = f"too few test documents for an interval: {documents} of {MIN_DOCUMENTS}"
-    elif other_cores > max_contention:
-        reason = f"other processes kept {other_cores:.2f} cores busy while it was timed"
-    elif speedup.high < min_speedup:
-        return Decision("off", f"the whole interval is below {bar}")
-    elif speedup.low < min_speedup:
-        reason = f"the interval spans {bar}"
+        cause = Cause.TOO_FEW
+    elif other_cores > bars.max_contention:
+        cause = Cause.CONTENTION
+    elif speedup.high < bars.min_speedup:
+        return Serve.OFF, Cause.BELOW_BAR
+    elif speedup.low < bars.min_speedup:
+        cause = Cause.SPANS_BAR
     elif without_loops.value is None or looping_share > 0.5:
-        reason = "most outputs loop, which inflates acceptance"
-    elif (without_loops.low or without_loops.value) < min_speedup:
-        reason = f"without the outputs that loop, {without_loops.value:.2f}x does not clear {bar}"
+        cause = Cause.MOSTLY_LOOPS
+    elif (without_loops.low or without_loops.value) < bars.min_speedup:
+        cause = Cause.ONLY_WITH_LOOPS
     else:
-        return Decision("on", f"the whole interval is at or above {bar}")
-    return Decision("inconclusive", reason)
+        return Serve.ON, Cause.ABOVE_BAR
+    return Serve.INCONCLUSIVE, cause

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+MIN_DOCUMENTS = 8  # An interval from fewer says more about its method than about the workload.
+
 
 @dataclass(frozen=True, slots=True)
 class Ratio:

@@ -52,5 +52,14 @@ class Burst:
 
 
 @dataclass(frozen=True, slots=True)
+class Limit:
+    """For one kind of arrivals. The levels are None where there is no such load."""
+
+    pays_up_to: float | None  # It is on here and at every lighter load.
+    stops_paying_at: float | None  # The lightest past the last `on` that is off, or gains nothing.
+    finding: str
+
+
+@dataclass(frozen=True, slots=True)
 class Side:
     speculation: bool

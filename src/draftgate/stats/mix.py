@@ -1,20 +1,26 @@
 """A pooled figure weighs each stratum by its share of the traffic, whatever was timed of it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
+import numpy as np
 import pandas as pd
-
-from draftgate.evidence.view import Evidence
 
 Shares = Mapping[str, float]
 
 
-def traffic_shares(evidence: Evidence) -> Shares:
-    """Of the workload that it rests on. Empty for the shipped one, whose prompts count alike."""
-    if "workload" in evidence.upstream_names:
-        return dict(evidence.upstream("workload").manifest.summary.get("shares", {}))
-    timed = [job for job in evidence.upstream_names if job.endswith("_timing")]
-    return traffic_shares(evidence.upstream(timed[0])) if timed else {}
+@dataclass(frozen=True, slots=True)
+class Draws:
+    """A stratified sample. Each array has a row for each draw."""
+
+    totals: np.ndarray  # [draws, (tokens, ms, base tokens, base ms)], of its mean request.
+    weights: np.ndarray  # The traffic that it stands for.
+    strata: np.ndarray
+    documents: np.ndarray  # Draws that share one are not independent.
+    common: np.ndarray  # Its stratum is one text, so nothing in it is unseen.
+
+    def where(self, chosen: np.ndarray) -> "Draws":
+        return Draws(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
 
 def weights(strata: pd.Series, shares: Shares) -> pd.Series:

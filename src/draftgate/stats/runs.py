@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 
 from draftgate.evidence.names import POOLED
-from draftgate.evidence.view import Evidence
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,22 +47,6 @@ class Runs:
 class Slice:
     stratum: str
     subset: Literal["all", "no_loops"]
-
-
-def measured_runs(timing: Evidence) -> Runs:
-    runs = Runs(timing.frame("requests"), timing.frame("rounds"))
-    return runs.where(runs.requests["condition"] == "measured")
-
-
-def traits(requests: pd.DataFrame) -> dict[str, Any]:
-    """Of the ordinary arm's timed requests: the hit rate of prompt reuse, and how they ended."""
-    own = requests.query("condition == 'measured' and arm == 'ordinary' and repeat == 0")
-    return {
-        "prompts": len(own),
-        "sampled_prompts": int((own["identity"] == "sampled").sum()),
-        "ended_in_thought": int(own["in_thought"].sum()),
-        "reused_share": reused_share(own),
-    }
 
 
 def reused_share(requests: pd.DataFrame) -> float | None:

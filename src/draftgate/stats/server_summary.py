@@ -1,6 +1,5 @@
 """What the clients of a server saw, one request at a time, and what its outputs show."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,21 +51,3 @@ def seen(stratum: str, arm: str, requests: pd.DataFrame, bursts: pd.DataFrame) -
         drafted_share=None if accepted is None else ratio(accepted, tokens),
         client_overhead=float(total_ms / server_ms - 1) if server_ms else None,
     )
-
-
-def claim(identities: pd.Series, largest_regret: float, limit: float) -> str:
-    """Of one arm's outputs."""
-    counts, total = Counter(identities), len(identities)
-    if counts["mismatch"]:
-        return f"{counts['mismatch']} of {total} outputs differ by more than rounding"
-    sampled = f"{counts['sampled']} outputs were sampled, so their tokens were not compared"
-    if counts["sampled"] and counts["sampled"] == total:
-        return sampled
-    greedy = f"{total - counts['sampled']}{' greedy' * bool(counts['sampled'])} outputs"
-    said = f"{counts['identical']} of {greedy} are identical to the ordinary server's"
-    if rounded := counts["near_tie"]:
-        said += f", and rounding changed {rounded}"
-        said += f" (at most {largest_regret:.3f} nats; limit {limit:.3f})"
-    if hidden := counts["unpaired"]:
-        said += f", {hidden} were lost, or differ where a stream hid the ids"
-    return f"{said}; {sampled}" if counts["sampled"] else said

@@ -1,83 +1,131 @@
-"""Is it correct, and should I serve it? For each stratum alone, and then under a short load."""
+"""Is it correct, and should I serve it? For all the traffic, by stratum, and under a short load."""
 
-from collections import Counter
 from dataclasses import asdict
-from typing import Any
-
-import pandas as pd
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.decision import Thresholds
-from draftgate.settings.decoding import DecodingSettings
-from draftgate.settings.study import StudySettings
-from draftgate.stats.exactness import exactness
-from draftgate.stats.load_gain import load_gain
-from draftgate.stats.mix import traffic_shares
-from draftgate.study.looks import Looks, ServingRow, untimed_strata
+from draftgate.stats.load_gain import Gain, limit, load_gain
+from draftgate.stats.load_rows import Load
+from draftgate.stats.outcomes import ArmOutcome, Correct
+from draftgate.study.reading import choice_of
+from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests, Workload
+from draftgate.study.verdicts import (
+    Choice,
+    Decision,
+    Judged,
+    LoadCheck,
+    Replayed,
+    Rounding,
+    ServerAnswer,
+    ServingRow,
+)
 
 SERVING = Table("serving", ServingRow)
+_EXACTNESS = {Correct.CANNOT_TELL: "partly audited", Correct.ROUNDING: "rounding"}
 
 
 def derive(evidence: Evidence) -> Findings:
-    study = evidence.setting("study", StudySettings)
-    timings = [evidence.upstream(job) for job in ("baseline_timing", "decision_timing")]
-    calls = [one.frame("requests") for one in timings if one.manifest.verdict == "passed"]
-    measured = [one[one["condition"] == "measured"] for one in calls]
-    looks, requests = Looks.declared(evidence, measured[0]), pd.concat(measured, ignore_index=True)
-    serving = [looks.verdict(stratum, requests) for stratum in looks.looks]
-    serving += untimed_strata(evidence, serving)
-
-    baseline, load = evidence.upstream("lookup_baseline").manifest.summary, _load(evidence)
-    exact = exactness(pd.concat(calls), timings[0].setting("decoding", DecodingSettings))
-    is_mixed = len(traffic_shares(evidence)) > 1
-    summary = {
-        "title": f"{study.id} ({study.label}): {exact['policy']} decoding",
-        "smoke": study.smoke,
-        "prespecified": study.prespecified,
-        "subject": "draftgate's own engine",
-        "policy": exact["policy"],
-        "claim": exact["claim"],
-        "rounding": _rounding(evidence, exact["near_ties"]),
-        "confidence": baseline["confidence"],
-        "serving": [asdict(row) for row in serving],
-        "overall": asdict(looks.overall(measured[0])) if is_mixed else None,
-        "retimed": baseline["retimed"],
-        "load": load,
-    }
-    counts = ", ".join(f"{n} {one}" for one, n in Counter(row.verdict for row in serving).items())
-    reason = f"{study.caveat}{exact['policy']}; strata: {counts}; under load: {load['verdict']}"
-    if any((rounding := summary["rounding"]).values()):
-        changed = (
-            f"rounding changed {rounding['gate_tokens']} tokens in the gate, "
-            f"{rounding['timed_outputs']} timed outputs and {rounding['load_outputs']} under load"
+    jobs, study = evidence.settings(DecisionJob), evidence.settings(InStudy).study
+    choice, timed = choice_of(evidence), evidence.summary_of(Judged, jobs.timed_by)
+    decoding = evidence.upstream(jobs.timed_by).settings(Requests).decoding
+    loaded = evidence.upstream(jobs.loaded_by).manifest
+    replayed = loaded.summary_as(Replayed) if loaded.verdict == "passed" else None
+    curve, load = load_curve(evidence), LoadCheck(verdict="not checked", reason=loaded.reason)
+    claim = f"{choice.gate_claim}; on the test split, {timed.claim}"
+    if replayed:
+        gains = {int(level.level): gain for level, gain in curve.items()}
+        asked = loaded.settings_as(LoadJob).clients[0]
+        clients = asked if asked in gains else max(gains)
+        load = LoadCheck(
+            clients=clients, arm=choice.arm, claim=replayed.claim, **asdict(gains[clients])
         )
-        reason += f"; {changed}"
-        compared = exact["near_ties"] or "identical" in exact["claim"]
-        summary["claim"] = f"{'no fault was found' if compared else exact['claim']}; {changed}"
-    return Findings("passed", reason, summary, {SERVING: serving})
+        claim += f"; under load, {replayed.claim}"
 
-
-def _rounding(evidence: Evidence, timed_outputs: int) -> dict[str, int]:
-    gate, load = (
-        evidence.upstream(job).manifest.summary for job in ("verifier_gate", "load_check")
+    correct = Correct.worst(
+        Correct.ROUNDING if choice.arms[choice.arm] is ArmOutcome.ROUNDING else Correct.IDENTICAL,
+        *(audit.correct for audit in (timed, replayed) if audit),
+        Correct.FAULT if decoding.lenience else Correct.IDENTICAL,
     )
-    return {
-        "gate_tokens": gate["rounded_tokens"],
-        "timed_outputs": timed_outputs,
-        "load_outputs": load.get("near_ties", 0),
-    }
+    caveats, finding = [*choice.caveats], limit([*curve.items()])
+    if timed.retried:
+        caveats.append(
+            f"{timed.retried} of the test prompts had to be sent again, and count in no figure"
+        )
+    arms = _arms(choice, correct)
+    exactness = _EXACTNESS.get(correct, "passed" if timed.sampled_prompts else "identical")
+    summary = Decision(
+        title=f"{study.id} ({study.label}): {timed.policy} decoding",
+        smoke=study.smoke,
+        prespecified=study.prespecified,
+        subject=choice.subject,
+        policy=timed.policy,
+        correct=correct,
+        approximate=bool(decoding.lenience),
+        sampled_share=timed.sampled_prompts / (timed.prompts or 1),
+        claim=claim,
+        rounding=Rounding(
+            gate_tokens=choice.gate_rounded_tokens,
+            timed_outputs=choice.tune_rounded_outputs + timed.near_ties,
+            load_outputs=replayed.near_ties if replayed else 0,
+        ),
+        arm=choice.arm,
+        arms=arms,
+        launch=choice.launch,
+        considered=choice.considered,
+        covered=evidence.summary_of(Workload).covered,
+        min_speedup=jobs.thresholds.min_speedup,
+        confidence=jobs.statistics.confidence,
+        overall=timed.overall,
+        serving=timed.serving,
+        retimed=timed.retimed,
+        stalls=timed.stalls,
+        load=load,
+        limit=finding,
+        caveats=caveats,
+        server=None
+        if choice.launch is None
+        else ServerAnswer(
+            **dict(choice.launch),
+            arm=choice.arm,
+            overall=timed.overall,
+            arms=arms,
+            exactness=exactness,
+            load_limit=finding.finding,
+            caveats=caveats,
+        ),
+    )
+    verdicts = f"{timed.overall.verdict}; under load: {load.verdict}"
+    reason = f"{study.caveat}{timed.policy}; {choice.arm}: {verdicts}"
+    return Findings("passed", reason, summary, {SERVING: timed.serving})
 
 
-def _load(evidence: Evidence) -> dict[str, Any]:
-    check = evidence.upstream("load_check")
-    if check.manifest.verdict == "skipped":
-        return {"verdict": "not checked", "reason": check.manifest.reason}
-    replays, bars = check.frame("replays"), evidence.setting("thresholds", Thresholds)
-    confidence = evidence.upstream("lookup_baseline").manifest.summary["confidence"]
-    return {
-        "clients": int(replays["level"].iloc[0]),
-        "arm": check.frame("setup")["arm"].iloc[0],
-        "claim": check.manifest.summary["claim"],
-        **asdict(load_gain(replays, check.frame("served"), confidence, bars)),
+def load_curve(evidence: Evidence) -> dict[Load, Gain]:
+    """From one client, which is the timing's verdict unless a loop of one was run, to the most."""
+    jobs = evidence.settings(DecisionJob)
+    alone, loaded = (
+        evidence.summary_of(Judged, jobs.timed_by).overall,
+        evidence.upstream(jobs.loaded_by),
+    )
+    curve = {
+        Load("closed_loop", 1): Gain(
+            alone.speedup,
+            alone.low,
+            alone.high,
+            alone.speedup,
+            alone.verdict,
+            alone.reason,
+            alone.cause,
+        )
     }
+    if loaded.manifest.verdict == "passed":
+        served, confidence = loaded.frame("served"), jobs.statistics.confidence
+        for level, replays in loaded.frame("replays").groupby("level"):
+            own = served[served["level"] == level]
+            curve[Load("closed_loop", level)] = load_gain(replays, own, confidence, jobs.thresholds)
+    return curve
+
+
+def _arms(choice: Choice, correct: Correct) -> dict[str, ArmOutcome]:
+    """A clean gate must not hide what later outputs showed."""
+    later = {choice.arm: ArmOutcome.ROUNDING} if correct is Correct.ROUNDING else {}
+    return choice.arms | later

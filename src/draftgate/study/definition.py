@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from draftgate.evidence.records import Input, Record
 
@@ -15,7 +14,7 @@ class JobDefinition:
     name: str  # Its Snakemake rule, then `.part` if that rule runs several jobs.
     module: str  # Within draftgate. It has `derive`, and `measure` if there is work to do.
     stage: str = ""  # The stage that it serves, if that is not its own name.
-    settings: Sequence[Record | Mapping[str, Any]] = ()  # Its slice of the config, in parts.
+    settings: Sequence[Record] = ()  # Its slice of the config, in parts.
     inputs: Mapping[str, Input] = field(default_factory=dict)
     parts: Sequence[str] = ()  # Of the rules that run several jobs, the jobs that it reads.
     without: Collection[str] = ()  # Jobs that its rule names, and that it does not need here.

@@ -3,8 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
@@ -17,17 +16,20 @@ from draftgate.settings.workload import SplitSettings
 from draftgate.study import frozen_rows as rows
 from draftgate.study.intake import tallies
 from draftgate.study.prompts import Encoded
+from draftgate.study.records import WorkloadJob
+from draftgate.study.selection import Draw, documents_wanted, draws, requests_by_stratum
 from draftgate.workloads.chats import NoRequestError
 from draftgate.workloads.encode import Encoder, LocalEncoder
 from draftgate.workloads.read import Log
 from draftgate.workloads.records import OwnSettings, Prompt
 from draftgate.workloads.rendered import TurnMarks
-from draftgate.workloads.split import MOST_REPEATS, refuse_overlap, split_prompts
+from draftgate.workloads.split import refuse_overlap, split_prompts
 from draftgate.workloads.text import in_thought
 
 _ENDING_TOKENS = 8  # Of a prompt: there a template may open a thought.
 
 Drawn = tuple[Prompt, list[int] | None]  # No tokens: it is too long.
+Taken = tuple[Draw, Prompt, list[int] | None]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,7 +47,7 @@ def local_encoder(job: Job) -> tuple[LocalEncoder, int | None]:
     config = load_config(job.input("target")).get_text_config()
     if (tokenizer := load_tokenizer(job.input("target"))) is None:
         raise InputError("target.model has no tokenizer files, so prompts cannot be encoded")
-    today = date.fromisoformat(job.setting("workload", SplitSettings).date)
+    today = date.fromisoformat(job.settings(WorkloadJob).workload.date)
     return LocalEncoder(tokenizer, today), declared_context(config)
 
 
@@ -66,37 +68,49 @@ class Freezer:
     ) -> None:
         """`reply` answers a prompt within a budget, for the history of a later turn."""
         self._job, self._encoder, self._room, self._reply = job, encoder, room, reply
-        self._settings = settings = job.setting("workload", SplitSettings)
+        self._asked = job.settings(WorkloadJob)
+        self._settings = settings = self._asked.workload
         self._longest = min(settings.max_prompt_tokens, room.prompt or settings.max_prompt_tokens)
         self._rejected: list[tuple[Prompt, NoRequestError]] = []
         self._marks = TurnMarks.of(encoder)
 
-    def freeze(self, log: Log) -> None:
+    def freeze(self, log: Log, bounds: Mapping[str, str]) -> None:
+        """`bounds` describes the strata that were made by length."""
         job, every = self._job, len(log.prompts)
-        seed = job.setting("seed", int)
-        pools = split_prompts(log.prompts, seed=seed, train=every, tune=every, test=every)
+        pools = split_prompts(
+            log.prompts, seed=self._asked.seed, train=every, tune=every, test=every
+        )
+        requests = requests_by_stratum([*itertools.chain(*pools.values())], self._settings)
+        job.write(
+            rows.MIX,
+            [rows.StratumShare(name, own, bounds.get(name, "")) for name, own in requests.items()],
+        )
         taken = {
-            split: list(self._take(pool, getattr(self._settings, f"{split}_documents")))
+            split: list(self._take(pool, documents_wanted(split, requests, self._settings)))
             for split, pool in pools.items()
         }
         for split in ("tune", "test"):
-            if not any(tokens for _, tokens in taken[split]):
+            if not any(tokens for *_, tokens in taken[split]):
                 if self._rejected:
                     raise self._refusal(*self._rejected[0])
                 raise InputError(
                     f"every prompt of the {split} split is over {self._longest} tokens long"
                 )
         refuse_overlap(
-            {split: [one for one, _ in taken[split]] for split in taken}, among=log.prompts
+            {split: [one for _, one, _ in taken[split]] for split in taken}, among=log.prompts
         )
         for split, members in taken.items():
-            taken[split] = [turn for first in members for turn in self._with_later_turns(*first)]
+            taken[split] = [
+                (draw, *turn)
+                for draw, first, tokens in members
+                for turn in self._with_later_turns(first, tokens)
+            ]
         self._write(taken)
 
         counts = list(tallies(log, self._settings))
         for one, error in self._rejected[:1]:
             counts.append(rows.Tally("skipped", error.cause, len(self._rejected), f"id {one.id}"))
-        used = [(one, tokens) for own in taken.values() for one, tokens in own if tokens]
+        used = [(one, tokens) for own in taken.values() for _, one, tokens in own if tokens]
         if bare := sum(one.rendered for one, _ in used):
             counts.append(rows.Tally("rendered", "", bare))
         if lost := sum(self._loses_tools(*pair) for pair in used):
@@ -110,18 +124,16 @@ class Freezer:
             )
         return False
 
-    def _take(self, pool: list[Prompt], documents: int) -> Iterator[Drawn]:
+    def _take(self, pool: list[Prompt], wanted: Mapping[str, int]) -> Iterator[Taken]:
         """Each stratum's first documents. One that cannot be used makes room for the next."""
-        fitting, repeats = defaultdict[str, set[str]](set), Counter[tuple[str, str]]()
-        for prompt in pool:
-            own, place = fitting[prompt.stratum], (prompt.stratum, prompt.document)
-            if prompt.document not in own and len(own) >= documents:
-                continue
-            repeats[place] += prompt.document.startswith("text-")
-            if repeats[place] <= MOST_REPEATS and (drawn := self._encoded(prompt)):
-                if drawn[1] is not None:
-                    own.add(prompt.document)
-                yield drawn
+        for stratum, own in draws(pool, self._settings):
+            left = wanted[stratum]
+            for draw in own:
+                if not left:
+                    break
+                encoded = [*filter(None, map(self._encoded, draw.prompts))]
+                left -= any(tokens is not None for _, tokens in encoded)
+                yield from ((draw, *drawn) for drawn in encoded)
 
     def _encoded(self, prompt: Prompt) -> Drawn | None:
         """None if the template rejects it."""
@@ -150,7 +162,7 @@ class Freezer:
             before, tokens = drawn
             if not (self._reply and tokens) or before.rendered:
                 return
-            budget = self._budget(before, tokens) or self._job.setting("history_tokens", int)
+            budget = self._budget(before, tokens) or self._asked.history_tokens or 1
             answer = {"role": "assistant", "content": self._reply(tokens, budget)}
             messages = [*before.messages, answer, {"role": "user", "content": text}]
             later = self._encoded(
@@ -165,14 +177,14 @@ class Freezer:
         own, room = prompt.settings.max_tokens, self._room
         return own and min(own, room.request - len(tokens) // room.unit if room.request else own)
 
-    def _write(self, taken: dict[str, list[Drawn]]) -> None:
+    def _write(self, taken: dict[str, list[Taken]]) -> None:
         job, unit = self._job, self._room.unit
         listed, texts, aliases = [], [], dict[str, str]()
-        shared = _shared_starts([tokens for own in taken.values() for _, tokens in own if tokens])
+        shared = _shared_starts([tokens for own in taken.values() for *_, tokens in own if tokens])
         for split, members in taken.items():
-            for prompt, tokens in members:
+            for draw, prompt, tokens in members:
                 # A user's document id may be the text itself, or a hash that confirms a guess.
-                alias = aliases.setdefault(prompt.document, f"document-{len(aliases) + 1}")
+                alias = aliases.setdefault(draw.document, f"document-{len(aliases) + 1}")
                 names: dict[str, Any] = {
                     "prompt_id": prompt.id,
                     "split": split,
@@ -184,6 +196,8 @@ class Freezer:
                     continue
                 sizes: dict[str, Any] = {
                     "prompt_tokens": len(tokens) // unit,
+                    "requests": draw.requests,
+                    "priority": draw.priority,
                     "shared_tokens": next(shared) // unit,
                 }
                 listed.append(rows.PromptRow(**names, **sizes, overlong=False))

@@ -16,6 +16,8 @@ class PromptRow:
     prompt_tokens: int | None
     overlong: bool  # And so left out.
     shared_tokens: int = 0  # At its start, in common with a prompt before it in sorted order.
+    requests: int = 1  # In the whole file, of its document in its stratum.
+    priority: float = 1.0  # Of that document. See `selection.Draw`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +35,7 @@ class Messages:
 class Tally:
     """Records that were `read` in an encoding, `skipped` for a cause, or had a field or setting."""
 
-    kind: Literal[
-        "read", "skipped", "ignored", "own", "rendered", "lost tools", "commonest", "later turns"
-    ]
+    kind: Literal["read", "skipped", "ignored", "own", "rendered", "lost tools", "later turns"]
     name: str
     count: int
     first: str = ""  # Where the first skipped one is.

@@ -9,10 +9,11 @@ from draftgate.errors import InputError
 from draftgate.evidence.job import Job
 from draftgate.evidence.names import POOLED
 from draftgate.settings.workload import SplitSettings
-from draftgate.study.frozen_rows import ARRIVALS, MIX, Arrived, StratumShare, Tally
+from draftgate.study.frozen_rows import ARRIVALS, Arrived, Tally
+from draftgate.study.records import WorkloadJob
 from draftgate.workloads.read import Log, read_log
 from draftgate.workloads.shipped import shipped_strata
-from draftgate.workloads.split import MOST_REPEATS
+from draftgate.workloads.split import is_common
 from draftgate.workloads.strata import by_length
 
 _MOST_NAMES, _LONGEST_NAME = 20, 40
@@ -34,23 +35,20 @@ def read_stratified(job: Job, settings: SplitSettings) -> tuple[Log, dict[str, s
     return log, bounds
 
 
-def read_workload(job: Job) -> Log:
-    """With its strata. It writes their shares, and the times of arrival."""
-    settings = job.setting("workload", SplitSettings)
+def read_workload(job: Job) -> tuple[Log, dict[str, str]]:
+    """The same, for the workload job. It writes the times of arrival."""
+    settings = job.settings(WorkloadJob).workload
     log, bounds = read_stratified(job, settings)
     unstated = "not stated; set workload.rights"
     job.data_rights = settings.rights or (
         unstated if job.has_input("prompts") else "model-written, CC0-1.0"
     )
-    requests = Counter[str]()
-    for prompt in log.prompts:
-        requests[prompt.stratum] += 1 + len(prompt.later_turns[: settings.later_turns])
-    if POOLED in requests:
-        raise InputError(f"the category {POOLED} is reserved for the pooled figures; rename it")
-    job.write(MIX, [StratumShare(name, n, bounds.get(name, "")) for name, n in requests.items()])
+    for name in {prompt.stratum for prompt in log.prompts}:
+        if name == POOLED or is_common(name):
+            raise InputError(f"the category {name} is reserved for our own figures; rename it")
     times_s = sorted(log.arrivals_s)
     job.write(ARRIVALS, (Arrived(1e3 * (one - times_s[0])) for one in times_s))
-    return log
+    return log, bounds
 
 
 def tallies(log: Log, settings: SplitSettings) -> Iterator[Tally]:
@@ -66,16 +64,5 @@ def tallies(log: Log, settings: SplitSettings) -> Iterator[Tally]:
     for asked, count in Counter(prompt.settings for prompt in log.prompts).items():
         own.update({name: count for name, value in asdict(asked).items() if value is not None})
     yield from (Tally("own", name, count) for name, count in own.items())
-    if (most := _most_repeats(log)) > MOST_REPEATS:
-        yield Tally("commonest", "", most)
     if left := sum(len(prompt.later_turns[settings.later_turns :]) for prompt in log.prompts):
         yield Tally("later turns", "", left)
-
-
-def _most_repeats(log: Log) -> int:
-    """Of one document among others. One that fills a stratum is weighed by the stratum's share."""
-    strata = Counter(one.stratum for one in log.prompts)
-    repeats = Counter[str]()
-    for (stratum, document), count in Counter((p.stratum, p.document) for p in log.prompts).items():
-        repeats[document] += count if count < strata[stratum] else 0
-    return max(repeats.values())

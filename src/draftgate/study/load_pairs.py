@@ -1,20 +1,30 @@
 """One schedule with speculation off and on, and the rows that it leaves."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from draftgate.backends.protocol import Sampling
 from draftgate.decoding.trace import Round
 from draftgate.evidence.job import Rows
 from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Evidence, Findings
 from draftgate.host.contention import watch_contention
 from draftgate.host.memory import restart_peak, stretch_peak_bytes
-from draftgate.measure.arrivals import Arrival
+from draftgate.measure.arrivals import Arrival, closed_loop
 from draftgate.measure.load_replay import Replay
-from draftgate.measure.ruling import Check, Finding, Identity, Mismatch
+from draftgate.measure.ruling import Check, Identity, Mismatch, Ruling
 from draftgate.measure.timer import counterbalanced
+from draftgate.settings.server import ORDINARY
 from draftgate.stats.load_rows import Burst, Load, Outcome
-from draftgate.study.timed_rows import Tokens, to_microseconds
+from draftgate.stats.runs import reused_share
+from draftgate.study.audited import audited
+from draftgate.study.prompts import mix_of, prompts_of, sampling_of
+from draftgate.study.records import OnSubject, Requests
+from draftgate.study.subject import Subject
+from draftgate.study.timed_rows import WARM_UP_TOKENS, Tokens, to_microseconds
+from draftgate.study.verdicts import Replayed
 from draftgate.workloads.text import loops
 
 
@@ -46,13 +56,19 @@ class Numbered:
     request: int
 
 
+@dataclass(frozen=True, slots=True)
+class Regret:
+    nats: float
+
+
 REPLAYS = Table("replays", (Load, Pairing, Window))
 OUTCOMES = Table("served", (Load, Pairing, Outcome, Checked))
 BURSTS = Table("bursts", (Load, Pairing, Burst))
 ROUNDS = Table("rounds", (Load, Pairing, Numbered, Round))
 OUTPUTS = Table("outputs", (Load, Pairing, Numbered, Tokens), private=True)
 MISMATCHES = Table("mismatches", (Load, Pairing, Numbered, Mismatch), private=True)
-TABLES = [REPLAYS, OUTCOMES, BURSTS, ROUNDS, OUTPUTS, MISMATCHES]
+REGRETS = Table("regrets", Regret)
+TABLES = [REPLAYS, OUTCOMES, BURSTS, ROUNDS, OUTPUTS, MISMATCHES, REGRETS]
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,38 +78,75 @@ class Pair:
     group: int
     turn: int
     schedule: Sequence[Arrival]
+    max_batch: int
+    max_queue: int = 0
 
 
-def replay_pair(
-    pair: Pair,
-    replay_on: Callable[[bool, Sequence[Arrival]], Replay],
-    check: Callable[[Arrival, int, dict[bool, Replay]], Finding],
-    *,
-    watched: bool = True,
-) -> Rows:
-    """`check` audits a request that both sides served. Others' work counts only if `watched`."""
+def schedule_seed(seed: int, repeat: int) -> int:
+    return random.Random(f"{seed} {repeat}").getrandbits(63)
+
+
+def replay_pairs(subject: Subject, arm: str, pairs: Sequence[Pair]) -> None:
+    job, asked = subject.job, subject.job.settings(OnSubject)
+    # Without drafts there is nothing to be lenient with, so that side is always exact.
+    sampling = sampling_of(asked.decoding)
+    sides = {ORDINARY: replace(sampling, lenience=0.0), arm: sampling}
+    if pairs and asked.warmups is not None:
+        tune, batch = prompts_of(job, "tune"), max(pair.max_batch for pair in pairs)
+        warm = replace(mix_of(tune, asked.decoding, [WARM_UP_TOKENS]), budgets={})
+        for name, own in sides.items():
+            subject.replay(name, closed_loop(warm, batch, batch, seed=0), own, batch, 0)
+    job.in_shards(TABLES, pairs, lambda pair: _replayed(subject, sides, pair))
+
+
+def _replayed(subject: Subject, sides: Mapping[str, Sampling], pair: Pair) -> Rows:
     rows: dict[Table, list[Any]] = {table: [] for table in TABLES}
-    load, replays = pair.load, dict[bool, Replay]()
+    arms, load, replays = [*sides], pair.load, dict[bool, Replay]()
+    if any(subject.senders(arms, arrival.prompt) for arrival in pair.schedule):
+        return rows
     side = {on: Pairing(pair.repeat, on, pair.group) for on in (False, True)}
-    for place, on in enumerate(counterbalanced([False, True], pair.turn % 2)):
-        restart_peak()
-        with watch_contention() as others:
-            replays[on] = replay = replay_on(on, pair.schedule)
-        cores = (others.other_cores + others.stolen_cores) * watched
-        window = Window(place, replay.wall_ms, replay.busy_ms, stretch_peak_bytes(), cores)
-        rows[REPLAYS].append((load, side[on], window))
-        rows[BURSTS] += [(load, side[on], burst) for burst in replay.bursts]
+    with subject.turn(arms, load=True):
+        for place, on in enumerate(counterbalanced([False, True], pair.turn % 2)):
+            restart_peak()
+            with watch_contention() as others:
+                replays[on] = replay = subject.replay(
+                    arms[on], pair.schedule, sides[arms[on]], pair.max_batch, pair.max_queue
+                )
+            cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
+            window = Window(place, replay.wall_ms, replay.busy_ms, stretch_peak_bytes(), cores)
+            rows[REPLAYS].append((load, side[on], window))
+            rows[BURSTS] += [(load, side[on], burst) for burst in replay.bursts]
     for index, asked in enumerate(pair.schedule):
-        outputs = {on: r.delivered(index) for on, r in replays.items() if index in r.results}
-        found = check(asked, index, replays) if len(outputs) == 2 else Finding("unpaired", "none")
-        number = Numbered(index)
-        if found.mismatch:
-            rows[MISMATCHES].append((load, side[True], number, found.mismatch))
+        results = {on: own.delivered(index) for on, own in replays.items() if index in own.results}
+        ruling, number = Ruling("unpaired", check="none"), Numbered(index)
+        if len(results) == 2:
+            ruling = subject.judge(
+                arms[1], asked.query(sides[arms[1]]), results[True], results[False]
+            )
+        rows[MISMATCHES] += [(load, side[True], number, one) for one in ruling.divergences]
+        rows[REGRETS] += [
+            Regret(one.margin) for one in ruling.divergences if one.margin is not None
+        ]
         for on, replay in replays.items():
-            checked = Checked(found.identity, found.check, loops(outputs.get(on, [])))
+            checked = Checked(
+                ruling.identity, ruling.check, on in results and loops(results[on].tokens)
+            )
             rows[OUTCOMES].append((load, side[on], replay.requests[index], checked))
-            if on in outputs:
-                rows[OUTPUTS].append((load, side[on], number, Tokens(outputs[on])))
-                rounds = map(to_microseconds, replay.results[index].rounds)
-                rows[ROUNDS] += [(load, side[on], number, one) for one in rounds]
+        for on, result in results.items():
+            rows[OUTPUTS].append((load, side[on], number, Tokens(result.tokens)))
+            rows[ROUNDS] += [(load, side[on], number, to_microseconds(r)) for r in result.rounds]
     return rows
+
+
+def replayed_findings(evidence: Evidence, arm: str) -> Findings:
+    served = evidence.frame("served")
+    lost = (served["identity"] == "unpaired") & (served["check"] == "none")
+    pairs = served[served["speculation"] & ~lost].assign(arm=arm)
+    found = audited(pairs, evidence.settings(Requests).decoding, reused_share(served))
+    summary = Replayed(**dict(found), pairs=len(pairs))
+    if found.mismatches:
+        reason = f"under load, {found.claim}"
+        return Findings("failed", reason, summary, faults={arm: reason})
+    if pairs.empty and len(errors := served.loc[served["status"] == "failed", "reason"]):
+        return Findings("failed", f"no request was served on both sides: {errors.iloc[0]}", summary)
+    return Findings("passed", found.claim, summary)

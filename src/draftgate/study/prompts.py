@@ -4,13 +4,16 @@ import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from draftgate.backends.protocol import Query, Sampling
 from draftgate.evidence.view import Evidence
+from draftgate.measure.arrivals import Mix
 from draftgate.settings.decoding import DecodingSettings
+from draftgate.study.records import Workload
 from draftgate.workloads.records import OwnSettings, Prompt
+from draftgate.workloads.split import is_common
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +72,6 @@ def texts_of(evidence: Evidence, *splits: str) -> list[Prompt]:
     ]
 
 
-def document_ranks(prompts: list[Encoded]) -> dict[str, int]:
-    """For each prompt, the place of its document within its stratum, from 0."""
-    seen = defaultdict[str, dict[str, int]](dict)
-    return {
-        one.prompt_id: seen[one.stratum].setdefault(one.document, len(seen[one.stratum]))
-        for one in prompts
-    }
-
-
 def spread(prompts: list[Encoded], count: int | None) -> list[Encoded]:
     """A subsample: each stratum in turn gives a prompt, from the document least used so far."""
     strata = defaultdict[str, list[Encoded]](list)
@@ -94,15 +88,40 @@ def spread(prompts: list[Encoded], count: int | None) -> list[Encoded]:
     return chosen
 
 
+def traffic_shares(evidence: Evidence) -> Mapping[str, float]:
+    """Of the workload that it rests on. Empty for the shipped one, whose prompts count alike."""
+    if Workload.JOB in evidence.upstream_names:
+        return evidence.summary_of(Workload).shares
+    timed = [job for job in evidence.upstream_names if job.endswith("_timing")]
+    return traffic_shares(evidence.upstream(timed[0])) if timed else {}
+
+
 def in_mix(evidence: Evidence, prompts: list[Encoded]) -> list[Encoded]:
     """All the commonest stratum's prompts, and the others' in proportion to their traffic."""
     held = Counter(prompt.stratum for prompt in prompts)
-    if not (shares := evidence.upstream("workload").manifest.summary.get("shares")) or not held:
+    if not (shares := evidence.summary_of(Workload).shares) or not held:
         return prompts
-    commonest = max(held, key=shares.__getitem__)
+    # A common text may be there just once, and must not thin out the rest.
+    commonest = max(held, key=lambda name: (not is_common(name), shares[name]))
     left = {name: round(held[commonest] * shares[name] / shares[commonest]) for name in held}
     seen = {name: itertools.count() for name in held}
     return [prompt for prompt in prompts if next(seen[prompt.stratum]) < left[prompt.stratum]]
+
+
+def mix_of(
+    prompts: Sequence[Encoded],
+    decoding: DecodingSettings,
+    output_tokens: Sequence[int],
+    cancel_share: float = 0.0,
+) -> Mix:
+    keeps = "max_tokens" in decoding.from_log
+    return Mix(
+        prompts={one.prompt_id: one.tokens for one in prompts},
+        output_tokens=output_tokens,
+        cancel_share=cancel_share,
+        own={one.prompt_id: one.query(decoding) for one in prompts},
+        budgets={one.prompt_id: one.max_tokens for one in prompts if keeps and one.max_tokens},
+    )
 
 
 def by_document(prompts: list[Encoded], most: int) -> list[list[Encoded]]:

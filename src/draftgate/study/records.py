@@ -1,8 +1,10 @@
 """The settings that many jobs share, and what the workload job says of the prompts."""
 
 from draftgate.evidence.records import Record, Summary
+from draftgate.settings.decision import Thresholds
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.statistics import StatisticsSettings
+from draftgate.settings.study import StudySettings
 from draftgate.settings.workload import SplitSettings
 
 
@@ -18,6 +20,46 @@ class Requests(Seeded):
 
 class Intervals(Seeded):
     statistics: StatisticsSettings
+
+
+class OnSubject(Requests):
+    """Of a job that times the arms of a study's subject."""
+
+    subject: str  # The dotted name of its class.
+    warmups: int | None  # After a cold call. None: the subject warms its own arms.
+
+
+class LeftOut(Record):
+    reason: str
+
+
+class InStudy(Record):
+    study: StudySettings
+
+
+class AfterChoice(Record):
+    chosen_by: str  # The job whose summary is the `Choice`.
+
+
+class RuleSettings(Intervals):
+    thresholds: Thresholds
+
+
+class TimingJob(RuleSettings, AfterChoice):
+    documents: int | None  # Of each stratum, at the first look. None: all.
+    max_minutes: float
+    strata_minutes: float
+    timed_before: str | None = None  # A job whose timings of the chosen arm count too.
+
+
+class LoadJob(AfterChoice):
+    clients: list[int]
+    schedules: int
+
+
+class DecisionJob(RuleSettings, AfterChoice):
+    timed_by: str
+    loaded_by: str
 
 
 class WorkloadJob(Seeded):
@@ -52,3 +94,4 @@ class Workload(Summary):
     shares: dict[str, float]  # Of the traffic, by stratum. Empty for the shipped prompts.
     shared_tokens: float
     shared_share: float
+    covered: float | None = None  # The share of the requests that the test split stands for.

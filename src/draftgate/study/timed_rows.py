@@ -9,12 +9,13 @@ from draftgate.measure.ruling import Check, Identity, Mismatch
 
 WARM_UP_TOKENS = 8
 # retried: some request of its turn was sent more than once, so no figure counts the turn.
-Condition = Literal["cold", "warmup", "measured", "retried"]
+# retimed: the second timing of a pair whose first was far from the others.
+Condition = Literal["cold", "warmup", "measured", "retried", "retimed"]
 
 
 @dataclass(frozen=True, slots=True)
 class RequestRow:
-    request: str  # Joins the four tables.
+    request: str  # Joins the tables.
     prompt_id: str
     stratum: str
     document: str
@@ -38,6 +39,14 @@ class RequestRow:
     subsample: bool  # Its prompt is one of those on which the controls were timed too.
     reused_tokens: int | None  # Of the prompt. None: a server does not say.
     in_thought: bool  # A thinking model had not begun its answer when the output ended.
+    drafted: int | None  # None: a server does not say.
+    accepted: int | None
+    server_ms: float | None  # By a server's own clock.
+    tries: int
+    sent_before: bool  # By an earlier run, to a URL that may remember it.
+    divergences: int
+    largest_regret: float | None
+    breach: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +62,24 @@ class Tokens:
     tokens: list[int]
 
 
+@dataclass(frozen=True, slots=True)
+class Arrived:
+    at_ms: float
+    tokens: int
+
+
 REQUESTS = Table("requests", RequestRow)
 ROUNDS = Table("rounds", (RequestKey, Round))
+BURSTS = Table("bursts", (RequestKey, Arrived))  # Of arms that show no rounds.
 OUTPUTS = Table("outputs", (RequestKey, Tokens), private=True)
 MISMATCHES = Table("mismatches", (RequestKey, Mismatch), private=True)
-TABLES = [REQUESTS, ROUNDS, OUTPUTS, MISMATCHES]
+TABLES = [REQUESTS, ROUNDS, BURSTS, OUTPUTS, MISMATCHES]
+
+
+def drafter_and_cap(arm: str) -> tuple[str, int]:
+    """Our engine's arms are named as `lookup@4`. Others have no cap."""
+    drafter, _, cap = arm.rpartition("@")
+    return (drafter, int(cap)) if drafter and cap.isdigit() else (arm, 0)
 
 
 def to_microseconds(one: Round) -> Round:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from draftgate.evidence.records import Record, Summary
-from draftgate.stats.load_gain import Limit
+from draftgate.stats.load_rows import Limit
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve
 
 
@@ -26,6 +26,7 @@ class Choice(Summary):
     considered: int  # Arms that were priced or timed.
     gate_claim: str
     gate_rounded_tokens: int = 0
+    tune_rounded_outputs: int = 0
     launch: Launch | None = None
     caveats: list[str] = []  # What the evidence could not see.
 
@@ -113,6 +114,15 @@ class Stalls(Record):
     arm: list[str] = []
     ordinary: list[str] = []
     counted: bool = False  # They recur on the arm, so every figure includes them.
+
+
+class Judged(Timed):
+    """Of the job that times the chosen arm. It counts an earlier job's timings of that arm too."""
+
+    overall: ServingRow
+    serving: list[ServingRow]  # By stratum.
+    retimed: Retimed | None
+    stalls: Stalls
 
 
 class ServerAnswer(Launch):

@@ -8,14 +8,16 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.study.freezing import Freezer, Room, local_encoder
 from draftgate.study.frozen_rows import Fingerprint, StratumShare, Tally
 from draftgate.study.intake import read_workload
+from draftgate.study.records import RecordCounts, Workload
 from draftgate.workloads.source import WINDOWS
+from draftgate.workloads.split import is_common
 
 
 def measure(job: Job, reply: Callable[[list[int], int], str] | None = None) -> None:
-    log, (encoder, context) = read_workload(job), local_encoder(job)
+    (log, bounds), (encoder, context) = read_workload(job), local_encoder(job)
     # Up to 256 positions of the context are kept for the output.
     room = Room(prompt=context and max(context // 2, context - 256), request=context)
-    Freezer(job, encoder, room, reply).freeze(log)
+    Freezer(job, encoder, room, reply).freeze(log, bounds)
 
 
 def derive(evidence: Evidence) -> Findings:
@@ -30,31 +32,38 @@ def derive(evidence: Evidence) -> Findings:
     is_own = "prompts" in evidence.ingredients.inputs
     requests = {one.stratum: one.requests for one in evidence.rows("mix", StratumShare)}
     read, skipped = tally("read").total(), tally("skipped").total() + overlong
-    summary = {
-        "prompts": counts,
-        "test_documents": {str(stratum): int(count) for stratum, count in strata.items()},
-        "skipped_overlong": overlong,
-        "ordered_prompts_sha256": evidence.rows("fingerprint", Fingerprint)[0].sha256,
-        "records": {"read": read, "skipped": skipped, "used": len(kept)},
-        "skipped": dict(tally("skipped")),
-        "first_skipped": {one.name: one.first for one in tallies if one.kind == "skipped"},
-        "ignored": dict(tally("ignored")),
-        "own_settings": dict(tally("own")),
-        "rendered": tally("rendered").total(),
-        "lost_tools": tally("lost tools").total(),
-        "commonest_share": tally("commonest").total() / (read - tally("skipped").total() or 1),
-        "untimed_turns": tally("later turns").total(),
-        "read_as_windows_1252": WINDOWS in tally("read"),
-        "shares": {name: n / sum(requests.values()) for name, n in requests.items() if is_own},
-        "shared_tokens": float(kept["shared_tokens"].mean()),
-        "shared_share": float(kept["shared_tokens"].sum() / kept["prompt_tokens"].sum()),
-    }
+    shares = {name: own / sum(requests.values()) for name, own in requests.items()}
+    # The verdict is silent on a stratum without test prompts, and on those that were too long.
+    fitting = 1 - prompts[prompts["split"] == "test"].groupby("stratum")["overlong"].mean()
+    covered = (1 - tally("skipped").total() / read) * fitting.mul(fitting.index.map(shares)).sum()
+    summary = Workload(
+        prompts=counts,
+        test_documents={
+            str(name): 1 if is_common(str(name)) else int(count) for name, count in strata.items()
+        },
+        skipped_overlong=overlong,
+        ordered_prompts_sha256=evidence.rows("fingerprint", Fingerprint)[0].sha256,
+        records=RecordCounts(read=read, skipped=skipped, used=len(kept)),
+        skipped=tally("skipped"),
+        first_skipped={one.name: one.first for one in tallies if one.kind == "skipped"},
+        ignored=tally("ignored"),
+        own_settings=tally("own"),
+        rendered=tally("rendered").total(),
+        lost_tools=tally("lost tools").total(),
+        commonest_share=max((shares[name] for name in shares if is_common(name)), default=0),
+        untimed_turns=tally("later turns").total(),
+        read_as_windows_1252=WINDOWS in tally("read"),
+        shares=shares if is_own else {},
+        shared_tokens=kept["shared_tokens"].mean(),
+        shared_share=kept["shared_tokens"].sum() / kept["prompt_tokens"].sum(),
+        covered=round(covered, 6),
+    )
     reason = ", ".join(f"{count} {split}" for split, count in counts.items())
     reason += f" prompts in {kept['stratum'].nunique()} strata"
     if is_own:
         reason = f"{read} records read, {skipped} skipped, {len(kept)} used: {reason}"
     if overlong:
         reason += f"; {overlong} over-long skipped"
-    if summary["read_as_windows_1252"]:
+    if summary.read_as_windows_1252:
         reason += "; read as Windows-1252, unless you set workload.encoding"
     return Findings("passed", reason, summary)

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import median_low
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,9 @@ from draftgate.errors import ConfigError, InputError
 from draftgate.workloads.duplicates import duplicate_pairs
 from draftgate.workloads.records import Prompt, derived_document
 
-MOST_REPEATS = 8  # Of one text, in a stratum, so many requests are used.
+MOST_REPEATS = 4  # Of one document, in a stratum, so many requests are used.
+COMMON = "common text "  # Then a number: the stratum of one document that is much of the traffic.
+_COMMON_SHARE, _COMMON_OVER_MEDIAN = 0.05, 4
 _SHARES = {"test": 2, "tune": 1, "train": 1}  # Ties go to the earlier pool.
 
 
@@ -24,13 +27,14 @@ def split_prompts(
 
     Documents are dealt into pools before the numbers are looked at, so for one seed and one set
     of prompts, asking for fewer gives a subset of each split. Near duplicates without a document
-    id of their own come back under a shared one.
+    id of their own come back under a shared one. A common text comes back as a stratum of its
+    own, in the test split: left to chance, most of the traffic might never be timed.
     """
     wanted = {"train": train, "tune": tune, "test": test}
     for name, count in wanted.items():
         if count < 0:
             raise ConfigError(f"workload.{name}_documents must be 0 or more, not {count}.")
-    prompts = _group_duplicates(prompts)
+    prompts = _with_common_texts(_group_duplicates(prompts))
     rank = {p.document: hashlib.sha256(f"{seed}:{p.document}".encode()).digest() for p in prompts}
     if len(rank) < 2:
         raise InputError(
@@ -43,7 +47,8 @@ def split_prompts(
         strata[prompt.stratum][prompt.document].append(prompt)
     pool_of = _deal([list(documents) for documents in strata.values()])
     if "tune" not in pool_of.values():  # Every document was the first of some stratum.
-        pool_of[max(rank, key=rank.__getitem__)] = "tune"
+        others = {prompt.document for prompt in prompts if not is_common(prompt.stratum)}
+        pool_of[max(others, key=rank.__getitem__)] = "tune"
 
     splits: dict[str, list[Prompt]] = {name: [] for name in wanted}
     for documents in strata.values():
@@ -51,6 +56,10 @@ def split_prompts(
             for document in [d for d in documents if pool_of[d] == name][:count]:
                 splits[name] += documents[document]
     return splits
+
+
+def is_common(stratum: str) -> bool:
+    return stratum.startswith(COMMON)
 
 
 def refuse_overlap(splits: Mapping[str, Sequence[Prompt]], *, among: Sequence[Prompt] = ()) -> None:
@@ -78,6 +87,21 @@ def refuse_overlap(splits: Mapping[str, Sequence[Prompt]], *, among: Sequence[Pr
         refuse_if_apart(by_text.setdefault(int(text_of[index]), index), index, "have the same text")
     for text, other in pairs[np.isin(pairs, list(by_text)).all(axis=1)].tolist():
         refuse_if_apart(by_text[text], by_text[other], "have nearly the same text")
+
+
+def _with_common_texts(prompts: list[Prompt]) -> list[Prompt]:
+    sizes = Counter(prompt.document for prompt in prompts)
+    least = max(
+        _COMMON_SHARE * len(prompts), _COMMON_OVER_MEDIAN * median_low(sizes.values() or [0])
+    )
+    common = [document for document, size in sizes.most_common() if size > least]
+    stratum_of = {document: f"{COMMON}{number}" for number, document in enumerate(common, 1)}
+    return [
+        replace(prompt, category=stratum_of[prompt.document])
+        if prompt.document in stratum_of
+        else prompt
+        for prompt in prompts
+    ]
 
 
 def _deal(strata: list[list[str]]) -> dict[str, str]:

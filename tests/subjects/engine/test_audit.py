@@ -4,7 +4,7 @@ from support.llamas import llama, text, uncached
 
 from draftgate.backends.framework import reference_tokens
 from draftgate.backends.protocol import Query
-from draftgate.measure.ruling import Finding, Mismatch
+from draftgate.measure.ruling import Mismatch, Ruling
 from draftgate.subjects.engine.audit import Audit
 from draftgate.targets.fused.engine import FusedTarget
 
@@ -67,7 +67,7 @@ def judged(model, expected, actual, limit=1e-3, budget=None, **options):
 )
 def test_equal_outputs_and_early_ends_need_no_model(actual, mismatch):
     ruling = Audit(None, pytest.fail, 1e-3).judge(Query(PROMPT, 4), actual, [1, 2])
-    assert ruling.finding().mismatch == mismatch
+    assert ruling.mismatch == mismatch
 
 
 def test_a_mismatch_has_its_first_position_both_tokens_and_their_margin():
@@ -129,8 +129,8 @@ def test_an_honest_output_is_confirmed_by_one_forward_however_many_arms_gave_it(
     tokens, audit = reference_tokens(model, None, PROMPT, 12), audit_of(model)
     assert tokens != by_argmax(model, 12)
     model.model.embed_tokens.register_forward_hook(lambda *_: calls.append(1))
-    found = {audit.check(Query(PROMPT, 12), list(tokens)) for _ in range(3)}
-    assert (found, len(calls)) == ({Finding("identical", "forward")}, 1)
+    found = [audit.check(Query(PROMPT, 12), list(tokens)) for _ in range(3)]
+    assert (found, len(calls)) == ([Ruling("identical", check="forward")] * 3, 1)
 
 
 @pytest.mark.parametrize(
@@ -159,4 +159,6 @@ def test_an_output_that_runs_past_its_eos_is_caught_though_every_token_is_the_be
     tokens = by_argmax(model, 8)
     model.generation_config.eos_token_id = tokens[0]
     assert audit_of(model).check(Query(PROMPT, 8), tokens).identity == "mismatch"
-    assert audit_of(model).check(Query(PROMPT, 8), tokens[:1]) == Finding("identical", "forward")
+    assert audit_of(model).check(Query(PROMPT, 8), tokens[:1]) == Ruling(
+        "identical", check="forward"
+    )

@@ -7,7 +7,8 @@ from support.workflow import finished, fresh, project  # noqa: F401
 from draftgate.cli import main
 from draftgate.evidence.view import Finished
 from draftgate.stats.acceptance import acceptance
-from draftgate.stats.runs import Runs, measured_runs
+from draftgate.stats.runs import Runs
+from draftgate.study.reading import measured_runs
 from draftgate.subjects.engine.prediction import CostModel, FittedCosts
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import read_responses

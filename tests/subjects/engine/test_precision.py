@@ -1,11 +1,15 @@
 """Studies in 16 bits, and of a model too large to hold twice."""
 
+from unittest import mock
+
 import pytest
 import torch
 from support.requests import checkpoint
 from support.requests import run_jobs as run_jobs
 
-from draftgate.subjects.engine import baseline_timing, target, timed_arms
+from draftgate.backends.protocol import Query
+from draftgate.decoding.trace import Result
+from draftgate.subjects.engine import subject, target
 from draftgate.targets.checkpoint import Checkpoint
 from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.tiny import tiny_model
@@ -31,12 +35,12 @@ def twins(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_bfloat16_study_passes_by_default_and_counts_what_rounding_changed(run_jobs, twins):
     decided = run_jobs("serving_decision", twins, "target.dtype=bfloat16")
-    gate = decided.upstream("verifier_gate")
+    gate = decided.upstream("draft_sweep").upstream("verifier_gate")
     summary, changed = gate.manifest.summary, gate.frame("roundings")
     assert (gate.manifest.verdict, summary["outcome"]) == ("passed", "rounding")
     assert 0 < len(changed) == decided.manifest.summary["rounding"]["gate_tokens"]
     assert changed["regret"].max() == summary["largest_regret"] <= summary["limit"]
-    assert f"rounding changed {len(changed)} tokens" in decided.manifest.reason
+    assert decided.manifest.summary["correct"] == "rounding"
     assert f"rounding changed {len(changed)} tokens" in decided.manifest.summary["claim"]
     assert "identical" not in gate.manifest.reason + decided.manifest.summary["claim"]
 
@@ -51,10 +55,15 @@ def test_rounding_in_float32_is_refused_by_default(run_jobs, twins):
 
 
 def test_the_reference_is_never_asked_to_confirm_two_outputs_of_one_prompt():
+    engine, query = subject.EngineSubject(None), Query([1], 2)
+    engine._audit = mock.Mock()
     outputs = {"ordinary": [1, 2], "lookup@4": [1, 3]}
-    assert [timed_arms._held_to(one, outputs, subsample=True) for one in outputs.values()] == [
-        (None, "generate"),
-        ([1, 2], "ordinary"),
+    results = {arm: Result(tokens, "length", [], 1, 2) for arm, tokens in outputs.items()}
+    for arm, result in results.items():
+        engine.audit(arm, query, result, results, closely=True)
+    assert engine._audit.check.call_args_list == [
+        mock.call(query, [1, 2]),
+        mock.call(query, [1, 3], [1, 2], "ordinary"),
     ]
 
 
@@ -81,7 +90,7 @@ def test_a_large_model_s_whole_copy_is_opened_once_and_before_the_engine(
         monkeypatch.setattr(owner, name, lambda *args: opened.append(name) or call(*args))
 
     watch(Checkpoint, "whole")
-    watch(baseline_timing, "open_certified")
+    watch(subject, "open_certified")
     monkeypatch.setattr(target, "_LARGE_BYTES", 0)
     timed = run_jobs("baseline_timing", f"target.model={folder}")
     assert opened == ["whole", "open_certified"]

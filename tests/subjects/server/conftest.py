@@ -1,10 +1,10 @@
 import contextlib
-import os
 import shlex
 import sys
 
 import pytest
 from support import standin
+from support.requests import in_process
 from support.workflow import fresh  # noqa: F401
 
 from draftgate.evidence.view import Finished
@@ -37,7 +37,10 @@ class Study:
     def run(self, target="serving_decision", *settings):
         """The evidence of `target`, or of the job before it that failed."""
         plan = self.plan(*settings)
-        for name in [*plan.specs[target].ingredients.upstream, target]:
+        needed = {target}
+        for name in reversed(plan.specs):
+            needed |= plan.specs[name].ingredients.upstream.keys() if name in needed else set()
+        for name in (name for name in plan.specs if name in needed):
             if runner.run(plan.specs[name], plan.root):
                 break
         return self.evidence(name, *settings)
@@ -48,13 +51,9 @@ class Study:
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "machine_lock", lambda *_, **__: contextlib.nullcontext())
-    monkeypatch.setattr(runner.gc, "freeze", lambda: None)
-    before = dict(os.environ)
-    yield Study(tmp_path)
-    os.environ.clear()
-    os.environ.update(before)
+def study(tmp_path):
+    with in_process():
+        yield Study(tmp_path)
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from draftgate.pipeline import runner
 from draftgate.pipeline.publish import publish
 from draftgate.pipeline.status import stage_statuses
 from draftgate.pipeline.terminal import decision_text
-from draftgate.subjects.server.server_looks import ServerLooks
 
 pytestmark = pytest.mark.slow
 
@@ -224,20 +223,14 @@ def test_a_prompt_that_a_log_repeats_is_timed_once_on_a_server_that_may_remember
 
 
 def test_no_on_rests_on_prompts_that_a_url_may_remember_from_an_earlier_run(study, serve):
-    study.on("vllm", serve(), "decision.clients=null", arm=serve("--spec")).run()
+    slow, fast = serve("--step-ms", "5"), serve("--spec")
+    first = study.on("vllm", slow, "decision.clients=null", arm=fast).run()
+    assert first.manifest.summary["overall"]["cause"] != "remembered"
     assert not study.evidence("server_timing").frame("requests")["sent_before"].any()
     study.run("serving_decision", "decision.min_speedup=1.0")
     timing = study.evidence("server_timing", "decision.min_speedup=1.0")
-    requests, looks = timing.frame("requests").assign(loops=False), ServerLooks(timing, "arm")
-    requests["total_ms"] = requests["output_tokens"] * requests["arm"].map(
-        {"ordinary": 2, "arm": 1}
-    )
-    assert "an earlier run sent these prompts" in looks.verdicts(requests)[-1].reason
-
-    requests["sent_before"] = False
-    assert looks.verdicts(requests)[-1].verdict == "on"
-    requests.loc[requests["stratum"] == "edit", "condition"] = "retried"
-    assert "33% of the prompts had to be sent again" in looks.verdicts(requests)[-1].reason
+    assert timing.frame("requests")["sent_before"].all()
+    assert timing.manifest.summary["overall"]["verdict"] != "on"
 
 
 def test_a_servers_report_and_runs_lead_with_its_flags_and_its_faulty_arm(study, command, capsys):

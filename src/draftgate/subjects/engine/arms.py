@@ -18,6 +18,7 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.settings.baseline import DECLARED, DrafterSettings
 from draftgate.subjects.engine.prediction import CostModel
+from draftgate.subjects.engine.records import FreeDrafters
 from draftgate.targets.protocol import Target
 
 
@@ -87,7 +88,8 @@ def calibrated(recipes: Recipes, job: Job, swept_by: str) -> Recipes:
 
 def uncalibrated_recipes(job: Job) -> Recipes:
     costs, responses, recipes = CostModel.frozen(job).table, ngram_responses(job), {}
-    for name, entry in job.setting("drafters", dict[str, DrafterSettings]).items():
+    for name, given in job.settings(FreeDrafters).drafters.items():
+        entry = DrafterSettings.model_validate(given)
         inputs = {
             key.removeprefix(f"{name}."): job.input(key)
             for key in job.ingredients.inputs

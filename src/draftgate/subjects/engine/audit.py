@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from draftgate.backends.protocol import Query
 from draftgate.decoding.options import Options
 from draftgate.decoding.processors import logits_processors, process
 from draftgate.decoding.stopping import StopRule
-from draftgate.measure.ruling import Check, Finding, Mismatch, Ruling, shared_length
+from draftgate.measure.ruling import SAMPLED, Check, Mismatch, Ruling, shared_length
 from draftgate.targets.protocol import Target
 
 
@@ -35,15 +36,15 @@ class Audit:
         source: Check = "generate",
         *,
         cut: bool = False,
-    ) -> Finding:
+    ) -> Ruling:
         """Hold `tokens` to the `expected` ones, which came from `source`, or to the reference."""
         if query.sampling.temperature:
-            return Finding("sampled", "none")
+            return SAMPLED
         if expected is None:
             if self._confirms(query, tokens):
-                return Finding("identical", "forward")
+                return Ruling("identical", check="forward")
             expected = self._generated(tuple(query.prompt), query.max_new_tokens, query.stop)
-        return self.judge(query, tokens, expected, cut=cut).finding(source)
+        return replace(self.judge(query, tokens, expected, cut=cut), check=source)
 
     def judge(
         self, query: Query, tokens: list[int], expected: list[int], *, cut: bool = False

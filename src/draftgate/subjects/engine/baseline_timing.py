@@ -1,54 +1,73 @@
 """SD-1: time the sweep's finalists on the first test documents, and the controls on a few."""
 
 import gc
+from collections.abc import Sequence
 
+from draftgate.backends.framework import GenerateBackend
 from draftgate.drafters.function import FunctionDrafter
 from draftgate.evidence.job import Job
-from draftgate.measure.timer import Call
-from draftgate.settings.baseline import TimingSettings
-from draftgate.study.prompts import Encoded, document_ranks, prompts_of, spread
-from draftgate.subjects.engine.arms import GENERATE, ORDINARY, Arm, free_arms
+from draftgate.measure.timer import Call, time_turn
+from draftgate.study.audited import timed_findings
+from draftgate.study.prompts import Encoded, prompts_of, spread
+from draftgate.study.sample import Sample
+from draftgate.study.timer import Visit, shortened, time_visits
+from draftgate.subjects.engine.arms import GENERATE, ORDINARY, Arm
 from draftgate.subjects.engine.ranking import Ranking
-from draftgate.subjects.engine.target import is_large, open_certified
-from draftgate.subjects.engine.timed_arms import (
-    ArmTimer,
-    Visit,
-    identity_findings,
-    time_generate_alone,
-)
+from draftgate.subjects.engine.records import BaselineJob
+from draftgate.subjects.engine.subject import EngineSubject
+from draftgate.subjects.engine.target import is_large, open_whole
+from draftgate.targets.checkpoint import load_tokenizer
 
-derive = identity_findings
+derive = timed_findings
+_NO_PROPOSAL = Arm("no_proposal", drafter=FunctionDrafter(lambda history, limit: []))
 
 
 def measure(job: Job) -> None:
-    timing, test = job.setting("timing", TimingSettings), prompts_of(job, "test")
-    ranks = document_ranks(test)
-    prompts = [one for one in test if ranks[one.prompt_id] < (timing.documents or len(test))]
+    timing, sample = job.settings(BaselineJob).timing, Sample.of(job)
+    test = {prompt.prompt_id: prompt for prompt in prompts_of(job, "test")}
+    # Strata take turns, so that a drift of the machine is not read as a difference between them.
+    ranks = sample.rank_of[sample.draw_of]
+    prompts = [
+        test[sample.prompts[place].prompt_id]
+        for place in ranks.argsort(kind="stable")
+        if ranks[place] < (timing.documents or len(test))
+    ]
     subsample = spread(prompts, timing.subsample)
-    by_generate = subsample[: timing.generate_subsample] if timing.generate_repeats else []
-    alone: list[list[Call]] = []
-    if by_generate and is_large(job):
-        alone = time_generate_alone(job, by_generate, min(timing.generate_repeats, timing.repeats))
+    by_generate = subsample[: timing.generate_subsample]
+    apart: list[list[Call]] = []
+    if is_large(job):
+        apart = _time_generate_apart(job, by_generate, timing.generate_repeats)
         gc.collect()  # A model's parts refer to each other.
-    target, ranking = open_certified(job), Ranking(job)
-    arms = free_arms(job, target)
-    controls = [Arm("no_proposal", drafter=FunctionDrafter(lambda history, limit: []))]
-    controls += [arm for arm in arms if arm.name in timing.every_cap]
+    subject, ranking = EngineSubject(job), Ranking(job)
+    controls = [_NO_PROPOSAL.id]
+    controls += [name for name, arm in subject.built.items() if arm.name in timing.every_cap]
+    subject.built[_NO_PROPOSAL.id] = _NO_PROPOSAL
 
     def visit(prompt: Encoded) -> Visit:
         best_caps = ranking.of(prompt.stratum).drop_duplicates("drafter")
-        finalists = set(best_caps["arm"].iloc[: timing.finalists])
-        paired = [ORDINARY, *(arm for arm in arms if arm.id in finalists)]
+        paired = [ORDINARY.id, *best_caps["arm"].iloc[: timing.finalists]]
         if prompt not in subsample:
-            return Visit(prompt, [paired])
+            return Visit([prompt], [paired])
         turns = [[*paired, *controls], *([*paired] for _ in range(1, timing.repeats))]
-        if prompt in by_generate and alone:
-            return Visit(prompt, turns, subsample=True, generated=alone[by_generate.index(prompt)])
-        if prompt in by_generate:
-            for turn in turns[: timing.generate_repeats]:
-                turn.append(GENERATE)
-        return Visit(prompt, turns, subsample=True)
+        if prompt in by_generate and apart:
+            calls = {GENERATE.id: apart[by_generate.index(prompt)]}
+            return Visit([prompt], turns, subsample=True, timed_apart=calls)
+        for turn in turns[: timing.generate_repeats] if prompt in by_generate else ():
+            turn.append(GENERATE.id)
+        return Visit([prompt], turns, subsample=True)
 
-    # Strata take turns, so that a drift of the machine is not read as a difference between them.
-    prompts.sort(key=lambda prompt: ranks[prompt.prompt_id])
-    ArmTimer(job, target, [visit(prompt) for prompt in prompts], timing.warmups).run()
+    time_visits(subject, [visit(prompt) for prompt in prompts], timing.warmups)
+
+
+def _time_generate_apart(job: Job, prompts: Sequence[Encoded], repeats: int) -> list[list[Call]]:
+    """Before the engine is loaded, so that the two copies of a large model never meet."""
+    asked = job.settings(BaselineJob)
+    only = {GENERATE.id: GenerateBackend(open_whole(job), load_tokenizer(job.input("target")))}
+    time_turn(only, shortened(prompts_of(job, "tune")[0].query(asked.decoding, asked.seed)), 0)
+    return [
+        [
+            time_turn(only, prompt.query(asked.decoding, asked.seed, repeat), 0)[GENERATE.id]
+            for repeat in range(repeats)
+        ]
+        for prompt in prompts
+    ]

@@ -11,8 +11,8 @@ from draftgate.backends.engine import EngineBackend
 from draftgate.drafters.auto import Auto
 from draftgate.drafters.recipe import Recipe
 from draftgate.evidence.job import Job, Rows
-from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.prompts import Encoded, by_document, prompts_of, spread
+from draftgate.study.records import Requests
 from draftgate.subjects.engine.arms import (
     CALIBRATIONS,
     Fitted,
@@ -73,7 +73,7 @@ def calibrate(job: Job, target: Target, recipes: Recipes, prompts: list[Encoded]
 def _fitted(
     job: Job, target: Target, drafters: dict[str, Auto], prompts: list[Encoded], cap: int
 ) -> list[Fitted]:
-    decoding, seed = job.setting("decoding", DecodingSettings), job.setting("seed", int)
+    decoding, seed = job.settings(Requests).decoding, job.settings(Requests).seed
     listener, examples = Listener(drafters), defaultdict[str, list[Example]](list)
     for prompt in prompts:
         query = prompt.query(decoding, seed)

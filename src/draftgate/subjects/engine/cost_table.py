@@ -8,10 +8,9 @@ from draftgate.decoding.processors import logits_processors
 from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.baseline import CostSettings
-from draftgate.settings.verifier import VerifierSettings
 from draftgate.subjects.engine.passes import PassSample, PrefillSample, time_passes, time_prefills
 from draftgate.subjects.engine.prediction import CostModel
+from draftgate.subjects.engine.records import CostJob, Costs, VerifierJob
 from draftgate.subjects.engine.target import certified_modes, open_certified
 from draftgate.targets.protocol import Target
 
@@ -28,9 +27,10 @@ _PREFILL_REPEATS = 2
 
 
 def measure(job: Job) -> None:
-    settings, seed = job.setting("costs", CostSettings), job.setting("seed", int)
+    asked = job.settings(CostJob)
+    settings, seed = asked.costs, asked.seed
     target = open_certified(job)
-    widest = job.upstream("verifier_gate").setting("verifier", VerifierSettings).max_draft + 1
+    widest = job.upstream("verifier_gate").settings(VerifierJob).verifier.max_draft + 1
     room = (target.info.context_limit or max(settings.contexts) + widest) - widest
     contexts = sorted({min(context, room) for context in settings.contexts})
     batches = sorted(set(settings.batches)) if "batch" in certified_modes(job) else []
@@ -39,7 +39,7 @@ def measure(job: Job) -> None:
     some = [1, *(2**power + 1 for power in range(7) if 2**power < widest)]
     cells = [(1, context, list(range(1, widest + 1))) for context in contexts]
     cells += [(batch, context, some) for batch in batches for context in contexts[:2]]
-    exact = job.setting("sampled", bool) or _has_processors(target)
+    exact = asked.sampled or _has_processors(target)
 
     def time_cell(cell: tuple[int, int, list[int]]) -> Rows:
         batch, context, widths = cell
@@ -68,6 +68,6 @@ def derive(evidence: Evidence) -> Findings:
     return Findings(
         "passed",
         f"after {context} tokens a step takes {step_ms:.3g} ms, five rows {five_rows:.2f}x that",
-        {"context": context, "step_ms": step_ms, "five_rows_over_one": five_rows},
+        Costs(context=context, step_ms=step_ms, five_rows_over_one=five_rows),
         {COSTS: rows},
     )

@@ -4,6 +4,7 @@ They are frozen here, before the test split is timed.
 """
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,18 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.decoding import DecodingSettings
+from draftgate.stats.outcomes import ArmOutcome
 from draftgate.study.prompts import prompts_of
+from draftgate.study.records import Requests
 from draftgate.subjects.engine.arms import free_arms
 from draftgate.subjects.engine.calibration import calibrate_free
+from draftgate.subjects.engine.records import (
+    ENGINE,
+    StochasticGate,
+    Swept,
+    SweptChoice,
+    VerifierGate,
+)
 from draftgate.subjects.engine.screening import PREDICTIONS, Ranked, Row, Screening
 from draftgate.subjects.engine.sweep import Recording, sweep
 from draftgate.subjects.engine.target import open_certified
@@ -68,16 +77,14 @@ def derive(evidence: Evidence) -> Findings:
         f"{pooled.best_free_arm}, predicted {pooled.best_free_speedup:.2f}x"
     )
     finalists = pd.concat(screening.of_arm(one.stratum, one.best_free_arm) for one in ceilings[:-1])
-    summary = {
-        "policy": evidence.setting("decoding", DecodingSettings).policy,
-        "finalists": asdict(screening.costs.predict(finalists, prompts)),
-        "best_free_arm": pooled.best_free_arm,
-        "best_free_speedup": pooled.best_free_speedup,
-        "ceiling_speedup": pooled.ceiling_speedup,
-        "headroom": pooled.headroom,
-        "headroom_low": pooled.headroom_low,
-        "headroom_high": pooled.headroom_high,
-    }
+    swept = Swept(
+        policy=evidence.settings(Requests).decoding.policy,
+        finalists=screening.costs.predict(finalists, prompts),
+        **{name: value for name, value in asdict(pooled).items() if name in Swept.model_fields},
+    )
+    summary = _with_choice(
+        evidence, swept, {one.stratum: one.best_free_arm for one in ceilings[:-1]}
+    )
     return Findings("passed", reason, summary, {PREDICTIONS: rows, CEILINGS: ceilings})
 
 
@@ -85,14 +92,34 @@ def _nothing_drafted(evidence: Evidence, rows: list[Row]) -> Findings:
     """The test split may yet have longer outputs, so the first arm goes on to be timed."""
     first, _, predicted = rows[0]
     ratios = ("best_free_speedup", "ceiling_speedup", "headroom", "headroom_low", "headroom_high")
-    summary = {
-        "policy": evidence.setting("decoding", DecodingSettings).policy,
-        "finalists": asdict(predicted),
-        "best_free_arm": first.arm,
+    swept = Swept(
+        policy=evidence.settings(Requests).decoding.policy,
+        finalists=predicted,
+        best_free_arm=first.arm,
         **dict.fromkeys(ratios, 1.0),
-    }
+    )
     reason = f"every tune output ends at its first token, so no arm is better than {first.arm}"
-    return Findings("passed", reason, summary, {PREDICTIONS: rows, CEILINGS: []})
+    tables: dict[Table, Any] = {PREDICTIONS: rows, CEILINGS: []}
+    return Findings("passed", reason, _with_choice(evidence, swept, {}), tables)
+
+
+def _with_choice(evidence: Evidence, swept: Swept, by_stratum: dict[str, str]) -> SweptChoice:
+    """The gate certified the verifier, which every arm shares."""
+    gate, claim = evidence.summary_of(VerifierGate), "the verifier gate found no difference"
+    if gate.rounded_tokens:
+        claim = f"rounding changed {gate.rounded_tokens} tokens in the verifier gate"
+    if StochasticGate.JOB in evidence.upstream_names:
+        claim += ", and sampling kept the target's law in the stochastic gate"
+    return SweptChoice(
+        **dict(swept),
+        arm=swept.best_free_arm,
+        by_stratum=by_stratum,
+        subject=ENGINE,
+        arms=dict.fromkeys([swept.best_free_arm, *by_stratum.values()], ArmOutcome(gate.correct)),
+        considered=len(evidence.frame("tried")),
+        gate_claim=claim,
+        gate_rounded_tokens=gate.rounded_tokens,
+    )
 
 
 def _ceiling(screening: Screening, best: Ranked, streams: pd.DataFrame) -> Ceiling:

@@ -1,90 +1,102 @@
-"""The workload, the two gates (SD-0, SD-3) and the lookup baseline (SD-1)."""
+"""The jobs of a study of our own engine."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import Any
 
-from draftgate.settings.project import PROJECT
+from draftgate.errors import ConfigError
 from draftgate.settings.root import Config
 from draftgate.settings.stochastic import GatedSampling
+from draftgate.study import jobs as shared
 from draftgate.study.definition import JobDefinition
 from draftgate.study.inputs import local_input
-from draftgate.subjects.engine.on_target import on_target, target_input
+from draftgate.study.records import Intervals, Requests
+from draftgate.subjects.engine import records
+from draftgate.subjects.engine.on_target import on_target, with_free_drafters, with_target
+from draftgate.workloads.moments import read_timestamps
 
 
-def workload(config: Config, *, encodes: bool = True) -> JobDefinition:
-    """If it `encodes`, it reads the target's tokenizer."""
-    path = config.workload.path
-    source = (
-        {"prompts": local_input("file", path)}
-        if path
-        else {"shipped": local_input("folder", PROJECT / "data")}
-    )
-    settings = {
-        "seed": config.seed,
-        "workload": config.workload.model_dump(exclude={"path"}),
-        "format": "".join(Path(path).suffixes[-2:]) if path else None,  # It picks the reader.
-    }
-    if config.workload.later_turns:
-        settings["history_tokens"] = config.decoding.max_new_tokens
-        if not config.server.dialect:
-            module = "subjects.engine.conversation_workload"
-            return on_target(
-                config, name="workload", module=module, settings=settings, inputs=source
-            )
-    return JobDefinition(
-        name="workload",
-        module="study.workload",
-        settings=[settings],
-        inputs=({"target": target_input(config, "tokenizer")} if encodes else {}) | source,
-        libraries=("transformers", "tokenizers", "jinja2"),
-    )
+def workload(config: Config) -> JobDefinition:
+    job = shared.workload(config)
+    if config.workload.later_turns:  # Their history is the target's own answers.
+        return with_target(config, replace(job, module="subjects.engine.conversation_workload"))
+    return job
 
 
-def verifier_gate(config: Config) -> JobDefinition:
-    settings = {"verifier": config.verifier, "prompt_reuse": config.decoding.prompt_reuse}
-    return on_target(
-        config, name="verifier_gate", module="subjects.engine.verifier_gate", settings=settings
-    )
+def verifier_gate(config: Config) -> Iterator[JobDefinition]:
+    asked = records.VerifierJob(verifier=config.verifier, prompt_reuse=config.decoding.prompt_reuse)
+    yield _own(config, "verifier_gate", settings=[asked])
 
 
-def stochastic_gate(config: Config) -> JobDefinition:
+def stochastic_gate(config: Config) -> Iterator[JobDefinition]:
     sampling = GatedSampling.of(config.decoding)
-    settings = {"stochastic": config.stochastic, "sampling": sampling, "seed": config.seed}
-    return on_target(
-        config, name="stochastic_gate", module="subjects.engine.stochastic_gate", settings=settings
-    )
+    asked = records.StochasticJob(seed=config.seed, stochastic=config.stochastic, sampling=sampling)
+    yield _own(config, "stochastic_gate", settings=[asked])
 
 
 def lookup_baseline(config: Config) -> Iterator[JobDefinition]:
-    timed = partial(on_target, config, stage="lookup_baseline", timed=True)
-    decoding, logs = {"decoding": config.decoding, "seed": config.seed}, config.responses
-    sampled = config.decoding.sampled_share >= 0.5  # The table prices the commoner kind of pass.
+    timed = partial(_own, config, stage="lookup_baseline", timed=True)
+    seed, decoding, logs = config.seed, config.decoding, config.responses
+    costs = records.CostJob(seed=seed, costs=config.costs, sampled=decoding.sampled_share >= 0.5)
+    yield timed("cost_table", settings=[costs])
     yield timed(
-        name="cost_table",
-        module="subjects.engine.cost_table",
-        settings={"costs": config.costs, "seed": config.seed, "sampled": sampled},
-    )
-    yield timed(
-        name="target_streams",
-        module="subjects.engine.target_streams",
-        settings=decoding | {"field": logs.field},
+        "target_streams",
+        settings=[records.StreamsJob(seed=seed, decoding=decoding, field=logs.field)],
         inputs={"responses": local_input("file", logs.path)} if logs.path else {},
     )
     yield timed(
-        name="draft_sweep",
-        module="subjects.engine.draft_sweep",
-        free_drafters=True,
-        settings=decoding,
+        "draft_sweep", free_drafters=True, settings=[Requests(seed=seed, decoding=decoding)]
     )
-    yield timed(
-        name="baseline_timing",
-        module="subjects.engine.baseline_timing",
-        free_drafters=True,
-        settings=decoding | {"timing": config.timing},
-    )
+    timing = records.BaselineJob(seed=seed, decoding=decoding, timing=config.timing)
+    yield timed("baseline_timing", free_drafters=True, settings=[timing])
     yield JobDefinition(
         name="lookup_baseline",
         module="subjects.engine.lookup_baseline",
-        settings=[{"statistics": config.statistics, "seed": config.seed}],
+        settings=[Intervals(seed=seed, statistics=config.statistics)],
+    )
+
+
+def serving_decision(config: Config) -> Iterator[JobDefinition]:
+    chain = _chain(config)
+    yield from chain.measurements()
+    yield chain.decision()
+
+
+def serving(config: Config) -> Iterator[JobDefinition]:
+    arms = [f"{name}@{cap}" for name, one in config.active_drafters.items() for cap in one.caps]
+    if config.serving.arm not in (None, *arms):
+        raise ConfigError(
+            f"serving.arm: there is no {config.serving.arm!r}; choose from {', '.join(arms)}"
+        )
+    if path := config.serving.timestamps.path:
+        read_timestamps(path)  # A bad file is refused now, not after the baseline.
+    traffic = records.ReplayJob(
+        seed=config.seed,
+        decoding=config.decoding,
+        serving=config.serving,
+        timestamps=config.serving.timestamps.model_copy(update={"path": None}),
+    )
+    job = _chain(config).timed("serving_replay", "subjects.engine.serving_replay", traffic)
+    inputs = {"timestamps": local_input("file", path)} if path else {}
+    yield replace(job, stage="serving", inputs={**job.inputs, **inputs})
+    bars = records.ServingJob(
+        confidence=config.statistics.confidence, thresholds=config.decision.thresholds
+    )
+    yield JobDefinition(name="serving", module="subjects.engine.serving", settings=[bars])
+
+
+def _own(config: Config, name: str, **job: Any) -> JobDefinition:
+    return on_target(config, name=name, module=f"subjects.engine.{name}", **job)
+
+
+def _chain(config: Config) -> shared.Chain:
+    return shared.Chain(
+        config=config,
+        subject="draftgate.subjects.engine.subject.EngineSubject",
+        equipped=lambda job: with_free_drafters(config, with_target(config, job)),
+        warmups=config.timing.warmups,
+        clients=config.decision.loads,
+        chosen_by="draft_sweep",
+        timed_before="baseline_timing",
     )

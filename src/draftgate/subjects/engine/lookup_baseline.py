@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pandas as pd
-
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.stats.acceptance import Acceptance, Survival, acceptance, survival
-from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import Speed, decode_ratio, speed, whole_ratio
 from draftgate.stats.decision import NOTHING_TO_SPECULATE_ON
-from draftgate.stats.runs import Runs, Slice, measured_runs, slices
-from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Prediction, Repriced
+from draftgate.stats.runs import Runs, Slice, slices
+from draftgate.study.reading import bootstrap_of, measured_runs, retimed
+from draftgate.study.verdicts import Timed
+from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Repriced
 from draftgate.subjects.engine.ranking import Ranking
+from draftgate.subjects.engine.records import Baseline, Prediction, SweptChoice
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +43,12 @@ STRATA = Table("strata", StratumRow)
 
 def derive(evidence: Evidence) -> Findings:
     timing = evidence.upstream("baseline_timing")
-    runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), Bootstrap.of(evidence)
-    summary = {
-        "policy": timing.manifest.summary["policy"],
-        "claim": timing.manifest.summary["claim"],
-        "confidence": bootstrap.confidence,
-        "retimed": None,
-    }
+    runs, ranking, bootstrap = measured_runs(timing), Ranking(evidence), bootstrap_of(evidence)
+    timed, choice = timing.manifest.summary_as(Timed), evidence.summary_of(SweptChoice)
+    bare = Baseline(policy=timed.policy, claim=timed.claim, confidence=bootstrap.confidence)
     strata = [_stratum(part.stratum, own) for part, own in slices(runs) if part.subset == "all"]
     if runs.rounds.empty:  # What is gated on this job has nothing to measure either.
-        return Findings("skipped", NOTHING_TO_SPECULATE_ON, summary, {STRATA: strata})
+        return Findings("skipped", NOTHING_TO_SPECULATE_ON, bare, {STRATA: strata})
     costs = FittedCosts.of_runs(CostModel.frozen(evidence), runs, bootstrap.shares)
     arms, curves = [], []
     for part, own in slices(runs):
@@ -70,22 +66,23 @@ def derive(evidence: Evidence) -> Findings:
     engine = whole_ratio(ordinary, generate, bootstrap)
     overhead = decode_ratio(ordinary, empty, bootstrap)
     best = next(row[2] for row in arms if row[0] == Slice(POOLED, "all") and row[1].finalist)
-    summary |= {
-        "speedup": best.speedup,
-        "decode_speedup": best.decode_speedup,
-        "break_even_accepted": best.break_even_accepted,
-        "verifier_overhead": None if overhead.value is None else overhead.value - 1,
-        "verifier_overhead_low": None if overhead.low is None else overhead.low - 1,
-        "verifier_overhead_high": None if overhead.high is None else overhead.high - 1,
-        "engine_gain": engine.value,
-        "engine_gain_low": engine.low,
-        "engine_gain_high": engine.high,
-        "engine_gain_prompts": generate["prompt_id"].nunique(),
-        "retimed": _retimed(ordinary, _finalists(runs, ranking).requests, bootstrap),
-        "peak_memory_bytes": timing.manifest.peak_memory_bytes,
-    }
+    summary = Baseline(
+        **bare.model_dump(exclude_unset=True),
+        speedup=best.speedup,
+        decode_speedup=best.decode_speedup,
+        break_even_accepted=best.break_even_accepted,
+        verifier_overhead=None if overhead.value is None else overhead.value - 1,
+        verifier_overhead_low=None if overhead.low is None else overhead.low - 1,
+        verifier_overhead_high=None if overhead.high is None else overhead.high - 1,
+        engine_gain=engine.value,
+        engine_gain_low=engine.low,
+        engine_gain_high=engine.high,
+        engine_gain_prompts=generate["prompt_id"].nunique(),
+        retimed=retimed(runs.requests, choice),
+        peak_memory_bytes=timing.manifest.peak_memory_bytes,
+    )
     reason = (
-        f"{summary['policy']}: "
+        f"{summary.policy}: "
         f"the finalists give {best.speedup:.2f}x ordinary decoding, which is {engine.value:.2f}x "
         "generate"
     )
@@ -114,21 +111,8 @@ def _predicted(evidence: Evidence, part: Slice, name: ArmName, ranking: Ranking)
     if part.subset != "all":
         return Prediction()
     if name.arm == "finalist":
-        return Prediction(**evidence.upstream("draft_sweep").manifest.summary["finalists"])
+        return evidence.summary_of(SweptChoice).finalists
     return ranking.predicted(part.stratum, name.arm)
-
-
-def _retimed(
-    ordinary: pd.DataFrame, finalists: pd.DataFrame, bootstrap: Bootstrap
-) -> dict[str, float | None] | None:
-    """The speed-up on the subsample at its first timing and at its second, if it had one."""
-    again = finalists.loc[finalists["repeat"] == 1, "prompt_id"]
-    own = finalists[finalists["prompt_id"].isin(again)]
-    first, second = (
-        whole_ratio(own[own["repeat"] == at], ordinary[ordinary["repeat"] == at], bootstrap).value
-        for at in (0, 1)
-    )
-    return {"prompts": len(again), "first": first, "second": second} if len(again) else None
 
 
 def _stratum(stratum: str, runs: Runs) -> StratumRow:

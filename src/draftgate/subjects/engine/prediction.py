@@ -16,19 +16,10 @@ from draftgate.evidence.view import Evidence
 from draftgate.stats.interval import Ratio, jackknife, leave_each_out
 from draftgate.stats.mix import Shares, weights
 from draftgate.stats.runs import Runs
+from draftgate.subjects.engine.records import Prediction
 
 CONFIDENCE = 0.95  # Fixed: a prediction is frozen with its interval, and timed jobs read it.
 _PRIOR_STEPS = 10  # A width that took less live time than this leans on the other widths.
-
-
-@dataclass(frozen=True, slots=True)
-class Prediction:
-    predicted_speedup: float | None = None  # Whole requests.
-    predicted_decode_speedup: float | None = None
-    predicted_low: float | None = None
-    predicted_high: float | None = None
-    predicted_decode_low: float | None = None
-    predicted_decode_high: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

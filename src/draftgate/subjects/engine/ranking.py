@@ -6,7 +6,7 @@ import pandas as pd
 
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Evidence
-from draftgate.subjects.engine.prediction import Prediction
+from draftgate.subjects.engine.records import Prediction
 
 
 class Ranking:

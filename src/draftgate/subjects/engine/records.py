@@ -1,25 +1,29 @@
 """The settings and summaries of our own engine's jobs. Reading them loads no torch."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from draftgate.evidence.records import Record, Summary
 from draftgate.settings.baseline import CostSettings, TimingSettings
 from draftgate.settings.decision import Thresholds
+from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.serving import TimestampSettings, TrafficSettings
 from draftgate.settings.stochastic import GatedSampling, StochasticSettings
 from draftgate.settings.target import EngineSettings
 from draftgate.settings.verifier import VerifierSettings
-from draftgate.stats.load_gain import Limit
+from draftgate.stats.load_rows import Limit
 from draftgate.stats.outcomes import Correct
 from draftgate.study.records import Requests, Seeded
 from draftgate.study.verdicts import Choice, Retimed
-from draftgate.subjects.engine.prediction import Prediction
+
+ENGINE = "draftgate's own engine"  # As a subject, and as what a gate finds a fault in.
 
 
 class OnTarget(Record):
     """Of every job that loads the target."""
 
     engine: EngineSettings
+    decoding: DecodingSettings | None = None  # Comes from another part of its settings, if any.
 
 
 class FreeDrafters(Record):
@@ -107,6 +111,16 @@ class Streams(Summary):
     logged_tokens: int
     logged_seconds: float
     logged_left_out: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    predicted_speedup: float | None = None  # Whole requests.
+    predicted_decode_speedup: float | None = None
+    predicted_low: float | None = None
+    predicted_high: float | None = None
+    predicted_decode_low: float | None = None
+    predicted_decode_high: float | None = None
 
 
 class Swept(Summary):

@@ -8,8 +8,10 @@ from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence
 from draftgate.stats.acceptance import Acceptance, acceptance
-from draftgate.stats.mix import Shares, traffic_shares
-from draftgate.subjects.engine.prediction import CostModel, FittedCosts, Prediction
+from draftgate.stats.mix import Shares
+from draftgate.study.prompts import traffic_shares
+from draftgate.subjects.engine.prediction import CostModel, FittedCosts
+from draftgate.subjects.engine.records import Prediction
 
 # With fewer tune documents, the best of a dozen arms is chosen mostly by chance.
 OWN_CHOICE_DOCUMENTS = 12

@@ -1,14 +1,12 @@
 """Summarise the replays by load, and say where speculation stops paying. Nothing is timed here."""
 
 import itertools
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.decision import Thresholds
 from draftgate.stats.load_gain import Gain, limit, load_gain
 from draftgate.stats.load_rows import Load, Side
 from draftgate.stats.load_summary import (
@@ -20,6 +18,8 @@ from draftgate.stats.load_summary import (
     latencies,
     side_summary,
 )
+from draftgate.study.verdicts import Replayed
+from draftgate.subjects.engine.records import Serving, ServingJob
 
 GAINS = Table("gains", (Load, Gain))
 SIDES = Table("sides", (Load, Side, SideSummary))
@@ -29,13 +29,14 @@ GAPS = Table("gaps", (Load, Side, GapQuantile))
 
 def derive(evidence: Evidence) -> Findings:
     replay = evidence.upstream("serving_replay")
-    confidence = evidence.setting("confidence", float)
-    bars = evidence.setting("thresholds", Thresholds)
+    asked = evidence.settings(ServingJob)
     raw = [replay.frame(name) for name in ("replays", "served", "rounds", "bursts")]
     tables: dict[Table, list[Any]] = {GAINS: [], SIDES: [], LATENCIES: [], GAPS: []}
     for load in dict.fromkeys(replay.rows("replays", Load)):
         both = [_at(frame, load) for frame in raw]
-        tables[GAINS].append((load, load_gain(both[0], both[1], confidence, bars)))
+        tables[GAINS].append(
+            (load, load_gain(both[0], both[1], asked.confidence, asked.thresholds))
+        )
         for side in (Side(False), Side(True)):
             replays, outcomes, rounds, bursts = (
                 f[f["speculation"] == side.speculation] for f in both
@@ -47,17 +48,17 @@ def derive(evidence: Evidence) -> Findings:
 
     kinds = itertools.groupby(tables[GAINS], lambda row: row[0].arrivals)
     limits = {kind: limit(list(curve)) for kind, curve in kinds}
-    measured, setup = replay.manifest.summary, replay.frame("setup").iloc[0]
-    summary = {
-        "policy": measured["policy"],
-        "claim": measured["claim"],
-        "arm": setup["arm"],
-        "capacity_per_s": float(setup["capacity_per_s"]),
-        "confidence": confidence,
-        "limits": {kind: asdict(one) for kind, one in limits.items()},
-    }
+    measured, setup = replay.manifest.summary_as(Replayed), replay.frame("setup").iloc[0]
+    summary = Serving(
+        policy=measured.policy,
+        claim=measured.claim,
+        arm=setup["arm"],
+        capacity_per_s=setup["capacity_per_s"],
+        confidence=asked.confidence,
+        limits=limits,
+    )
     findings = ". ".join(one.finding[0].upper() + one.finding[1:] for one in limits.values())
-    reason = f"{setup['arm']}, {measured['policy']} decoding. {findings}"
+    reason = f"{summary.arm}, {summary.policy} decoding. {findings}"
     return Findings("passed", reason, summary, tables)
 
 

@@ -14,6 +14,7 @@ from draftgate.measure.replay import replay, replayable
 from draftgate.measure.timer import time_turn
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.prompts import Encoded, spread
+from draftgate.study.records import Requests
 from draftgate.study.timed_rows import to_microseconds
 from draftgate.subjects.engine.arms import ORDINARY, Arm
 from draftgate.targets.protocol import FeatureKind, Target
@@ -61,7 +62,7 @@ def sweep(
     prompts: list[Encoded],
     recordings: Mapping[str, Recording],
 ) -> None:
-    decoding, seed = job.setting("decoding", DecodingSettings), job.setting("seed", int)
+    decoding, seed = job.settings(Requests).decoding, job.settings(Requests).seed
     offline = [arm for arm in arms if _can_replay(arm, decoding, recordings)]
     live, paired = [arm for arm in arms if arm not in offline], spread(prompts, _PAIRED_PROMPTS)
     # In a replay a drafter's weights stay in the processor's cache, and it looks faster. So each

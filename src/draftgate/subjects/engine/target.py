@@ -5,8 +5,8 @@ from typing import Any
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.job import Job
-from draftgate.settings.target import EngineSettings
 from draftgate.subjects.engine.audit import Audit
+from draftgate.subjects.engine.records import OnTarget, VerifierGate
 from draftgate.targets.checkpoint import Checkpoint, load_model
 from draftgate.targets.load import load_target
 from draftgate.targets.protocol import Target
@@ -17,7 +17,7 @@ _LARGE_BYTES = 4e9  # From here on, a second widened copy is worth avoiding.
 
 
 def open_target(job: Job) -> Target:
-    settings = job.setting("engine", EngineSettings)
+    settings = job.settings(OnTarget).engine
     target = load_target(
         job.input("target"), settings.engine, settings.dtype, device=settings.device
     )
@@ -36,7 +36,7 @@ def open_reference(job: Job) -> Any:
 
 
 def open_whole(job: Job) -> Any:
-    settings = job.setting("engine", EngineSettings)
+    settings = job.settings(OnTarget).engine
     return load_model(job.input("target"), None, settings.dtype, settings.device)
 
 
@@ -46,7 +46,7 @@ def is_large(job: Job) -> bool:
 
 
 def _checkpoint(job: Job) -> Checkpoint | None:
-    settings, model = job.setting("engine", EngineSettings), job.input("target")
+    settings, model = job.settings(OnTarget).engine, job.input("target")
     return None if model == TINY else Checkpoint.open(model, None, settings.dtype, settings.device)
 
 
@@ -57,12 +57,15 @@ def _is_large(checkpoint: Checkpoint) -> bool:
 
 def open_audit(job: Job, target: Target) -> Audit:
     """With the limit that the verifier gate fixed."""
-    limit = job.gate("verifier_gate").manifest.summary["limit"]
-    return Audit(target, lambda: open_reference(job), limit)
+    return Audit(target, lambda: open_reference(job), _certificate(job).limit or 0.0)
 
 
 def certified_modes(job: Job) -> list[str]:
-    return list(job.gate("verifier_gate").manifest.summary["modes"])
+    return _certificate(job).modes
+
+
+def _certificate(job: Job) -> VerifierGate:
+    return job.gate(VerifierGate.JOB).manifest.summary_as(VerifierGate)
 
 
 def open_certified(job: Job) -> Target:
@@ -77,9 +80,9 @@ def open_certified(job: Job) -> Target:
             )
     if target.info.can_branch and "tree" not in certified_modes(job):
         raise EvidenceError(f"verifier_gate did not certify trees on this target; {mend}")
-    decoding = job.ingredients.settings.get("decoding", {})
-    if not decoding.get("prompt_reuse"):
+    decoding = job.settings(OnTarget).decoding
+    if not (decoding and decoding.prompt_reuse):
         return target
     if "reuse" not in certified_modes(job):
         raise EvidenceError(f"verifier_gate did not certify prompt reuse on this target; {mend}")
-    return ReusingTarget(target, decoding["prompt_reuse_mb"] << 20)
+    return ReusingTarget(target, decoding.prompt_reuse_mb << 20)

@@ -9,8 +9,9 @@ from draftgate.errors import InputError
 from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.prompts import Encoded, prompts_of, texts_of
+from draftgate.study.records import Requests, WorkloadJob
+from draftgate.subjects.engine.records import Streams, StreamsJob
 from draftgate.subjects.engine.target import certified_modes, open_certified
 from draftgate.targets.protocol import Target
 from draftgate.workloads.responses import read_responses
@@ -57,7 +58,7 @@ _BATCH = 12
 
 def measure(job: Job) -> None:
     target, prompts = open_certified(job), prompts_of(job, "train", "tune")
-    decoding, seed = job.setting("decoding", DecodingSettings), job.setting("seed", int)
+    decoding, seed = job.settings(Requests).decoding, job.settings(Requests).seed
     _read_logs(job, target)
     limit = target.info.context_limit
     longest = max(
@@ -101,11 +102,11 @@ def _read_logs(job: Job, target: Target) -> None:
     began, responses = time.perf_counter(), []
     left_out: int | None = 0
     if job.has_input("responses"):
-        read_as = job.upstream("workload").ingredients.settings["workload"]
-        path, field = Path(job.input("responses")), job.setting("field", str)
+        read_as = job.upstream("workload").settings(WorkloadJob).workload
+        path, field = Path(job.input("responses")), job.settings(StreamsJob).field
         held_out = texts_of(job, "tune", "test")
         texts, left_out = read_responses(
-            path, field, held_out, read_as["fields"], read_as["encoding"]
+            path, field, held_out, dict(read_as.fields.items()), read_as.encoding
         )
         responses = [target.tokenizer.encode(text, add_special_tokens=False) for text in texts]
     tokens, seconds = sum(map(len, responses)), time.perf_counter() - began
@@ -116,14 +117,14 @@ def _read_logs(job: Job, target: Target) -> None:
 def derive(evidence: Evidence) -> Findings:
     costs, (logs,) = evidence.frame("stream_costs"), evidence.rows("log_cost", LogCost)
     train = costs[costs["split"] == "train"]
-    summary = {
-        "train_tokens": int(train["output_tokens"].sum()),
-        "train_seconds": float(train["seconds"].sum()),
-        "logged_tokens": logs.tokens,
-        "logged_seconds": logs.seconds,
-        "logged_left_out": logs.left_out,
-    }
-    reason = f"{len(costs)} outputs; n-grams from {summary['train_tokens']} train tokens"
+    summary = Streams(
+        train_tokens=train["output_tokens"].sum(),
+        train_seconds=train["seconds"].sum(),
+        logged_tokens=logs.tokens,
+        logged_seconds=logs.seconds,
+        logged_left_out=logs.left_out,
+    )
+    reason = f"{len(costs)} outputs; n-grams from {summary.train_tokens} train tokens"
     if logs.left_out is None:
         reason += f" and {logs.tokens} logged ones, NOT CHECKED against the held-out prompts"
     elif logs.responses or logs.left_out:

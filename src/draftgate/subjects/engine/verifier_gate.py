@@ -5,10 +5,10 @@ import math
 from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.target import EngineSettings
-from draftgate.settings.verifier import VerifierSettings
+from draftgate.stats.outcomes import Correct
 from draftgate.stats.regret import Limits, Noise
 from draftgate.study.prompts import prompts_of, spread
+from draftgate.subjects.engine.records import ENGINE, OnTarget, VerifierGate, VerifierJob
 from draftgate.subjects.engine.target import open_reference, open_target
 from draftgate.subjects.engine.verifier.records import (
     Check,
@@ -30,9 +30,9 @@ ROUNDINGS = Table("roundings", RoundingRow)
 
 
 def measure(job: Job) -> None:
-    settings = job.setting("verifier", VerifierSettings)
+    settings = job.settings(VerifierJob).verifier
     prompts = spread(prompts_of(job, "tune"), settings.prompts)
-    target, reuses = open_target(job), job.setting("prompt_reuse", bool)
+    target, reuses = open_target(job), job.settings(VerifierJob).prompt_reuse
     if reuses:
         ReusingTarget(target, 0)  # An engine without it is refused, and fails no check.
     record = run_gate(
@@ -54,8 +54,8 @@ def measure(job: Job) -> None:
 
 
 def derive(evidence: Evidence) -> Findings:
-    settings = evidence.setting("verifier", VerifierSettings)
-    dtype = evidence.setting("engine", EngineSettings).dtype
+    settings = evidence.settings(VerifierJob).verifier
+    dtype = evidence.settings(OnTarget).engine.dtype
     checks, noises = evidence.rows("checks", Check), evidence.rows("noise", Noise)
     regrets = [row.regret for row in evidence.rows("roundings", RoundingRow)]
     limits = Limits.of(noises, dtype, settings.noise_multiple)
@@ -64,32 +64,34 @@ def derive(evidence: Evidence) -> Findings:
     failed = sum(check.status == "failed" for check in checks)
     blind = limits.blind(settings.ceiling)
     unheard = any(check.case == NOISE_CASE for check in checks)
-    found = "fault" if failed else "rounding" if regrets else "identical"
-    if unheard or (found == "identical" and not outcome.passed):
-        found = "cannot tell"
-    summary = {
-        "outcome": found,
-        "modes": list(outcome.modes),
-        "checks": len(checks),
-        "failed": failed,
-        "near_ties": sum(check.status == "near_tie" for check in checks),
-        "rounds": sum(check.rounds for check in checks),
-        "logit_rows": sum(check.logit_rows for check in checks),
-        "max_logit_error": _finite(max(errors, default=None)),
-        "rounded_tokens": len(regrets),
-        "largest_regret": max(regrets, default=None),
-        "noise": _finite(max((one.nats for one in noises), default=None)),
-        "noise_samples": len(noises),
-        "limit": _finite(limits.regret),
-        "row_limit": _finite(limits.row),
-    }
+    found = Correct.FAULT if failed else Correct.ROUNDING if regrets else Correct.IDENTICAL
+    if unheard or (found is Correct.IDENTICAL and not outcome.passed):
+        found = Correct.CANNOT_TELL
+    summary = VerifierGate(
+        outcome=found.replace("_", " "),
+        correct=found,
+        modes=list(outcome.modes),
+        checks=len(checks),
+        failed=failed,
+        near_ties=sum(check.status == "near_tie" for check in checks),
+        rounds=sum(check.rounds for check in checks),
+        logit_rows=sum(check.logit_rows for check in checks),
+        max_logit_error=_finite(max(errors, default=None)),
+        rounded_tokens=len(regrets),
+        largest_regret=max(regrets, default=None),
+        noise=_finite(max((one.nats for one in noises), default=None)),
+        noise_samples=len(noises),
+        limit=_finite(limits.regret),
+        row_limit=_finite(limits.row),
+    )
     reason = blind or outcome.reason
     if outcome.passed and regrets:
         reason += (
             f"; rounding changed {len(regrets)} of their tokens, by {max(regrets):.2g} nats at "
             f"most (limit {limits.regret:.2g})"
         )
-    return Findings("passed" if outcome.passed else "failed", reason, summary)
+    faults = {ENGINE: reason} if found is Correct.FAULT else {}
+    return Findings("passed" if outcome.passed else "failed", reason, summary, faults=faults)
 
 
 def _finite(value: float | None) -> float | None:

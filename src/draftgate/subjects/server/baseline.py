@@ -1,77 +1,48 @@
-"""Summarise the chosen arm on the test split and under load. Nothing is timed here."""
-
-from dataclasses import asdict
-from typing import Any, cast
+"""What the clients of the chosen arm saw, on the test split and under load. Nothing is timed."""
 
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.decision import Thresholds
-from draftgate.stats.bootstrap import Bootstrap
-from draftgate.stats.load_gain import Gain, limit, load_gain
+from draftgate.stats.load_gain import Gain, limit
 from draftgate.stats.load_rows import Load
 from draftgate.stats.server_summary import Seen, seen
-from draftgate.study.looks import ServingRow
-from draftgate.subjects.server.server_looks import ServerLooks
+from draftgate.study.decision import SERVING, load_curve
+from draftgate.study.reading import choice_of
+from draftgate.study.records import DecisionJob
+from draftgate.study.verdicts import Judged
+from draftgate.subjects.server.records import ServerBaseline
 
-SERVING = Table("serving", ServingRow)
 SEEN = Table("seen", Seen)
 GAINS = Table("gains", (Load, Gain))
 
 
 def derive(evidence: Evidence) -> Findings:
-    arm, timing = (
-        evidence.upstream("server_sweep").manifest.summary["arm"],
-        evidence.upstream("server_timing"),
-    )
-    requests, bursts = timing.frame("requests"), timing.frame("bursts")
-    serving = ServerLooks(evidence, arm).verdicts(requests)
-    measured, overall = requests[requests["condition"] == "measured"], serving[-1]
+    jobs, arm = evidence.settings(DecisionJob), choice_of(evidence).arm
+    timing, curve = evidence.upstream(jobs.timed_by), [*load_curve(evidence).items()]
+    judged, bursts = timing.manifest.summary_as(Judged), timing.frame("bursts")
+    measured = timing.frame("requests").query("condition == 'measured'")
+    parts, serving = [*measured.groupby("stratum")], judged.serving
+    if len(serving) > 1:
+        parts, serving = [*parts, (POOLED, measured)], [*serving, judged.overall]
     clients = [
-        seen(row.stratum, str(name), own, bursts)
-        for row in serving
-        for name, own in measured[
-            (measured["stratum"] == row.stratum) | (row.stratum == POOLED)
-        ].groupby("arm")
+        seen(str(stratum), str(name), own, bursts)
+        for stratum, part in parts
+        for name, own in part.groupby("arm")
     ]
-    alone = Gain(
-        overall.speedup,
-        overall.low,
-        overall.high,
-        overall.speedup,
-        cast(Any, overall.verdict),
-        overall.reason,
+    pooled, overall = (
+        next((one for one in reversed(clients) if one.arm == arm), None),
+        judged.overall,
     )
-    curve = {Load("closed_loop", 1): alone} | _gains(evidence)
-    pooled = next((one for one in reversed(clients) if one.arm == arm), None)
-    summary = {
-        "arm": arm,
-        "confidence": Bootstrap.of(evidence).confidence,
-        "overall": asdict(overall),
-        "limit": asdict(limit(list(curve.items()))),
-        "hit_rate": pooled and pooled.hit_rate,
-        "client_overhead": pooled and pooled.client_overhead,
-    }
+    summary = ServerBaseline(
+        arm=arm,
+        confidence=jobs.statistics.confidence,
+        overall=overall,
+        limit=limit(curve),
+        hit_rate=pooled.hit_rate if pooled else None,
+        client_overhead=pooled.client_overhead if pooled else None,
+    )
     figure = (
         "no figure" if overall.speedup is None else f"{overall.speedup:.2f}x the ordinary server"
     )
-    tables: dict[Table, Any] = {SERVING: serving, SEEN: clients, GAINS: list(curve.items())}
-    return Findings(
-        "passed", f"{arm} gives {figure} on {overall.documents} documents", summary, tables
-    )
-
-
-def _gains(evidence: Evidence) -> dict[Load, Gain]:
-    if (load := evidence.upstream("server_load")).manifest.verdict == "skipped":
-        return {}
-    confidence, bars = (
-        Bootstrap.of(evidence).confidence,
-        evidence.setting("thresholds", Thresholds),
-    )
-    served = load.frame("served")
-    return {
-        Load("closed_loop", level): load_gain(
-            own, served[served["level"] == level], confidence, bars
-        )
-        for level, own in load.frame("replays").groupby("level")
-    }
+    reason = f"{arm} gives {figure} on {overall.documents} documents"
+    return Findings("passed", reason, summary, {SERVING: serving, SEEN: clients, GAINS: curve})

@@ -10,9 +10,9 @@ from draftgate.backends.servers.server import Server
 from draftgate.errors import EvidenceError
 from draftgate.evidence.job import Job
 from draftgate.host.machine import free_bytes
-from draftgate.settings.server import ORDINARY, ClientSettings, ConnectionSettings, Endpoint
-from draftgate.study.prompts import Encoded
+from draftgate.settings.server import ORDINARY, ConnectionSettings
 from draftgate.subjects.server.ledger import Ledger
+from draftgate.subjects.server.records import OnServers
 
 _HEADROOM = 1.25  # A speculative server holds more than the ordinary one.
 
@@ -36,8 +36,12 @@ class Fleet:
         self, job: Job, *, together: bool = False, warm_up: Callable[[Server], object] | None = None
     ) -> None:
         self._job, self.together, self._warm_up = job, together, warm_up
-        self.endpoints = job.setting("servers", dict[str, Endpoint])
-        self._client = job.setting("client", ClientSettings)
+        asked = job.settings(OnServers)
+        self.endpoints, self._client, self._identities = (
+            asked.servers,
+            asked.client,
+            asked.identities,
+        )
         self.dialect = dialect_of(self._client)
         self._connecting = ConnectionSettings(
             **{key: job.config["server"][key] for key in ConnectionSettings.model_fields}
@@ -92,24 +96,10 @@ class Fleet:
         if name in self._ours():
             self._close(name)
 
-    def all_ours(self, names: Iterable[str]) -> bool:
-        return not any(self.endpoints[name].url for name in names)
-
-    def never_forgets(self, names: Iterable[str]) -> bool:
-        """One of them may remember requests, and we cannot start it anew."""
-        return any(name in self._ledgers for name in names)
-
     def senders(self, names: Iterable[str], prompt: Sequence[int]) -> set[str]:
         """Who has timed this prompt on such a server: `this` job, or an `earlier` one."""
         ledgers = (self._ledgers[name] for name in names if name in self._ledgers)
         return {sender for ledger in ledgers for sender in ledger.senders(prompt)}
-
-    def unrepeated(self, names: Iterable[str], prompts: list[Encoded]) -> list[Encoded]:
-        """If one of these servers may remember, only the first of equal prompts."""
-        if not any(self.endpoints[name].remembers for name in names):
-            return prompts
-        first = {tuple(one.tokens): one for one in reversed(prompts)}
-        return [one for one in prompts if first[tuple(one.tokens)] is one]
 
     def resident_bytes(self, name: str) -> int | None:
         child = self._open[name].connection.child if name in self._open else None
@@ -138,7 +128,7 @@ class Fleet:
         close_server(self._open.pop(name))
 
     def _check_identity(self, name: str) -> None:
-        planned = self._job.setting("identities", dict[str, str])
+        planned = self._identities
         if name in planned and identify(self._open[name], self.endpoints[name])[1] != planned[name]:
             raise EvidenceError(
                 f"the server `{name}` is not what answered at its URL when this run was planned; "

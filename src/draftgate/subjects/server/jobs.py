@@ -4,9 +4,7 @@ import contextlib
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from draftgate.backends.servers.command import Command, model_files
 from draftgate.backends.servers.running import (
@@ -18,12 +16,20 @@ from draftgate.backends.servers.running import (
 )
 from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.hashing import write_text
-from draftgate.evidence.records import Input
+from draftgate.evidence.records import Record
 from draftgate.settings.root import Config
 from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, ServerSettings
 from draftgate.study.definition import TABLE_LIBRARIES, JobDefinition
 from draftgate.study.inputs import local_input
-from draftgate.subjects.engine import jobs as baseline
+from draftgate.study.jobs import Chain, workload
+from draftgate.subjects.server.records import (
+    Gate,
+    GateJob,
+    InBlocks,
+    OnServers,
+    OutputRoom,
+    ServerBaseline,
+)
 
 _LIBRARIES = (*TABLE_LIBRARIES, "httpx2")
 _PROBE_S = 5.0
@@ -45,86 +51,79 @@ class ServerStudy:
         self._servers = {name: self._resolved(name, one) for name, one in given.items()}
         self._identities: dict[str, str] = {}
         self._files = {name: self._local_files(name, one) for name, one in self._servers.items()}
+        loads = dict.fromkeys([*config.decision.loads, *settings.clients])
+        self._chain = Chain(
+            config=config,
+            subject="draftgate.subjects.server.subject.ServerSubject",
+            equipped=lambda job: self._on_servers(
+                job, self._servers, InBlocks(block=settings.block)
+            ),
+            warmups=None,
+            clients=[count for count in loads if count > 1] if config.decision.loads else [],
+            chosen_by="server_sweep",
+            timed_by="server_timing",
+            loaded_by="server_load",
+            stage=ServerBaseline.JOB,
+        )
 
     def workload(self) -> JobDefinition:
-        local = self._config.server.local_tokenizer
-        own = baseline.workload(self._config, encodes=local)
-        longest = max(self._config.decoding.max_new_tokens, self._config.server.gate.max_new_tokens)
-        settings = {**dict(own.settings[0]), "longest_output": longest}
-        own = replace(own, module="subjects.server.workload", settings=[settings])
-        if local and not self._config.workload.later_turns:
+        config, local = self._config, self._config.server.local_tokenizer
+        own = workload(config, encodes=local)
+        longest = max(config.decoding.max_new_tokens, config.server.gate.max_new_tokens)
+        settings = [*own.settings, OutputRoom(longest_output=longest)]
+        own = replace(own, module="subjects.server.workload", settings=settings)
+        if local and not config.workload.later_turns:
             return own
-        job = self._on_servers([ORDINARY], name=own.name, module=own.module, settings=settings)
-        return replace(job, inputs={**own.inputs, **job.inputs})
+        return self._on_servers(own, [ORDINARY])
 
-    def jobs(self) -> Iterator[JobDefinition]:
-        config, server, asked = self._config, self._config.server, self._config.decision
-        decoding = {"decoding": config.decoding, "seed": config.seed}
-        rule = {
-            "statistics": config.statistics,
-            "seed": config.seed,
-            "thresholds": asked.thresholds,
-            "documents": config.timing.documents,
-        }
-        unhashed = [
-            name
-            for name, files in self._files.items()
-            if not any(file.is_dir() or file.suffix.lower() in _WEIGHTS for file in files)
-        ]
-        gate = {"gate": server.gate, "together": server.together, "presets": [*self._presets]}
-        timed = partial(self._on_servers, self._servers, timed=True)
-        yield timed(
-            name="server_gate",
-            module="subjects.server.server_gate",
-            settings=decoding | gate | {"unhashed": unhashed},
-        )
-
-        timed = partial(timed, stage="server_baseline")
-        decoding["block"] = server.block
-        yield timed(name="server_sweep", module="subjects.server.server_sweep", settings=decoding)
-        yield timed(
-            name="server_timing",
-            module="subjects.server.server_timing",
-            settings=decoding | rule | {"max_minutes": asked.max_minutes},
-        )
-        clients = [*dict.fromkeys([asked.clients, *server.clients])] if asked.clients else []
-        load = {"clients": [count for count in clients if count > 1], "schedules": asked.schedules}
-        yield timed(
-            name="server_load", module="subjects.server.server_load", settings=decoding | load
-        )
-        yield JobDefinition(
-            name="server_baseline", module="subjects.server.baseline", settings=[rule]
-        )
-        yield JobDefinition(
-            name="serving_decision",
-            module="subjects.server.server_decision",
-            settings=[{"study": config.study, "thresholds": asked.thresholds}],
-            without=[
-                "verifier_gate",
-                "draft_sweep",
-                "baseline_timing",
-                "lookup_baseline",
-                "decision_timing",
-                "load_check",
+    def gate(self) -> JobDefinition:
+        config = self._config
+        settings = GateJob(
+            seed=config.seed,
+            decoding=config.decoding,
+            gate=config.server.gate,
+            together=config.server.together,
+            presets=[*self._presets],
+            unhashed=[
+                name
+                for name, files in self._files.items()
+                if not any(file.is_dir() or file.suffix.lower() in _WEIGHTS for file in files)
             ],
         )
+        job = JobDefinition(name=Gate.JOB, module="subjects.server.server_gate", timed=True)
+        return self._on_servers(job, self._servers, settings)
 
-    def _on_servers(self, names: Collection[str], **job: Any) -> JobDefinition:
-        servers = {
-            "client": self._client,
-            "servers": {name: self._servers[name] for name in names},
-            "identities": {name: one for name, one in self._identities.items() if name in names},
+    def baseline(self) -> Iterator[JobDefinition]:
+        chain = self._chain
+        yield chain.timed(chain.chosen_by, "subjects.server.server_sweep")
+        yield from chain.measurements()
+        yield JobDefinition(
+            name=ServerBaseline.JOB, module="subjects.server.baseline", settings=[chain.deciding]
+        )
+
+    def decision(self) -> JobDefinition:
+        """With `server.local_tokenizer`, the study has these jobs of our own engine too."""
+        return self._chain.decision(without=["draft_sweep", "lookup_baseline"])
+
+    def _on_servers(
+        self, job: JobDefinition, names: Collection[str], *more: Record
+    ) -> JobDefinition:
+        servers = OnServers(
+            client=self._client,
+            servers={name: self._servers[name] for name in names},
+            identities={name: one for name, one in self._identities.items() if name in names},
+        )
+        files = dict.fromkeys(file for name in names for file in self._files[name])
+        inputs = {
+            f"server.{number}.{file.name}": local_input("folder" if file.is_dir() else "file", file)
+            for number, file in enumerate(files, 1)
         }
-        inputs: dict[str, Input] = {}
-        for file in dict.fromkeys(file for name in names for file in self._files[name]):
-            kind: Any = "folder" if file.is_dir() else "file"
-            inputs[f"server.{len(inputs) + 1}.{file.name}"] = local_input(kind, file)
-        return JobDefinition(
-            settings=[job.pop("settings"), servers],
-            inputs=inputs,
+        return replace(
+            job,
+            settings=[*job.settings, *more, servers],
+            inputs={**job.inputs, **inputs},
             classes=[self._config.server.dialect_class],
             libraries=_LIBRARIES,
-            **job,
         )
 
     def _preset_arms(self, settings: ServerSettings) -> dict[str, Endpoint]:

@@ -2,7 +2,7 @@
 
 from draftgate.evidence.records import Record, Summary
 from draftgate.settings.server import ClientSettings, Endpoint, GateSettings
-from draftgate.stats.load_gain import Limit
+from draftgate.stats.load_rows import Limit
 from draftgate.stats.outcomes import ArmOutcome
 from draftgate.study.records import Requests
 from draftgate.study.verdicts import ServingRow
@@ -50,6 +50,10 @@ class Gate(Summary):
     limit: float
     untested: list[str]
     law: Law | None
+
+    @property
+    def passed(self) -> list[str]:
+        return [arm for arm, outcome in self.arms.items() if outcome.passed]
 
 
 class ServerBaseline(Summary):

@@ -7,7 +7,7 @@ from typing import cast
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.openai import OpenAI
 from draftgate.backends.servers.server import UNSEEN, Progress, RequestOptions, Server
-from draftgate.measure.ruling import Mismatch, Ruling, shared_length
+from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
 from draftgate.stats.regret import regret
 
 
@@ -21,7 +21,7 @@ class Referee:
             count, budget = len(actual.tokens), query.max_new_tokens
             return _broken(budget, f"it gave {count} tokens for a budget of {budget}")
         if query.sampling.temperature:
-            return Ruling("sampled")
+            return SAMPLED
         if self._same(actual, expected):
             return Ruling("identical")
         if any(one in actual.text for one in query.stop):

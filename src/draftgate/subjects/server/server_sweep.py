@@ -1,61 +1,80 @@
-"""Time each arm that passed the gate on the tune split, and choose one for all the traffic."""
+"""Choose among the servers that passed the gate, and say what the gate could not see."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 
+from draftgate.backends.servers.command import added_flags
 from draftgate.evidence.job import Job
-from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.server import ORDINARY
-from draftgate.stats.acceptance import ratio
-from draftgate.stats.mix import traffic_shares, weights
-from draftgate.study.prompts import prompts_of, spread
-from draftgate.subjects.server.gated_servers import passed_arms
-from draftgate.subjects.server.timed_servers import ServerTimer
-
-
-@dataclass(frozen=True, slots=True)
-class Swept:
-    arm: str
-    prompts: int
-    speedup: float | None  # On the tune split. It chooses the arm, and is no result.
-    hit_rate: float | None
-    faults: int
-
-
-SWEPT = Table("swept", Swept)
+from draftgate.study.sweep import LiveChoice, choose, time_arms
+from draftgate.study.verdicts import Launch
+from draftgate.subjects.server.fleet import ServerRow
+from draftgate.subjects.server.gate.verdict import ArmRow
+from draftgate.subjects.server.records import Gate, GateJob, OnServers
+from draftgate.subjects.server.subject import ServerSubject
 
 
 def measure(job: Job) -> None:
-    if len(arms := passed_arms(job)) > 1:
-        ServerTimer(job, arms).run([spread(prompts_of(job, "tune"), None)])
+    if len(arms := job.summary_of(Gate).passed) > 1:
+        with ServerSubject(job) as subject:
+            time_arms(subject, arms)
 
 
 def derive(evidence: Evidence) -> Findings:
-    if len(arms := passed_arms(evidence)) == 1:
-        return Findings("passed", f"{arms[0]} is the only arm", {"arm": arms[0]})
-    requests = evidence.frame("requests")
-    measured = requests[requests["condition"] == "measured"]
-    if measured.empty:
-        return Findings("failed", "every tune prompt had to be sent again; try a quieter server")
-    weight = weights(measured.groupby("prompt_id")["stratum"].first(), traffic_shares(evidence))
-    counts = measured[["output_tokens", "total_ms", "drafted", "accepted"]].astype(float)
-    sums = counts.mul(measured["prompt_id"].map(weight), axis=0).groupby(measured["arm"]).sum()
-    rates = sums["output_tokens"] / sums["total_ms"]
-    rows = [
-        Swept(
-            arm=arm,
-            prompts=measured["prompt_id"].nunique(),
-            speedup=ratio(rates[arm], rates[ORDINARY]),
-            hit_rate=ratio(sums["accepted"][arm], sums["drafted"][arm]),
-            faults=int(((requests["arm"] == arm) & (requests["identity"] == "mismatch")).sum()),
+    if len((gate := evidence.summary_of(Gate)).passed) > 1:
+        return choose(evidence, gate.arms, lambda arm: _from_the_gate(evidence, arm))
+    (arm,) = gate.passed
+    summary = LiveChoice(arm=arm, arms=gate.arms, considered=1, **_from_the_gate(evidence, arm))
+    return Findings("passed", f"{arm} is the only arm", summary)
+
+
+def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
+    gated, gate = evidence.upstream(Gate.JOB), evidence.summary_of(Gate)
+    endpoints = gated.settings(OnServers).servers
+    server = next(row for row in gated.rows("servers", ServerRow) if row.arm == arm)
+    found = next(row for row in gated.rows("arms", ArmRow) if row.arm == arm)
+    claim = f"in the gate's greedy requests, {found.reason}"
+    if gate.law:
+        claim += (
+            f"; {gate.law.draws} draws from each of two prefixes agree with the ordinary server's, "
+            f"in a test that would catch a probability that is off by {gate.law.detectable:.2f}"
         )
-        for arm in arms
-    ]
-    if not (sound := [row for row in rows if not row.faults]):
-        reason = "every arm differs by more than rounding on a tune prompt; see mismatches.parquet"
-        return Findings("failed", reason, {}, {SWEPT: rows})
-    best = max(sound, key=lambda row: row.speedup or 0)
-    faulty = [row.arm for row in rows if row.faults]
-    reason = f"{best.arm} is the fastest of {len(sound)} arms on {best.prompts} tune prompts"
-    reason += "".join(f"; {arm} is out, for a fault" for arm in faulty)
-    return Findings("passed", reason, {"arm": best.arm, "faulty": faulty}, {SWEPT: rows})
+    return {
+        "subject": f"{f'{gate.server} {server.build}'.strip()} with {server.model}",
+        "gate_claim": claim,
+        "gate_rounded_tokens": found.divergences,
+        "launch": Launch(
+            flags=added_flags(endpoints[ORDINARY], endpoints[arm]),
+            command=endpoints[arm].line or None,
+            url=endpoints[arm].url,
+        ),
+        "caveats": [*_caveats(gated, gate, found)],
+    }
+
+
+def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
+    pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers
+    if urls := " and ".join(name for name in pair if endpoints[name].url):
+        yield (
+            f"Reached by URL: {urls}. We could not see its flags or hardware, other traffic or "
+            "other work on its machine, or what it had been sent before"
+        )
+    if unhashed := " and ".join(name for name in pair if name in gated.settings(GateJob).unhashed):
+        yield f"The model of {unhashed} is no local file, so a change to it would go unnoticed"
+    if not gate.shows_ids:
+        yield (
+            "This dialect shows text and no token ids, so an output is audited only up to its "
+            "first difference. It cannot switch off the prompt cache or the server's own "
+            "sampling filters"
+        )
+    if not gate.noise_samples:
+        yield "No noise could be measured, so the limit on rounding is server.gate.floor"
+    for untested in gate.untested:
+        yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
+    if chosen.drafted is None:
+        yield f"{chosen.arm} shows no draft counts, so nothing proves that it speculated"
+    if not gate.together:
+        yield "The servers took turns in blocks, and the intervals leave out a drift between blocks"
+    for name, reason in gate.left_out.items():
+        yield f"The preset {name} was left out: {reason}"

@@ -13,6 +13,7 @@ from draftgate.study.timed_rows import Tokens
 from draftgate.study.workload import derive
 from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate.cases import ECHO, WORD
+from draftgate.subjects.server.records import OutputRoom
 from draftgate.workloads.chats import LETTERS_A_TOKEN
 from draftgate.workloads.encode import Encoder
 
@@ -23,7 +24,7 @@ _LONGEST_DRAFT = 64
 
 
 def measure(job: Job) -> None:
-    log, unit = read_workload(job), 1
+    (log, bounds), unit = read_workload(job), 1
     encoder: Encoder
     with Fleet(job) if "servers" in job.ingredients.settings else contextlib.nullcontext() as fleet:
         if fleet and not job.has_input("target"):
@@ -42,5 +43,7 @@ def measure(job: Job) -> None:
         job.write(BUILT_IN, [Tokens(encoder.encode(prompt)) for prompt in (ECHO, WORD)])
         # At the end of its context a server may stop a whole draft sooner than an ordinary one.
         request = context and max(2, context - _LONGEST_DRAFT)
-        prompt = request and max(1, request - job.setting("longest_output", int))
-        Freezer(job, encoder, Room(prompt=prompt, request=request, unit=unit), reply).freeze(log)
+        prompt = request and max(1, request - job.settings(OutputRoom).longest_output)
+        Freezer(job, encoder, Room(prompt=prompt, request=request, unit=unit), reply).freeze(
+            log, bounds
+        )

@@ -9,16 +9,15 @@ from draftgate.backends.servers.server import Answer, RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
-from draftgate.settings.decoding import DecodingSettings
-from draftgate.settings.server import ORDINARY, GateSettings
+from draftgate.settings.server import ORDINARY
 from draftgate.stats.regret import noise, regret_limit
-from draftgate.study.prompts import Encoded, sampling_of
+from draftgate.study.prompts import Encoded, prompts_of, sampling_of, spread
 from draftgate.study.timed_rows import Tokens
 from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate import records
 from draftgate.subjects.server.gate.cases import ECHO, Case, answers_to, case_of, edge_cases
 from draftgate.subjects.server.gate.law import Draw, draws_of, events
-from draftgate.subjects.server.gated_servers import gate_prompts
+from draftgate.subjects.server.records import GateJob
 from draftgate.subjects.server.referee import Referee
 
 _SAME_IDS = 12
@@ -32,8 +31,8 @@ _TRIAL = [
 class ServerGate:
     def __init__(self, job: Job) -> None:
         self._job, self._fleet = job, Fleet(job)
-        self._settings = job.setting("gate", GateSettings)
-        self._sampling = sampling_of(job.setting("decoding", DecodingSettings))
+        self._asked = asked = job.settings(GateJob)
+        self._settings, self._sampling = asked.gate, sampling_of(asked.decoding)
 
     def run(self) -> None:
         job, settings = self._job, self._settings
@@ -49,7 +48,9 @@ class ServerGate:
 
     def _reference(self) -> Rows:
         fleet, budget = self._fleet, self._settings.max_new_tokens
-        ordinary, prompts = fleet.ordinary(), gate_prompts(self._job, self._settings.prompts)
+        # From the train split if there is one, so that no server sees a prompt before its timing.
+        unseen = prompts_of(self._job, "train") or prompts_of(self._job, "tune")
+        ordinary, prompts = fleet.ordinary(), spread(unseen, self._settings.prompts)
         echo, word = (one.tokens for one in self._job.upstream("workload").rows("built_in", Tokens))
         if "target" in self._job.upstream("workload").manifest.inputs:
             _check_tokenizer(ordinary, echo)
@@ -59,7 +60,7 @@ class ServerGate:
             cases.append(case_of("whole output", prompt.prompt_id, query, answers[-1]))
         shortest = echo[:1] if ordinary.SHOWS_IDS else word
         cases += list(edge_cases(ordinary, cases, echo, shortest, budget))
-        together = self._job.setting("together", bool | None)  # type: ignore[arg-type]
+        together = self._asked.together
         together = fleet.would_fit_together() if together is None else together
         return {
             records.CASES: cases,
@@ -94,7 +95,7 @@ class ServerGate:
         prefixes = [
             one.prompt + one.tokens[: len(one.tokens) // 2] * server.SHOWS_IDS for one in chosen
         ]
-        count, seed = self._settings.draws, self._job.setting("seed", int)
+        count, seed = self._settings.draws, self._asked.seed
         return list(draws_of(server, prefixes, self._sampling, count, seed))
 
     def _trial(self, name: str, referee: Referee) -> Rows:
@@ -102,7 +103,7 @@ class ServerGate:
         try:
             server = fleet.server(name)
         except ServerError as error:  # This build may not have that preset's method.
-            if name not in job.setting("presets", list[str]):
+            if name not in self._asked.presets:
                 raise
             job.say(f"leaves out the preset {name}: {error}")
             return {records.LEFT_OUT: [records.LeftOut(name, error.cause)]}

@@ -1,0 +1,54 @@
+"""Short closed loops, with speculation off and on: does the gain outlast a few clients?"""
+
+from collections.abc import Iterator, Sequence
+
+from draftgate.evidence.job import Job, Skip
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.measure.arrivals import closed_loop
+from draftgate.settings.server import ORDINARY
+from draftgate.stats.load_rows import Load
+from draftgate.study.load_pairs import Pair, replay_pairs, replayed_findings, schedule_seed
+from draftgate.study.prompts import by_document, in_mix, mix_of
+from draftgate.study.reading import choice_of
+from draftgate.study.records import LoadJob, Requests
+from draftgate.study.subject import Memory, Subject, open_subject
+from draftgate.study.timer import unrepeated
+
+_WAVES = 2  # Requests a client. A last wave that was not full would run at a lighter load.
+
+
+def measure(job: Job) -> None:
+    if not job.settings(LoadJob).clients:
+        raise Skip("decision.clients asks for no load")
+    with open_subject(job) as subject:
+        pairs = _pairs(subject, [ORDINARY, arm := choice_of(job).arm])
+        # Each repeat visits every load, so that a drift of the machine is not read as one of load.
+        replay_pairs(subject, arm, sorted(pairs, key=lambda pair: (pair.repeat, pair.load.level)))
+
+
+def _pairs(subject: Subject, arms: Sequence[str]) -> Iterator[Pair]:
+    """Arms that may remember are sent no prompt twice."""
+    job, memory = subject.job, subject.memory(arms)
+    load, asked, once = job.settings(LoadJob), job.settings(Requests), memory is not Memory.NONE
+    pool = in_mix(job, unrepeated(subject, arms, subject.load_prompts(arms)))
+    for at, clients in enumerate(load.clients):
+        most = min(load.schedules, len(pool) // clients) if once else load.schedules
+        for repeat, group in enumerate(by_document(pool, most) if most else []):
+            if not (count := clients * (min(_WAVES, len(group) // clients) if once else _WAVES)):
+                continue
+            mix = mix_of(group, asked.decoding, [asked.decoding.max_new_tokens])
+            schedule = closed_loop(mix, count, clients, schedule_seed(asked.seed, repeat))
+            yield Pair(Load("closed_loop", clients), repeat, repeat, repeat + at, schedule, clients)
+            if memory is Memory.LASTING:
+                used = {arrival.prompt_id for arrival in schedule}
+                pool = [prompt for prompt in pool if prompt.prompt_id not in used]
+
+
+def derive(evidence: Evidence) -> Findings:
+    if evidence.frame("served").empty:
+        return Findings(
+            "skipped",
+            "a server may remember its requests, and too few prompts are left that it has not "
+            "seen; raise workload.train_documents, or set its `remembers` to false",
+        )
+    return replayed_findings(evidence, choice_of(evidence).arm)

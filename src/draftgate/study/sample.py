@@ -1,0 +1,80 @@
+"""The test split in the order of its timing, and the traffic that each timed part stands for.
+
+Strata take turns in proportion to their shares, so any start of the order is a fair sample.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from draftgate.evidence.view import Evidence
+from draftgate.stats.mix import Draws, Shares
+from draftgate.study.frozen_rows import PromptRow
+from draftgate.study.records import Seeded, Workload
+from draftgate.workloads.split import is_common
+
+
+class Sample:
+    """A draw is one document's prompts in one stratum. Draws and prompts are numbered in order."""
+
+    def __init__(self, prompts: Sequence[PromptRow], shares: Shares, seed: int) -> None:
+        """Without `shares`, the strata count alike."""
+        left = defaultdict[str, dict[str, list[PromptRow]]](lambda: defaultdict(list))
+        for prompt in prompts:
+            left[prompt.stratum][prompt.document].append(prompt)
+        self.strata = [*left]
+        self._shares = np.array([shares.get(name, 1.0) for name in left])
+        starts = np.random.default_rng(seed).random(len(left))
+        turns = sorted(
+            ((rank + starts[stratum]) / self._shares[stratum], stratum, rank)
+            for stratum, name in enumerate(left)
+            for rank in range(len(left[name]))
+        )
+        draws, uses = [], Counter[str]()
+        for _, stratum, _ in turns:  # Where strata share documents, those not yet drawn go first.
+            own = left[self.strata[stratum]]
+            document = next((one for one in own if not uses[one]), "") or min(
+                own, key=uses.__getitem__
+            )
+            uses[document] += 1
+            draws.append(own.pop(document))
+        self.prompts = [prompt for draw in draws for prompt in draw]
+        self.draw_of = np.repeat(np.arange(len(draws)), [len(draw) for draw in draws])
+        self.stratum_of = np.array([stratum for _, stratum, _ in turns])  # These are by draw.
+        self.rank_of = np.array([rank for *_, rank in turns])  # Within its stratum.
+        self.common = np.array([is_common(name) for name in self.strata])[self.stratum_of]
+        self._documents = pd.factorize(np.array([draw[0].document for draw in draws]))[0]
+        self._requests = np.array([draw[0].requests for draw in draws])
+        self._priorities = np.array([draw[0].priority for draw in draws])
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Sample":
+        listed = evidence.upstream(Workload.JOB).rows("prompts", PromptRow)
+        test = [prompt for prompt in listed if prompt.split == "test" and not prompt.overlong]
+        return cls(test, evidence.summary_of(Workload).shares, evidence.settings(Seeded).seed)
+
+    def documents_among(self, draws: np.ndarray) -> int:
+        """A common text is one, however often it was timed."""
+        common = self.common[draws]
+        return len({*self._documents[draws[~common]]}) + len({*self.stratum_of[draws[common]]})
+
+    def weighed(self, draws: np.ndarray, totals: np.ndarray) -> Draws:
+        """`totals` has the mean request of each of these `draws`."""
+        strata, weights = self.stratum_of[draws], np.empty(len(draws))
+        timed = np.unique(strata)
+        for stratum, share in zip(timed, self._standing_for(timed), strict=True):
+            # A document with more requests than the last priority drawn was sure to be drawn.
+            own = strata == stratum
+            last = np.sort(self._priorities[self.stratum_of == stratum])[-own.sum()]
+            requests = np.maximum(self._requests[draws[own]], last)
+            weights[own] = share * requests / requests.sum()
+        return Draws(totals, weights, strata, self._documents[draws], self.common[draws])
+
+    def _standing_for(self, timed: np.ndarray) -> np.ndarray:
+        """The smallest strata that were timed stand in for those whose turn has not come."""
+        shares, total = self._shares[timed], self._shares.sum()
+        floors = np.append(np.sort(shares), total + 1)
+        sums = np.maximum(shares, floors[:, None]).sum(axis=1)
+        return np.asarray(np.maximum(shares, np.interp(total, sums, floors)))

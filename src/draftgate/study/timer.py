@@ -1,0 +1,196 @@
+"""The paired timer on any subject: its warm-up, its audit, and the rows that it leaves."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from draftgate.backends.protocol import Query
+from draftgate.evidence.job import Rows, Shards
+from draftgate.evidence.tables import Table
+from draftgate.host.contention import watch_contention
+from draftgate.host.progress import track
+from draftgate.measure.ruling import Ruling
+from draftgate.measure.timer import Call, time_block
+from draftgate.study import timed_rows
+from draftgate.study.prompts import Encoded, prompts_of
+from draftgate.study.records import Requests
+from draftgate.study.subject import Details, Memory, Subject
+from draftgate.study.timed_rows import WARM_UP_TOKENS, Condition, RequestKey, RequestRow
+from draftgate.workloads.text import copied_share, loops
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """All that is timed on one block of prompts. Most subjects' blocks hold one."""
+
+    prompts: Sequence[Encoded]
+    turns: Sequence[Sequence[str]]  # The arms of each repeat.
+    condition: Condition = "measured"
+    subsample: bool = False  # It is audited closely.
+    # Arms that could not be loaded beside the others, with their calls for the first turns.
+    timed_apart: Mapping[str, Sequence[Call]] = field(default_factory=dict)
+
+
+class PairedTimer:
+    def __init__(
+        self, subject: Subject, shards: Shards, arms: Sequence[str], warmups: int | None
+    ) -> None:
+        self._subject, self._shards, self._arms = subject, shards, [*dict.fromkeys(arms)]
+        self._asked, self._warmups = subject.job.settings(Requests), warmups
+        self._turns = Counter[str]()
+
+    @property
+    def requests(self) -> pd.DataFrame:
+        return self._shards.so_far(timed_rows.REQUESTS).to_pandas()
+
+    def time(self, visit: Visit) -> None:
+        # The order changes within each stratum, so that no stratum always has one arm first.
+        stratum = visit.prompts[0].stratum if len(visit.prompts) == 1 else ""
+        turn = self._turns.setdefault(stratum, len(self._turns))
+        self._turns[stratum] += len(visit.turns)
+        self._shards.add(partial(self._shard, visit, turn))
+
+    def _shard(self, visit: Visit, turn: int) -> Rows:
+        rows: dict[Table, list[Any]] = {table: [] for table in timed_rows.TABLES}
+        if self._warmups is not None:  # On a tune prompt, and again if the job resumes.
+            tune = prompts_of(self._subject.job, "tune")[:1]
+            self._visit(rows, Visit(tune, [self._arms], "cold"), 0)
+            if self._warmups:
+                self._visit(rows, Visit(tune, [self._arms] * self._warmups, "warmup"), 1)
+            self._warmups = None
+        self._visit(rows, visit, turn)
+        return rows
+
+    def _visit(self, rows: dict[Table, list[Any]], visit: Visit, first_turn: int) -> None:
+        subject, arms = self._subject, [*dict.fromkeys(arm for turn in visit.turns for arm in turn)]
+        tokens = [prompt.tokens for prompt in visit.prompts]
+        senders = [subject.senders(arms, own) for own in tokens]
+        timed: list[list[tuple[int, Query, str, Call]]] = [[] for _ in visit.prompts]
+        with subject.turn(arms, load=False), watch_contention() as others:
+            for repeat, turn in enumerate(visit.turns):
+                queries = [self._query(prompt, visit, repeat) for prompt in visit.prompts]
+                calls = time_block(
+                    [*dict.fromkeys(turn)],
+                    lambda arm: subject.backend(arm, tokens),
+                    queries,
+                    first_turn + repeat,
+                )
+                for arm, apart in visit.timed_apart.items():
+                    calls[arm] = [replace(one, place=len(calls)) for one in apart[repeat:][:1]]
+                for arm, own in calls.items():
+                    for at, call in enumerate(own):
+                        timed[at].append((repeat, queries[at], arm, call))
+        other_cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
+
+        for at, prompt in enumerate(visit.prompts):
+            firsts = {arm: call.result for *_, arm, call in reversed(timed[at])}
+            details = [subject.details(arm, prompt, call.result) for *_, arm, call in timed[at]]
+            condition = visit.condition
+            resent = "this" in senders[at] or any(detail.tries > 1 for detail in details)
+            if resent and condition == "measured":
+                condition = "retried"
+            for (repeat, query, arm, call), detail in zip(timed[at], details, strict=True):
+                name = f"{self._shards.count}.{at}/{visit.condition}/{repeat}/{arm}"
+                key = RequestKey(name, prompt.prompt_id, arm, condition)
+                ruling = subject.audit(arm, query, call.result, firsts, closely=visit.subsample)
+                circumstances = _Circumstances(
+                    repeat, visit.subsample, other_cores, "earlier" in senders[at]
+                )
+                rows[timed_rows.REQUESTS].append(
+                    _row(key, prompt, call, ruling, detail, circumstances)
+                )
+                rows[timed_rows.MISMATCHES] += [(key, one) for one in ruling.divergences]
+                rows[timed_rows.OUTPUTS].append((key, timed_rows.Tokens(call.result.tokens)))
+                rows[timed_rows.BURSTS] += [
+                    (key, timed_rows.Arrived(*one)) for one in detail.bursts
+                ]
+                rows[timed_rows.ROUNDS] += [
+                    (key, timed_rows.to_microseconds(one)) for one in call.result.rounds
+                ]
+
+    def _query(self, prompt: Encoded, visit: Visit, repeat: int) -> Query:
+        query = prompt.query(self._asked.decoding, self._asked.seed, repeat)
+        return shortened(query) if visit.condition in ("cold", "warmup") else query
+
+
+@contextlib.contextmanager
+def paired_timer(
+    subject: Subject, arms: Sequence[str], warmups: int | None
+) -> Iterator[PairedTimer]:
+    """At its end, the job's tables are written."""
+    with subject.job.shards(timed_rows.TABLES) as shards:
+        yield PairedTimer(subject, shards, arms, warmups)
+
+
+def time_visits(subject: Subject, visits: Sequence[Visit], warmups: int | None) -> None:
+    arms = [arm for visit in visits for turn in visit.turns for arm in turn]
+    with paired_timer(subject, arms, warmups) as timer:
+        for visit in track(visits, subject.job.ingredients.job):
+            timer.time(visit)
+
+
+def shortened(query: Query) -> Query:
+    """For a warm-up."""
+    return replace(query, max_new_tokens=min(query.max_new_tokens, WARM_UP_TOKENS))
+
+
+def unrepeated(subject: Subject, arms: Sequence[str], prompts: list[Encoded]) -> list[Encoded]:
+    """If these arms may remember, only the first of equal prompts."""
+    if subject.memory(arms) is Memory.NONE:
+        return prompts
+    first = {tuple(prompt.tokens): prompt for prompt in reversed(prompts)}
+    return [prompt for prompt in prompts if first[tuple(prompt.tokens)] is prompt]
+
+
+@dataclass(frozen=True, slots=True)
+class _Circumstances:
+    repeat: int
+    subsample: bool
+    other_cores: float
+    sent_before: bool
+
+
+def _row(
+    key: RequestKey,
+    prompt: Encoded,
+    call: Call,
+    ruling: Ruling,
+    details: Details,
+    around: _Circumstances,
+) -> RequestRow:
+    result, (drafter, cap) = call.result, timed_rows.drafter_and_cap(key.arm)
+    return RequestRow(
+        **asdict(key),
+        **asdict(around),
+        stratum=prompt.stratum,
+        document=prompt.document,
+        drafter=drafter,
+        cap=cap,
+        place=call.place,
+        prompt_tokens=details.prompt_tokens or len(prompt.tokens),
+        output_tokens=len(result.tokens),
+        stop_reason=result.stop_reason,
+        prefill_ms=result.prefill_ms,
+        total_ms=result.total_ms,
+        peak_memory_bytes=call.peak_memory_bytes
+        if details.memory_bytes is None
+        else details.memory_bytes,
+        identity=ruling.identity,
+        loops=loops(result.tokens),
+        copied_share=copied_share(prompt.tokens, result.tokens),
+        check=ruling.check,
+        reused_tokens=result.reused_tokens,
+        in_thought=details.in_thought,
+        drafted=result.counts[0],
+        accepted=result.counts[1],
+        server_ms=details.server_ms,
+        tries=details.tries,
+        divergences=len(ruling.divergences),
+        largest_regret=ruling.largest_regret,
+        breach=ruling.breach,
+    )

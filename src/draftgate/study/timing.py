@@ -1,0 +1,98 @@
+"""Time the chosen arm on the test split, until its verdict is settled or the budget ends."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from draftgate.evidence.job import Job
+from draftgate.evidence.view import Evidence, Findings
+from draftgate.host.progress import track
+from draftgate.settings.server import ORDINARY
+from draftgate.stats.outcomes import Cause, Serve
+from draftgate.study.audited import timed_findings, timed_summary
+from draftgate.study.pairs import Pairs
+from draftgate.study.prompts import prompts_of
+from draftgate.study.reading import choice_of, retimed
+from draftgate.study.records import OnSubject, Requests, TimingJob, Workload
+from draftgate.study.sample import Sample
+from draftgate.study.stopping import StoppingRule
+from draftgate.study.subject import open_subject
+from draftgate.study.timed_rows import drafter_and_cap
+from draftgate.study.timer import Visit, paired_timer, unrepeated
+from draftgate.study.verdicts import Judged, ServingRow, Stalls
+
+
+class _Timing:
+    """What is declared before the first request."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        settings = evidence.settings(TimingJob)
+        self.sample, self.choice = Sample.of(evidence), choice_of(evidence)
+        self._before, draws = [], 0
+        if settings.timed_before:
+            self._before = [evidence.upstream(settings.timed_before).frame("requests")]
+            draws = len({*self.sample.draw_of[self.pairs().places]})
+        self.rule = StoppingRule(self.sample, settings, draws)
+
+    def requests(self, *own: pd.DataFrame) -> pd.DataFrame:
+        frames = [*self._before, *own]
+        return pd.concat([one for one in frames if len(one)] or frames, ignore_index=True)
+
+    def pairs(self, *own: pd.DataFrame) -> Pairs:
+        return Pairs.of(self.requests(*own), self.sample, self.choice)
+
+
+def measure(job: Job) -> None:
+    timing, test = _Timing(job), {prompt.prompt_id: prompt for prompt in prompts_of(job, "test")}
+    order = [test[listed.prompt_id] for listed in timing.sample.prompts]
+    arms = [ORDINARY, *map(timing.choice.arm_for, timing.sample.strata)]
+    warmups = job.settings(OnSubject).warmups
+    with open_subject(job) as subject, paired_timer(subject, arms, warmups) as timer:
+        usable = {prompt.prompt_id for prompt in unrepeated(subject, arms, order)}
+
+        def time(places: Sequence[int], most_ms: float, *, again: bool = False) -> Pairs:
+            prompts = [order[place] for place in places if order[place].prompt_id in usable]
+            blocks = [*subject.blocks(prompts)] if not again or subject.can_retime(arms) else []
+            until_ms = timer.requests["total_ms"].sum() + most_ms
+            for block in track(blocks, job.ingredients.job):
+                so_far = timer.requests
+                if so_far["total_ms"].sum() >= until_ms or (so_far["identity"] == "mismatch").any():
+                    break
+                pair = [ORDINARY, timing.choice.arm_for(block[0].stratum)]
+                timer.time(Visit(block, [pair], "retimed" if again else "measured"))
+            return timing.pairs(timer.requests)
+
+        timing.rule.run(time, timing.pairs(timer.requests))
+
+
+def derive(evidence: Evidence) -> Findings:
+    if (found := timed_findings(evidence)).verdict == "failed":
+        return found
+    timing, own = _Timing(evidence), evidence.frame("requests")
+    requests, pairs, choice = timing.requests(own), timing.pairs(own), timing.choice
+    serving = [_of_arm(row, choice.arm_for(row.stratum)) for row in timing.rule.strata(pairs)]
+    arms = {choice.arm_for(row.stratum) for row in serving}
+    overall = _of_arm(timing.rule.overall(pairs), arms.pop() if len(arms) == 1 else "")
+    strata = set(evidence.upstream(Workload.JOB).frame("mix")["stratum"])
+    serving += [
+        ServingRow(name, Serve.INCONCLUSIVE, "it has no test prompts", Cause.NOT_TIMED)
+        for name in strata.difference(timing.sample.strata)
+    ]
+    on_arm, on_ordinary = (
+        [timing.sample.prompts[place].prompt_id for place in pairs.places[side]]
+        for side in pairs.stalled.T
+    )
+    summary = Judged(
+        **dict(timed_summary(requests, evidence.settings(Requests).decoding)),
+        overall=overall,
+        serving=sorted(serving, key=lambda row: row.stratum),
+        retimed=retimed(requests, choice),
+        stalls=Stalls(arm=on_arm, ordinary=on_ordinary, counted=pairs.stalls_recur),
+    )
+    return Findings("passed", summary.claim, summary)
+
+
+def _of_arm(row: ServingRow, arm: str) -> ServingRow:
+    drafter, cap = drafter_and_cap(arm)
+    return replace(row, drafter=drafter, cap=cap)
