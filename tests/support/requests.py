@@ -57,7 +57,7 @@ def checkpoint(folder, template=TEMPLATE, **config):
 def in_process():
     """Jobs may run here: they take no lock on the machine, and leave the process as it was."""
     with (
-        mock.patch.object(runner, "machine_lock", lambda *_, **__: contextlib.nullcontext()),
+        mock.patch.object(runner, "machine_lock", return_value=contextlib.nullcontext()),
         mock.patch("gc.freeze"),
         mock.patch.dict(os.environ),
     ):

@@ -4,36 +4,44 @@ import pytest
 from support.workflow import CHECKOUT, Project, finished, fresh, project  # noqa: F401
 
 _JOBS = """
+from draftgate.subjects.engine.records import VerifierJob
+
 STAGES = ("rows", "go_no_go")
 
 def definitions(config):
-    yield JobDefinition(name="gate.a", stage="rows", settings={"verifier": config.verifier})
-    yield JobDefinition(name="rows", gates=["gate.a"], timed=True)
-    yield JobDefinition(name="go_no_go", reads=["rows"])
+    asked = VerifierJob(verifier=config.verifier, prompt_reuse=False)
+    yield JobDefinition(name="gate.a", module="study.gate", stage="rows", settings=[asked])
+    yield JobDefinition(name="rows", module="study.rows", parts=["gate.a"], timed=True)
+    yield JobDefinition(name="go_no_go", module="study.go_no_go")
 """
 _SNAKEFILE = """
 include: "workflow/rules/common.smk"
 include: "workflow/rules/report.smk"
+include: "workflow/rules/toy.smk"
 
 rule all:
     default_target: True
     input: stages(["go_no_go"]), outputs.report
-
+"""
+_RULES = """
 rule gate:
-    input: needs("gate.{part}")
+    input:
+        needs("gate.{part}")
     output: evidence("gate.{part}")
     log: log_of("gate.{part}")
     shell: RUN_JOB
 
 rule rows:
-    input: needs("rows", gates=["gate"])
+    input:
+        needs("rows", gates=["gate"])
     output: evidence("rows")
     log: log_of("rows")
     threads: alone
     shell: RUN_JOB
 
 rule go_no_go:
-    input: needs("go_no_go", reads=["rows"])
+    input:
+        needs("go_no_go", reads=["rows"])
     output: evidence("go_no_go")
     log: log_of("go_no_go")
     shell: RUN_JOB
@@ -58,9 +66,10 @@ def toy_code(tmp_path_factory):
     toy = Project.create(root / "project", root / "cache")
     package = toy.code / "src" / "draftgate"
     for rule in ("gate", "rows", "go_no_go"):
-        shutil.copy(CHECKOUT / "tests" / "support" / "toy.py", package / "stages" / f"{rule}.py")
+        shutil.copy(CHECKOUT / "tests" / "support" / "toy.py", package / "study" / f"{rule}.py")
     (toy.code / "Snakefile").write_text(_SNAKEFILE)
-    (package / "stages" / "report.py").write_text(_REPORT)
+    (toy.code / "workflow" / "rules" / "toy.smk").write_text(_RULES)
+    (package / "report" / "job.py").write_text(_REPORT)
     (package / "tracking" / "refresh.py").write_text("def refresh_index(*_, **__): pass")
     (package / "report" / "comparison.py").write_text(_COMPARISON)
     toy.append("pipeline/jobs.py", _JOBS)

@@ -11,7 +11,7 @@ from draftgate.evidence.hashing import digest, write_text
 from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.upgrade import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "evidence.json"
 _UNREADABLE = f"{MANIFEST} is cut short or unreadable"
 
