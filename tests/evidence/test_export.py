@@ -45,6 +45,8 @@ def test_a_bundle_has_no_private_file_or_local_path_and_is_derived_again(finishe
     assert str(finished.root) in (results.folder("workload") / "evidence.json").read_text()
     for path in (*bundle.rglob("*.json"), *bundle.glob("report.*")):
         assert str(finished.root) not in path.read_text()
+    verdict = (results.folder("report") / "verdict.json").read_bytes()
+    assert (bundle / "verdict.json").read_bytes() == verdict
     # With the code that wrote it, which the checkout may have left behind.
     done = finished.draftgate("verify", f"results_dir={bundle}")
     attempts = len(Bundle.read(bundle).originals)
@@ -99,6 +101,7 @@ def test_a_private_report_is_rendered_again_unless_it_is_asked_for(results, tmp_
     public = (export(results, tmp_path / "public") / page.name).read_text()
     assert "Should I serve it?" in public
     assert "Prompts and outputs" not in public
+    assert "verdict.json" in Bundle.read(tmp_path / "public").files
 
 
 def test_a_bundle_cannot_withhold_a_public_file_or_lose_an_attempt(bundle, only):
@@ -152,5 +155,8 @@ def test_export_overwrites_nothing_and_needs_a_report(results, tmp_path):
     for destination in (tmp_path, results.root / "inside", "experiment=tiny"):
         with pytest.raises(ConfigError):
             export(results, destination)
-    with pytest.raises(EvidenceError, match="no current report"):
+    with pytest.raises(ConfigError, match="no study has these settings"):
         export(results, tmp_path / "out", "experiment=full")
+    shutil.rmtree(results.root / "report")
+    with pytest.raises(EvidenceError, match="no current report"):
+        export(results, tmp_path / "out")

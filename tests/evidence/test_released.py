@@ -1,5 +1,6 @@
 """Results that a release wrote, which every later one must open. Never make a fixture again."""
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hydra.utils import get_object
 from support.tracked import NOTE, PARENT, by_attempt, client_of, runs_of
 
 import draftgate
+from draftgate.cli import main
 from draftgate.evidence.bundle import export
 from draftgate.evidence.verify import verify
 from draftgate.evidence.view import Finished
@@ -25,9 +27,20 @@ from draftgate.report.sources import Sources
 from draftgate.report.standings import standings
 from draftgate.settings.load import load_config
 from draftgate.stats.bootstrap import Bootstrap
+from draftgate.study.verdicts import Decision
 from draftgate.tracking.refresh import refresh_index
 
 FORMAT_1 = Path(__file__).with_name("format_1.tar.xz")  # `protocol` at `experiment=tiny`
+OPEN = "inconclusive"
+STORED = {  # By study: is it correct, and the verdicts by stratum, for all traffic and under load.
+    "tiny": ("identical", ["off"] * 3, None, "not checked"),
+    "engine": ("identical", ["off"] * 3, None, "off"),
+    "server": ("identical", ["on"] * 3, "on", OPEN),
+    "DG-002": ("identical", ["on"] * 4, None, OPEN),
+    "DG-003": ("identical", [OPEN] * 4, None, "not checked"),
+    "DG-004": ("rounding", [OPEN, "off", OPEN, OPEN, "off", OPEN], OPEN, "off"),
+    "DG-005": ("identical", ["on"] * 2, None, OPEN),
+}
 
 
 @pytest.fixture
@@ -46,10 +59,28 @@ def only(results, job):
     return Finished(folder)
 
 
-def test_format_1_verifies_and_a_changed_byte_is_found(results):
-    audit = verify(results)
-    assert (audit.attempts, audit.faults) == (len(attempts(results)), [])
+def test_what_a_release_wrote_verifies_and_todays_rule_does_not_judge_it(released):
+    audit = verify(released)
+    assert (audit.attempts, audit.rederived, audit.faults) == (len(attempts(released)), 0, [])
 
+
+def test_what_a_release_wrote_shows_its_stored_verdicts(released, capsys):
+    assert main(["compare", "--json", f"results_dir={released}"]) == 0
+    shown = json.loads(capsys.readouterr().out)["studies"]
+    assert shown
+    for run in map(Finished, attempts(released)):
+        if run.manifest.job in ("serving_decision", "go_no_go"):
+            decision, name = run.manifest.summary_as(Decision), run.manifest.study_id
+            verdicts = [row.verdict for row in decision.serving]
+            overall = decision.overall and decision.overall.verdict
+            assert (decision.correct, verdicts, overall, decision.load.verdict) == STORED[name]
+            [study] = (one for one in shown if one["name"].startswith(name))
+            figures = {row["stratum"]: (row["verdict"], row["speedup"]) for row in study["serving"]}
+            for row in json.loads((run.folder / "evidence.json").read_text())["summary"]["serving"]:
+                assert figures[row["stratum"]] == (row["verdict"], row["speedup"])
+
+
+def test_a_changed_byte_of_format_1_is_found(results):
     [table] = results.glob("baseline_timing/*/1/rounds.parquet")
     data = bytearray(table.read_bytes())
     data[len(data) // 2] ^= 1
@@ -57,12 +88,12 @@ def test_format_1_verifies_and_a_changed_byte_is_found(results):
     assert any("rounds.parquet" in fault for fault in verify(results).faults)
 
 
-def test_every_table_of_format_1_opens_with_all_its_rows(results):
+def test_every_table_that_a_release_wrote_opens_with_all_its_rows(released):
     rows = [
         (len(run.frame(file.removesuffix(".parquet"))), output.rows)
-        for run in map(Finished, attempts(results))
+        for run in map(Finished, attempts(released))
         for file, output in run.manifest.outputs.items()
-        if file.endswith(".parquet")
+        if file.endswith(".parquet") and (run.folder / file).exists()
     ]
     assert rows
     assert all(read == recorded for read, recorded in rows)

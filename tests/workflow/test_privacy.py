@@ -57,7 +57,8 @@ def test_an_error_that_an_earlier_version_put_in_its_report_is_not_published(fre
     fresh.draftgate("run", "workload", *settings, check=False)
     folder = fresh.attempts("report")[-1]
     old = fresh.evidence("report")
-    del old["ingredients"]["settings"]["errors_screened"]
+    old["format_version"] = 1
+    old["ingredients"]["settings"].pop("errors_screened", None)
     old["ingredients"]["settings"]["stages"]["workload"]["reason"] = "KeyError: 'Zanzibar'"
     old["key"] = Manifest.model_validate(old).ingredients.key
     moved = folder.parent.rename(folder.parents[1] / old["key"]) / folder.name

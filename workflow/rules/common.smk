@@ -16,6 +16,7 @@ import subprocess
 import sys
 
 from draftgate.errors import DraftgateError
+from draftgate.evidence.attempts import refuse_bundle
 from draftgate.evidence.notes import one_line, take_notes
 from draftgate.host.keeper import own_servers
 from draftgate.pipeline.agenda import Agenda, jobs_named
@@ -36,6 +37,7 @@ def refusing(action, *arguments, **keywords):
 given = workflow.config_settings
 typed = dict(word.split("=", 1) for word in given.config_args or [])
 plan = refusing(Plan.for_snakemake, dict(given.config or {}) | typed, given.configfiles or [])
+refusing(refuse_bundle, plan.root)
 outputs = Outputs(plan)
 own_servers()
 if workflow.is_main_process and plan.root.is_dir():

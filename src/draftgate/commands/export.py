@@ -1,6 +1,7 @@
 """The command that writes a bundle to publish, or one drafter to use."""
 
 import argparse
+import contextlib
 import re
 import shlex
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from draftgate.commands.settings import add_settings, overrides_in
-from draftgate.errors import ConfigError, EvidenceError
+from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 
 if TYPE_CHECKING:
     from draftgate.evidence.view import Evidence
@@ -25,7 +26,7 @@ def register(commands: Any) -> None:
         "--drafter", metavar="ARM", help="write this arm, for load_drafter or a server"
     )
     parser.add_argument(
-        "--study", help="whose arm, by the name in its report, in place of settings"
+        "--study", help="whose report or arm, by the name in its report, in place of settings"
     )
     parser.add_argument(
         "--include-private", action="store_true", help="add prompts, outputs and trained weights"
@@ -42,17 +43,14 @@ def export(arguments: argparse.Namespace) -> int:
     settings, destination = overrides_in(arguments), Path(arguments.destination).expanduser()
     config, words = load_config(settings), [setting.word for setting in settings]
     if arguments.drafter is not None:
-        return _export_drafter(
-            _study(config, words, arguments.study), arguments.drafter, destination
-        )
-    if arguments.study:
-        raise ConfigError("--study goes with --drafter; a bundle holds every study")
-    chosen = any(word.startswith("experiment=") for word in words)
+        study = _study(config, words, arguments.study)
+        return _export_drafter(study, arguments.drafter, destination)
+    chooses = arguments.study or _defining(words)
     exported = bundle.export(
         config.results,
         destination,
         include_private=arguments.include_private,
-        experiment=config.study.experiment if chosen else None,
+        report=_study(config, words, arguments.study).last if chooses else None,
         render=_public_pages,
     )
     for name in exported.with_paths:
@@ -78,22 +76,47 @@ def _study(config: "Config", words: list[str], name: str | None) -> "Study":
     """The one that is named, or has these settings. With neither, the one that ran last."""
     from draftgate.evidence.attempts import Inspector
     from draftgate.evidence.hashing import remembered_hash
-    from draftgate.evidence.layout import study_name
     from draftgate.report.studies import read_studies, select
 
     if not (studies := read_studies(Inspector(config.results, remembered_hash))):
         raise EvidenceError(
             f"there are no results in {config.results}; name them with results_dir="
         )
-    if not name and all(word.startswith(("results_dir=", "report.")) for word in words):
+    if not name and not _defining(words):
         return studies[-1]
-    own = study_name(config.model_dump(mode="json"))
-    found = select(studies, name) if name else [one for one in studies if one.name == own]
+    found = select(studies, name) if name else _with_settings(studies, words)[-1:]
     if len(found) != 1:
         cause = f"{name} is several studies" if name else "no study has these settings"
         names = ", ".join(one.name for one in found or studies)
         raise ConfigError(f"{cause}; choose with --study from {names}")
     return found[0]
+
+
+def _with_settings(studies: list["Study"], words: list[str]) -> list["Study"]:
+    """A study's name hashes the defaults of its day, so its settings as typed count too."""
+    own, typed = _name(words), []
+    if exact := [study for study in studies if study.name == own]:
+        return exact
+    for study in studies:
+        with contextlib.suppress(DraftgateError):
+            if _name(study.last.overrides) == own:
+                typed.append(study)
+    return typed or [
+        study for study in studies if _defining(words) == [f"experiment={study.last.experiment}"]
+    ]
+
+
+def _name(words: list[str]) -> str:
+    from draftgate.evidence.layout import study_name
+    from draftgate.pipeline.survey import with_logged_settings
+    from draftgate.settings.load import load_config
+
+    return study_name(with_logged_settings(load_config(words)).model_dump(mode="json"))
+
+
+def _defining(words: list[str]) -> list[str]:
+    """The settings that tell one study from another."""
+    return [word for word in words if not word.startswith(("results_dir=", "report."))]
 
 
 def _export_drafter(study: "Study", arm: str, destination: Path) -> int:

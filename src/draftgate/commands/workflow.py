@@ -68,12 +68,20 @@ def compare(arguments: argparse.Namespace) -> int:
     names = names_in(arguments)
     results = load_config(overrides_in(arguments, names)).results
     with unpacked(results) as root:
-        studies = read_studies(Inspector(root, remembered_hash))
-    if not studies:
+        inspector = Inspector(root, remembered_hash)
+        studies, faults = read_studies(inspector), list(inspector.faults())
+    for name, fault in faults:
+        print(f"{results / name}: {fault}", file=sys.stderr)
+    if not (studies or faults):
         raise EvidenceError(f"there are no results in {results}; make some with: draftgate run")
     if names:
         studies = [*{one.name: one for name in names for one in select(studies, name)}.values()]
-    print(json.dumps(compared(studies), indent=1) if arguments.json else comparison_text(studies))
+    if studies:
+        print(
+            json.dumps(compared(studies), indent=1) if arguments.json else comparison_text(studies)
+        )
+    if faults:
+        raise EvidenceError(f"{results} is damaged, and what stands on a damaged file is left out")
     return 0
 
 

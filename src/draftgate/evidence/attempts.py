@@ -1,12 +1,11 @@
 """Any attempt of a results folder or a bundle, newest or not, and whether it is intact."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from draftgate.errors import EvidenceError
+from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import (
     FORMAT_VERSION,
@@ -22,6 +21,7 @@ from draftgate.evidence.starts import read_starts
 from draftgate.evidence.store import Store, damage
 
 BUNDLE = "bundle.json"
+INDEX = "mlflow"  # The folder that `draftgate ui` makes, in a bundle too.
 
 
 class Bundle(Record):
@@ -37,11 +37,25 @@ class Bundle(Record):
     @classmethod
     def read(cls, root: Path) -> "Bundle | None":
         try:
-            return cls.model_validate_json((root / BUNDLE).read_bytes())
+            content = json.loads((root / BUNDLE).read_bytes())
+            if (version := content["format_version"]) > FORMAT_VERSION:
+                raise EvidenceError(f"{BUNDLE} has format {version}; upgrade draftgate to read it")
+            return cls.model_validate(content)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except ValidationError as error:
-            raise EvidenceError(f"{root / BUNDLE} is cut short or unreadable") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise EvidenceError(f"{BUNDLE} is cut short or unreadable") from error
+
+
+def refuse_bundle(root: Path) -> None:
+    """A run would add files that the bundle does not list."""
+    if bundle := Bundle.read(root):
+        way = "give the run another results_dir"
+        if bundle.include_private:
+            way = f"delete its {BUNDLE} to make it a results folder"
+        raise ConfigError(
+            f"{root} is an exported bundle, which a run would change. Open its report, or {way}"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +109,29 @@ class Inspector:
     def finished(self) -> list[Attempt]:
         folders = {*filter(has_finished, attempt_folders(self.root)), *Store(self.root).finished()}
         return [self.inspect(folder) for folder in sorted(folders)]
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        """All that the hashes show, each with its attempt's name. The bundle's own have none."""
+        if self.bundle:
+            yield from (("", fault) for fault in self._unlike(self.bundle))
+        for attempt in self.finished():
+            yield from ((attempt.name, one) for one in attempt.faults + self.broken_links(attempt))
+
+    def _unlike(self, bundle: Bundle) -> Iterator[str]:
+        for name, sha256 in bundle.files.items():
+            if not (self.root / name).is_file() or file_hash(self.root / name) != sha256:
+                yield f"{name} is gone or changed since the export"
+        listed, unread = {BUNDLE, *bundle.files}, [f"{INDEX}/"]
+        for attempt in self.finished():
+            if attempt.manifest:
+                listed |= {f"{attempt.name}/{file}" for file in attempt.manifest.outputs}
+            else:
+                unread.append(f"{attempt.name}/")
+        for path in sorted(self.root.rglob("*")):
+            name = path.relative_to(self.root).as_posix()
+            is_folder = path.is_dir() and not path.is_symlink()
+            if not (is_folder or name in listed or name.startswith(tuple(unread))):
+                yield f"{name} is not listed in {BUNDLE}"
 
     def broken_links(self, attempt: Attempt) -> list[str]:
         return [

@@ -20,7 +20,6 @@ from draftgate.evidence.attempts import (
     withholdable,
 )
 from draftgate.evidence.hashing import file_hash, write_text
-from draftgate.evidence.public import unscreened_stages
 from draftgate.evidence.records import MANIFEST, Manifest, read_sealed, write_sealed
 from draftgate.evidence.redact import redact, redact_override
 from draftgate.evidence.source import source_hashes
@@ -42,17 +41,17 @@ def export(
     destination: Path,
     *,
     include_private: bool,
-    experiment: str | None = None,
+    report: Manifest | None = None,
     render: Render | None = None,
 ) -> Exported:
-    """With the latest report, or that of `experiment`."""
+    """With the pages of `report`, or else of the latest one."""
     if destination.resolve().is_relative_to(root.resolve()):
         raise ConfigError(f"{destination} is inside the results folder; choose a place outside it")
     archive = destination.name.endswith((*_TARS, ".zip"))
     if destination.exists() and (archive or not destination.is_dir() or any(destination.iterdir())):
         raise ConfigError(f"{destination} exists already; remove it, or choose another name")
     inspector = Inspector(root)
-    manifests, report = _intact(inspector), _report(root, experiment)
+    manifests, report = _intact(inspector), _report(root, report)
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
@@ -93,38 +92,37 @@ def unpacked(path: Path) -> Iterator[Path]:
             raise InputError(f"{path} is not a whole .tar.gz, .tar.xz or .zip archive") from error
         if not (found := next(Path(scratch).glob(f"*/{BUNDLE}"), None)):
             raise InputError(f"{path} has no {BUNDLE}, so `draftgate export` did not write it")
+        if beside := sorted({*Path(scratch).iterdir()} - {found.parent}):
+            raise InputError(f"{path} holds {beside[0].name}, which is no part of its bundle")
         yield found.parent
 
 
 def _intact(inspector: Inspector) -> dict[str, Manifest]:
     """Exporting seals each record again, which must never make a damaged one look whole."""
-    manifests = {}
-    for attempt in inspector.finished():
-        if not attempt.name.startswith("report/"):
-            faults = attempt.faults + inspector.broken_links(attempt)
-            if faults or not attempt.manifest:
-                raise EvidenceError(
-                    f"{attempt.folder}: {faults[0]}. Restore that attempt, or move it out of the "
-                    "results folder; `draftgate verify` lists every fault"
-                )
-            manifests[attempt.name] = attempt.manifest
+    for name, fault in inspector.faults():
+        if name and not name.startswith("report/"):
+            raise EvidenceError(
+                f"{inspector.root / name}: {fault}. Restore that attempt, or move it out of the "
+                "results folder; `draftgate verify` lists every fault"
+            )
+    manifests = {
+        one.name: one.manifest
+        for one in inspector.finished()
+        if one.manifest and one.manifest.job != "report"
+    }
     if not manifests:
         raise EvidenceError(f"there is no evidence in {inspector.root}")
     return manifests
 
 
-def _report(root: Path, experiment: str | None) -> Manifest:
-    store, reports = Store(root), []
-    for folder in store.finished("report") if experiment else [root / "report" / "latest"]:
-        with contextlib.suppress(EvidenceError):
-            reports.append(Manifest.read(folder))
-    for report in sorted(reports, key=lambda one: one.finished, reverse=True):
-        standing = store.standing("report", report.key)
-        runs = report.ingredients.settings["retained"]
-        whole = standing.current and all((root / run).is_dir() for run in runs)
-        whole = whole and not unscreened_stages(report)
-        if whole and standing.manifest and experiment in (None, report.experiment):
-            return standing.manifest
+def _report(root: Path, chosen: Manifest | None) -> Manifest:
+    with contextlib.suppress(EvidenceError):
+        chosen = chosen or Manifest.read(root / "report" / "latest")
+        standing = Store(root).standing("report", chosen.key)
+        if standing.current and (report := standing.manifest):
+            runs = report.ingredients.settings["retained"]
+            if all((root / run).is_dir() for run in runs) and not report.unscreened:
+                return report
     raise EvidenceError(
         f"{root} has no current report to export; make one with `draftgate run report` and the "
         "settings of the run"

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from draftgate.errors import DraftgateError, InputError, ServerError, kind_and_place, worded_here
 from draftgate.evidence.notes import DISK_FULL, is_disk_full
-from draftgate.evidence.records import Manifest
 
 WITHHELD = "its text is private: see the job's log"
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])+\1""")
@@ -31,20 +30,6 @@ def public_line(error: BaseException) -> str:
         line = line[:at].rstrip("'\"([") + f"[{type(quoted).__name__}; {WITHHELD}]"
     quotes_input = any(isinstance(one, InputError) for one in causes)
     return _QUOTED.sub("'…'", line) if quotes_input else line
-
-
-def unscreened_stages(report: Manifest) -> list[str]:
-    """The stages whose error an earlier version copied into this report as it was raised."""
-    settings = report.ingredients.settings
-    if report.job != "report" or settings.get("errors_screened"):
-        return []
-    return [
-        stage
-        for stage, one in settings.get("stages", {}).items()
-        # A job that failed a check left evidence, which the report read. One that raised left none.
-        if one["state"] == "failed"
-        and not report.upstream.keys() & {stage, one["reason"].partition(": ")[0]}
-    ]
 
 
 def _with_causes(error: BaseException) -> Iterator[BaseException]:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.hashing import digest, write_text
@@ -134,6 +134,8 @@ class Manifest(Record):
     outputs: dict[str, Output]  # By path within the attempt's folder.
     upstream: dict[str, Upstream]  # The attempts that it read.
     gates: dict[str, Upstream]
+    # Of an upgraded report: the stages whose error it quotes as that was raised.
+    unscreened: list[str] = Field(default=[], exclude=True)
 
     def summary_as(self, kind: type[R]) -> R:
         return kind.model_validate(self.summary)

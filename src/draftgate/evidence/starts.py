@@ -1,13 +1,12 @@
 """Each start of an attempt leaves `starts/<n>.json`: what it read, and how it ended."""
 
 import json
-import re
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from draftgate.evidence.hashing import write_text
-from draftgate.evidence.public import WITHHELD
+from draftgate.evidence.upgrade import screened_error
 
 
 class Start(BaseModel):
@@ -15,17 +14,12 @@ class Start(BaseModel):
     upstream: dict[str, str]  # The hash of each evidence.json that it read.
     finished: bool = False  # It wrote evidence.json.
     error: str | None = None
-    screened: bool = False  # `error` holds only draftgate's words. Earlier versions kept others'.
+    screened: bool = False  # `error` holds only draftgate's words.
     traceback: str | None = None  # Private.
 
     @property
     def public_error(self) -> str | None:
-        if self.screened or not self.error:
-            return self.error
-        kind, said, _ = self.error.partition(": ")
-        if not re.fullmatch(r"[A-Z]\w*(Error|Exception)", kind):
-            return f"an error; {WITHHELD}"
-        return f"{kind}; {WITHHELD}" if said else kind
+        return self.error if self.screened or not self.error else screened_error(self.error)
 
     def write(self, folder: Path, number: int) -> None:
         text = json.dumps(self.model_dump(exclude_defaults=True), indent=1)

@@ -3,13 +3,18 @@
 It only adds what is missing, in memory: no file changes, and nor does a stored verdict or figure.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
+from draftgate.evidence.public import WITHHELD
+
+if TYPE_CHECKING:  # Planning a run reads manifests, and seldom needs to load it.
+    import pyarrow as pa
 
 Json = dict[str, Any]
 
@@ -34,6 +39,18 @@ _CAUSES = {  # Format 1 has only the sentence.
 _BY_THE_BAR = {"on": "above_bar", "off": "below_bar", "inconclusive": "spans_bar"}
 _POLICIES = {0.0: "greedy", 1.0: "sampled"}  # By the share of requests that sample.
 _CORRECT = {"mismatch": "fault", "unpaired": "cannot_tell", "near_tie": "rounding"}  # Worst first.
+_INTERVALS = {  # By the column of an estimate: the ends of its interval, which came later.
+    "predicted_speedup": ("predicted_low", "predicted_high"),
+    "predicted_decode_speedup": ("predicted_decode_low", "predicted_decode_high"),
+    "ceiling_speedup": ("ceiling_low", "ceiling_high"),
+    "headroom": ("headroom_low", "headroom_high"),
+}
+_COLUMNS: dict[str, Json] = {  # By table: what held for every row before it had the column.
+    "requests": {"subsample": True, "in_thought": False, "reused_tokens": None},
+    "served": {"reused_tokens": None},
+    "predictions": {"borrowed": False},
+    "serving": {"looks": 1, "confidence": None},
+}
 
 
 def upgraded(content: Json, folder: Path, stored: Callable[[Path], Json]) -> Json:
@@ -45,7 +62,39 @@ def upgraded(content: Json, folder: Path, stored: Callable[[Path], Json]) -> Jso
         "summary": old.summary,
         "faults": content.get("faults") or _faults(old),
         "ingredients": content["ingredients"] | {"settings": _settings(old)},
+        "unscreened": _unscreened(old),
     }
+
+
+def upgraded_table(table: "pa.Table", name: str, format_version: int) -> "pa.Table":
+    if format_version > 1:
+        return table
+    import pyarrow as pa
+
+    known = table.column_names
+    fills = {end: None for one in known for end in _INTERVALS.get(one, ())} | _COLUMNS.get(name, {})
+    added = {
+        column: pa.array(
+            [fill] * len(table), pa.float64() if fill is None else pa.scalar(fill).type
+        )
+        for column, fill in fills.items()
+    }
+    if name in ("serving", "gains") and "verdict" in known:
+        rows = [_serving_row(row) for row in table.to_pylist()]
+        for column in ("cause", "ended") if name == "serving" else ("cause",):
+            added[column] = pa.array([row[column] for row in rows], pa.string())
+    for column, values in added.items():
+        if column not in known:
+            table = table.append_column(column, values)
+    return table
+
+
+def screened_error(error: str) -> str:
+    """Of a start that kept its error as it was raised, which may quote a prompt."""
+    kind, said, _ = error.partition(": ")
+    if not re.fullmatch(r"[A-Z]\w*(Error|Exception)", kind):
+        return f"an error; {WITHHELD}"
+    return f"{kind}; {WITHHELD}" if said else kind
 
 
 class _Stored:
@@ -75,7 +124,7 @@ class _Stored:
     def rows(self, table: str, *columns: str) -> list[Json]:
         if f"{table}.parquet" not in self.content.get("outputs", {}):
             return []
-        import pyarrow.parquet as pq  # Planning a run reads manifests, and seldom needs this.
+        import pyarrow.parquet as pq
 
         try:
             with pq.ParquetFile(self._folder / f"{table}.parquet") as file:
@@ -148,6 +197,18 @@ def _faults(old: _Stored) -> dict[str, str]:
         outputs = [arm | row for row in served]
     wrong = {row["arm"] for row in outputs if "arm" in row and row.get("identity") == "mismatch"}
     return dict.fromkeys(sorted(wrong - {"ordinary", "generate"}), str(old.content["reason"]))
+
+
+def _unscreened(old: _Stored) -> list[str]:
+    if old.job != "report" or old.settings.get("errors_screened"):
+        return []
+    return [
+        stage
+        for stage, one in old.settings.get("stages", {}).items()
+        # A job that failed a check left evidence, which the report read. One that raised left none.
+        if one["state"] == "failed"
+        and not old.content["upstream"].keys() & {stage, one["reason"].partition(": ")[0]}
+    ]
 
 
 def _workload(old: _Stored, stored: Json) -> Json:
@@ -284,7 +345,7 @@ def _with_cause(judged: Json) -> Json:
 
 def _serving_row(row: Json) -> Json:
     ended = "out of documents" if row["verdict"] == "inconclusive" else "settled"
-    return {"ended": ended} | _with_cause(row)
+    return {"ended": ended, "looks": 1} | _with_cause(row)
 
 
 def _server_baseline(old: _Stored, stored: Json) -> Json:

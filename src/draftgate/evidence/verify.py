@@ -11,10 +11,9 @@ import pyarrow.parquet as pq
 from pydantic_core import to_jsonable_python
 
 from draftgate.errors import ConfigError, EvidenceError
-from draftgate.evidence.attempts import BUNDLE, Attempt, Bundle, Inspector
+from draftgate.evidence.attempts import INDEX, Attempt, Inspector
 from draftgate.evidence.bundle import unpacked
-from draftgate.evidence.hashing import file_hash
-from draftgate.evidence.records import MANIFEST, Manifest, read_sealed
+from draftgate.evidence.records import Manifest, read_sealed
 from draftgate.evidence.source import is_ours, source_hashes
 from draftgate.evidence.view import Finished
 
@@ -38,43 +37,46 @@ def verify(results: Path) -> Audit:
         if not (attempts := inspector.finished()):
             raise EvidenceError(f"there is no evidence in {results}")
         audit.attempts = len(attempts)
-        if bundle := inspector.bundle:
-            audit.faults += [f"{results}: {fault}" for fault in _undeclared(root, bundle, attempts)]
-        if withheld := sum(len(attempt.withheld) for attempt in attempts):
-            audit.notes.append(f"{withheld} files are declared withheld, and not checked")
+        faults, foreign = list(inspector.faults()), []
+        damaged = {name for name, _ in faults}
         for attempt in attempts:
-            place = results / attempt.name
-            faults = attempt.faults + inspector.broken_links(attempt)
-            if not faults:
+            if attempt.name in damaged or not attempt.manifest:
+                continue
+            if not is_ours(module := attempt.manifest.module):
+                faults.append((attempt.name, f"{module} is not a stage"))
+            elif not _same_code(attempt.manifest):
+                foreign.append(attempt.manifest)
+            else:
                 try:
-                    faults = _rederive(inspector, attempt)
+                    faults += [(attempt.name, fault) for fault in _rederive(inspector, attempt)]
                     audit.rederived += 1
                 except _NotDerivedError as why:
+                    place = results / attempt.name
                     audit.notes.append(f"{place}: its summary was not derived again: {why}")
-            audit.faults += [f"{place}: {fault}" for fault in faults]
+        audit.faults = [f"{results / name}: {fault}" for name, fault in faults]
+        audit.notes += _unchecked(inspector, foreign)
     return audit
 
 
-def _undeclared(root: Path, bundle: Bundle, attempts: list[Attempt]) -> Iterator[str]:
-    for name, sha256 in bundle.files.items():
-        if not (root / name).is_file() or file_hash(root / name) != sha256:
-            yield f"{name} is gone or changed since the export"
-    for attempt in attempts:
-        if f"{attempt.name}/{MANIFEST}" not in bundle.files:
-            yield f"{attempt.name} is not listed in {BUNDLE}"
+def _unchecked(inspector: Inspector, foreign: list[Manifest]) -> Iterator[str]:
+    if foreign:
+        commits = ", ".join(sorted({one.commit[:12] for one in foreign if one.commit}))
+        where = f" To derive them again, run verify at the commit that wrote them: {commits}."
+        said = f"Other code wrote {len(foreign)} attempts, so only their hashes were checked."
+        yield said + where if commits else said
+    if withheld := sum(len(attempt.withheld) for attempt in inspector.finished()):
+        yield f"{withheld} files are declared withheld, and not checked."
+    if inspector.bundle and (inspector.root / INDEX).exists():
+        yield f"The folder {INDEX} is no part of the bundle, and was not checked."
 
 
 def _rederive(inspector: Inspector, attempt: Attempt) -> list[str]:
-    evidence = Finished(attempt.folder)
+    evidence, stored = Finished(attempt.folder), read_sealed(attempt.folder)
     manifest = evidence.manifest
-    if not is_ours(manifest.module):
-        return [f"{manifest.module} is not a stage"]
     if manifest.ruled_out:
         return []
     if doubt := inspector.doubt(attempt):
         raise _NotDerivedError(doubt)
-    if not _same_code(manifest):
-        raise _NotDerivedError("other code wrote it")
     try:
         findings = importlib.import_module(manifest.module).derive(evidence)
     except Exception as error:
@@ -82,10 +84,9 @@ def _rederive(inspector: Inspector, attempt: Attempt) -> list[str]:
             raise _NotDerivedError(f"it needs {file}, which is withheld") from error
         return [f"its summary cannot be derived from its tables: {error}"]
     faults = []
-    found = [findings.verdict, findings.reason, to_jsonable_python(findings.summary)]
-    if not _equal(
-        found, [manifest.verdict, manifest.reason, read_sealed(attempt.folder)["summary"]]
-    ):
+    found = [findings.verdict, findings.reason, findings.summary, dict(findings.faults)]
+    recorded = [stored[name] for name in ("verdict", "reason", "summary", "faults")]
+    if not _equal(to_jsonable_python(found), recorded):
         faults.append("its verdict or summary does not follow from its tables")
     for table, rows in findings.tables.items():
         if table.file not in attempt.withheld:

@@ -7,11 +7,13 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from draftgate.evidence.records import Ingredients, Manifest, Record, Summary, Upstream, Verdict
 from draftgate.evidence.tables import Table
+from draftgate.evidence.upgrade import upgraded_table
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -50,22 +52,23 @@ class Evidence:
         return self.upstream(job or kind.JOB).manifest.summary_as(kind)
 
     def frame(self, table: str) -> pd.DataFrame:
-        return pq.read_table(self.folder / f"{table}.parquet").to_pandas()
+        return self._table(table).to_pandas()
 
     def rows(self, table: str, kind: type[T]) -> list[T]:
         """The table's rows as the dataclass `kind`, which may name just some of its columns.
 
         A column that was added since the table was written takes its default.
         """
-        path = self.folder / f"{table}.parquet"
-        columns = vars(kind)["__dataclass_fields__"].keys() & pq.read_schema(path).names
-        found = pq.read_table(path, columns=sorted(columns))
+        found = self._table(table)
+        found = found.select(sorted(vars(kind)["__dataclass_fields__"].keys() & found.column_names))
         return TypeAdapter(list[kind]).validate_python(found.to_pylist())  # type: ignore[valid-type]
 
     def records(self, table: str) -> list[Any]:
         """The table's rows, with every column as an attribute."""
-        found = pq.read_table(self.folder / f"{table}.parquet").to_pylist()
-        return [SimpleNamespace(**row) for row in found]
+        return [SimpleNamespace(**row) for row in self._table(table).to_pylist()]
+
+    def _table(self, name: str) -> pa.Table:
+        return pq.read_table(self.folder / f"{name}.parquet")
 
     def upstream(self, job: str) -> "Finished":
         read = self._upstream[job]
@@ -76,3 +79,6 @@ class Finished(Evidence):
     def __init__(self, folder: Path) -> None:
         self.manifest = Manifest.read(folder)
         super().__init__(folder, self.manifest.ingredients, self.manifest.upstream)
+
+    def _table(self, name: str) -> pa.Table:
+        return upgraded_table(super()._table(name), name, self.manifest.format_version)

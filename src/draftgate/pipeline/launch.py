@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from draftgate.errors import ConfigError, DraftgateError, EvidenceError
+from draftgate.evidence.attempts import refuse_bundle
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import one_line, take_notes
 from draftgate.host.child import Child, signals_interrupt
@@ -57,6 +58,7 @@ def launch(plan: Plan, order: Order, shared: Collection[str] = ()) -> int:
     _targets(plan, order.target)  # A bad target or profile is refused before anything is made.
     if order.profile:
         _profile_folder(order.profile)
+    refuse_bundle(plan.root)
 
     def refuse() -> None:
         raise EvidenceError(f"another draftgate run is using {plan.root}; wait for it to end")

@@ -8,7 +8,7 @@ from draftgate.errors import ConfigError
 from draftgate.evidence.attempts import Attempt, Inspector
 from draftgate.evidence.layout import report_link, study_name
 from draftgate.evidence.names import NOT_IN_STUDY
-from draftgate.evidence.public import WITHHELD, unscreened_stages
+from draftgate.evidence.public import WITHHELD
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
 from draftgate.report.answers import Answers
@@ -78,7 +78,7 @@ def _study(inspector: Inspector, name: str, ran: list[tuple[Attempt, Manifest]])
     # The report did not read a job whose newest attempt is unfinished, but it knew of its faults.
     faults = standing_faults(inspector.root, {one.job: one.key for one in progress.faults} | keys)
     failed = failures(progress.stages)
-    failed |= dict.fromkeys(unscreened_stages(last), f"an error; {WITHHELD}")
+    failed |= dict.fromkeys(last.unscreened, f"an error; {WITHHELD}")
     for manifest in (one.manifest for one in current.values() if one.manifest):
         if manifest.verdict == "failed":
             failed.setdefault(manifest.stage, manifest.reason)

@@ -17,7 +17,6 @@ from draftgate.evidence.attempts import (
 )
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.layout import spec_file, study_name
-from draftgate.evidence.public import unscreened_stages
 from draftgate.evidence.records import MANIFEST, Manifest, Upstream
 from draftgate.evidence.starts import read_starts
 
@@ -92,7 +91,7 @@ def _finished(inspector: Inspector, attempt: Attempt, include_private: bool) -> 
         entry = replace(entry, origin=origin, config=manifest.config, started=manifest.started)
     if attempt.faults or not manifest:
         return replace(entry, state="damaged", reason=attempt.faults[0])
-    if unscreened_stages(manifest):
+    if manifest.unscreened:
         reason = "an earlier version wrote it, and it may quote a private error"
         return replace(entry, state="stale", reason=reason)
     files = {MANIFEST: File(attempt.folder / MANIFEST, attempt.sha256)}
