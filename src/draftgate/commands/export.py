@@ -84,7 +84,7 @@ def _study(config: "Config", words: list[str], name: str | None) -> "Study":
         )
     if not name and not _defining(words):
         return studies[-1]
-    found = select(studies, name) if name else _with_settings(studies, words)[-1:]
+    found = select(studies, name) if name else _with_settings(studies, config, words)[-1:]
     if len(found) != 1:
         cause = f"{name} is several studies" if name else "no study has these settings"
         names = ", ".join(one.name for one in found or studies)
@@ -92,26 +92,27 @@ def _study(config: "Config", words: list[str], name: str | None) -> "Study":
     return found[0]
 
 
-def _with_settings(studies: list["Study"], words: list[str]) -> list["Study"]:
+def _with_settings(studies: list["Study"], config: "Config", words: list[str]) -> list["Study"]:
     """A study's name hashes the defaults of its day, so its settings as typed count too."""
-    own, typed = _name(words), []
+    from draftgate.settings.load import load_config
+
+    own, typed = _name(config), []
     if exact := [study for study in studies if study.name == own]:
         return exact
     for study in studies:
         with contextlib.suppress(DraftgateError):
-            if _name(study.last.overrides) == own:
+            if _name(load_config(study.last.overrides)) == own:
                 typed.append(study)
     return typed or [
         study for study in studies if _defining(words) == [f"experiment={study.last.experiment}"]
     ]
 
 
-def _name(words: list[str]) -> str:
+def _name(config: "Config") -> str:
     from draftgate.evidence.layout import study_name
     from draftgate.pipeline.survey import with_logged_settings
-    from draftgate.settings.load import load_config
 
-    return study_name(with_logged_settings(load_config(words)).model_dump(mode="json"))
+    return study_name(with_logged_settings(config).model_dump(mode="json"))
 
 
 def _defining(words: list[str]) -> list[str]:

@@ -39,7 +39,6 @@ class ReportJob(StudyConfig, Progress):
     name: str
     overrides: list[str]
     retained: dict[str, str]  # The hash of each timed attempt, for the leaderboard.
-    errors_screened: bool = True  # Tells it from a report that may quote an error.
 
 
 class Shown(Summary):

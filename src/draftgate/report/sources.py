@@ -124,8 +124,8 @@ def arm_name(arm: Any) -> str:
 
 
 def predicted(row: Any, kind: str = "") -> Number:
-    """A prediction with its interval, which older results lack. `kind` may be `decode_`."""
-    ends = (getattr(row, f"predicted_{kind}{end}", None) for end in ("speedup", "low", "high"))
+    """A prediction with its interval. `kind` may be `decode_`."""
+    ends = (getattr(row, f"predicted_{kind}{end}") for end in ("speedup", "low", "high"))
     return speedup(*ends)
 
 

@@ -129,7 +129,7 @@ def _forest(arms: list[Any], calm: list[Any], bar: float | None) -> Drawing:
                 if other and other.prompts != arm.prompts:
                     _point(axes, row + 0.26, other, kind, plots.GREY, "without loops")
                 ends = ("speedup", "low", "high")
-                value, low, high = (getattr(arm, f"predicted_{kind}{e}", None) for e in ends)
+                value, low, high = (getattr(arm, f"predicted_{kind}{e}") for e in ends)
                 if low is not None:
                     axes.plot([low, high], [row - 0.24] * 2, color=plots.AMBER, linewidth=1)
                 if value is not None:

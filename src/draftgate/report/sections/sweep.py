@@ -67,7 +67,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
 
 
 def _ranged(row: Any, value: float, name: str) -> str:
-    return speedup(value, getattr(row, f"{name}_low", None), getattr(row, f"{name}_high", None))
+    return speedup(value, getattr(row, f"{name}_low"), getattr(row, f"{name}_high"))
 
 
 def _draw(figure: Any, rows: list[Any], ceiling: float) -> None:
