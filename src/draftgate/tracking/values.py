@@ -111,7 +111,7 @@ def _speedup(row: ServingRow, *path: str) -> list[Point]:
 
 
 def with_interval(
-    path: Path, value: float | None, low: float | None, high: float | None, step: int = 0
+    path: Path, value: float | None, low: float | None, high: float | None, *, step: int = 0
 ) -> list[Point]:
     *group, name = path
     return list(numbers({name: value, f"{name}_low": low, f"{name}_high": high}, (*group,), step))
