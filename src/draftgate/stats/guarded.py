@@ -64,7 +64,7 @@ def _centred(values: np.ndarray, strata: np.ndarray, sizes: np.ndarray) -> np.nd
     """The strata's weights are known, so what they differ by is no noise. The sum is kept."""
     if not (large := sizes[strata] >= _LEAST_TO_CENTRE).any():
         return values
-    within = values - (np.bincount(strata, values) / sizes)[strata]
+    within = values - (np.bincount(strata, values) / np.maximum(sizes, 1))[strata]
     within *= np.sqrt(sizes / np.maximum(sizes - 1, 1))[strata]
     return np.where(large, values[large].mean() + within, values)
 
