@@ -5,7 +5,7 @@ import json
 import pytest
 from support.reported import changed, decided, failed, faulted, only, row
 
-from draftgate.report.faults import standing_faults
+from draftgate.evidence.faults import faults_of_jobs
 from draftgate.report.pages import write_report
 
 
@@ -92,13 +92,13 @@ def test_a_fault_stands_through_later_attempts_until_it_is_set_aside(study_of, t
 
     attempt(1, verdict="failed", faults={"fast": "token 5 is wrong"})
     attempt(2)
-    [fault] = standing_faults(tmp_path, keys)
-    assert (fault.arm, fault.attempt, fault.fatal) == ("fast", 1, True)
-    assert standing_faults(tmp_path, {timed.job: "0" * 16}) == []
-    attempt(3, set_aside=[fault.seen_in])
-    assert standing_faults(tmp_path, keys) == []
-    attempt(4, verdict="failed", faults={"fast": "and again"}, set_aside=[fault.seen_in])
-    assert [later.attempt for later in standing_faults(tmp_path, keys)] == [4]
+    [fault] = faults_of_jobs(tmp_path, keys, ())
+    assert (fault.arm, fault.attempt, fault.failed) == ("fast", f"{timed.job}/{timed.key}/1", True)
+    assert faults_of_jobs(tmp_path, {timed.job: "0" * 16}, ()) == []
+    attempt(3, set_aside=[fault.attempt])
+    assert faults_of_jobs(tmp_path, keys, ()) == []
+    attempt(4, verdict="failed", faults={"fast": "and again"}, set_aside=[fault.attempt])
+    assert [later.how for later in faults_of_jobs(tmp_path, keys, ())] == ["and again"]
 
 
 def test_a_failure_is_a_fault_only_if_it_names_an_arm(study_of):

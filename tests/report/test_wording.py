@@ -92,7 +92,7 @@ def test_the_lines_of_python_are_one_block(study_of):
 
 def test_an_earlier_fault_is_told_with_the_way_to_set_it_aside_and_nothing_is_advised(study_of):
     sources = faulted(study_of("server"), "server_timing", "fast", fatal=True)
-    name = sources.faults[0].seen_in
+    name = sources.faults[0].attempt
     assert "a fault in fast: token 5 is wrong" in sources.answers.correct.text
     assert f"set_aside=[{name}]" in sources.answers.correct.caveats[0]
     assert name in said(failures, sources)

@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import replace
 
-from draftgate.report.faults import Fault
+from draftgate.evidence.faults import StandingFault
 from draftgate.report.records import StageState
 
 CAUSES = {"on": "above_bar", "off": "below_bar", "inconclusive": "spans_bar"}
@@ -29,7 +29,7 @@ def failed(sources, stage, reason):
 
 
 def faulted(sources, job, arm, *, fatal):
-    fault = Fault(job=job, key="0" * 16, attempt=0, arm=arm, how="token 5 is wrong", fatal=fatal)
+    fault = StandingFault(f"{job}/{'0' * 16}/1", arm, "token 5 is wrong", failed=fatal)
     return replace(sources, faults=[fault])
 
 

@@ -1,7 +1,7 @@
 """A fault that was seen once stands until its job's key changes, or the user sets it aside."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,14 @@ class StandingFault:
     arm: str
     how: str
     failed: bool  # It failed its job, and did not just rule the arm out.
+
+    @property
+    def job(self) -> str:
+        return self.attempt.split("/")[0]
+
+    @property
+    def key(self) -> str:
+        return self.attempt.split("/")[1]
 
 
 STANDING = Table("standing_faults", StandingFault)
@@ -35,6 +43,14 @@ def standing_faults(key_folder: Path, set_aside: Collection[str]) -> list[Standi
         for arm, how in manifest.faults.items() if name not in aside else ():
             standing.setdefault(arm, StandingFault(name, arm, how, manifest.verdict == "failed"))
     return [*standing.values()]
+
+
+def faults_of_jobs(
+    root: Path, keys: Mapping[str, str], set_aside: Collection[str]
+) -> list[StandingFault]:
+    """Those that stand in a study, whose jobs have these keys."""
+    folders = (root / job / key for job, key in keys.items())
+    return [fault for folder in folders for fault in standing_faults(folder, set_aside)]
 
 
 def inherited_faults(evidence: Evidence) -> dict[str, str]:

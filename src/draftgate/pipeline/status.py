@@ -8,6 +8,7 @@ from typing import Any
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.attempts import Inspector
+from draftgate.evidence.faults import StandingFault, faults_of_jobs
 from draftgate.evidence.hashing import remembered_hash
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.redact import redact_override, redact_text
@@ -17,7 +18,6 @@ from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.rules import Edges
 from draftgate.report.basis import Basis
-from draftgate.report.faults import Fault, standing_faults
 from draftgate.report.records import ReportJob, StageState
 from draftgate.study.definition import JobDefinition
 
@@ -63,15 +63,13 @@ def report_spec(plan: Plan, store: Store) -> Spec:
         decoding=config.decoding,
         statistics=config.statistics,
         seed=config.seed,
+        set_aside=config.set_aside,
         overrides=[redact_override(override) for override in plan.departures or plan.changes],
         stages={
             name: StageState(status.state, redact_text(status.reason, paths))
             for name, status in stage_statuses(plan, store).items()
         },
-        faults=[
-            fault.model_copy(update={"how": redact_text(fault.how, paths)})
-            for fault in _faults(plan)
-        ],
+        faults=[replace(fault, how=redact_text(fault.how, paths)) for fault in _faults(plan)],
         retained=dict(_retained_runs(store)),
     )
     libraries = ("matplotlib", "jinja2", "numpy", "pandas")
@@ -97,8 +95,9 @@ def _current(plan: Plan, store: Store) -> dict[str, Manifest]:
     return {name: own.manifest for name, own in standings.items() if own.current and own.manifest}
 
 
-def _faults(plan: Plan) -> list[Fault]:
-    return standing_faults(plan.root, {name: spec.key for name, spec in plan.specs.items()})
+def _faults(plan: Plan) -> list[StandingFault]:
+    keys = {name: spec.key for name, spec in plan.specs.items()}
+    return faults_of_jobs(plan.root, keys, plan.config.set_aside)
 
 
 def _retained_runs(store: Store) -> Iterator[tuple[str, str]]:

@@ -61,7 +61,13 @@ def gain(value: float | None, low: float | None, high: float | None, bar: float)
 def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
     question, decision = "Is it correct?", basis.decision
     if basis.disqualifying:
-        return Answer(question, "fault", *_fault(basis))
+        fault = basis.disqualifying[0]
+        text = f"No. {fault.job} found a fault in {fault.arm}: {clipped(fault.how, 240)}."
+        stands = (
+            "Another try does not undo a fault. Mend its cause or, if you are sure that it was "
+            f"none, run again with set_aside=[{fault.attempt}]."
+        )
+        return Answer(question, "fault", text, [stands])
     if verdict.approximate:
         text = "No: decoding.lenience accepts guesses that the model would not have made."
         return Answer(question, "approximate", text)
@@ -93,17 +99,6 @@ def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
         "No greedy output changed, and no test told the sampled ones apart.",
     )
     return Answer(question, "yes", f"{yes}. {text}", caveats)
-
-
-def _fault(basis: Basis) -> tuple[str, list[str]]:
-    fault = basis.disqualifying[0]
-    text = f"No. {fault.job} found a fault in {fault.arm}: {clipped(fault.how, 240)}."
-    if (newest := basis.passed(fault.job)) and newest.attempt > fault.attempt:
-        return text, [
-            "That was an earlier attempt, and a later pass does not undo it. If you know that its "
-            f"cause is gone, run again with set_aside=[{fault.seen_in}]."
-        ]
-    return text, []
 
 
 def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:

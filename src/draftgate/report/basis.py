@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
+from draftgate.evidence.faults import StandingFault
 from draftgate.evidence.records import Manifest, Summary
 from draftgate.pilot.verdict import GoNoGo, Training
-from draftgate.report.faults import Fault
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.stats.outcomes import ArmOutcome, Correct
 from draftgate.study.records import Requests
@@ -30,7 +30,7 @@ class Checked(Summary):
 class Basis:
     jobs: Mapping[str, Manifest]  # Those that are current, whatever their verdict.
     failed: Mapping[str, str] = field(default_factory=dict)  # The reason of each failed stage.
-    faults: Sequence[Fault] = ()  # Those that stand, of any arm.
+    faults: Sequence[StandingFault] = ()  # Those that stand, of any arm.
 
     def passed(self, *jobs: str) -> Manifest | None:
         """The first of these jobs that did."""
@@ -71,14 +71,14 @@ class Basis:
         return (judged.arms if judged else {}) | faulty
 
     @property
-    def disqualifying(self) -> list[Fault]:
+    def disqualifying(self) -> list[StandingFault]:
         """The faults that are the study's, and not just those of an arm that was not chosen."""
         if not (decision := self.decision):
-            return [fault for fault in self.faults if fault.fatal]
+            return [fault for fault in self.faults if fault.failed]
         if decision.launch:  # Each arm is a server of its own.
             return [fault for fault in self.faults if fault.arm == decision.arm]
         chosen = {decision.arm, *map(arm_of, decision.serving)}
-        return [fault for fault in self.faults if fault.fatal or fault.arm in chosen]
+        return [fault for fault in self.faults if fault.failed or fault.arm in chosen]
 
 
 def arm_of(row: ServingRow) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from draftgate.evidence.faults import StandingFault
 from draftgate.evidence.records import Record, Summary
 from draftgate.evidence.store import State
-from draftgate.report.faults import Fault
 from draftgate.settings.report import ReportSettings
 from draftgate.settings.study import StudySettings
 from draftgate.study.records import Intervals, Requests
@@ -31,7 +31,8 @@ class Progress(Record):
     """How the study stood when its report was planned."""
 
     stages: dict[str, StageState] = {}
-    faults: list[Fault] = []
+    faults: list[StandingFault] = []
+    set_aside: list[str] = []
 
 
 class ReportJob(StudyConfig, Progress):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from draftgate.evidence.faults import StandingFault
 from draftgate.evidence.names import DECISIONS, NOT_IN_STUDY
 from draftgate.evidence.records import Manifest, Summary
 from draftgate.evidence.redact import redact_path
@@ -12,7 +13,6 @@ from draftgate.evidence.view import Evidence, Finished
 from draftgate.report.answers import Answers
 from draftgate.report.basis import Basis
 from draftgate.report.blocks import Number, Table, Verdict
-from draftgate.report.faults import Fault
 from draftgate.report.records import ReportJob, StageState, StudyConfig, failures
 from draftgate.report.studies import Study
 from draftgate.report.text import speedup
@@ -31,10 +31,11 @@ class Sources:
     overrides: Sequence[str]  # What its config changes in its experiment.
     stages: Mapping[str, StageState]
     jobs: Mapping[str, Finished]  # Those that are current, whatever their verdict.
-    faults: Sequence[Fault]
+    faults: Sequence[StandingFault]
     retained: Sequence[Finished]  # Every intact timed run of the results folder.
     bootstrap: Bootstrap
     include_private: bool
+    set_aside: Sequence[str] = ()  # By its config, besides those that its jobs record.
 
     @classmethod
     def of(cls, report: Evidence, *, include_private: bool) -> Self:
@@ -56,6 +57,7 @@ class Sources:
             retained=[Finished(root / name) for name in settings.retained],
             bootstrap=_bootstrap(settings),
             include_private=include_private,
+            set_aside=settings.set_aside,
         )
 
     @classmethod

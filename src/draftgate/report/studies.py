@@ -6,6 +6,7 @@ from typing import Any
 
 from draftgate.errors import ConfigError
 from draftgate.evidence.attempts import Attempt, Inspector
+from draftgate.evidence.faults import StandingFault, faults_of_jobs
 from draftgate.evidence.layout import report_link, study_name
 from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.evidence.public import WITHHELD
@@ -13,7 +14,6 @@ from draftgate.evidence.records import Manifest
 from draftgate.evidence.store import Store
 from draftgate.report.answers import Answers
 from draftgate.report.basis import Basis
-from draftgate.report.faults import Fault, standing_faults
 from draftgate.report.records import Progress, failures
 
 
@@ -24,7 +24,7 @@ class Study:
     current: dict[str, Attempt]  # By job: what it stands on, intact and not measured again since.
     attempts: list[Attempt]  # All that it ever ran or relied on, oldest first.
     failed: dict[str, str]  # The reason of each stage that failed.
-    faults: list[Fault]
+    faults: list[StandingFault]
 
     @property
     def answers(self) -> Answers:
@@ -76,7 +76,8 @@ def _study(inspector: Inspector, name: str, ran: list[tuple[Attempt, Manifest]])
     current = dict(_current(inspector, keys))
     progress = last.settings_as(Progress) if reports else Progress()
     # The report did not read a job whose newest attempt is unfinished, but it knew of its faults.
-    faults = standing_faults(inspector.root, {one.job: one.key for one in progress.faults} | keys)
+    faulty = {fault.job: fault.key for fault in progress.faults}
+    faults = faults_of_jobs(inspector.root, faulty | keys, progress.set_aside)
     failed = failures(progress.stages)
     failed |= dict.fromkeys(last.unscreened, f"an error; {WITHHELD}")
     for manifest in (one.manifest for one in current.values() if one.manifest):

@@ -53,7 +53,7 @@ class StudyVerdict(Record):
             arms=basis.arms,
             approximate=_approximate(basis),
             failed=list(basis.failed),
-            faults=sorted({fault.seen_in for fault in basis.disqualifying}),
+            faults=sorted({fault.attempt for fault in basis.disqualifying}),
         )
         if not decision:
             return undecided

@@ -26,7 +26,7 @@ def told(study):
     return verdict, closing_text(plan, page).strip()
 
 
-def test_running_again_does_not_clear_a_fault(study, serve):
+def test_running_again_clears_a_fault_only_if_it_is_set_aside(study, serve):
     arm = serve("--spec", "--flaw", "late")
     budgets = "server.gate.max_new_tokens=12", "decoding.max_new_tokens=32"
     study.on("vllm", serve(), *budgets, "server.arms.arm.remembers=false", arm=arm)
@@ -35,11 +35,15 @@ def test_running_again_does_not_clear_a_fault(study, serve):
     assert (first.correct, first.serve, first.decided) == ("fault", "off", False)
 
     arm.asked.flaw = ""
-    assert study.run().manifest.verdict == "passed"
+    study.run()
     second, text = told(study)
-    assert (second.correct, second.serve, second.decided) == ("fault", "off", True)
-    assert second.faults == first.faults
+    assert second == first
     assert text.startswith("Is it correct? No.")
+
+    study.settings.append(f"set_aside=[{first.faults[0]}]")
+    study.run()
+    third, _ = told(study)
+    assert (third.correct, third.decided, third.faults) == ("identical", True, [])
 
 
 def test_a_study_in_which_no_arm_drafts_cannot_tell(study, serve):

@@ -102,4 +102,4 @@ def test_without_prompt_reuse_nothing_is_cached_and_a_shared_prefix_is_a_caveat(
     assert not study.evidence("server_timing").frame("requests")["reused_tokens"].any()
     said = notes(study)
     assert "If your server caches prompts, set decoding.prompt_reuse=true." in said
-    assert "Overridden by the study: temperature (32)" in said
+    assert "Overridden by the study: max_tokens (32), temperature (32)" in said

@@ -17,7 +17,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     yield Heading("Failed")
     for name, reason in failed.items():
         yield Paragraph(f"{name} failed: {reason}", "alarm")
-    rows = [[fault.arm, fault.how, fault.seen_in] for fault in faults]
+    rows = [[fault.arm, fault.how, fault.attempt] for fault in faults]
     yield from _first_open(Table(["Arm with a fault", "What was wrong", "Seen in"], rows), "faults")
     if "verifier_gate" in failed:
         checks = sources.rows("verifier_gate", "checks")

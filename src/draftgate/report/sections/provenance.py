@@ -79,7 +79,7 @@ def _study(sources: Sources) -> dict[str, str | None]:
         "Policy": sources.decoding.policy,
         "Data rights": workload.data_rights if workload else None,
         "Thresholds": ", ".join(f"{name} {value}" for name, value in thresholds),
-        "Faults that were set aside": ", ".join(sorted(set_aside)),
+        "Faults that were set aside": ", ".join(sorted({*set_aside, *sources.set_aside})),
     }
 
 
