@@ -2,7 +2,6 @@
 
 from support.tracked import NOTE, PARENT, artifacts, client_of, runs_of
 
-from draftgate.evidence.attempts import Inspector
 from draftgate.tracking.refresh import refresh_index
 
 
@@ -10,21 +9,16 @@ def by_id(root):
     return {run.info.run_id: run for run in runs_of(root)}
 
 
-def test_every_run_keeps_its_place_and_those_of_intact_evidence_their_figures_and_files(released):
+def test_every_run_keeps_its_id_its_parent_its_figures_and_its_files(released):
     before = by_id(released)
     refresh_index(released, include_private=False)
     after = by_id(released)
-    damaged = {one.manifest.study_id for one in Inspector(released).finished() if one.faults}
-    assert "engine" not in damaged
     assert len(before) == 29
     assert after.keys() == before.keys()
     for run_id, run in before.items():
         now = after[run_id]
         assert now.data.tags.get(PARENT) == run.data.tags.get(PARENT)
         assert now.data.params.items() >= run.data.params.items()
-        if run.data.tags["study"] in damaged:
-            assert now.info.status != "FINISHED"
-            continue
         assert (now.info.status, now.data.tags["state"]) == ("FINISHED", run.data.tags["state"])
         assert now.data.tags.get("serve") == run.data.tags.get("serve")
         assert now.data.metrics.items() >= run.data.metrics.items()
