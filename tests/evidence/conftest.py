@@ -6,7 +6,7 @@ from support.results import results  # noqa: F401
 from support.workflow import finished, fresh, project  # noqa: F401
 
 HERE = Path(__file__).parent
-FIXTURES = [HERE / "format_1.tar.xz", HERE / "whole_studies_format_1.tar.xz"]
+FIXTURES = [HERE / "format_1.tar.xz", HERE / "studies_format_1.tar.xz"]
 PUBLISHED = sorted((HERE.parents[1] / "docs" / "studies").glob("*.tar.*"))
 
 
@@ -26,7 +26,7 @@ def released(request, tmp_path_factory):
 @pytest.fixture
 def studies(tmp_path):
     """A results folder with the release's studies `engine` and `server`, for a test to change."""
-    return unpack(HERE / "whole_studies_format_1.tar.xz", tmp_path / "studies")
+    return unpack(HERE / "studies_format_1.tar.xz", tmp_path / "studies")
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@ from support.workflow import finished, project  # noqa: F401
 @pytest.fixture
 def released(tmp_path):
     """The results of an engine study and a server study, with their store, as a release wrote."""
-    with tarfile.open(
-        Path(__file__).parents[1] / "evidence" / "whole_studies_format_1.tar.xz"
-    ) as tar:
+    with tarfile.open(Path(__file__).parents[1] / "evidence" / "studies_format_1.tar.xz") as tar:
         tar.extractall(tmp_path, filter="data")
     return tmp_path / "results"
