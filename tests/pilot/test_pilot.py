@@ -185,8 +185,9 @@ def test_arms_are_screened_offline_with_the_rounds_that_they_take_live(finished)
 @pytest.mark.parametrize(("factor", "variants"), [("block_size", ["ncm_x"]), (None, [])])
 def test_a_stopped_variant_is_named_and_only_a_stopped_base_bars_a_no_go(project, factor, variants):
     (folder,) = project.attempts("train_drafter.head-on-1")
-    stop = {"verdict": "skipped", "summary": Stopped(limit=PlanLimit.WHOLE).model_dump()}
-    Finished(folder).manifest.model_copy(update=stop).write(folder)
+    trained = Finished(folder).manifest  # The sweep has used it, so it keeps its figures.
+    stopped = trained.summary | Stopped(limit=PlanLimit.WHOLE).model_dump()
+    trained.model_copy(update={"summary": stopped}).write(folder)
     pilot = Finished(project.attempts("drafter_pilot")[-1])
     arms = pilot.ingredients.settings["arms"]
     arms["ncm_x"] = arms["ncm"] | {"factor": factor, "trained_by": "train_drafter.head-on-1"}
