@@ -101,10 +101,3 @@ def test_nothing_is_measured_if_a_table_is_given_or_none_is_wanted(target, folde
         "auto", target, costs=STEEP, learned=load_drafter("assistant", target, model=target)
     )
     assert not folder.exists()
-
-
-def test_an_adaptive_auto_still_shows_its_shape_and_can_be_merged(target):
-    inner = load_drafter("auto", target, shape="chain", floor=0.2, costs=FLAT)
-    assert (inner.shape, inner.floor) == ("chain", 0.2)
-    merged = load_drafter("auto", target, learned=inner, costs=FLAT)
-    assert generate(target, [5, 6, 5], drafter=merged).tokens == generate(target, [5, 6, 5]).tokens

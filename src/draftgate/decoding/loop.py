@@ -5,9 +5,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from draftgate.decoding.clock import now_ms
-from draftgate.decoding.draft import (
-    AnyDrafter,
-)
+from draftgate.decoding.draft import AnyDrafter
 from draftgate.decoding.options import Options, default_cap
 from draftgate.decoding.request import Request
 from draftgate.decoding.sharing import Bidder, Load, Market

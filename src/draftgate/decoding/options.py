@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from draftgate.decoding.draft import (
-    AnyDrafter,
-)
+from draftgate.decoding.draft import AnyDrafter
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target
 

@@ -18,7 +18,7 @@ from draftgate.drafters.shapes import ShapedDrafter, ShapedProposer
 from draftgate.drafters.source import Candidates, Path
 from draftgate.drafters.topk import top_k
 from draftgate.errors import ConfigError, UnsupportedError
-from draftgate.targets.load import load_rounded, load_target
+from draftgate.targets.load import behind_engine
 from draftgate.targets.protocol import Block, Target
 
 _K = 8
@@ -49,8 +49,7 @@ class Assistant(ShapedDrafter):
             raise ConfigError(f"rounded must be true or false, not {rounded!r}")
         if isinstance(model, str | os.PathLike):
             dtype, device = target.info.dtype, target.info.device
-            load = load_rounded if rounded else load_target
-            model = load(os.fspath(model), dtype=dtype, device=device, revision=revision)
+            model = behind_engine(os.fspath(model), "auto", dtype, device, revision, rounded)
         elif not hasattr(model, "verify"):
             raise ConfigError(f"model must be a hub id, a folder or a loaded target, not {model!r}")
         elif revision is not None:

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from draftgate.decoding.draft import (
-    features_of,
-)
+from draftgate.decoding.draft import features_of
 from draftgate.drafters.ngram import NgramDrafter
 from draftgate.drafters.pooling import ADDED, Calibration, checked, pool
 from draftgate.drafters.recycling import TokenRecycling

@@ -4,12 +4,11 @@ An EAGLE-3 head's weights are in the layout that servers read, so the folder ser
 """
 
 import functools
-import hashlib
 import json
 import pkgutil
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -29,9 +28,10 @@ from draftgate.drafters.eagle3 import Eagle3
 from draftgate.drafters.learned.binding import Binding
 from draftgate.drafters.learned.eagle import EagleDrafter
 from draftgate.drafters.learned.eagle_folder import write_head
-from draftgate.drafters.learned.file import LearnedFile
-from draftgate.drafters.recipe import Recipe
+from draftgate.drafters.learned.file import load_learned
+from draftgate.drafters.recipe import Learned, Recipe
 from draftgate.errors import ConfigError, InputError
+from draftgate.evidence.hashing import file_hash
 from draftgate.targets.folder import is_head
 from draftgate.targets.protocol import Target
 
@@ -53,15 +53,10 @@ class ExportedDrafter:
         return start(self._drafter, prompt, *sampler)
 
 
-@dataclass(frozen=True, slots=True)
-class _HeadFolder:
-    path: Path
-    shape: str
-
-    def __call__(self, target: Target) -> AnyDrafter:
-        head = Eagle3(target, self.path, shape=self.shape)
-        head.name = EagleDrafter.name  # As the study's traces call it.
-        return head
+def _load_head(folder: Path, target: Target, shape: str) -> Eagle3:
+    head = Eagle3(target, folder, shape=shape)
+    head.name = EagleDrafter.name  # As the study's traces call it.
+    return head
 
 
 def write_exported(folder: Path, recipe: Recipe, arm: str, cap: int, target: Target) -> None:
@@ -90,7 +85,7 @@ def write_exported(folder: Path, recipe: Recipe, arm: str, cap: int, target: Tar
         "tau": recipe.tau,
         "costs": [asdict(cost) for cost in recipe.costs.costs] if recipe.costs else None,
         "binding": asdict(Binding.of(target)),
-        "sha256": {path.relative_to(folder).as_posix(): _sha256(path) for path in written},
+        "sha256": {path.relative_to(folder).as_posix(): file_hash(path) for path in written},
     }
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
 
@@ -106,7 +101,7 @@ def load_exported(folder: Path, target: Target, **options: Any) -> ExportedDraft
         if found["format"] != _FORMAT or found["version"] > _VERSION:
             raise InputError(f"{folder} has a newer format, or another; upgrade draftgate")
         for name, sha256 in found["sha256"].items():
-            if _sha256(folder / name) != sha256:
+            if file_hash(folder / name) != sha256:
                 raise InputError(f"{folder / name} was changed after it was exported")
         recipe, binding = _recipe(folder, found), Binding(**found["binding"])
         arm, cap = str(found["arm"]), int(found["cap"])
@@ -140,16 +135,14 @@ def _starts_requests(made: type) -> bool:
 def _recipe(folder: Path, found: Mapping[str, Any]) -> Recipe:
     shape, costs = found["learned_shape"], found["costs"]
     has_responses = _RESPONSES in found["sha256"]
-    learned = (
-        _HeadFolder(folder, shape) if is_head(folder) else LearnedFile(folder / _WEIGHTS, shape)
-    )
+    path, load = (folder, _load_head) if is_head(folder) else (folder / _WEIGHTS, load_learned)
     return Recipe(
         factory=found["factory"],
         arguments=dict(found["arguments"]),
         files={name: folder / path for name, path in found["files"].items()},
         takes_target=found["takes_target"],
         responses=json.loads((folder / _RESPONSES).read_bytes()) if has_responses else None,
-        learned=learned if shape else None,
+        learned=Learned(path, load, shape) if shape else None,
         tau=found["tau"],
         costs=CostTable(Cost(**cost) for cost in costs) if costs else None,
     )
@@ -177,8 +170,3 @@ def _resolved(path: str) -> Any:
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"the drafter needs {path}, which is not on PYTHONPATH") from error
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

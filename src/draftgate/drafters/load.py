@@ -6,9 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from draftgate.decoding.draft import (
-    AnyDrafter,
-)
+from draftgate.decoding.draft import AnyDrafter
 from draftgate.errors import ConfigError
 from draftgate.targets.protocol import Target
 from draftgate.targets.sources import hub_id
@@ -80,10 +78,6 @@ def _adaptive(
         raise ConfigError(f"adaptive must be True or False, not {adaptive!r}")
     if costs is not None and not (adaptive and hasattr(costs, "verify_ms")):
         raise ConfigError(f"costs must be a cost table, and needs adaptive=True; got {costs!r}")
-    if isinstance(learned := options.get("learned"), policies.Policy):
-        options["learned"] = (
-            learned.drafter if isinstance(learned.drafter, drafter_class) else learned
-        )
     is_target = hasattr(target, "verify")
     if not adaptive or (costs is None and not is_target):
         return drafter_class(**options)

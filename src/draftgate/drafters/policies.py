@@ -5,7 +5,6 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from draftgate.decoding.costs import Costs, Curves
 from draftgate.decoding.draft import (
@@ -62,11 +61,6 @@ class Policy:
         self.name = drafter_name(drafter)
         self.features = features_of(drafter)
         self.proposal_law = proposal_law(drafter)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("shape", "floor"):
-            raise AttributeError(name)
-        return getattr(self.drafter, name)
 
     def amended(self, tau: float, costs: Costs | None, call_ms: float) -> "Policy":
         new = copy.copy(self)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from draftgate.decoding.costs import CostTable
 from draftgate.decoding.draft import AnyDrafter
@@ -16,16 +16,16 @@ from draftgate.targets.protocol import Target
 Bind = Callable[[str, Mapping[str, Any]], Callable[..., AnyDrafter]]
 
 
-class Learned(Protocol):
-    """A trained drafter's file, and the shape that it drafts in."""
+@dataclass(frozen=True, slots=True)
+class Learned:
+    """A trained drafter's file or folder, what loads it, and the shape that it drafts in."""
 
-    @property
-    def path(self) -> Path: ...
+    path: Path
+    load: Callable[..., Any]
+    shape: str
 
-    @property
-    def shape(self) -> str: ...
-
-    def __call__(self, target: Target) -> AnyDrafter: ...
+    def __call__(self, target: Target) -> Any:
+        return self.load(self.path, target, shape=self.shape)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -42,9 +42,6 @@ class TokenRecycling(ShapedDrafter):
 
     name = "recycling"
 
-    def __init__(self, shape: str = "tree") -> None:
-        super().__init__(shape)
-
     def source(self, prompt: Sequence[int]) -> "_Memory":
         return _Memory()
 

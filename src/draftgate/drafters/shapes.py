@@ -156,7 +156,7 @@ class ShapedDrafter(ABC):
     name: str
     floor = 0.0  # A tree leaves out the paths that are less likely than this.
 
-    def __init__(self, shape: str) -> None:
+    def __init__(self, shape: str = "tree") -> None:
         if not isinstance(shape, str) or shape not in _SHAPES:
             raise ConfigError(f"shape must be one of {', '.join(_SHAPES)}, not {shape!r}")
         self.shape = shape

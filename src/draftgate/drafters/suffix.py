@@ -19,9 +19,6 @@ class SuffixLookup(ShapedDrafter):
 
     name = "suffix"
 
-    def __init__(self, shape: str = "tree") -> None:
-        super().__init__(shape)
-
     def source(self, prompt: Sequence[int]) -> "_Automaton":
         return _Automaton()
 

@@ -19,6 +19,7 @@ import transformers
 import draftgate.targets
 from draftgate.decoding.clock import now_ms
 from draftgate.decoding.costs import Cost, CostTable
+from draftgate.evidence.hashing import digest
 from draftgate.host.folders import cache_home
 from draftgate.host.processor import processor_name
 from draftgate.targets.protocol import Block, Target, verify_greedy
@@ -129,7 +130,7 @@ def _read(path: Path) -> CostTable | None:
     """None unless the file is as it was written."""
     try:
         found = json.loads(path.read_bytes())
-        if found["sha256"] == _digest(found["costs"]):
+        if found["sha256"] == digest(found["costs"]):
             return CostTable(Cost(**cost) for cost in found["costs"])
     except (OSError, ValueError, KeyError, TypeError):
         pass
@@ -142,13 +143,9 @@ def _write(path: Path, table: CostTable) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         made = Path(scratch, path.name)
-        made.write_text(json.dumps({"costs": costs, "sha256": _digest(costs)}))
+        made.write_text(json.dumps({"costs": costs, "sha256": digest(costs)}))
         try:
             path.hardlink_to(made)
         except OSError:
             if _read(path) is None:
                 made.replace(path)
-
-
-def _digest(costs: object) -> str:
-    return hashlib.sha256(json.dumps(costs).encode()).hexdigest()

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import cast
 
-from draftgate.drafters.learned.file import LearnedFile
+from draftgate.drafters.learned.file import load_learned
 from draftgate.drafters.pooling import ADDED
-from draftgate.drafters.recipe import Recipe
+from draftgate.drafters.recipe import Learned, Recipe
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.names import EAGER, PILOT_PREFIX
 from draftgate.pilot.contest import TEACHER_NGRAMS, curve_point
@@ -27,8 +27,8 @@ def trained_entries(job: Job) -> dict[str, Entry]:
     return trained
 
 
-def trained_file(job: Job, trained_by: str, shape: str = "chain") -> LearnedFile:
-    return LearnedFile(job.upstream(trained_by).folder / "drafter.safetensors", shape)
+def trained_file(job: Job, trained_by: str, shape: str = "chain") -> Learned:
+    return Learned(job.upstream(trained_by).folder / "drafter.safetensors", load_learned, shape)
 
 
 def entry_recipe(job: Job, entry: Entry, shape: str = "") -> Recipe:
@@ -64,7 +64,7 @@ def pilot_recipes(job: Job) -> Recipes:
             recipe, caps = recipes[name]
             for one in jobs:
                 if job.upstream(one).manifest.verdict == "passed":
-                    learned = trained_file(job, one, cast(LearnedFile, recipe.learned).shape)
+                    learned = trained_file(job, one, cast(Learned, recipe.learned).shape)
                     recipes[curve_point(name, one)] = replace(recipe, learned=learned), caps[-1:]
     return recipes
 

@@ -28,15 +28,10 @@ def load_target(
     """
     if engine not in ENGINES:
         raise ConfigError(f"engine must be one of {', '.join(ENGINES)}, not {engine!r}")
-    return _load(name_or_folder, engine, dtype, device, revision, rounded=False)
+    return behind_engine(name_or_folder, engine, dtype, device, revision, rounded=False)
 
 
-def load_rounded(name_or_folder: str, dtype: Any, device: Any, revision: str | None) -> Target:
-    """A drafter's model: with 8-bit weights where the native kernel runs it."""
-    return _load(name_or_folder, "auto", dtype, device, revision, rounded=True)
-
-
-def _load(
+def behind_engine(
     name_or_folder: str | Path,
     engine: str,
     dtype: Any,
@@ -44,6 +39,7 @@ def _load(
     revision: str | None,
     rounded: bool,
 ) -> Target:
+    """`rounded` is for a drafter's model: 8-bit weights where the native kernel runs it."""
     if name_or_folder == TINY or engine == "transformers":
         model = load_model(name_or_folder, revision, dtype, device)
     else:

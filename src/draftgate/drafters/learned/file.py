@@ -1,9 +1,8 @@
 """A learned drafter as one safetensors file, with its config and its target in the header."""
 
-import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from draftgate.drafters.learned.head import HeadDrafter
 from draftgate.drafters.learned.head_model import FeatureHead, HeadConfig
 from draftgate.drafters.learned.ncm import NcmConfig, NcmDrafter, TextNcm
 from draftgate.errors import ConfigError, InputError
+from draftgate.evidence.hashing import file_hash
 from draftgate.ncm.tensor_file import read_tensors, write_tensors
 from draftgate.targets.protocol import Target, anatomy_of
 
@@ -68,15 +68,5 @@ def load_learned(path: str | os.PathLike[str], target: Target, **options: Any) -
     if drafter_class is EagleDrafter:
         options["embed"] = anatomy_of(target).embed
     drafter: LearnedDrafter = drafter_class(model, calibrations=calibrations, **options)
-    with path.open("rb") as file:
-        drafter.identity = f"{drafter.name}:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+    drafter.identity = f"{drafter.name}:{file_hash(path)[:16]}"
     return drafter
-
-
-@dataclass(frozen=True, slots=True)
-class LearnedFile:
-    path: Path
-    shape: str = "chain"
-
-    def __call__(self, target: Target) -> LearnedDrafter:
-        return load_learned(self.path, target, shape=self.shape)

@@ -8,9 +8,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from draftgate.decoding.draft import (
-    AnyDrafter,
-)
+from draftgate.decoding.draft import AnyDrafter
 from draftgate.decoding.options import Options
 from draftgate.drafters.policies import with_policy
 from draftgate.subjects.engine.stochastic.case import Scenario

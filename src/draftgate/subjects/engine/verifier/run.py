@@ -1,7 +1,7 @@
 """The verifier gate: every fixture, on the configured target."""
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,33 +18,11 @@ from draftgate.subjects.engine.verifier.records import GateRecord
 from draftgate.subjects.engine.verifier.reference import Reference
 from draftgate.subjects.engine.verifier.scripts import comb, flawed, in_turn, oracle, runner_up
 from draftgate.subjects.engine.verifier.trial import Trial
+from draftgate.subjects.engine.verifier.verdict import FIXTURES
 from draftgate.targets.protocol import Target
 
 NOISE_CASE = "the reference's noise"
-# Each is named as in `verdict.FIXTURES`.
-_SHORT_FIXTURES: tuple[Callable[[Material], Iterable[Case | Skip]], ...] = (
-    chains.no_proposal,
-    chains.oracle_proposal,
-    chains.wrong_first_token,
-    chains.later_mismatch,
-    chains.all_match,
-    chains.eos_in_block,
-    chains.small_budget,
-    chains.token_change,
-    chains.unsupported,
-    chains.context_limit,
-    chains.one_token_prompt,
-    chains.processors,
-    chains.stop_string,
-    chains.commit,
-    sharing.cancellation,
-    sharing.reentrancy,
-    sharing.best_chain,
-    sharing.tree,
-    sharing.widest_tree,
-    sharing.ragged_batch,
-    sharing.changing_batch,
-)
+_BUILDERS = vars(chains) | vars(sharing) | vars(reuse)  # Each fixture has a function of its name.
 
 
 def run_gate(
@@ -90,12 +68,11 @@ def run_gate(
     for prompt_id, material in track([*materials.items()], "verifier_gate: whole prompts"):
         for fixture, case in _whole_prompt(material):
             _run(trial_of(fixture, prompt_id), case)
-    for build in track(
-        [*_SHORT_FIXTURES, *[reuse.prompt_reuse] * prompt_reuse], "verifier_gate: short fixtures"
-    ):
-        trial = trial_of(build.__name__)
+    fixtures = [name for name, mode in FIXTURES.items() if prompt_reuse or mode != "reuse"]
+    for fixture in track(fixtures, "verifier_gate: short fixtures"):
+        trial = trial_of(fixture)
         with _failing(trial, "set-up"):
-            for short in build(materials[first]):
+            for short in _BUILDERS[fixture](materials[first]):
                 _run(trial, short)
     return record
 
