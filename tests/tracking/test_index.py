@@ -47,7 +47,10 @@ def test_each_attempt_has_a_run_with_its_figures_and_public_files(results):
     assert baseline.info.status == "FINISHED"
     assert baseline.data.params["statistics.resamples"] == "200"
     assert baseline.data.metrics["speedup"] == summary["speedup"]
-    for row in results.manifest("go_no_go").summary["serving"]:
+    arms = pd.read_parquet(results.folder("lookup_baseline") / "arms.parquet")
+    strata = arms.query("finalist and subset == 'all' and stratum != '(all strata)'")
+    assert len(strata) == 3
+    for row in strata.to_dict("records"):
         assert baseline.data.metrics[f"arms/{row['stratum']}/speedup"] == row["speedup"]
     assert artifacts(baseline).keys() >= {
         *("evidence.json", "tables/arms.parquet", "previews/arms.csv"),

@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.records import MANIFEST, Manifest
 from draftgate.evidence.tables import Table
-from draftgate.evidence.view import Evidence
+
+if TYPE_CHECKING:  # It imports pandas, which a refresh with nothing new does without.
+    from draftgate.evidence.view import Evidence
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,7 @@ def faults_of_jobs(
     return [fault for folder in folders for fault in standing_faults(folder, set_aside)]
 
 
-def inherited_faults(evidence: Evidence) -> dict[str, str]:
+def inherited_faults(evidence: "Evidence") -> dict[str, str]:
     """The arms that an earlier attempt of this job ruled out, and why."""
     if not (evidence.folder / STANDING.file).exists():
         return {}
