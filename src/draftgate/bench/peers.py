@@ -35,11 +35,15 @@ def tuned_peers(
             precisions = dict.fromkeys(settings.peer_bits)
             exports, assisted = Path(settings.openvino), bool(settings.assistant)
             peers += [OpenVino(exports, bits, assisted, longest) for bits in precisions]
-        arms = [arm for peer in peers for arm in _arms(peer, tuning)]
-        backends = {}
-        for peer, choice, arm in arms:
-            if arm.without_speculation in benchmark.not_run:
+        arms, backends = list[tuple[Peer, Choice, str | None]](), {}
+        for peer in peers:
+            plain, drafting = tuning.best_choices(peer)
+            arms += [(peer, plain, None), (peer, drafting, peer.name)]
+        for peer, choice, base in arms:
+            if base in benchmark.not_run:
                 continue
+            method = f"{base}, speculation" if base else peer.name
+            arm = PeerArm(method, peer.bits, peer.build, peer.command(choice), base)
             try:
                 backend = stack.enter_context(peer.open(choice))
                 warm_up(backend, samples.tune[0])
@@ -51,15 +55,6 @@ def tuned_peers(
         if backends:
             benchmark.idle_cores = _idle_cores()
         yield backends
-
-
-def _arms(peer: Peer, tuning: Tuning) -> list[tuple[Peer, Choice, PeerArm]]:
-    plain, drafting = tuning.best_choices(peer)
-    second = f"{peer.name}, speculation"
-    return [
-        (peer, plain, PeerArm(peer.name, peer.bits, peer.build, peer.command(plain))),
-        (peer, drafting, PeerArm(second, peer.bits, peer.build, peer.command(drafting), peer.name)),
-    ]
 
 
 def _idle_cores() -> float:

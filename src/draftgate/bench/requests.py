@@ -2,34 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from draftgate.backends.engine import EngineBackend
-from draftgate.backends.framework import GenerateBackend
 from draftgate.backends.protocol import Backend, Query
-from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
+from draftgate.bench.records import GENERATE, ORDINARY, Benchmark, Run
 from draftgate.bench.samples import Sample
-from draftgate.drafters.function import FunctionDrafter
 from draftgate.measure.timer import time_turn
 from draftgate.subjects.engine.audit import Audit
-from draftgate.targets.protocol import Target
 from draftgate.workloads.text import loops
-
-
-def baselines(target: Target, reference: Any, assistant: Any, cap: int) -> dict[str, Backend]:
-    """The framework's modes, and our loop with a drafter that proposes nothing."""
-    modes: dict[str, dict[str, Any]] = {
-        GENERATE: {},
-        "generate, prompt lookup": {"prompt_lookup_num_tokens": cap},
-    }
-    if assistant is not None:
-        modes["generate, assisted"] = {"assistant_model": assistant}
-    return {
-        **{
-            name: GenerateBackend(reference, target.tokenizer, **one) for name, one in modes.items()
-        },
-        NO_PROPOSAL: EngineBackend(target, FunctionDrafter(lambda *_: []), cap),
-    }
 
 
 class Requests:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from draftgate.backends.engine import EngineBackend
+from draftgate.backends.framework import GenerateBackend
 from draftgate.backends.protocol import Backend, Query
 from draftgate.bench.load import sweep
 from draftgate.bench.openvino import check_exports
@@ -16,6 +17,7 @@ from draftgate.bench.ratios import RESAMPLES
 from draftgate.bench.records import (
     GENERATE,
     LOAD,
+    NO_PROPOSAL,
     ORDINARY,
     PASSES,
     REQUESTS,
@@ -23,11 +25,12 @@ from draftgate.bench.records import (
     Benchmark,
     Settings,
 )
-from draftgate.bench.requests import Requests, baselines
+from draftgate.bench.requests import Requests
 from draftgate.bench.samples import Samples, draw
 from draftgate.bench.steps import measure_steps
 from draftgate.bench.tuning import Tuning, warm_up
 from draftgate.decoding.options import default_cap
+from draftgate.drafters.function import FunctionDrafter
 from draftgate.drafters.load import load_drafter
 from draftgate.errors import InputError, UnsupportedError
 from draftgate.host.contention import watch_contention
@@ -48,8 +51,8 @@ def run_benchmark(
     settings: Settings,
     prompts: list[Prompt],
     others: list[Prompt],
-    for_tuning: list[Prompt] | None = None,
-    save: Callable[[Benchmark], None] = lambda _: None,
+    for_tuning: list[Prompt],
+    save: Callable[[Benchmark], None],
 ) -> Benchmark:
     """Time some of `prompts`. The n-grams come from `others`. `save` sees every stage of it."""
     if settings.threads:
@@ -60,7 +63,7 @@ def run_benchmark(
     target = load_target(settings.model, settings.engine, revision=settings.revision, **place)
     if target.tokenizer is None:
         raise InputError(f"{settings.model} has no tokenizer files, so prompts cannot be encoded")
-    samples = draw(target, settings, prompts, for_tuning or prompts, others)
+    samples = draw(target, settings, prompts, for_tuning, others)
     drafting, ngram_tokens = _drafting(target, settings, samples)
 
     say("bench", "timing single passes")
@@ -177,10 +180,18 @@ def _audit(target: Target, settings: Settings, samples: Samples) -> Audit:
 def _baselines(
     benchmark: Benchmark, target: Target, audit: Audit, samples: Samples
 ) -> dict[str, Backend]:
-    settings, assistant = benchmark.settings, None
+    """The framework's modes, and our loop with a drafter that proposes nothing."""
+    settings = benchmark.settings
+    cap = settings.max_draft or default_cap()
+    generate = functools.partial(GenerateBackend, audit.reference(), target.tokenizer)
+    backends: dict[str, Backend] = {
+        GENERATE: generate(),
+        "generate, prompt lookup": generate(prompt_lookup_num_tokens=cap),
+    }
     if settings.assistant:
         assistant = load_model(settings.assistant, None, settings.dtype, settings.device)
-    backends = baselines(target, audit.reference(), assistant, settings.max_draft or default_cap())
+        backends["generate, assisted"] = generate(assistant_model=assistant)
+    backends[NO_PROPOSAL] = EngineBackend(target, FunctionDrafter(lambda *_: []), cap)
     for name, backend in list(backends.items()):
         try:
             warm_up(backend, samples.timed[0])
