@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from hydra.utils import get_object
+from support.reported import sources_of
 from support.tracked import NOTE, PARENT, by_attempt, client_of, runs_of
 
 import draftgate
@@ -22,8 +23,6 @@ from draftgate.report import plots
 from draftgate.report.blocks import Drawing
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build
-from draftgate.report.records import StudyConfig
-from draftgate.report.sources import Sources
 from draftgate.report.standings import standings
 from draftgate.settings.load import load_config
 from draftgate.stats.bootstrap import Bootstrap
@@ -176,19 +175,7 @@ def test_the_report_can_show_every_job_of_format_1(results, monkeypatch):
     monkeypatch.setattr(plots, "svg", lambda *_: Drawing(b"", b""))
     jobs = {run.manifest.job: run for run in map(Finished, attempts(results))}
     decided = jobs["go_no_go"]
-    config = StudyConfig.model_validate(decided.manifest.config)
-    sources = Sources(
-        name="tiny",
-        study=config.study,
-        decoding=config.decoding,
-        overrides=[],
-        stages={},
-        faults=[],
-        jobs=jobs,
-        retained=[],
-        bootstrap=Bootstrap(0.95, 200, 0),
-        include_private=False,
-    )
+    sources = sources_of(jobs, decided.manifest.config, "tiny")
     page = to_markdown(build(sources))
     for row in decided.manifest.summary["serving"]:
         assert f"| {row['stratum']} | **{row['verdict']}** |" in page

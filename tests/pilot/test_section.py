@@ -2,14 +2,13 @@
 
 import tarfile
 
+from support.reported import sources_of
+
 from draftgate.evidence.view import Finished
 from draftgate.pilot import section
 from draftgate.report import plots
 from draftgate.report.blocks import Drawing, Table
-from draftgate.report.records import StudyConfig
-from draftgate.report.sources import Sources
 from draftgate.settings.project import PROJECT
-from draftgate.stats.bootstrap import Bootstrap
 
 
 def test_trained_drafters_rank_by_paired_gain_where_their_speed_ups_would_not(
@@ -19,19 +18,7 @@ def test_trained_drafters_rank_by_paired_gain_where_their_speed_ups_would_not(
     with tarfile.open(PROJECT / "docs" / "studies" / "DG-002.tar.xz") as tar:
         tar.extractall(tmp_path, filter="data")
     [pilot] = (Finished(folder) for folder in tmp_path.glob("*/drafter_pilot/*/1"))
-    config = StudyConfig.model_validate(pilot.manifest.config)
-    sources = Sources(
-        name="DG-002",
-        study=config.study,
-        decoding=config.decoding,
-        overrides=[],
-        stages={},
-        jobs={"drafter_pilot": pilot},
-        faults=[],
-        retained=[],
-        bootstrap=Bootstrap(0.95, 50, 0),
-        include_private=False,
-    )
+    sources = sources_of({"drafter_pilot": pilot}, pilot.manifest.config, "DG-002")
     table = next(block for block in section.blocks(sources) if isinstance(block, Table))
 
     def ranked(name, column):

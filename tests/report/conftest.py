@@ -2,13 +2,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support.reported import sources_of
 from support.results import results  # noqa: F401
 from support.workflow import finished, project  # noqa: F401
 
 from draftgate.evidence.view import Finished
-from draftgate.report.records import StudyConfig
-from draftgate.report.sources import Sources
-from draftgate.stats.bootstrap import Bootstrap
 
 RELEASED = Path(__file__).parents[1] / "evidence" / "studies_format_1.tar.xz"
 
@@ -28,18 +26,7 @@ def study_of(released):
     def sources(subject):
         runs = (Finished(path.parent) for path in released.glob("*/*/1/evidence.json"))
         jobs = {run.manifest.job: run for run in runs if run.manifest.study_id == subject}
-        config = StudyConfig.model_validate(jobs.pop("report").manifest.config)
-        return Sources(
-            name=subject,
-            study=config.study,
-            decoding=config.decoding,
-            overrides=[],
-            stages={},
-            jobs=jobs,
-            faults=[],
-            retained=[],
-            bootstrap=Bootstrap(0.95, 50, 0),
-            include_private=False,
-        )
+        config = jobs.pop("report").manifest.config
+        return sources_of(jobs, config, subject)
 
     return sources

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from support.reported import planned
 
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.view import Finished
@@ -86,7 +87,7 @@ def test_failed_checks_come_first_and_are_not_folded(results, shown):
     results.reseal("verifier_gate", verdict="failed", reason="1 check failed")
     jobs = {name: shown().jobs[name] for name in ("workload", "verifier_gate")}
     stages = {"verifier_gate": StageState("failed", "1 check failed")}
-    blocks = build(shown(jobs=jobs, stages=stages, retained=[]))
+    blocks = build(planned(shown(jobs=jobs, retained=[]), stages=stages))
     at = blocks.index(Heading("Failed"))
     assert at < blocks.index(Heading("Decision"))
     assert blocks[at + 1] == Paragraph("verifier_gate failed: 1 check failed", "alarm")
@@ -117,8 +118,8 @@ def test_a_prediction_that_is_far_off_is_split_into_its_causes(
 
 
 def test_lenience_is_flagged_at_the_top(shown):
-    decoding = shown().decoding.model_copy(update={"temperature": 1.0, "lenience": 0.1})
-    blocks = title.blocks(shown(decoding=decoding))
+    decoding = shown().settings.decoding.model_copy(update={"temperature": 1.0, "lenience": 0.1})
+    blocks = title.blocks(planned(shown(), decoding=decoding))
     warnings = [block.text for block in blocks if getattr(block, "tone", "") == "warning"]
     assert warnings[-1].startswith("APPROXIMATE")
 
@@ -153,7 +154,7 @@ def test_odd_names_missing_intervals_and_loops_are_drawn(results, shown, tmp_pat
     for table in ("arms", "survival", "strata"):
         edit(results, "lookup_baseline", table, change)
     written = write_report(shown(retained=[]), tmp_path / "out")
-    assert all(re.fullmatch(r"[a-z_.]+", file.path.name) for file in written)
+    assert all(re.fullmatch(r"[a-z_.]+", file.name) for file in written)
     page = (tmp_path / "out" / "report.html").read_text()
     assert "$\\frac{$ &lt;i&gt;" in page
     assert "too few documents for an interval" in page
@@ -167,10 +168,10 @@ def test_prompts_and_outputs_appear_only_when_asked_for(results, shown, tmp_path
     words = re.search(r"([a-z]+ ){5}", json.loads(messages)[0]["content"])[0]
     tokens = Finished(results.folder("baseline_timing")).frame("outputs")["tokens"][0]
     written = write_report(shown(include_private=asked, retained=[]), tmp_path)
-    for page in written[:2]:
-        assert page.private == asked
-        assert (words in page.path.read_text()) == asked
-        assert (", ".join(map(str, tokens)) in page.path.read_text()) == asked
+    for page in (tmp_path / "report.html", tmp_path / "report.md"):
+        assert written[page] == asked
+        assert (words in page.read_text()) == asked
+        assert (", ".join(map(str, tokens)) in page.read_text()) == asked
 
 
 def test_the_leaderboard_agrees_with_the_baseline_and_follows_the_raw_rounds(results, shown):

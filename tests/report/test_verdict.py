@@ -16,7 +16,7 @@ def answer(sources):
 
 def test_the_file_lies_beside_the_report_and_has_the_stored_answer(study_of, tmp_path):
     server = study_of("server")
-    written = {file.path.name: file for file in write_report(server, tmp_path)}
+    written = {file.name: file for file in write_report(server, tmp_path)}
     overall = server.manifest("server_baseline").summary["overall"]
     expected = {
         "correct": "identical",
@@ -32,7 +32,7 @@ def test_the_file_lies_beside_the_report_and_has_the_stored_answer(study_of, tmp
     }
     found = json.loads((tmp_path / "verdict.json").read_text())
     assert {name: found[name] for name in expected} == expected
-    assert written["verdict.json"].path.parent == written["report.html"].path.parent
+    assert written["verdict.json"].parent == written["report.html"].parent
 
 
 def test_it_quotes_no_category_prompt_or_error(study_of):

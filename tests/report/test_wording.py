@@ -1,10 +1,9 @@
 """The sentences of the first screen and of the decision."""
 
 import shlex
-from dataclasses import replace
 
 import pytest
-from support.reported import decided, failed, faulted, only, row
+from support.reported import decided, failed, faulted, only, planned, row
 
 from draftgate.pipeline.plan import Plan
 from draftgate.report.answers import study_notice
@@ -92,7 +91,7 @@ def test_the_lines_of_python_are_one_block(study_of):
 
 def test_an_earlier_fault_is_told_with_the_way_to_set_it_aside_and_nothing_is_advised(study_of):
     sources = faulted(study_of("server"), "server_timing", "fast", fatal=True)
-    name = sources.faults[0].attempt
+    name = sources.settings.faults[0].attempt
     assert "a fault in fast: token 5 is wrong" in sources.answers.correct.text
     assert f"set_aside=[{name}]" in sources.answers.correct.caveats[0]
     assert name in said(failures, sources)
@@ -129,7 +128,7 @@ def test_an_absent_answer_says_whether_a_stage_failed_or_has_not_run(study_of):
 )
 def test_only_a_smoke_test_or_a_departure_is_labelled(study_of, study, notice):
     study = StudySettings(**{"smoke": False} | study)
-    text = said(title, replace(study_of("server"), study=study, overrides=["seed=7"]))
+    text = said(title, planned(study_of("server"), study=study, overrides=["seed=7"]))
     assert study_notice(study).startswith(notice)
     assert bool(study_notice(study)) == bool(notice)
     assert notice in text

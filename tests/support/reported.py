@@ -4,9 +4,20 @@ from copy import copy
 from dataclasses import replace
 
 from draftgate.evidence.faults import StandingFault
-from draftgate.report.records import StageState
+from draftgate.report.records import ReportJob, StageState
+from draftgate.report.sources import Sources
 
 CAUSES = {"on": "above_bar", "off": "below_bar", "inconclusive": "spans_bar"}
+
+
+def sources_of(jobs, config, name):
+    """A report of just these jobs, with few resamples."""
+    quick = {"statistics": config["statistics"] | {"resamples": 200}}
+    return Sources(ReportJob(**config | quick, name=name, overrides=[], retained={}), jobs)
+
+
+def planned(sources, **settings):
+    return replace(sources, settings=sources.settings.model_copy(update=settings))
 
 
 def changed(sources, job, summary=None, **fields):
@@ -25,12 +36,12 @@ def only(sources, *jobs):
 
 
 def failed(sources, stage, reason):
-    return replace(sources, stages={stage: StageState("failed", reason)})
+    return planned(sources, stages={stage: StageState("failed", reason)})
 
 
 def faulted(sources, job, arm, *, fatal):
     fault = StandingFault(f"{job}/{'0' * 16}/1", arm, "token 5 is wrong", failed=fatal)
-    return replace(sources, faults=[fault])
+    return planned(sources, faults=[fault])
 
 
 def row(verdict, stratum="(all strata)", **fields):

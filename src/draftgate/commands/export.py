@@ -6,38 +6,23 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from draftgate.commands.settings import add_settings, overrides_in
+from draftgate.commands.settings import overrides_in
 from draftgate.errors import ConfigError, DraftgateError, EvidenceError
-
-if TYPE_CHECKING:
-    from draftgate.evidence.view import Evidence
-    from draftgate.report.studies import Study
-    from draftgate.settings.root import Config
-
-
-def register(commands: Any) -> None:
-    summary = "write the evidence and its report as a bundle to publish, or one drafter"
-    parser = commands.add_parser("export", help=summary, description=summary)
-    parser.add_argument("destination", metavar="DESTINATION", help="a folder, .tar.gz/.xz or .zip")
-    add_settings(parser)
-    parser.add_argument(
-        "--drafter", metavar="ARM", help="write this arm, for load_drafter or a server"
-    )
-    parser.add_argument(
-        "--study", help="whose report or arm, by the name in its report, in place of settings"
-    )
-    parser.add_argument(
-        "--include-private", action="store_true", help="add prompts, outputs and trained weights"
-    )
-    parser.set_defaults(action=export)
+from draftgate.evidence import bundle
+from draftgate.evidence.attempts import Inspector
+from draftgate.evidence.hashing import remembered_hash
+from draftgate.evidence.layout import study_name
+from draftgate.evidence.view import Evidence, Finished
+from draftgate.pipeline.survey import with_logged_settings
+from draftgate.report.pages import write_report
+from draftgate.report.sources import Sources
+from draftgate.report.studies import Study, read_studies, select
+from draftgate.settings.load import load_config
+from draftgate.settings.root import Config
 
 
 def export(arguments: argparse.Namespace) -> int:
-    from draftgate.evidence import bundle
-    from draftgate.settings.load import load_config
-
     if re.match(r"[+~]*[\w.]+=", arguments.destination):
         raise ConfigError(f"give the destination before settings such as {arguments.destination}")
     settings, destination = overrides_in(arguments), Path(arguments.destination).expanduser()
@@ -65,19 +50,12 @@ def export(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _public_pages(report: "Evidence", folder: Path) -> list[Path]:
-    from draftgate.report.pages import write_report
-    from draftgate.report.sources import Sources
-
-    return [page.path for page in write_report(Sources.of(report, include_private=False), folder)]
+def _public_pages(report: Evidence, folder: Path) -> list[Path]:
+    return list(write_report(Sources.of(report, include_private=False), folder))
 
 
-def _study(config: "Config", words: list[str], name: str | None) -> "Study":
+def _study(config: Config, words: list[str], name: str | None) -> Study:
     """The one that is named, or has these settings. With neither, the one that ran last."""
-    from draftgate.evidence.attempts import Inspector
-    from draftgate.evidence.hashing import remembered_hash
-    from draftgate.report.studies import read_studies, select
-
     if not (studies := read_studies(Inspector(config.results, remembered_hash))):
         raise EvidenceError(
             f"there are no results in {config.results}; name them with results_dir="
@@ -92,10 +70,8 @@ def _study(config: "Config", words: list[str], name: str | None) -> "Study":
     return found[0]
 
 
-def _with_settings(studies: list["Study"], config: "Config", words: list[str]) -> list["Study"]:
+def _with_settings(studies: list[Study], config: Config, words: list[str]) -> list[Study]:
     """A study's name hashes the defaults of its day, so its settings as typed count too."""
-    from draftgate.settings.load import load_config
-
     own, typed = _name(config), []
     if exact := [study for study in studies if study.name == own]:
         return exact
@@ -108,10 +84,7 @@ def _with_settings(studies: list["Study"], config: "Config", words: list[str]) -
     ]
 
 
-def _name(config: "Config") -> str:
-    from draftgate.evidence.layout import study_name
-    from draftgate.pipeline.survey import with_logged_settings
-
+def _name(config: Config) -> str:
     return study_name(with_logged_settings(config).model_dump(mode="json"))
 
 
@@ -120,9 +93,8 @@ def _defining(words: list[str]) -> list[str]:
     return [word for word in words if not word.startswith(("results_dir=", "report."))]
 
 
-def _export_drafter(study: "Study", arm: str, destination: Path) -> int:
-    from draftgate.commands.export_arm import export_arm
-    from draftgate.evidence.view import Finished
+def _export_drafter(study: Study, arm: str, destination: Path) -> int:
+    from draftgate.commands.export_arm import export_arm  # It loads torch.
 
     sys.path.insert(0, str(Path.cwd()))  # Where jobs find a user's own drafter too.
     jobs = {job: Finished(attempt.folder) for job, attempt in study.current.items()}

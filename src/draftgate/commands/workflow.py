@@ -1,4 +1,4 @@
-"""The commands over the workflow and its results: run, compare, status, verify and ui."""
+"""The commands over the workflow and its results: run, compare, status, verify, ui and export."""
 
 import argparse
 import dataclasses
@@ -13,6 +13,10 @@ from draftgate.errors import ConfigError, DraftgateError, EvidenceError
 def register(commands: Any) -> None:
     def add(action: Any, summary: str, words: str = "KEY=VALUE") -> argparse.ArgumentParser:
         parser = commands.add_parser(action.__name__, help=summary, description=summary)
+        if action is export:  # It comes before the settings.
+            parser.add_argument(
+                "destination", metavar="DESTINATION", help="a folder, .tar.gz/.xz or .zip"
+            )
         add_settings(parser, words)
         parser.set_defaults(action=action)
         return parser
@@ -30,6 +34,16 @@ def register(commands: Any) -> None:
     add(verify, "hash all evidence again and derive its summaries again")
     parser = add(ui, "serve MLflow on loopback")
     parser.add_argument("--port", type=int, default=5000)
+    parser = add(export, "write the evidence and its report as a bundle to publish, or one drafter")
+    parser.add_argument(
+        "--drafter", metavar="ARM", help="write this arm, for load_drafter or a server"
+    )
+    parser.add_argument(
+        "--study", help="whose report or arm, by the name in its report, in place of settings"
+    )
+    parser.add_argument(
+        "--include-private", action="store_true", help="add prompts, outputs and trained weights"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -125,3 +139,9 @@ def ui(arguments: argparse.Namespace) -> int:
     config = load_config(overrides_in(arguments))
     private = config.report.include_private
     return serve(config.results, arguments.port, include_private=private)
+
+
+def export(arguments: argparse.Namespace) -> int:
+    from draftgate.commands.export import export
+
+    return export(arguments)

@@ -77,10 +77,13 @@ class Outputs:
         store = self.plan.store()
         for name, spec in self.plan.specs.items():
             standing = store.standing(name, spec.key)
-            _set(self.of(name), standing.folder if standing.usable else None, MANIFEST)
+            if standing.usable and standing.folder:
+                point(Path(self.of(name)), standing.folder / MANIFEST)
+            else:
+                Path(self.of(name)).unlink(missing_ok=True)
         report = store.standing("report", report_spec(self.plan, store).key)
-        if report.usable:
-            _set(self.report, report.folder, "report.html")
+        if report.usable and report.folder:
+            point(Path(self.report), report.folder / "report.html")
         else:
             self._hide(self.report)
 
@@ -119,13 +122,6 @@ class Outputs:
         for name, spec in self.plan.specs.items():
             supersedes = store.newest(name, spec.key) if name in agenda.forced else None
             write_spec(self.plan, spec.model_copy(update={"supersedes": supersedes}))
-
-
-def _set(link: str, attempt: Path | None, file: str) -> None:
-    if attempt:
-        point(Path(link), attempt / file)
-    else:
-        Path(link).unlink(missing_ok=True)
 
 
 def write_spec(plan: Plan, spec: Spec) -> None:

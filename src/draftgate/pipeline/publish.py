@@ -2,20 +2,23 @@
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+
+import yaml
 
 from draftgate.errors import DraftgateError, EvidenceError
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.layout import evidence_link, log_file, point, report_link
 from draftgate.evidence.notes import one_line
-from draftgate.pipeline.next_run import write_next_run
 from draftgate.pipeline.outputs import latest_report, write_spec
 from draftgate.pipeline.plan import RUNNER, Plan
-from draftgate.pipeline.status import report_spec
+from draftgate.pipeline.status import current_basis, report_spec
 from draftgate.pipeline.terminal import closing_text, decision_text
 from draftgate.report.verdict import VERDICT_FILE
+from draftgate.settings.overrides import as_text
 
 
 def refresh_report(plan: Plan) -> Path:
@@ -48,7 +51,22 @@ def publish(plan: Plan) -> None:
     page = refresh_report(plan)
     if note := refresh_index(plan.root, include_private=plan.config.report.include_private):
         print(note, file=sys.stderr, flush=True)
-    _say(closing_text(plan, Path(os.path.relpath(page)), write_next_run(plan)))
+    _say(closing_text(plan, Path(os.path.relpath(page)), _write_next_run(plan)))
+
+
+def _write_next_run(plan: Plan) -> str:
+    """The config file of the run that the verdict asks for, if any. Gives its command."""
+    path = report_link(plan.root, plan.study).with_name("next.yaml")
+    training = current_basis(plan).training
+    if not (training and training.run):
+        path.unlink(missing_ok=True)
+        return ""
+    words = [*plan.overrides, *training.run.settings]
+    if plan.config.server.dialect and not plan.config.server.directory:
+        words.append(f"server.directory={as_text(str(Path.cwd()))}")  # Else it is the file's.
+    note = f"# The study {plan.study}, as its training verdict would have it run next.\n"
+    write_text(path, note + yaml.safe_dump({"set": shlex.join(words)}, allow_unicode=True))
+    return shlex.join(["draftgate", "run", "go_no_go", "--configfile", os.path.relpath(path)])
 
 
 def show_verdict(plan: Plan) -> None:

@@ -12,20 +12,18 @@ from draftgate.evidence.faults import StandingFault, faults_of_jobs
 from draftgate.evidence.hashing import remembered_hash
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.redact import redact_override, redact_text
-from draftgate.evidence.store import State, Store
+from draftgate.evidence.store import Store
 from draftgate.evidence.undigested import outside_key_note
 from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.rules import Edges
 from draftgate.report.basis import Basis
-from draftgate.report.records import ReportJob, StageState
+from draftgate.report.records import ReportJob, StageState, failures
 from draftgate.study.definition import JobDefinition
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
-    state: State
-    reason: str
+class Status(StageState):
     path: str | None  # Its evidence.json.
 
 
@@ -85,9 +83,7 @@ def current_basis(plan: Plan) -> Basis:
     jobs = {
         job: found for job, found in _current(plan, store).items() if not plan.specs[job].left_out
     }
-    statuses = stage_statuses(plan, store).items()
-    failed = {stage: status.reason for stage, status in statuses if status.state == "failed"}
-    return Basis(jobs, failed, _faults(plan))
+    return Basis(jobs, failures(stage_statuses(plan, store)), _faults(plan))
 
 
 def _current(plan: Plan, store: Store) -> dict[str, Manifest]:

@@ -36,5 +36,4 @@ def to_html(blocks: Sequence[Block]) -> str:
         blocks=blocks,
         title=headings[0][1].text,
         contents=[(at, heading.text) for at, heading in headings if heading.level == 2],
-        stylesheet="page.css",
     )

@@ -8,9 +8,9 @@ from draftgate.report.sources import Sources
 
 
 def measure(job: Job) -> None:
-    private = job.settings(ReportJob).report.include_private
-    for file in write_report(Sources.of(job, include_private=private), job.folder):
-        job.keep(file.path, private=file.private)
+    sources = Sources.of(job, include_private=job.settings(ReportJob).report.include_private)
+    for file, private in write_report(sources, job.folder).items():
+        job.keep(file, private=private)
 
 
 def derive(evidence: Evidence) -> Findings:

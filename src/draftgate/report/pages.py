@@ -1,7 +1,5 @@
 """The report: its sections in order, written out in each format."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from draftgate.evidence.hashing import replacing
@@ -58,32 +56,20 @@ SECTIONS = [
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Written:
-    path: Path
-    private: bool
-
-
 def build(sources: Sources) -> list[Block]:
     blocks = (block for section in SECTIONS for block in section.blocks(sources))
     shown = [block for block in blocks if not isinstance(block, Table) or block.rows]
     return list(explained(shown, drafter_meanings(sources.basis.jobs)))
 
 
-def write_report(sources: Sources, folder: Path) -> list[Written]:
-    written = []
-    for name, content, is_private in _files(sources):
+def write_report(sources: Sources, folder: Path) -> dict[Path, bool]:
+    """Each file that it wrote, and whether that is private."""
+    blocks = build(sources)
+    pages = {"report.html": to_html(blocks).encode(), "report.md": to_markdown(blocks).encode()}
+    verdict = sources.answers.verdict.model_dump_json(indent=1)
+    files = pages | {VERDICT_FILE: f"{verdict}\n".encode()}
+    files |= {block.file: block.drawing.wide for block in blocks if isinstance(block, Plot)}
+    for name, content in files.items():
         with replacing(folder / name) as scratch:
             scratch.write_bytes(content)
-        written.append(Written(folder / name, is_private))
-    return written
-
-
-def _files(sources: Sources) -> Iterator[tuple[str, bytes, bool]]:
-    blocks = build(sources)
-    yield "report.html", to_html(blocks).encode(), sources.include_private
-    yield "report.md", to_markdown(blocks).encode(), sources.include_private
-    yield VERDICT_FILE, f"{sources.answers.verdict.model_dump_json(indent=1)}\n".encode(), False
-    yield from (
-        (block.file, block.drawing.wide, False) for block in blocks if isinstance(block, Plot)
-    )
+    return {folder / name: name in pages and sources.include_private for name in files}

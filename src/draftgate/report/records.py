@@ -21,12 +21,6 @@ def failures(stages: Mapping[str, StageState]) -> dict[str, str]:
     return {name: stage.reason for name, stage in stages.items() if stage.state == "failed"}
 
 
-class StudyConfig(Requests, Intervals):
-    """What a report needs of the config."""
-
-    study: StudySettings
-
-
 class Progress(Record):
     """How the study stood when its report was planned."""
 
@@ -35,7 +29,8 @@ class Progress(Record):
     set_aside: list[str] = []
 
 
-class ReportJob(StudyConfig, Progress):
+class ReportJob(Requests, Intervals, Progress):
+    study: StudySettings
     report: ReportSettings
     name: str
     overrides: list[str]

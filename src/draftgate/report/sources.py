@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from draftgate.evidence.faults import StandingFault
 from draftgate.evidence.names import DECISIONS, NOT_IN_STUDY
 from draftgate.evidence.records import Manifest, Summary
 from draftgate.evidence.redact import redact_path
@@ -13,11 +12,9 @@ from draftgate.evidence.view import Evidence, Finished
 from draftgate.report.answers import Answers
 from draftgate.report.basis import Basis
 from draftgate.report.blocks import Number, Table, Verdict
-from draftgate.report.records import ReportJob, StageState, StudyConfig, failures
+from draftgate.report.records import ReportJob, StageState, failures
 from draftgate.report.studies import Study
 from draftgate.report.text import speedup
-from draftgate.settings.decoding import DecodingSettings
-from draftgate.settings.study import StudySettings
 from draftgate.stats.bootstrap import Bootstrap
 
 S = TypeVar("S", bound=Summary)
@@ -25,66 +22,42 @@ S = TypeVar("S", bound=Summary)
 
 @dataclass(frozen=True)
 class Sources:
-    name: str
-    study: StudySettings
-    decoding: DecodingSettings
-    overrides: Sequence[str]  # What its config changes in its experiment.
-    stages: Mapping[str, StageState]
+    settings: ReportJob
     jobs: Mapping[str, Finished]  # Those that are current, whatever their verdict.
-    faults: Sequence[StandingFault]
-    retained: Sequence[Finished]  # Every intact timed run of the results folder.
-    bootstrap: Bootstrap
-    include_private: bool
-    set_aside: Sequence[str] = ()  # By its config, besides those that its jobs record.
+    retained: Sequence[Finished] = ()  # Every intact timed run of the results folder.
+    include_private: bool = False
 
     @classmethod
     def of(cls, report: Evidence, *, include_private: bool) -> Self:
         """From the ingredients of a report job."""
         root, settings = report.folder.parents[2], report.settings(ReportJob)
-        jobs = {name: report.upstream(name) for name in report.upstream_names}
-        return cls(
-            name=settings.name,
-            study=settings.study,
-            decoding=settings.decoding,
-            overrides=settings.overrides,
-            stages=settings.stages,
-            jobs={
-                name: job
-                for name, job in jobs.items()
-                if not job.manifest.module.endswith(NOT_IN_STUDY)
-            },
-            faults=settings.faults,
-            retained=[Finished(root / name) for name in settings.retained],
-            bootstrap=_bootstrap(settings),
-            include_private=include_private,
-            set_aside=settings.set_aside,
-        )
+        read = {name: report.upstream(name) for name in report.upstream_names}
+        jobs = {n: job for n, job in read.items() if not job.manifest.module.endswith(NOT_IN_STUDY)}
+        retained = [Finished(root / name) for name in settings.retained]
+        return cls(settings, jobs, retained, include_private)
 
     @classmethod
     def published(cls, study: Study) -> Self:
         """From a study's jobs alone, since a bundle keeps its report's pages but not its record."""
-        config = StudyConfig.model_validate(study.config)
-        return cls(
-            name=study.name,
-            study=config.study,
-            decoding=config.decoding,
-            overrides=study.last.overrides,
-            stages={
-                job: StageState(manifest.verdict, manifest.reason)
-                for job, manifest in study.manifests.items()
-                if job == manifest.stage
-            },
-            jobs={job: Finished(attempt.folder) for job, attempt in study.current.items()},
-            faults=study.faults,
-            retained=[],
-            bootstrap=_bootstrap(config),
-            include_private=False,
-        )
+        stages = {
+            job: StageState(manifest.verdict, manifest.reason)
+            for job, manifest in study.manifests.items()
+            if job == manifest.stage
+        }
+        own = {"name": study.name, "overrides": study.last.overrides, "retained": {}}
+        progress = {"stages": stages, "faults": study.faults}
+        settings = ReportJob.model_validate(study.config | own | progress)
+        return cls(settings, {job: Finished(one.folder) for job, one in study.current.items()})
+
+    @property
+    def bootstrap(self) -> Bootstrap:
+        statistics = self.settings.statistics
+        return Bootstrap(statistics.confidence, statistics.resamples, self.settings.seed)
 
     @cached_property
     def basis(self) -> Basis:
         manifests = {name: job.manifest for name, job in self.jobs.items()}
-        return Basis(manifests, failures(self.stages), self.faults)
+        return Basis(manifests, failures(self.settings.stages), self.settings.faults)
 
     @cached_property
     def answers(self) -> Answers:
@@ -93,9 +66,9 @@ class Sources:
     def manifest(self, job: str) -> Manifest | None:
         return self.basis.jobs.get(job)
 
-    def summary_of(self, kind: type[S], job: str = "") -> S | None:
-        """None unless the job passed. By default, it is the one that writes this `kind`."""
-        return self.basis.summary(kind, job or kind.JOB)
+    def summary_of(self, kind: type[S]) -> S | None:
+        """None unless its job passed."""
+        return self.basis.summary(kind)
 
     def rows(self, job: str, table: str) -> list[Any]:
         """With columns as attributes. Empty if it is absent, or private and not asked for."""
@@ -107,10 +80,6 @@ class Sources:
 
     def arms(self, subset: str = "all") -> list[Any]:
         return [arm for arm in self.rows("lookup_baseline", "arms") if arm.subset == subset]
-
-
-def _bootstrap(config: StudyConfig) -> Bootstrap:
-    return Bootstrap(config.statistics.confidence, config.statistics.resamples, config.seed)
 
 
 def target_name(manifest: Manifest) -> str:
@@ -132,9 +101,8 @@ def predicted(row: Any, kind: str = "") -> Number:
 
 
 def stage_table(sources: Sources, folded: str = "") -> Table:
-    rows = [
-        [name, badge(name, stage.state), stage.reason] for name, stage in sources.stages.items()
-    ]
+    stages = sources.settings.stages.items()
+    rows = [[name, badge(name, stage.state), stage.reason] for name, stage in stages]
     return Table(["Stage", "State", "Reason"], rows, folded)
 
 

@@ -10,7 +10,6 @@ import pandas as pd
 from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.records import Record
 from draftgate.evidence.view import Finished
-from draftgate.report.sources import target_name
 from draftgate.report.text import clipped, several
 from draftgate.settings.study import StudySettings
 from draftgate.stats.acceptance import Acceptance, acceptance
@@ -18,7 +17,7 @@ from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import whole_ratio
 from draftgate.stats.interval import Ratio
 from draftgate.stats.runs import Runs
-from draftgate.study.records import Requests, Workload
+from draftgate.study.records import Workload
 
 # Other jobs may have tables of the same names.
 _REQUEST_COLUMNS = {
@@ -35,21 +34,7 @@ class _Drafters(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
-    """What two runs must share before their rows may stand in one table."""
-
-    target: str
-    prompts: str
-    budget: int
-    policy: str
-    engine: str
-    machine: str
-    threads: int
-
-
-@dataclass(frozen=True, slots=True)
 class Standing:
-    window: Window
     folder: Path
     run: str
     failed: bool
@@ -70,7 +55,7 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
     if rounds.empty or not set(requests) >= _REQUEST_COLUMNS:  # A server shows no rounds.
         return
     workload = run.summary_of(Workload)
-    window, bootstrap = _window(run, workload), replace(bootstrap, shares=workload.shares)
+    bootstrap = replace(bootstrap, shares=workload.shares)
     # Prefill gives the first token, and the rounds all the others.
     committed = requests["request"].map(rounds.groupby("request")["committed"].sum()).fillna(0)
     runs = Runs(requests.assign(output_tokens=1 + committed), rounds)
@@ -90,7 +75,6 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
         everywhere = len(strata) > 1 and set(strata) >= workload.test_documents.keys()
         timed = runs.of_arm(arm)
         yield Standing(
-            window=window,
             folder=run.folder,
             run=name,
             failed=manifest.verdict == "failed",
@@ -104,20 +88,6 @@ def standings(run: Finished, bootstrap: Bootstrap) -> Iterator[Standing]:
             other_cores=float((own["other_cores"] * own["total_ms"]).sum() / own["total_ms"].sum()),
             outputs=_outputs(own["identity"]),
         )
-
-
-def _window(run: Finished, workload: Workload) -> Window:
-    manifest, decoding = run.manifest, run.settings(Requests).decoding
-    target = manifest.inputs["target"]
-    return Window(
-        target=target_name(manifest) + ("" if target.revision else f" ({target.digest[:8]})"),
-        prompts=workload.ordered_prompts_sha256,
-        budget=decoding.max_new_tokens,
-        policy=decoding.policy,
-        engine="{engine}, {dtype} on {device}".format(**manifest.engine or {}),
-        machine=manifest.machine["label"],
-        threads=manifest.threads,
-    )
 
 
 def _outputs(identity: pd.Series) -> str:

@@ -1,5 +1,6 @@
 """The studies of a results folder, from the evidence alone. A study is one config."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +74,7 @@ def _study(inspector: Inspector, name: str, ran: list[tuple[Attempt, Manifest]])
     keys = {one.manifest.job: one.manifest.key for one in ordered if one.manifest}
     if reports:
         keys = {job: read.key for job, read in last.upstream.items()}
-    current = dict(_current(inspector, keys))
+    current = _current(inspector, keys)
     progress = last.settings_as(Progress) if reports else Progress()
     # The report did not read a job whose newest attempt is unfinished, but it knew of its faults.
     faulty = {fault.job: fault.key for fault in progress.faults}
@@ -100,30 +101,25 @@ def _with_upstream(inspector: Inspector, attempts: Iterable[Attempt]) -> Iterato
                     queue.append(found)
 
 
-def _current(inspector: Inspector, keys: Mapping[str, str]) -> Iterator[tuple[str, Attempt]]:
+def _current(inspector: Inspector, keys: Mapping[str, str]) -> dict[str, Attempt]:
     store = Store(inspector.root)
 
     def newest(job: str, key: str) -> Attempt:
         return inspector.inspect(store.folder(job, key, store.newest(job, key)))
 
-    def stands(attempt: Attempt) -> bool:
+    @functools.cache
+    def stands(job: str, key: str) -> bool:
+        attempt = newest(job, key)
         if not attempt.manifest or attempt.faults or inspector.doubt(attempt):
             return False
-        if attempt.name not in known:
-            read = [
-                (newest(job, link.key), link) for job, link in attempt.manifest.upstream.items()
-            ]
-            known[attempt.name] = all(
-                now.sha256 == link.sha256 and stands(now) for now, link in read
-            )
-        return known[attempt.name]
+        return all(
+            newest(name, link.key).sha256 == link.sha256 and stands(name, link.key)
+            for name, link in attempt.manifest.upstream.items()
+        )
 
-    known: dict[str, bool] = {}
-    for job, key in keys.items():
-        attempt = newest(job, key)
-        if (
-            stands(attempt)
-            and attempt.manifest
-            and not attempt.manifest.module.endswith(NOT_IN_STUDY)
-        ):
-            yield job, attempt
+    found = {job: newest(job, key) for job, key in keys.items() if stands(job, key)}
+    return {
+        job: one
+        for job, one in found.items()
+        if one.manifest and not one.manifest.module.endswith(NOT_IN_STUDY)
+    }

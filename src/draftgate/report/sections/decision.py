@@ -36,7 +36,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
     if decision.launch:
         yield from _launch(decision.launch, advised=is_advised(decision))
     elif gate := sources.basis.passed(VerifierGate.JOB):
-        yield from _export(sources.name, decision, gate)
+        yield from _export(sources.settings.name, decision, gate)
 
 
 def _verdicts(decision: Decision, *, void: bool) -> Table:

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 
+from draftgate.evidence.view import Finished
 from draftgate.report.blocks import Block, Heading, Paragraph, Table, Verdict
-from draftgate.report.sources import Sources
-from draftgate.report.standings import Standing, Window, standings
+from draftgate.report.sources import Sources, target_name
+from draftgate.report.standings import Standing, standings
 from draftgate.report.text import count, number, several, share, speedup
+from draftgate.study.records import Requests, Workload
 
 _OPEN_ROWS = 16
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
     current = {evidence.folder for evidence in sources.jobs.values()}
-    windows: dict[Window, list[Standing]] = {}
+    windows: dict[tuple[str, str], list[Standing]] = {}
     for run in sorted(sources.retained, key=lambda run: run.folder not in current):
-        for standing in standings(run, sources.bootstrap):
-            windows.setdefault(standing.window, []).append(standing)
+        if rows := list(standings(run, sources.bootstrap)):
+            windows.setdefault(_window(run), []).extend(rows)
     if not windows:
         return
     yield Heading("Leaderboard")
@@ -40,14 +42,22 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "Outputs": lambda row: Verdict("failed") if row.failed else row.outputs,
         "Run": lambda row: row.run + (" *" if row.folder in current else ""),
     }
-    for window, rows in windows.items():
+    for (target, conditions), rows in windows.items():
         rows.sort(key=lambda row: (row.failed, row.prompts, -(row.speedup.value or 0)))
-        yield Heading(window.target, level=3)
-        yield Paragraph(
-            f"Prompt set {window.prompts[:8]} · up to {window.budget} new tokens · "
-            f"{window.policy} · {window.engine} · {window.machine}, "
-            f"{several(window.threads, 'thread')}",
-            "note",
-        )
+        yield Heading(target, level=3)
+        yield Paragraph(conditions, "note")
         folded = "" if len(rows) <= _OPEN_ROWS else several(len(rows), "row")
         yield Table.of(rows, columns, folded)
+
+
+def _window(run: Finished) -> tuple[str, str]:
+    """What two runs must share before their rows may stand in one table: a target, and the rest."""
+    manifest, decoding = run.manifest, run.settings(Requests).decoding
+    target, prompts = manifest.inputs["target"], run.summary_of(Workload).ordered_prompts_sha256
+    engine = "{engine}, {dtype} on {device}".format(**manifest.engine or {})
+    return (
+        target_name(manifest) + ("" if target.revision else f" ({target.digest[:8]})"),
+        f"Prompt set {prompts[:8]} · up to {decoding.max_new_tokens} new tokens · "
+        f"{decoding.policy} · {engine} · {manifest.machine['label']}, "
+        f"{several(manifest.threads, 'thread')}",
+    )

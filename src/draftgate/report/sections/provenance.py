@@ -62,24 +62,24 @@ def blocks(sources: Sources) -> Iterator[Block]:
     workload = sources.summary_of(Workload)
     ordered = workload.ordered_prompts_sha256 if workload else None
     yield Table.facts({"ordered prompts": ordered, **hashes}, "Input hashes (SHA-256)")
-    overrides = [[override] for override in sources.overrides]
+    overrides = [[override] for override in sources.settings.overrides]
     yield Table(["Setting"], overrides, "The settings that this study gave")
     yield Heading("Limits", level=3)
     yield from (Paragraph(limit, "note") for limit in _LIMITS)
 
 
 def _study(sources: Sources) -> dict[str, str | None]:
-    study, workload = sources.study, sources.manifest(Workload.JOB)
+    study, workload = sources.settings.study, sources.manifest(Workload.JOB)
     decided = sources.basis.passed(GoNoGo.JOB, Decision.JOB)
     bars = decided.settings_as(_Bars) if decided else _Bars()
     thresholds = (bars.thresholds | bars.decision).items()
     set_aside = {name for job in sources.jobs.values() for name in job.manifest.set_aside}
     return {
-        "Study": f"{sources.name}: {study.label}",
-        "Policy": sources.decoding.policy,
+        "Study": f"{sources.settings.name}: {study.label}",
+        "Policy": sources.settings.decoding.policy,
         "Data rights": workload.data_rights if workload else None,
         "Thresholds": ", ".join(f"{name} {value}" for name, value in thresholds),
-        "Faults that were set aside": ", ".join(sorted({*set_aside, *sources.set_aside})),
+        "Faults that were set aside": ", ".join(sorted({*set_aside, *sources.settings.set_aside})),
     }
 
 

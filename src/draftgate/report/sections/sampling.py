@@ -26,7 +26,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
             verdict="passed",
         )
         yield _layers(sources, manifest.summary_as(StochasticGate), declared)
-    if not sources.decoding.sampled_share:
+    if not sources.settings.decoding.sampled_share:
         yield Paragraph("The rest of this report is greedy: these are the gate's defaults.", "note")
     yield from _lenience(sources.rows(_JOB, "lenient"), declared.lenience)
     yield from _details(sources, declared.draws)

@@ -12,8 +12,8 @@ from draftgate.subjects.server.records import Gate
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
-    yield Heading(f"draftgate report: {clipped(sources.study.id, 48)}", level=1)
-    about = [*_subject(sources), f"{sources.decoding.policy} decoding"]
+    yield Heading(f"draftgate report: {clipped(sources.settings.study.id, 48)}", level=1)
+    about = [*_subject(sources), f"{sources.settings.decoding.policy} decoding"]
     yield Paragraph(" · ".join(about), "note", leads=True)
     yield from (Paragraph(label, "warning", leads=True) for label in _labels(sources))
     yield Cards(list(sources.answers))
@@ -29,9 +29,9 @@ def _subject(sources: Sources) -> list[str]:
 
 
 def _labels(sources: Sources) -> Iterator[str]:
-    if notice := study_notice(sources.study):
+    if notice := study_notice(sources.settings.study):
         yield notice
-    if sources.decoding.lenience:
+    if sources.settings.decoding.lenience:
         yield (
             "APPROXIMATE: lenient acceptance changes the outputs. No figure holds for exact "
             "sampling."

@@ -20,7 +20,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
         + (f" Left out as too long: {several(skipped, 'prompt')}." if skipped else "")
     )
     yield from (Paragraph(note, "warning") for note in traffic_caveats(sources.basis))
-    yield from map(Paragraph, traffic_account(sources.basis, sources.decoding))
+    yield from map(Paragraph, traffic_account(sources.basis, sources.settings.decoding))
     if len(shares) > 1:
         mix = sources.rows(Workload.JOB, "mix")
         yield Table.of(
