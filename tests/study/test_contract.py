@@ -4,6 +4,7 @@ import contextlib
 import copy
 import shutil
 from dataclasses import dataclass, field, replace
+from unittest import mock
 
 import pytest
 from support import standin
@@ -15,6 +16,7 @@ from draftgate.measure.load_replay import Replay
 from draftgate.pipeline import runner
 from draftgate.pipeline.plan import Plan
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
+from draftgate.study import load
 from draftgate.study.prompts import prompts_of
 from draftgate.study.records import DecisionJob
 from draftgate.study.verdicts import Decision
@@ -187,6 +189,7 @@ def test_a_wrong_output_ends_the_timing_and_stands_until_it_is_set_aside(study, 
 
     wrong.clear()
     aside = f"set_aside=[{manifest.job}/{manifest.key}/1]"
+    assert aside in study.run("serving_decision", "decision.max_minutes=9")
     assert aside in study.run()
     assert study.evidence(manifest.job).manifest.attempt == 1
     assert study.decision(aside).correct is Correct.IDENTICAL
@@ -197,6 +200,19 @@ def test_an_output_that_is_wrong_only_under_load_leaves_no_decision(study):
     assert study.run()
     manifest = study.evidence(study.jobs.loaded_by).manifest
     assert (manifest.verdict, len(manifest.faults)) == ("failed", 1)
+
+
+def test_a_fault_stands_though_its_job_never_finished(study, monkeypatch):
+    study.planted.corrupt_under_load = True
+    with monkeypatch.context() as patch:
+        patch.setattr(load, "derive", mock.Mock(side_effect=MemoryError))
+        with pytest.raises(MemoryError):
+            study.run()
+    study.planted.corrupt_under_load = False
+    spec = study.plan.specs[study.jobs.loaded_by]
+    name = f"{spec.name}/{spec.key}/1"
+    assert name in runner.run(spec.model_copy(update={"supersedes": 1}), study.results)
+    assert study.decision(f"set_aside=[{name}]").correct is Correct.IDENTICAL
 
 
 def test_a_subject_of_one_file_gets_the_whole_chain(tmp_path):

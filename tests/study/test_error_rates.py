@@ -48,6 +48,22 @@ def one_text_timed_once(random, speedup):
     return Bench(WITH_HOT, ms, random, usable=~WITH_HOT.common | (WITH_HOT.rank_of == 0))
 
 
+def one_lucky_timing(random, speedup):
+    """The ordinary side hiccups on the common text's only timing."""
+    bench = one_text_timed_once(random, speedup)
+    hiccup = np.outer(WITH_HOT.common, [0, 1500])
+    return Bench(WITH_HOT, bench.ms, random, hiccup, bench.usable)
+
+
+def in_blocks(random, speedup):
+    """The servers take turns, and each one's speed differs by 5% from block to block."""
+    blocks = np.arange(128) // 12
+    drift = random.lognormal(0, 0.05, (11, 2))[blocks]
+    return Bench(
+        ONE, true_ms(random, 128, speedup) * drift, random, columns={"blocks": 1.0 * blocks}
+    )
+
+
 def stall(random, speedup):
     stall_ms = np.zeros((128, 2))
     stall_ms[random.integers(32), random.integers(2)] = 10_000
@@ -67,6 +83,8 @@ def shares(traffic, speedup, studies):
         (four_strata, 1.05, 0.025),
         (one_text, 1.05, 0.025),
         (one_text_timed_once, 1.05, 0.025),
+        (one_lucky_timing, 1.05, 0.025),
+        (in_blocks, 1.05, 0.025),
         (losers, 1.0, 0.01),
         (losers, 1.05, 0.06),
     ],
@@ -82,6 +100,7 @@ def test_a_false_on_is_rare(traffic, speedup, most):
         (plain, 1.15, Serve.ON),
         (four_strata, 1.15, Serve.ON),
         (stall, 1.3, Serve.ON),
+        (in_blocks, 1.3, Serve.ON),
         (plain, 0.95, Serve.OFF),
         (one_text, 0.7, Serve.OFF),
     ],

@@ -78,6 +78,22 @@ def test_one_stall_is_excused_and_those_that_recur_on_the_arm_count(stalls, coun
     assert (row.verdict is Serve.ON) == (verdict is Serve.ON)
 
 
+def test_an_arm_that_stalled_once_is_timed_on_until_it_may_stall_again():
+    stall_ms = np.zeros((128, 2))
+    stall_ms[[3, 50, 70, 100], 0] = 10_000
+    row = Bench(ONE, steady(ONE, 1.4), stall_ms=stall_ms).overall()
+    assert row.documents > 32
+    assert row.verdict is not Serve.ON
+
+
+def test_a_rare_stratum_that_takes_much_of_the_time_is_in_the_first_look():
+    sample = Sample(listed(usual=128, rare=7), {"usual": 0.995, "rare": 0.005}, 0)
+    ms = steady(sample, np.where(sample.stratum_of == 0, 1.3, 0.6))
+    ms[sample.stratum_of == 1] *= 100
+    assert 1 in sample.stratum_of[: sample.first_look]
+    assert Bench(sample, ms).overall().verdict is not Serve.ON
+
+
 def test_a_request_that_is_as_slow_the_second_time_is_no_stall():
     rule, pairs = Bench(ONE, steady(ONE, np.where(np.arange(128) == 3, 0.1, 1.4))).run()
     assert np.isfinite(pairs.again_ms[3]).all()

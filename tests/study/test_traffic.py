@@ -108,14 +108,29 @@ def test_a_later_turn_has_the_targets_own_answer_as_its_history(tmp_path, run_jo
     assert (len(prompts), workload.manifest.summary["untimed_turns"]) == (6, 3)
 
 
-def test_a_much_repeated_request_counts_in_the_mix_and_is_timed_only_a_few_times(
-    tmp_path, run_jobs
-):
-    records = [{"prompt": "ping", "category": "probe"}] * 96
-    records += [{"prompt": name, "category": "real"} for name in "abcd"]
+def test_much_repeated_texts_are_always_tested_and_weigh_as_their_requests(tmp_path, run_jobs):
+    records = [{"prompt": "ping"}] * 120 + [{"prompt": "Hours?"}, {"prompt": "Menu?"}] * 6
+    records += [{"prompt": f"{7919 * at} loaves"} for at in range(68)]
+    settings = (
+        f"workload.path={write_log(tmp_path / 'l.jsonl', records)}",
+        "workload.by_length=false",
+    )
+    workload = run_jobs("workload", *settings, "workload.test_documents=null")
+    shares = {"common text 1": 0.6, "frequent texts": 0.06, "all": 0.34}
+    assert workload.manifest.summary["shares"] == pytest.approx(shares)
+    repeated = workload.frame("prompts").query("stratum != 'all'")
+    assert set(repeated["split"]) == {"test"}
+    assert repeated.groupby("stratum")["requests"].agg(list).to_dict() == {
+        "common text 1": [1] * 77,
+        "frequent texts": [6, 6],
+    }
+
+
+def test_a_long_document_gives_only_a_few_of_its_prompts(tmp_path, run_jobs):
+    records = [{"prompt": f"{7919 * at} loaves", "document": f"d{at % 8}"} for at in range(400)]
     workload = run_jobs("workload", f"workload.path={write_log(tmp_path / 'l.jsonl', records)}")
-    assert workload.manifest.summary["shares"] == {"probe": 0.96, "real": 0.04}
-    assert workload.manifest.summary["records"]["used"] == 8 + 4
+    prompts = workload.frame("prompts")
+    assert (set(prompts.groupby("document").size()), set(prompts["requests"])) == ({4}, {50})
 
 
 @pytest.mark.parametrize(
@@ -161,10 +176,9 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
         "Ignored: seed (40).",
         "13 of 13 outputs ended while the model was still thinking",
         f"spared {summary['reused_share']:.0%} of the prompt tokens",
-        "All the traffic, in its own mix",
     ):
-        assert sentence in said
         assert sentence in page
+    assert "ended while the model was still thinking" in said
 
     requests = timing.frame("requests").query("condition == 'measured' and arm != 'generate'")
     number = requests["prompt_id"].str[1:].astype(int)
@@ -176,7 +190,7 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
         requests["identity"] == (number % 3 == 0).map({True: "sampled", False: "identical"})
     ).all()
     assert "every greedy output is token-identical" in summary["claim"]
-    assert "sampled outputs follow the target's law" in summary["claim"]
+    assert "outputs were sampled, so their tokens were not compared" in summary["claim"]
     assert (requests.groupby("prompt_id")["reused_tokens"].nunique() == 1).all()
     assert (
         requests["reused_tokens"]

@@ -71,6 +71,7 @@ class Bench:
             "loops": np.zeros((count, 2), bool),
             **{name: np.zeros(count, bool) for name in ("resent", "sampled", "sent_before")},
             "other_cores": np.zeros(count),
+            "blocks": np.full(count, np.nan),
         }
         self._all = Pairs(
             places=np.arange(count),

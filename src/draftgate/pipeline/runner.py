@@ -20,7 +20,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from draftgate.errors import DraftgateError
-from draftgate.evidence.faults import STANDING, standing_faults
+from draftgate.evidence.faults import STANDING, faults_against
 from draftgate.evidence.gate import (
     check_libraries,
     check_machine,
@@ -64,14 +64,16 @@ def run(spec: Spec, root: Path) -> str | None:
         check_source(spec, _RUNNER)
         check_libraries(spec)
         check_machine(spec)
-        faults = standing_faults(root / spec.name / spec.key, spec.config["set_aside"])
+        faults = faults_against(spec, root)
         if fatal := next((fault for fault in faults if fault.failed), None):
             return (
                 f"{fatal.arm} has a fault that a second try cannot clear: {fatal.how}. Mend its "
                 f"cause or, if you are sure that it was none, add set_aside=[{fatal.attempt}]"
             )
 
-        resume = not forced and own.folder is not None and _can_resume(own.folder, upstream)
+        # An attempt that is set aside may hold the rows of its fault.
+        afresh = forced or f"{spec.name}/{spec.key}/{newest}" in spec.config["set_aside"]
+        resume = not afresh and own.folder is not None and _can_resume(own.folder, upstream)
         folder = store.folder(spec.name, spec.key, newest + (not resume))
         waiting = "waits for other draftgate work on this machine"
         with (
@@ -137,7 +139,7 @@ def _execute(
     inherited = (job.upstream(name).manifest.data_rights for name in upstream)
     modules, files = usage.undigested(job.input_hashes)
     machine = this_machine(device_of(spec.ingredients.settings))
-    own_attempts = f"{spec.name}/{spec.key}/"
+    own_attempts = f"{spec.name}/"
     return Manifest(
         study_id=spec.config["study"]["id"],
         experiment=spec.config["study"]["experiment"],

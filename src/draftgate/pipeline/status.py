@@ -8,7 +8,7 @@ from typing import Any
 
 from draftgate.errors import EvidenceError
 from draftgate.evidence.attempts import Inspector
-from draftgate.evidence.faults import StandingFault, faults_of_jobs
+from draftgate.evidence.faults import StandingFault, faults_against
 from draftgate.evidence.hashing import remembered_hash
 from draftgate.evidence.records import MANIFEST, Ingredients, Manifest, Spec
 from draftgate.evidence.redact import redact_override, redact_text
@@ -92,8 +92,7 @@ def _current(plan: Plan, store: Store) -> dict[str, Manifest]:
 
 
 def _faults(plan: Plan) -> list[StandingFault]:
-    keys = {name: spec.key for name, spec in plan.specs.items()}
-    return faults_of_jobs(plan.root, keys, plan.config.set_aside)
+    return [fault for spec in plan.specs.values() for fault in faults_against(spec, plan.root)]
 
 
 def _retained_runs(store: Store) -> Iterator[tuple[str, str]]:

@@ -165,6 +165,8 @@ def _serve_caveats(basis: Basis, decision: Decision) -> Iterator[str]:
     if decision.stalls.counted:
         stalled = several(len(decision.stalls.arm), "prompt")
         yield f"Speculation stalled again and again, on {stalled}. The figure includes that."
+    elif decision.stalls.arm:
+        yield "Speculation stalled on one prompt, and never again. The figure leaves that out."
     yield from (f"{clipped(caveat, 170)}." for caveat in decision.caveats[:_CAVEATS])
     if (more := len(decision.caveats) - _CAVEATS) > 0:
         yield f"The report's decision lists {several(more, 'more caveat')}."

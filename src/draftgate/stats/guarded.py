@@ -7,12 +7,14 @@ may be requests that nobody has seen, and that are twice as slow with speculatio
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
-from draftgate.stats.interval import MIN_DOCUMENTS, Ratio
+from draftgate.stats.interval import MIN_DOCUMENTS, Ratio, jackknife_of_totals
 from draftgate.stats.mix import Draws
 
 UNSEEN_SLOWDOWN = 2.0
@@ -20,6 +22,29 @@ _LEAST_TO_CENTRE = 4  # Draws of a stratum. With fewer, its mean stays in the sp
 
 
 def guarded_ratio(draws: Draws, confidence: float) -> Ratio:
+    """One timing of a common text may have been luck, so it cannot lift the lower end."""
+    lone = draws.common & (np.bincount(draws.strata)[draws.strata] < _LEAST_TO_CENTRE)
+    found = _ratio(draws, lone, confidence)
+    if not (lone.any() and found.low):
+        return found
+    tokens, ms, base_tokens, base_ms = draws.weights[~lone] @ draws.totals[~lone]
+    others, totals = tokens / ms * base_ms / base_tokens, draws.totals.copy()
+    at_their_pace = others * totals[:, 1] * totals[:, 2] / totals[:, 0].clip(1)
+    totals[lone, 3] = np.minimum(totals[:, 3], at_their_pace)[lone]
+    modest = _ratio(replace(draws, totals=totals), lone, confidence)
+    return replace(found, low=min(found.low, modest.low or found.low))
+
+
+def with_drift(found: Ratio, draws: Draws, blocks: np.ndarray, confidence: float) -> Ratio:
+    """Where the sides took turns in `blocks`, the pairs of one block share the machine's drift."""
+    weighted = pd.DataFrame(draws.totals * draws.weights[:, None]).groupby(blocks).sum()
+    apart = jackknife_of_totals(weighted.to_numpy(), confidence)
+    if not (found.low and found.high and apart.low and apart.high):
+        return Ratio(found.value)
+    return Ratio(found.value, min(found.low, apart.low), max(found.high, apart.high))
+
+
+def _ratio(draws: Draws, lone: np.ndarray, confidence: float) -> Ratio:
     weighted = draws.totals * draws.weights[:, None]
     if not weighted.sum(axis=0).all():
         return Ratio(None)
@@ -30,8 +55,6 @@ def guarded_ratio(draws: Draws, confidence: float) -> Ratio:
     value = float(base.sum() / ms.sum())
 
     # A common text with too few timings to show their spread is given that of the documents.
-    sizes = np.bincount(draws.strata)
-    lone = draws.common & (sizes[draws.strata] < _LEAST_TO_CENTRE)
     rest, sizes = draws.where(~lone), np.bincount(draws.strata[~lone])
     documents = np.unique(rest.documents, return_inverse=True)[1]
     if (count := int(documents.max(initial=0)) + 1) < MIN_DOCUMENTS:

@@ -91,5 +91,5 @@ _SENTENCES = {
     ),
     Cause.LOST_REQUESTS: "{lost_on} requests are lost with speculation, and {lost_off} without",
     Cause.NO_TOKENS: "a replay delivered no token",
-    Cause.ONE_GROUP: "one repeat, or one document, gives no interval",
+    Cause.ONE_GROUP: "one repeat, block or document gives no interval",
 }

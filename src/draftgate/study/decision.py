@@ -6,9 +6,9 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.stats.load_gain import Gain, limit, load_gain
 from draftgate.stats.load_rows import Load
-from draftgate.stats.outcomes import ArmOutcome, Correct
-from draftgate.study.reading import choice_of
+from draftgate.stats.outcomes import ArmOutcome, Correct, Serve
 from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests, Workload
+from draftgate.study.subject import choice_of
 from draftgate.study.verdicts import (
     Choice,
     Decision,
@@ -19,6 +19,7 @@ from draftgate.study.verdicts import (
     ServerAnswer,
     ServingRow,
 )
+from draftgate.workloads.split import is_common
 
 SERVING = Table("serving", ServingRow)
 _EXACTNESS = {Correct.CANNOT_TELL: "partly audited", Correct.ROUNDING: "rounding"}
@@ -50,6 +51,12 @@ def derive(evidence: Evidence) -> Findings:
     if timed.retried:
         caveats.append(
             f"{timed.retried} of the test prompts had to be sent again, and count in no figure"
+        )
+    common = any(is_common(row.stratum) for row in timed.serving)
+    if common and choice.considered > 1 and timed.overall.verdict is not Serve.ON:
+        caveats.append(
+            "The arm was chosen without the log's common texts, which are kept for the verdict. "
+            "Another arm may do better on them"
         )
     arms = _arms(choice, correct)
     exactness = _EXACTNESS.get(correct, "passed" if timed.sampled_prompts else "identical")

@@ -13,7 +13,7 @@ from draftgate.study.frozen_rows import ARRIVALS, Arrived, Tally
 from draftgate.study.records import WorkloadJob
 from draftgate.workloads.read import Log, read_log
 from draftgate.workloads.shipped import shipped_strata
-from draftgate.workloads.split import is_common
+from draftgate.workloads.split import is_reserved
 from draftgate.workloads.strata import by_length
 
 _MOST_NAMES, _LONGEST_NAME = 20, 40
@@ -44,7 +44,7 @@ def read_workload(job: Job) -> tuple[Log, dict[str, str]]:
         unstated if job.has_input("prompts") else "model-written, CC0-1.0"
     )
     for name in {prompt.stratum for prompt in log.prompts}:
-        if name == POOLED or is_common(name):
+        if name == POOLED or is_reserved(name):
             raise InputError(f"the category {name} is reserved for our own figures; rename it")
     times_s = sorted(log.arrivals_s)
     job.write(ARRIVALS, (Arrived(1e3 * (one - times_s[0])) for one in times_s))

@@ -9,9 +9,8 @@ from draftgate.settings.server import ORDINARY
 from draftgate.stats.load_rows import Load
 from draftgate.study.load_pairs import Pair, replay_pairs, replayed_findings, schedule_seed
 from draftgate.study.prompts import by_document, in_mix, mix_of
-from draftgate.study.reading import choice_of
 from draftgate.study.records import LoadJob, Requests
-from draftgate.study.subject import Memory, Subject, open_subject
+from draftgate.study.subject import Memory, Subject, choice_of, open_subject
 from draftgate.study.timer import unrepeated
 
 _WAVES = 2  # Requests a client. A last wave that was not full would run at a lighter load.

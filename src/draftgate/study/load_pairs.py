@@ -7,6 +7,7 @@ from typing import Any
 
 from draftgate.backends.protocol import Sampling
 from draftgate.decoding.trace import Round
+from draftgate.evidence.faults import note_fault
 from draftgate.evidence.job import Rows
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
@@ -123,6 +124,8 @@ def _replayed(subject: Subject, sides: Mapping[str, Sampling], pair: Pair) -> Ro
             ruling = subject.judge(
                 arms[1], asked.query(sides[arms[1]]), results[True], results[False]
             )
+        if ruling.breach:
+            note_fault(subject.job, arms[1], f"under load, on {asked.prompt_id}, {ruling.breach}")
         rows[MISMATCHES] += [(load, side[True], number, one) for one in ruling.divergences]
         rows[REGRETS] += [
             Regret(one.margin) for one in ruling.divergences if one.margin is not None

@@ -27,6 +27,7 @@ class Pairs:
     sampled: np.ndarray
     sent_before: np.ndarray
     other_cores: np.ndarray
+    blocks: np.ndarray  # NaN where the two sides answered one straight after the other.
 
     @classmethod
     def of(cls, requests: pd.DataFrame, sample: Sample, choice: Choice) -> "Pairs":
@@ -52,6 +53,7 @@ class Pairs:
             sampled=(arm["identity"] == "sampled").to_numpy(bool),
             sent_before=arm["sent_before"].to_numpy(bool),
             other_cores=arm["other_cores"].to_numpy(float),
+            blocks=arm["block"].to_numpy(float),
         )
 
     def where(self, chosen: np.ndarray) -> "Pairs":

@@ -13,7 +13,7 @@ from draftgate.measure.arrivals import Mix
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.records import Workload
 from draftgate.workloads.records import OwnSettings, Prompt
-from draftgate.workloads.split import is_common
+from draftgate.workloads.split import is_reserved
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +101,8 @@ def in_mix(evidence: Evidence, prompts: list[Encoded]) -> list[Encoded]:
     held = Counter(prompt.stratum for prompt in prompts)
     if not (shares := evidence.summary_of(Workload).shares) or not held:
         return prompts
-    # A common text may be there just once, and must not thin out the rest.
-    commonest = max(held, key=lambda name: (not is_common(name), shares[name]))
+    # A repeated text may be there just once, and must not thin out the rest.
+    commonest = max(held, key=lambda name: (not is_reserved(name), shares[name]))
     left = {name: round(held[commonest] * shares[name] / shares[commonest]) for name in held}
     seen = {name: itertools.count() for name in held}
     return [prompt for prompt in prompts if next(seen[prompt.stratum]) < left[prompt.stratum]]

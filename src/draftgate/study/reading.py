@@ -7,7 +7,7 @@ from draftgate.settings.server import ORDINARY
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.runs import Runs
 from draftgate.study.prompts import traffic_shares
-from draftgate.study.records import AfterChoice, Intervals
+from draftgate.study.records import Intervals
 from draftgate.study.verdicts import Choice, Retimed
 
 
@@ -15,10 +15,6 @@ def bootstrap_of(evidence: Evidence) -> Bootstrap:
     asked = evidence.settings(Intervals)
     confidence, resamples = asked.statistics.confidence, asked.statistics.resamples
     return Bootstrap(confidence, resamples, asked.seed, shares=traffic_shares(evidence))
-
-
-def choice_of(evidence: Evidence) -> Choice:
-    return evidence.summary_of(Choice, evidence.settings(AfterChoice).chosen_by)
 
 
 def retimed(requests: pd.DataFrame, choice: Choice) -> Retimed | None:

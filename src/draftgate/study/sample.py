@@ -1,6 +1,7 @@
 """The test split in the order of its timing, and the traffic that each timed part stands for.
 
-Strata take turns in proportion to their shares, so any start of the order is a fair sample.
+Strata take turns in proportion to their shares, so any start of the order is a fair sample. The
+first look also has one draw of every stratum: a rare kind of request may take most of the time.
 """
 
 from collections import Counter, defaultdict
@@ -14,6 +15,9 @@ from draftgate.stats.mix import Draws, Shares
 from draftgate.study.frozen_rows import PromptRow
 from draftgate.study.records import Seeded, Workload
 from draftgate.workloads.split import is_common
+
+FIRST_LOOK = 32  # Fewer draws would too often miss a minority of requests that lose.
+_MOST_STRATA = 128  # With more, the smallest are left to their turns.
 
 
 class Sample:
@@ -32,6 +36,10 @@ class Sample:
             for stratum, name in enumerate(left)
             for rank in range(len(left[name]))
         )
+        largest = set(np.argsort(-self._shares, kind="stable")[:_MOST_STRATA])
+        first = {*turns[:FIRST_LOOK], *(one for one in turns if one[1] in largest and not one[2])}
+        self.first_look = len(first)
+        turns.sort(key=lambda turn: turn not in first)
         draws, uses = [], Counter[str]()
         for _, stratum, _ in turns:  # Where strata share documents, those not yet drawn go first.
             own = left[self.strata[stratum]]

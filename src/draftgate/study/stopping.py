@@ -17,7 +17,7 @@ import numpy as np
 from draftgate.evidence.names import POOLED
 from draftgate.stats.credit import credited_tokens
 from draftgate.stats.decision import serving_verdict
-from draftgate.stats.guarded import guarded_ratio
+from draftgate.stats.guarded import guarded_ratio, with_drift
 from draftgate.stats.interval import MIN_DOCUMENTS, Ratio
 from draftgate.stats.outcomes import Cause, Ended, Serve
 from draftgate.study.pairs import Pairs
@@ -25,7 +25,6 @@ from draftgate.study.records import TimingJob
 from draftgate.study.sample import Sample
 from draftgate.study.verdicts import ServingRow
 
-FIRST_LOOK = 32  # Fewer documents would too often miss a minority of requests that lose.
 _STRATA_IN_FIRST_LOOK = 4
 _MOST_RESENT = 0.2
 
@@ -51,7 +50,7 @@ class StoppingRule:
         self._sample, self._settings = sample, settings
         available = len(sample.stratum_of)
         asked = (settings.documents or available) * min(len(sample.strata), _STRATA_IN_FIRST_LOOK)
-        self.looks = looks_of(max(FIRST_LOOK, asked, timed_before), available)
+        self.looks = looks_of(max(sample.first_look, asked, timed_before), available)
         self._error = 1 - settings.statistics.confidence
         self._judged = np.flatnonzero(np.bincount(sample.stratum_of) >= MIN_DOCUMENTS)
         self._overall_ms = 60e3 * settings.max_minutes
@@ -85,7 +84,10 @@ class StoppingRule:
                 in_turn = more[np.argsort(sample.rank_of[more], kind="stable")]
                 pairs = time_draws(in_turn, self._strata_ms - self._spent_ms(pairs))
                 asked[more] = np.isin(more, sample.draw_of[pairs.places])
-            if self.overall(pairs).ended is Ended.SETTLED:
+            row = self.overall(pairs)
+            # An arm that has stalled once gets every chance to do so again.
+            excused = row.verdict is Serve.ON and pairs.stalled[:, 0].sum() == 1
+            if row.ended is Ended.SETTLED and not excused:
                 break
         return pairs
 
@@ -139,6 +141,8 @@ class StoppingRule:
             looping_share=looping.mean(),
             other_cores=other_cores,
         )
+        if cause is Cause.TOO_FEW and documents >= MIN_DOCUMENTS:
+            cause = Cause.ONE_GROUP
         if sent.resent.mean() > _MOST_RESENT:
             verdict, cause = Serve.INCONCLUSIVE, Cause.RESENT
         elif (pairs.tokens <= 1).all():  # No drafter was asked, so any gain is noise.
@@ -174,7 +178,13 @@ class StoppingRule:
         columns = (credited, pairs.ms[:, 0], base_tokens, pairs.ms[:, 1])
         totals = np.array([np.bincount(draw_of, column * counted) for column in columns])
         weighed = self._sample.weighed(draws, (totals / np.bincount(draw_of)).T)
-        return guarded_ratio(weighed.where(np.bincount(draw_of, counted) > 0), confidence)
+        kept = np.bincount(draw_of, counted) > 0
+        speedup = guarded_ratio(weighed.where(kept), confidence)
+        if np.isnan(pairs.blocks).all():
+            return speedup
+        blocks = np.where(np.isnan(pairs.blocks), -1 - pairs.places, pairs.blocks)
+        first_pairs = np.unique(draw_of, return_index=True)[1]
+        return with_drift(speedup, weighed.where(kept), blocks[first_pairs][kept], confidence)
 
     def _with_end(self, row: ServingRow, pairs: Pairs, most_ms: float) -> ServingRow:
         """An open verdict says what ended its timing."""

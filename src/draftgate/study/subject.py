@@ -17,12 +17,14 @@ from draftgate.backends.protocol import Backend, ConcurrentBackend, Query, Sampl
 from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
 from draftgate.evidence.job import Job, Skip
+from draftgate.evidence.view import Evidence
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import LoadReplay, Replay
 from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
 from draftgate.settings.server import ORDINARY
 from draftgate.study.prompts import Encoded, prompts_of
-from draftgate.study.records import OnSubject
+from draftgate.study.records import AfterChoice, OnSubject
+from draftgate.study.verdicts import Choice
 
 Prompts = Iterable[Sequence[int]]
 
@@ -128,3 +130,7 @@ def open_subject(job: Job) -> Subject:
         raise ConfigError(f"subject: {name} is no subclass of {__name__}.Subject")
     gc.freeze()  # Scanning the objects of its libraries would stall timed rounds.
     return kind(job)
+
+
+def choice_of(evidence: Evidence) -> Choice:
+    return evidence.summary_of(Choice, evidence.settings(AfterChoice).chosen_by)

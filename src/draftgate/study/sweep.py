@@ -64,7 +64,7 @@ def derive(evidence: Evidence) -> Findings:
 def time_arms(subject: Subject, arms: Sequence[str]) -> None:
     names, tune = [ORDINARY, *arms], spread(prompts_of(subject.job, "tune"), None)
     visits = [Visit(block, [names]) for block in subject.blocks(unrepeated(subject, names, tune))]
-    time_visits(subject, visits, subject.job.settings(OnSubject).warmups)
+    time_visits(subject, visits, subject.job.settings(OnSubject).warmups, faults_fail=False)
 
 
 def choose(

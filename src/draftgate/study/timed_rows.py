@@ -25,6 +25,7 @@ class RequestRow:
     condition: Condition  # Cold: the arm's first call in its process.
     repeat: int
     place: int  # In the order of its turn.
+    block: int | None  # Where each arm answered several prompts in its turn.
     prompt_tokens: int
     output_tokens: int
     stop_reason: str

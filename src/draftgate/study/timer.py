@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from draftgate.backends.protocol import Query
+from draftgate.evidence.faults import note_fault
 from draftgate.evidence.job import Rows, Shards
 from draftgate.evidence.tables import Table
 from draftgate.host.contention import watch_contention
@@ -40,6 +41,7 @@ class PairedTimer:
     def __init__(
         self, subject: Subject, shards: Shards, arms: Sequence[str], warmups: int | None
     ) -> None:
+        self.faults_fail = True  # Otherwise a fault only rules its arm out.
         self._subject, self._shards, self._arms = subject, shards, [*dict.fromkeys(arms)]
         self._asked, self._warmups = subject.job.settings(Requests), warmups
         self._turns = Counter[str]()
@@ -86,6 +88,7 @@ class PairedTimer:
                     for at, call in enumerate(own):
                         timed[at].append((repeat, queries[at], arm, call))
         other_cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
+        block = self._shards.count if len(visit.prompts) > 1 else None
 
         for at, prompt in enumerate(visit.prompts):
             firsts = {arm: call.result for *_, arm, call in reversed(timed[at])}
@@ -98,8 +101,11 @@ class PairedTimer:
                 name = f"{self._shards.count}.{at}/{visit.condition}/{repeat}/{arm}"
                 key = RequestKey(name, prompt.prompt_id, arm, condition)
                 ruling = subject.audit(arm, query, call.result, firsts, closely=visit.subsample)
+                if ruling.breach:
+                    how = f"on {prompt.prompt_id}, {ruling.breach}"
+                    note_fault(subject.job, arm, how, failed=self.faults_fail)
                 circumstances = _Circumstances(
-                    repeat, visit.subsample, other_cores, "earlier" in senders[at]
+                    repeat, block, visit.subsample, other_cores, "earlier" in senders[at]
                 )
                 rows[timed_rows.REQUESTS].append(
                     _row(key, prompt, call, ruling, detail, circumstances)
@@ -127,9 +133,12 @@ def paired_timer(
         yield PairedTimer(subject, shards, arms, warmups)
 
 
-def time_visits(subject: Subject, visits: Sequence[Visit], warmups: int | None) -> None:
+def time_visits(
+    subject: Subject, visits: Sequence[Visit], warmups: int | None, *, faults_fail: bool = True
+) -> None:
     arms = [arm for visit in visits for turn in visit.turns for arm in turn]
     with paired_timer(subject, arms, warmups) as timer:
+        timer.faults_fail = faults_fail
         for visit in track(visits, subject.job.ingredients.job):
             timer.time(visit)
 
@@ -150,6 +159,7 @@ def unrepeated(subject: Subject, arms: Sequence[str], prompts: list[Encoded]) ->
 @dataclass(frozen=True, slots=True)
 class _Circumstances:
     repeat: int
+    block: int | None
     subsample: bool
     other_cores: float
     sent_before: bool

@@ -13,11 +13,11 @@ from draftgate.stats.outcomes import Cause, Serve
 from draftgate.study.audited import timed_findings, timed_summary
 from draftgate.study.pairs import Pairs
 from draftgate.study.prompts import prompts_of
-from draftgate.study.reading import choice_of, retimed
+from draftgate.study.reading import retimed
 from draftgate.study.records import OnSubject, Requests, TimingJob, Workload
 from draftgate.study.sample import Sample
 from draftgate.study.stopping import StoppingRule
-from draftgate.study.subject import open_subject
+from draftgate.study.subject import choice_of, open_subject
 from draftgate.study.timed_rows import drafter_and_cap
 from draftgate.study.timer import Visit, paired_timer, unrepeated
 from draftgate.study.verdicts import Judged, ServingRow, Stalls

@@ -16,7 +16,8 @@ from draftgate.workloads.records import Prompt, derived_document
 
 MOST_REPEATS = 4  # Of one document, in a stratum, so many requests are used.
 COMMON = "common text "  # Then a number: the stratum of one document that is much of the traffic.
-_COMMON_SHARE, _COMMON_OVER_MEDIAN = 0.05, 4
+FREQUENT = "frequent texts"  # The stratum of those that are too much of it to be left to chance.
+_COMMON_SHARE, _FREQUENT_SHARE, _OVER_MEDIAN = 0.05, 1 / 128, 4
 _SHARES = {"test": 2, "tune": 1, "train": 1}  # Ties go to the earlier pool.
 
 
@@ -27,8 +28,8 @@ def split_prompts(
 
     Documents are dealt into pools before the numbers are looked at, so for one seed and one set
     of prompts, asking for fewer gives a subset of each split. Near duplicates without a document
-    id of their own come back under a shared one. A common text comes back as a stratum of its
-    own, in the test split: left to chance, most of the traffic might never be timed.
+    id of their own come back under a shared one. Common and frequent texts come back in strata
+    of their own, in the test split: left to chance, much of the traffic might never be timed.
     """
     wanted = {"train": train, "tune": tune, "test": test}
     for name, count in wanted.items():
@@ -46,8 +47,9 @@ def split_prompts(
     for prompt in sorted(prompts, key=lambda p: (p.stratum, rank[p.document], p.id)):
         strata[prompt.stratum][prompt.document].append(prompt)
     pool_of = _deal([list(documents) for documents in strata.values()])
+    pool_of |= dict.fromkeys(strata.get(FREQUENT, ()), "test")
     if "tune" not in pool_of.values():  # Every document was the first of some stratum.
-        others = {prompt.document for prompt in prompts if not is_common(prompt.stratum)}
+        others = {prompt.document for prompt in prompts if not is_reserved(prompt.stratum)}
         pool_of[max(others, key=rank.__getitem__)] = "tune"
 
     splits: dict[str, list[Prompt]] = {name: [] for name in wanted}
@@ -60,6 +62,11 @@ def split_prompts(
 
 def is_common(stratum: str) -> bool:
     return stratum.startswith(COMMON)
+
+
+def is_reserved(stratum: str) -> bool:
+    """The split made it, and all of it is for testing."""
+    return is_common(stratum) or stratum == FREQUENT
 
 
 def refuse_overlap(splits: Mapping[str, Sequence[Prompt]], *, among: Sequence[Prompt] = ()) -> None:
@@ -91,11 +98,12 @@ def refuse_overlap(splits: Mapping[str, Sequence[Prompt]], *, among: Sequence[Pr
 
 def _with_common_texts(prompts: list[Prompt]) -> list[Prompt]:
     sizes = Counter(prompt.document for prompt in prompts)
-    least = max(
-        _COMMON_SHARE * len(prompts), _COMMON_OVER_MEDIAN * median_low(sizes.values() or [0])
-    )
-    common = [document for document, size in sizes.most_common() if size > least]
-    stratum_of = {document: f"{COMMON}{number}" for number, document in enumerate(common, 1)}
+    least = max(_FREQUENT_SHARE * len(prompts), _OVER_MEDIAN * median_low(sizes.values() or [0]))
+    stratum_of = {
+        document: f"{COMMON}{number}" if size > _COMMON_SHARE * len(prompts) else FREQUENT
+        for number, (document, size) in enumerate(sizes.most_common(), 1)
+        if size > least
+    }
     return [
         replace(prompt, category=stratum_of[prompt.document])
         if prompt.document in stratum_of

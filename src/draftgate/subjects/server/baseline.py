@@ -7,8 +7,8 @@ from draftgate.stats.load_gain import Gain, limit
 from draftgate.stats.load_rows import Load
 from draftgate.stats.server_summary import Seen, seen
 from draftgate.study.decision import SERVING, load_curve
-from draftgate.study.reading import choice_of
 from draftgate.study.records import DecisionJob
+from draftgate.study.subject import choice_of
 from draftgate.study.verdicts import Judged
 from draftgate.subjects.server.records import ServerBaseline
 

@@ -75,6 +75,6 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
     if chosen.drafted is None:
         yield f"{chosen.arm} shows no draft counts, so nothing proves that it speculated"
     if not gate.together:
-        yield "The servers took turns in blocks, and the intervals leave out a drift between blocks"
+        yield "The servers took turns in blocks, which widens the intervals"
     for name, reason in gate.left_out.items():
         yield f"The preset {name} was left out: {reason}"

@@ -1,6 +1,7 @@
 """The servers that passed their gate, as a study's subject."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Self, cast
 
@@ -55,7 +56,9 @@ class ServerSubject(Subject):
         return self._referee.judge_stream(query, own, ordinary, lambda: self._fleet.server(arm))
 
     def blocks(self, prompts: Sequence[Encoded]) -> Iterable[Sequence[Encoded]]:
-        size = 1 if self._fleet.together else self.job.settings(InBlocks).block
+        """At least two, since an interval needs their spread."""
+        most = 1 if self._fleet.together else self.job.settings(InBlocks).block
+        size = max(1, min(most, math.ceil(len(prompts) / 2)))
         return (prompts[at : at + size] for at in range(0, len(prompts), size))
 
     @contextlib.contextmanager
