@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from draftgate.commands import export as command
+from draftgate.commands import workflow
 from draftgate.errors import ConfigError, EvidenceError, InputError
 from draftgate.evidence import bundle as bundling
 from draftgate.evidence import verify as audit
@@ -28,7 +28,7 @@ def only(monkeypatch):
 
 def export(results, destination, *words):
     parser = argparse.ArgumentParser()
-    command.register(parser.add_subparsers())
+    workflow.register(parser.add_subparsers())
     line = ["export", str(destination), f"results_dir={results.root}", *words]
     arguments = parser.parse_args(line)
     assert arguments.action(arguments) == 0

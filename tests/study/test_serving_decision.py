@@ -28,7 +28,7 @@ def test_the_verdict_is_printed_before_any_training_and_go_no_go_repeats_it(fini
     assert "Should I serve it? " in late
     decided, final = (finished.evidence(job)["summary"] for job in ("serving_decision", "go_no_go"))
     assert final == decided | {"training": final["training"]}
-    assert [row["confidence"] for row in decided["serving"]] == pytest.approx([1 - 0.05 / 3] * 3)
+    assert [row["confidence"] for row in decided["serving"]] == pytest.approx([1 - 0.05 / 6] * 3)
 
 
 def test_the_load_check_is_on_the_first_screen_and_its_schedules_share_no_document(finished):

@@ -201,14 +201,19 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
     decided, baseline = (
         fresh.evidence(job)["summary"] for job in ("serving_decision", "lookup_baseline")
     )
-    once = requests.groupby(["stratum", "arm", "prompt_id"])[["output_tokens", "total_ms"]].mean()
-    means, totals = once.groupby(["stratum", "arm"]).mean(), {}
-    for row in decided["serving"]:
-        share = {"order": 0.25, "chat": 0.75}[row["stratum"]]
-        for side, arm in enumerate(("ordinary", f"{row['drafter']}@{row['cap']}")):
-            totals[side] = totals.get(side, 0) + share * means.loc[row["stratum"], arm]
-    off, on = (one["output_tokens"] / one["total_ms"] for one in totals.values())
-    assert decided["overall"]["speedup"] == pytest.approx(on / off) == baseline["speedup"]
+
+    def in_the_mix(timed):
+        once = timed.groupby(["stratum", "arm", "prompt_id"])[["output_tokens", "total_ms"]].mean()
+        means, totals = once.groupby(["stratum", "arm"]).mean(), {}
+        for row in decided["serving"]:
+            share = {"order": 0.25, "chat": 0.75}[row["stratum"]]
+            for side, arm in enumerate(("ordinary", f"{row['drafter']}@{row['cap']}")):
+                totals[side] = totals.get(side, 0) + share * means.loc[row["stratum"], arm]
+        off, on = (one["output_tokens"] / one["total_ms"] for one in totals.values())
+        return pytest.approx(on / off)
+
+    assert baseline["speedup"] == in_the_mix(requests)
+    assert decided["overall"]["speedup"] == in_the_mix(requests[requests["repeat"] == 0])
 
     served = Finished(fresh.attempts("serving_replay")[-1]).frame("served")
     assert (served["max_new_tokens"] == 6 + served["prompt_id"].str[1:].astype(int) % 5).all()

@@ -51,8 +51,9 @@ _REPORT = """
 from draftgate.evidence.view import Findings
 
 def measure(job):
-    (job.folder / "report.html").write_text("A page.")
-    job.keep(job.folder / "report.html", private=False)
+    for name in ("report.html", "verdict.json"):
+        (job.folder / name).write_text("A page.")
+        job.keep(job.folder / name, private=False)
 
 def derive(evidence):
     return Findings("passed", "shown", evidence.ingredients.settings["stages"])

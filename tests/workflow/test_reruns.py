@@ -29,7 +29,7 @@ def test_a_second_run_does_nothing_after_a_move_and_without_snakemakes_folder(pr
 
 
 def test_an_edit_reruns_its_stage_and_those_after_and_going_back_reruns_nothing(project):
-    module = project.code / "src" / "draftgate" / "stages" / "lookup_baseline.py"
+    module = project.code / "src" / "draftgate" / "subjects/engine/lookup_baseline.py"
     original = module.read_text()
     module.write_text(original + "\nEDITED = True\n")
     rules = listed(project.snakemake("--dry-run"))

@@ -55,7 +55,7 @@ def spec_of(name, *, reads=(), gates=(), inputs=None, module="support.toy", **ch
         gates={one.name: one.key for one in gates},
         timed=False,
         threads=1,
-        config={"study": {"id": "toy", "experiment": "toy"}},
+        config={"study": {"id": "toy", "experiment": "toy"}, "set_aside": []},
         overrides=["study.id=a b"],
     )
 

@@ -67,6 +67,7 @@ def test_each_rule_names_exactly_what_its_jobs_read_in_some_study(tmp_path):
     )
     studies = [
         [],
+        ["subject=support.parrot.Parrot"],
         [*(f"{key}.path={file}" for key in paths), "pilot=variants", "decoding.temperature=1"],
         ["drafters.assistant.model=builtin:tiny"],
         [f"workload.path={file}", "pilot=variants"],

@@ -31,7 +31,7 @@ def test_it_decodes_train_prompts_whose_outputs_the_ngrams_have_not_counted(monk
     monkeypatch.setattr(calibration, "uncalibrated_recipes", lambda _: {"auto": (recipe, [4])})
     rows = []
     job = SimpleNamespace(
-        settings=lambda *_: 0,
+        settings=lambda _: SimpleNamespace(decoding=None, seed=0),
         in_shards=lambda tables, items, work: rows.extend(work(items[0])[tables[0]]),
     )
     calibration.calibrate_free(job, load_target("builtin:tiny"))

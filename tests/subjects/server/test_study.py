@@ -239,7 +239,7 @@ def test_a_servers_report_and_runs_lead_with_its_flags_and_its_faulty_arm(study,
     publish(study.plan())
     page = (study.results / "report" / "latest" / "report.html").read_text().partition("<h2")[0]
     assert "<pre>--spec</pre>" in page
-    assert "Do not use wrong: outputs were wrong." in page
+    assert "Do not use “wrong”: outputs were wrong." in page
     assert "<dfn>good</dfn>: the server with --spec." in page
     overall = study.evidence("server_baseline").manifest.summary["overall"]
     [arm] = runs_of(study.results, "params.measured_in = 'server_baseline'")
