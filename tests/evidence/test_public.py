@@ -24,7 +24,7 @@ TEXTS = [
 ]
 
 
-def raised(code, package="draftgate.stages", **names):
+def raised(code, package="draftgate.study", **names):
     """The error that `code` raises, if it is a module of `package`."""
     kinds = {one.__name__: one for one in (ConfigError, InputError, ServerError, UnsupportedError)}
     with pytest.raises(Exception) as caught:  # noqa: PT011

@@ -40,7 +40,8 @@ def main():
     for name, spec in reversed(plan.specs.items()):  # What a job reads is then still whole.
         if plan.store().standing(name, spec.key).state != "passed":
             continue
-        if spec.timed and spec.ingredients.settings.keys() & {"drafters", "arms"}:
+        drafts = spec.timed and spec.ingredients.settings.keys() & {"drafters", "arms"}
+        if drafts and name != "decision_timing":  # The tiny baseline leaves it nothing to time.
             ended[name] = "drafter"
             planted = mock.patch.object(Recipe, "build", return_value=Failing())
         else:

@@ -73,7 +73,7 @@ from pathlib import Path
 from draftgate.evidence.hashing import file_hash
 from draftgate.evidence.records import Manifest
 from draftgate.evidence.tables import write_table
-from draftgate.stages.rows import TOTAL, Row
+from draftgate.study.rows import TOTAL, Row
 
 folder = Path(sys.argv[1])
 manifest = Manifest.read(folder)
@@ -125,6 +125,6 @@ def test_one_file_is_one_study_to_snakemake_and_to_every_command(new_toy):
     assert {one["state"] for one in new_toy.status(*words).values()} == {"passed"}
     assert "Nothing needs to be measured" in new_toy.draftgate("run", *words).stderr
     assert new_toy.draftgate("verify", *words).stdout.startswith("4 attempts")
-    new_toy.python("-m", "draftgate.cli", "export", "bundle", *words)
+    new_toy.python("-m", "draftgate.cli", "export", "bundle", "experiment=tiny", *words)
     assert (folder / "out" / "rows").is_dir()
     assert not new_toy.results.exists()

@@ -139,6 +139,11 @@ def _setback(study: Study, entries: Mapping[str, Entry]) -> Entry | None:
 def _report_page(study: Study, entries: Mapping[str, Entry]) -> dict[str, File]:
     """Only while the study stands on every attempt that the page shows."""
     standing = {one.name for one in study.current.values()}
+    standing |= {  # A stage that the study lacks is shown, and is never current.
+        one.name
+        for one in study.attempts
+        if one.manifest and one.manifest.module.endswith(NOT_IN_STUDY)
+    }
     if not standing.issuperset(linked(study.last.upstream).values()):
         return {}
     files = entries[name_of(study.last)].files
