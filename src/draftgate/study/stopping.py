@@ -196,7 +196,7 @@ class StoppingRule:
                 ended=Ended.OUT_OF_DOCUMENTS,
                 reason=f"{row.reason}; no test document is left to time",
             )
-        limit = "max_minutes" if most_ms == self._overall_ms else "strata_minutes"
+        limit = "max_minutes" if self._spent_ms(pairs) >= self._overall_ms else "strata_minutes"
         return replace(
             row, ended=Ended.OUT_OF_TIME, reason=f"{row.reason}; decision.{limit} ended the timing"
         )
