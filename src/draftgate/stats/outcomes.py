@@ -81,7 +81,9 @@ _SENTENCES = {
     Cause.TOO_FEW: "too few test documents for an interval: {documents} of {least}",
     Cause.CONTENTION: "other processes kept {other_cores:.2f} cores busy while it was timed",
     Cause.MOSTLY_LOOPS: "most outputs loop, which inflates acceptance",
-    Cause.ONLY_WITH_LOOPS: "without the outputs that loop, {plain:.2f}x does not clear {bar:g}x",
+    Cause.ONLY_WITH_LOOPS: (
+        "without the outputs that loop it is {plain:.2f}x, which is not surely above {bar:g}x"
+    ),
     Cause.NOTHING_TO_SPECULATE_ON: "nothing to speculate on: every output ends at its first token",
     Cause.CONTRADICTED: "the first {first} documents said {earlier}, and later ones contradict it",
     Cause.RESENT: "{resent:.0%} of the prompts had to be sent again, which is too many",

@@ -54,16 +54,23 @@ def measure(job: Job) -> None:
         def time(places: Sequence[int], most_ms: float, *, again: bool = False) -> Pairs:
             prompts = [order[place] for place in places if order[place].prompt_id in usable]
             blocks = [*subject.blocks(prompts)] if not again or subject.can_retime(arms) else []
-            until_ms = timer.requests["total_ms"].sum() + most_ms
+            until_ms = _spent_ms(timer.requests) + most_ms
             for block in track(blocks, job.ingredients.job):
                 so_far = timer.requests
-                if so_far["total_ms"].sum() >= until_ms or (so_far["identity"] == "mismatch").any():
+                if _spent_ms(so_far) >= until_ms or (so_far["identity"] == "mismatch").any():
                     break
                 pair = [ORDINARY, timing.choice.arm_for(block[0].stratum)]
                 timer.time(Visit(block, [pair], "retimed" if again else "measured"))
             return timing.pairs(timer.requests)
 
         timing.rule.run(time, timing.pairs(timer.requests))
+
+
+def _spent_ms(requests: pd.DataFrame) -> float:
+    """As the rule counts it: warm-ups and second timings take nothing from a budget."""
+    return float(
+        requests.loc[requests["condition"].isin(["measured", "retried"]), "total_ms"].sum()
+    )
 
 
 def derive(evidence: Evidence) -> Findings:
