@@ -79,6 +79,18 @@ def test_what_a_release_wrote_shows_its_stored_verdicts(released, capsys):
                 assert figures[row["stratum"]] == (row["verdict"], row["speedup"])
 
 
+def test_a_study_of_format_2_verifies_and_shows_its_stored_verdict(tmp_path, capsys):
+    with tarfile.open(FORMAT_1.with_name("format_2.tar.xz")) as tar:  # A server study, with MLflow.
+        tar.extractall(tmp_path, filter="data")
+    results = tmp_path / "results"
+    assert verify(results).faults == []
+    assert main(["compare", "--json", f"results_dir={results}"]) == 0
+    [study] = json.loads(capsys.readouterr().out)["studies"]
+    decision = only(results, Decision.JOB).manifest.summary_as(Decision)
+    assert (decision.arm, decision.overall.verdict) == ("fast", "on")
+    assert (decision.arms["wrong"], study["verdict"]["serve"]) == ("fault", "on")
+
+
 def test_a_changed_byte_of_format_1_is_found(results):
     [table] = results.glob("baseline_timing/*/1/rounds.parquet")
     data = bytearray(table.read_bytes())
