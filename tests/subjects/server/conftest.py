@@ -10,6 +10,7 @@ from support.workflow import fresh  # noqa: F401
 from draftgate.evidence.view import Finished
 from draftgate.pipeline import runner
 from draftgate.pipeline.plan import Plan
+from draftgate.subjects.server.subject import ServerSubject
 
 
 class Study:
@@ -51,7 +52,9 @@ class Study:
 
 
 @pytest.fixture
-def study(tmp_path):
+def study(tmp_path, monkeypatch):
+    # These tests count requests, and any hiccup would add two. The contract tests cover that.
+    monkeypatch.setattr(ServerSubject, "can_retime", lambda *_: False)
     with in_process():
         yield Study(tmp_path)
 
