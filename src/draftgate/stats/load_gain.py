@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from draftgate.settings.decision import Thresholds
 from draftgate.stats.credit import credited_tokens
 from draftgate.stats.decision import serving_verdict
-from draftgate.stats.interval import Ratio, jackknife, leave_each_out
+from draftgate.stats.interval import Ratio, jackknife_of_totals
 from draftgate.stats.load_rows import Limit, Load
 from draftgate.stats.outcomes import Cause, Serve
 
@@ -45,15 +44,13 @@ def load_gain(
     paired, tokens = ~(lost_off | lost_on), on["tokens"].astype(float)
     columns = (tokens, off["tokens"], on["loops"], on["identity"] == "sampled")
     tokens[paired] = credited_tokens(*(column[paired].to_numpy() for column in columns))
-    pairs = pd.concat([off["tokens"], off["completion_ms"], tokens, on["completion_ms"]], axis=1)
+    pairs = pd.concat([tokens, on["completion_ms"], off["tokens"], off["completion_ms"]], axis=1)
 
     def gain_of(chosen: pd.DataFrame) -> Ratio:
         totals = chosen.astype(float).groupby(on["group"]).sum().to_numpy()
         if not (totals.size and totals.all()):
             return Ratio(None)
-        off_tokens, off_ms, on_tokens, on_ms = leave_each_out(totals).T
-        with np.errstate(invalid="ignore"):  # A single group leaves nothing.
-            return jackknife(on_tokens / on_ms * off_ms / off_tokens, len(totals), confidence)
+        return jackknife_of_totals(totals, confidence)
 
     looping, other_cores = off["loops"] | on["loops"], replays["other_cores"].max()
     found, plain = gain_of(pairs), gain_of(pairs[~looping])
