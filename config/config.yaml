@@ -42,9 +42,11 @@ workload:
   train_documents: 8  # These three count for each stratum.
   tune_documents: 5
   test_documents: null  # null: 128 in all, by the strata's shares, and at least 16 of each.
-  max_prompt_tokens: 2048
-  overlong: refuse  # or skip
+  max_prompt_tokens: null  # null: a server's context, and 2048 on our own engine.
+  overlong: null  # refuse or skip. null: skip for a server, which turns them away too.
 
+# With workload.path, these four apply only if you set them. Otherwise each request keeps its own,
+# and what it leaves out is up to the server, or to the checkpoint.
 decoding:
   max_new_tokens: 64
   temperature: 0.0  # Above 0 samples, and needs the stochastic gate.
@@ -52,7 +54,7 @@ decoding:
   top_p: null
   lenience: 0.0  # Above 0 accepts more drafts, and only approximates the target's law.
   from_log: null  # Each request's own settings to use. null: all that you do not set here.
-  prompt_reuse: false  # Reuse the cache of a prefix that an earlier request had, as servers do.
+  prompt_reuse: null  # Use the cache of an earlier request's prefix. null: on a server only.
   prompt_reuse_mb: 1024  # The most that our own engine keeps for that.
 
 verifier:
@@ -152,17 +154,19 @@ server:  # Measure a server in place of our own engine: see docs/servers.md.
     url: null  # It is already running.
     remembers: null  # It may keep something of a request. null: judge by its flags.
   directory: null  # Where commands start. null: here, or beside the --configfile that has them.
-  arms: {}  # By name, each with a command, a url, or flags to add to the ordinary command.
+  arms: {}  # By name, each with a command, a url, flags to add, a model, or request fields.
   presets: null  # The dialect's own arms. null: all of them, if no arm is given.
   draft_model: null  # A smaller model, for one more arm.
   model: null  # Its name there, if the server has several.
   local_tokenizer: false  # true: encode with target.model, which our own engine's stages need.
   together: null  # All servers run at once. null: if they fit in memory.
   block: 12  # Otherwise each answers this many prompts in turn.
+  warm_requests: 6  # Of the train split, sent to each server before it is timed.
   clients: [2]  # Loads to try besides decision.clients.
   api_key_env: DRAFTGATE_API_KEY  # The variable that holds the key, if one is needed.
   start_timeout_s: 600
-  timeout_s: 120  # For one whole request.
+  timeout_s: 120  # For a whole reply, or for the next text of a stream.
+  max_output_tokens: 8192  # We hang up on an output that runs on so long, at four letters a token.
   retries: 3
   gate:
     prompts: 4
@@ -171,8 +175,8 @@ server:  # Measure a server in place of our own engine: see docs/servers.md.
     noise_multiple: 2.0  # The limit on rounding is this times the largest noise,
     floor: 0.05  # but at least this, in nats.
     ceiling: 2.0  # With a limit above this, the gate cannot tell.
-    draws: 200  # With sampling on: from each of two prefixes, on each server.
-    alpha: 0.01  # The chance that their test fails some exact arm.
+    draws: 64  # If any request samples: outputs of each server, for the test of their law.
+    alpha: 0.01  # The chance that the study's statistical tests fail some exact arm.
 
 report:
   include_private: false  # Prompts, outputs and token ids, in the report and in MLflow.

@@ -11,10 +11,13 @@ workload:
   train_documents: 2
   tune_documents: 4
   test_documents: 16
+  max_prompt_tokens: 2048
+  overlong: refuse
 
 decoding:
   max_new_tokens: 128
   from_log: []
+  prompt_reuse: false
 
 timing:
   documents: null  # All at one look.
@@ -33,3 +36,5 @@ server:
     eagle_one:
       flags: --spec-type draft-eagle3 -md head.gguf --spec-draft-n-max 1
   clients: []
+  gate:
+    draws: 200

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 from draftgate.decoding.trace import Result
+from draftgate.workloads.requests import LoggedRequest
+
+UNLIMITED = 2**31 - 1  # The budget of a request that gives none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,14 @@ class Query:
     sampling: Sampling = Sampling()
     seed: int = 0
     stop: tuple[str, ...] = ()  # The output ends with the token that completes one of these.
+    # A server is sent this, and the fields above only describe it.
+    request: LoggedRequest | None = None
+
+    @classmethod
+    def of(cls, request: LoggedRequest, prompt: Sequence[int] = (), seed: int = 0) -> Self:
+        budget = request.budget * request.choices if request.budget else UNLIMITED
+        sampling = Sampling(0.0 if request.is_greedy else 1.0)
+        return cls(prompt, budget, sampling, seed, request.stops, request)
 
 
 class Backend(Protocol):

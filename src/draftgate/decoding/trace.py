@@ -46,6 +46,11 @@ class Result:
     reused_tokens: int | None = 0  # Of the prompt, taken from an earlier request's cache.
 
     @property
+    def units(self) -> list[int]:
+        """Its tokens or, where a server shows only text, numbers that repeat where that does."""
+        return self.tokens
+
+    @property
     def counts(self) -> tuple[int | None, int | None]:
         """Tokens drafted, and those accepted."""
         return sum(one.drafted for one in self.rounds), sum(one.accepted for one in self.rounds)

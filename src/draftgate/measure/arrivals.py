@@ -37,6 +37,8 @@ class Arrival:
 
     def query(self, sampling: Sampling) -> Query:
         """With a sampling of its own, it takes only the lenience from the one given."""
+        if self.own and self.own.request:
+            return replace(self.own, seed=self.seed)
         if self.own:
             lenience = sampling.lenience if self.own.sampling.temperature else 0.0
             sampling = replace(self.own.sampling, lenience=lenience)

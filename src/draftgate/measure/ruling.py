@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-# unpaired: under load, the request failed or was dropped on one side.
+from draftgate.stats.compared import Compared
+
+# Two reasons to stop: the server would not take the request, or we hung up on an endless output.
+REFUSED, RAN_ON = "refused", "ran_on"
+# unpaired: it differs, and nothing shows why. Or, under load, one side lost the request.
 Identity = Literal["identical", "near_tie", "mismatch", "sampled", "unpaired"]
 # What an output was held to: generate's, one reference forward over it, or ordinary decoding's.
 Check = Literal["generate", "forward", "ordinary", "none"]
@@ -22,13 +26,25 @@ class Mismatch:
 
 
 @dataclass(frozen=True, slots=True)
+class Sides:
+    """A request whose answers differ, as its client saw them. All but the path are JSON."""
+
+    path: str
+    body: str
+    expected: str
+    actual: str
+
+
+@dataclass(frozen=True, slots=True)
 class Ruling:
-    """`near_tie` is rounding, and `mismatch` a fault. `unpaired` differs where ids are hidden."""
+    """`near_tie` is rounding, and `mismatch` a fault."""
 
     identity: Identity
     divergences: list[Mismatch] = field(default_factory=list)  # Their margins are regrets.
     breach: str = ""  # Why it is a fault.
     check: Check = "ordinary"
+    compared: Compared | None = None  # These two are a server's.
+    sides: Sides | None = None
 
     @classmethod
     def broken(cls, last: Mismatch, rule: str, earlier: Sequence[Mismatch] = ()) -> "Ruling":

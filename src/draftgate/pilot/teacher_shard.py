@@ -1,6 +1,7 @@
 """SD-2: one shard of teacher data, or the tune split's streams, from the frozen target."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -15,7 +16,7 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.limits import within_limits
 from draftgate.pilot.records import TUNE_SHARD, Shard, ShardJob, TuneShardJob
 from draftgate.pilot.teacher_mix import teacher_material
-from draftgate.study.freezing import styled
+from draftgate.study.intake import styled
 from draftgate.study.prompts import prompts_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.subjects.engine.target import certified_modes, open_certified
@@ -98,7 +99,7 @@ def _encoded(
     encoder = LocalEncoder(target.tokenizer, date.fromisoformat(style.date))
     marks, limit = TurnMarks.of(encoder), target.info.context_limit
     is_given = job.has_input("material")
-    longest = min(style.max_prompt_tokens, limit - budget if limit else style.max_prompt_tokens)
+    longest = min(style.max_prompt_tokens or math.inf, limit - budget if limit else math.inf)
     for prompt in prompts:
         with contextlib.suppress(*([] if is_given else [NoRequestError])):
             own = replace(prompt, rendered=True) if marks and marks.are_in(prompt) else prompt

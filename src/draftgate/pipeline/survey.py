@@ -1,6 +1,8 @@
 """What planning must know of the prompts: how many, how long, and with which settings."""
 
 import contextlib
+import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +18,8 @@ from draftgate.settings.decoding import DecodingSettings, Logged
 from draftgate.settings.project import PROJECT
 from draftgate.settings.root import Config
 from draftgate.settings.workload import WorkloadSettings
+from draftgate.study.inputs import model_input
+from draftgate.targets.sources import TINY, local_folder
 from draftgate.workloads.read import read_log
 from draftgate.workloads.records import OwnSettings, Prompt
 from draftgate.workloads.shipped import shipped_strata
@@ -39,16 +43,23 @@ class Survey(BaseModel):
         return self.per_document * sum(min(most, round(share * n)) for n in self.documents)
 
 
-def survey(settings: WorkloadSettings) -> Survey:
+def survey(settings: WorkloadSettings, *, bodies: bool = False) -> Survey:
     if not settings.path:
         return _of(shipped_strata(PROJECT / "data", settings.shipped), settings)
     path, note = Path(settings.path).expanduser(), None
     with contextlib.suppress(OSError, ValidationError):
         if path.stat().st_size >= _WORTH_REMEMBERING:
-            state = [remembered_hash(path), settings.model_dump(), Sources().hashes([__name__])]
+            state = [
+                remembered_hash(path),
+                settings.model_dump(),
+                bodies,
+                Sources().hashes([__name__]),
+            ]
             note = cache_folder() / "surveys" / digest(state)
             return Survey.model_validate_json(note.read_bytes())
-    prompts = read_log(path, fields=settings.fields, encoding=settings.encoding).prompts
+    prompts = read_log(
+        path, fields=settings.fields, encoding=settings.encoding, bodies=bodies
+    ).prompts
     found = _of(by_length(prompts)[0] if settings.by_length else prompts, settings)
     with contextlib.suppress(OSError):
         if note:
@@ -62,15 +73,22 @@ def with_logged_settings(config: Config) -> Config:
     if not decoding.from_log:
         return config
     try:
-        found = survey(config.workload)
+        found = survey(config.workload, bodies=bool(config.server.dialect))
     except InputError:  # The workload job says what is wrong with the file.
         return config
     used = [
         name
         for name in decoding.from_log
-        if any(getattr(own, name) is not None for own, _ in found.settings)
+        if (config.server.dialect and name in decoding.unset)
+        or any(getattr(own, name) is not None for own, _ in found.settings)
+        or (name == "max_tokens" and name in decoding.unset and found.answer_tokens)
     ]
-    logged = _logged(found, decoding) if used else None
+    assumed = decoding
+    if "temperature" in decoding.unset and config.server.dialect:  # Most servers sample.
+        assumed = decoding.model_copy(update={"temperature": 1.0})
+    elif "temperature" in decoding.unset and not config.subject:
+        assumed = decoding = decoding.model_copy(update={"temperature": _temperature(config)})
+    logged = _logged(found, assumed) if used else None
     try:
         decoding = DecodingSettings.model_validate(
             dict(decoding) | {"from_log": used, "logged": logged}
@@ -78,6 +96,22 @@ def with_logged_settings(config: Config) -> Config:
     except ValidationError as error:
         raise ConfigError(f"decoding: {error.errors()[0]['ctx']['error']}") from None
     return config.model_copy(update={"decoding": decoding})
+
+
+def _temperature(config: Config) -> float:
+    """The checkpoint's own, with which a server would answer a request that gives none."""
+    target = config.target
+    if target.model == TINY:
+        return 0.0
+    planned = model_input("tokenizer", target.model, target.revision, config.results)
+    file = (
+        local_folder(planned.location, planned.revision, weights=False) / "generation_config.json"
+    )
+    try:
+        own = json.loads(file.read_bytes()) if file.exists() else {}
+        return float(own.get("temperature", 1.0)) if own.get("do_sample") else 0.0
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"{file} is not a generation config") from None
 
 
 def _logged(found: Survey, decoding: DecodingSettings) -> Logged:
@@ -105,7 +139,9 @@ def _of(prompts: Sequence[Prompt], settings: WorkloadSettings) -> Survey:
             prompt.later_turns[: settings.later_turns]
         )
     sizes = [min(size, MOST_REPEATS) for own in strata.values() for size in own.values()]
-    tokens = fmean(min(p.letters / _LETTERS_A_TOKEN, settings.max_prompt_tokens) for p in prompts)
+    tokens = fmean(
+        min(p.letters / _LETTERS_A_TOKEN, settings.max_prompt_tokens or math.inf) for p in prompts
+    )
     answers = [one.answer_tokens for one in prompts if one.answer_tokens]
     blanked = Counter[OwnSettings]()
     for own, count in Counter(prompt.settings for prompt in prompts).items():

@@ -1,11 +1,12 @@
 """A study's answers in plain words, for the report, the terminal and MLflow."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from draftgate.report.basis import Basis, arm_of
 from draftgate.report.blocks import Answer
+from draftgate.report.checked import covered_share, private_files, what_was_checked
 from draftgate.report.text import clipped, interval, several, times
 from draftgate.report.traffic import traffic_caveats
 from draftgate.report.verdict import StudyVerdict
@@ -59,6 +60,16 @@ def gain(value: float | None, low: float | None, high: float | None, bar: float)
 
 
 def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
+    answer = _outputs(basis, verdict)
+    checked = what_was_checked(basis.decision) if basis.decision else ""
+    return replace(
+        answer,
+        text=f"{answer.text} {checked}".rstrip(),
+        caveats=[*answer.caveats, *private_files(basis)],
+    )
+
+
+def _outputs(basis: Basis, verdict: StudyVerdict) -> Answer:
     question, decision = "Is it correct?", basis.decision
     if basis.disqualifying:
         fault = basis.disqualifying[0]
@@ -91,11 +102,14 @@ def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
         )
         return Answer(question, "rounding", text, [*caveats, "Outputs can differ from run to run."])
     sampled = decision or basis.decoding
+    share = sampled.sampled_share if sampled else 0.0
+    if decision and (checked := decision.checked):
+        share = checked.sampled / (checked.sampled + checked.greedy)
     text = {
         0.0: "Each output that was checked is the same as without speculation.",
         1.0: "No test told the sampled outputs from those without speculation.",
     }.get(
-        sampled.sampled_share if sampled else 0.0,
+        share,
         "No greedy output changed, and no test told the sampled ones apart.",
     )
     return Answer(question, "yes", f"{yes}. {text}", caveats)
@@ -160,8 +174,7 @@ def _figures(rows: Sequence[ServingRow], bar: float) -> str:
 
 def _serve_caveats(basis: Basis, decision: Decision) -> Iterator[str]:
     if decision.covered is not None and decision.covered < 1:
-        # Rounded down, so that a few requests left out never read as 100%.
-        yield f"The verdict speaks for {int(1000 * decision.covered) / 10:g}% of the requests."
+        yield f"The verdict speaks for {covered_share(decision.covered)} of the requests."
     if decision.stalls.counted:
         stalled = several(len(decision.stalls.arm), "prompt")
         yield f"Speculation stalled again and again, on {stalled}. The figure includes that."
@@ -188,9 +201,10 @@ def _settings(basis: Basis, verdict: StudyVerdict) -> Answer:
     label, lead = (label, "Use") if advised else ("none", "None is advised. The best tried was")
     if launch := decision.launch:
         text = f"{lead} the server setting named {decision.arm}. {load}"
-        return Answer(
-            question, label, text, caveats, launch.flags or launch.command or launch.url or ""
-        )
+        started = launch.flags or ("" if launch.request else launch.command or launch.url)
+        if launch.request:
+            caveats.append(f"Its requests also have {launch.request}.")
+        return Answer(question, label, text, caveats, started or launch.request or "")
     cap = decision.arm.partition("@")[2]
     text = f"{lead} {decision.arm}"
     if cap:

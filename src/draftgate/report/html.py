@@ -12,7 +12,9 @@ from draftgate.report.text import one_line
 _COLOURS = {
     **dict.fromkeys(["on", "go", "passed", "enable", "identical", "yes"], "good"),
     **dict.fromkeys(["inconclusive", "stale", "on in part", "cannot tell"], "unsure"),
-    **dict.fromkeys(["near tie", "rounding", "approximate"], "unsure"),
+    **dict.fromkeys(
+        ["near tie", "cannot_tell", "not explained", "rounding", "approximate"], "unsure"
+    ),
     **dict.fromkeys(["failed", "fault"], "bad"),
 }
 

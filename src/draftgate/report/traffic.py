@@ -1,6 +1,6 @@
 """How faithfully a study measured the user's requests, in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from draftgate.report.basis import TIMINGS, Basis
 from draftgate.report.text import clipped, several
@@ -20,7 +20,29 @@ def traffic_caveats(basis: Basis) -> Iterator[str]:
             "thinking, so only the opening of its thoughts was timed. Raise the budget, or "
             "switch thinking off with workload.template_arguments."
         )
-    if not (read and read.shares) or (basis.decoding and basis.decoding.prompt_reuse):
+    if not (read and read.shares):
+        return
+    for name, count in read.renamed.items():
+        requests = several(count, "request")
+        yield f"The log names the model “{name}” in {requests}. They went to the server's own."
+    if read.unhonoured:
+        yield (
+            f"Our engine cannot honour {_counted(read.unhonoured)}. Those requests were timed "
+            "without, and the verdict does not speak for them. A server study sends them whole."
+        )
+    if not (decoding := basis.decoding):
+        return
+    given = [name for name in ("max_tokens", "temperature") if name not in decoding.unset]
+    if read.routes and given:
+        yield f"The study sets {' and '.join(given)}, so requests did not go as they were logged."
+    elif (
+        timed and timed.ended_at_budget and "max_tokens" in {*decoding.unset} - {*decoding.from_log}
+    ):
+        yield (
+            f"The file gives no lengths, and decoding.max_new_tokens cut {timed.ended_at_budget} "
+            f"of {timed.prompts} outputs at {decoding.max_new_tokens} tokens."
+        )
+    if decoding.prompt_reuse:
         return
     if read.shared_share >= _SHARE_WORTH_REUSING and read.shared_tokens >= _TOKENS_WORTH_REUSING:
         yield (
@@ -49,6 +71,9 @@ def traffic_account(basis: Basis, decoding: DecodingSettings) -> Iterator[str]:
         causes.append(f"{read.skipped_overlong:,} as too long")
     if causes:
         yield f"Skipped: {'; '.join(causes)}."
+    if read.routes:
+        features = f" They have {_counted(read.features)}." if read.features else ""
+        yield f"Requests go to {_counted(read.routes)}, streamed.{features}"
     if read.read_as_windows_1252:
         yield "The file was read as Windows-1252. If it is not, set workload.encoding."
     if read.rendered:
@@ -58,16 +83,20 @@ def traffic_account(basis: Basis, decoding: DecodingSettings) -> Iterator[str]:
             f"The tools of {several(read.lost_tools, 'prompt')} are not in the tokens: no chat "
             "template printed them."
         )
-    own, used = read.own_settings, decoding.from_log
+    own, used = read.own_settings, set[str](decoding.from_log)
     for lead, counts in (
         ("Taken from each request", {name: n for name, n in own.items() if name in used}),
         ("Overridden by the study", {name: n for name, n in own.items() if name not in used}),
         ("Ignored", read.ignored),
     ):
         if counts:
-            yield f"{lead}: {', '.join(f'{name} ({n:,})' for name, n in counts.items())}."
+            yield f"{lead}: {_counted(counts)}."
     if read.untimed_turns:
         yield f"Not timed: {several(read.untimed_turns, 'later turn')}; see workload.later_turns."
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
 
 
 def _reuse(timed: Timed, loaded: Replayed | None) -> str:

@@ -1,12 +1,13 @@
 """The output policy, which every arm of a comparison shares."""
 
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from draftgate.settings.base import Count, Natural, Section, Share
 from draftgate.workloads.records import OwnSettings
+from draftgate.workloads.requests import LoggedRequest
 
 OwnSetting = Literal["max_tokens", "temperature", "top_k", "top_p", "stop"]
 _SAMPLING = ("temperature", "top_k", "top_p")
@@ -29,6 +30,8 @@ class DecodingSettings(Section):
     top_p: Annotated[float, Field(gt=0, le=1)] | None
     lenience: Annotated[float, Field(ge=0, lt=1)]
     from_log: list[OwnSetting] = Field([])
+    # Of those, the ones that the study does not give. Where a request lacks one, so does its query.
+    unset: list[OwnSetting] = Field([])
     logged: Logged | None = None
     prompt_reuse: bool = False
     prompt_reuse_mb: Count = 1024
@@ -52,6 +55,20 @@ class DecodingSettings(Section):
         kept = {name: one for name in self.from_log if (one := getattr(own, name)) is not None}
         return replace(study, **kept)
 
+    def applied_to(self, logged: LoggedRequest, own: OwnSettings) -> LoggedRequest:
+        """For a server. It changes only in what the study gives."""
+        asked = self.for_request(own)
+        for name in get_args(OwnSetting):
+            if name in self.unset or (name in self.from_log and getattr(own, name) is not None):
+                continue
+            if name == "max_tokens":
+                logged = logged.with_budget(asked.max_tokens)
+            elif name == "stop":
+                logged = logged.with_stops(None)
+            else:
+                logged = logged.changed(**{name: getattr(asked, name)})
+        return logged
+
     @property
     def sampled_share(self) -> float:
         return self.logged.sampled_share if self.logged else float(self.temperature > 0)
@@ -66,7 +83,8 @@ class DecodingSettings(Section):
             if (value := getattr(self, name)) or (name == "top_k" and value == 0)
         ]
         if own := [one for one in self.from_log if self.sampled_share or one not in _SAMPLING]:
-            details.append(f"as logged: {' '.join(own)}")
+            every = len(own) == len(get_args(OwnSetting))
+            details.append("as logged" if every else f"as logged: {' '.join(own)}")
         if self.prompt_reuse:
             details.append("prompt reuse")
         kind = {0.0: "greedy", 1.0: "sampled"}.get(self.sampled_share, "greedy and sampled")

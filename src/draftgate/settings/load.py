@@ -64,6 +64,7 @@ def _config(settings: Sequence[Setting]) -> Config:
         tree = OmegaConf.to_container(composed, resolve=True)
         given = dict(flattened({setting.key: setting.value for setting in settings}))
         _leave_to_the_log(tree, given.keys() | _keys_of(groups.get("experiment")))
+        _default_by_subject(tree)
         return Config.model_validate(tree)
     except HydraException as error:
         raise ConfigError(" ".join(str(error).split())) from error
@@ -119,12 +120,26 @@ def _leave_to_the_log(tree: Any, given: set[str]) -> None:
     decoding, workload = tree.get("decoding"), tree.get("workload")
     if not (isinstance(decoding, dict) and isinstance(workload, dict)):
         return  # Validation says what is wrong.
-    if "logged" in decoding:
-        raise ConfigError("decoding.logged cannot be set: it follows from workload.path")
+    if derived := decoding.keys() & {"logged", "unset"}:
+        raise ConfigError(f"decoding.{min(derived)} cannot be set: it follows from workload.path")
+    given = {key.replace("max_new_tokens", "max_tokens") for key in given}
+    open_ = [name for name in get_args(OwnSetting) if f"decoding.{name}" not in given]
     if decoding.get("from_log") is None:
-        given = {key.replace("max_new_tokens", "max_tokens") for key in given}
-        own = [name for name in get_args(OwnSetting) if f"decoding.{name}" not in given]
-        decoding["from_log"] = own if workload.get("path") else []
+        decoding["from_log"] = open_ if workload.get("path") else []
+    if isinstance(decoding["from_log"], list):
+        decoding["unset"] = [name for name in open_ if name in decoding["from_log"]]
+
+
+def _default_by_subject(tree: Any) -> None:
+    """A server is measured as production runs it."""
+    on_server = isinstance(tree.get("server"), dict) and bool(tree["server"].get("dialect"))
+    for section, key, for_server, for_engine in (
+        ("workload", "max_prompt_tokens", None, 2048),
+        ("workload", "overlong", "skip", "refuse"),
+        ("decoding", "prompt_reuse", True, False),
+    ):
+        if isinstance(tree.get(section), dict) and tree[section].get(key) is None:
+            tree[section][key] = for_server if on_server else for_engine
 
 
 def _with_standing(config: Config) -> Config:

@@ -1,7 +1,7 @@
 """The server that a study measures in place of our own engine."""
 
 import shlex
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -57,6 +57,8 @@ class Endpoint(Section):
     url: Annotated[Text, AfterValidator(_base_url)] | None = None
     flags: Words | None = None  # Added to its command, or else to the ordinary one.
     remembers: bool | None = None
+    model: Text | None = None  # In place of `server.model`.
+    fields: dict[str, Any] = Field(default={})  # Added to every request.
 
     @property
     def line(self) -> str:
@@ -87,6 +89,8 @@ class ClientSettings(DialectSettings):
     """How the servers are spoken to."""
 
     reuse: bool = False  # They may use their prompt cache.
+    max_output_tokens: Count = 8192
+    fields: dict[str, Any] = Field(default={})  # One server's own.
 
 
 class ConnectionSettings(Section):
@@ -107,6 +111,8 @@ class ServerSettings(DialectSettings, ConnectionSettings):
     local_tokenizer: bool
     together: bool | None
     block: Count
+    max_output_tokens: Count = 8192
+    warm_requests: Natural = 6
     clients: list[Count]
     gate: GateSettings
 
@@ -130,8 +136,10 @@ class ServerSettings(DialectSettings, ConnectionSettings):
         for name, arm in self.given_arms.items():
             if name == ORDINARY:
                 raise ValueError("arms.ordinary: that name belongs to server.ordinary")
-            if bool(arm.url) == bool(arm.line):
-                raise ValueError(f"arms.{name} needs a command, flags or a url, and not a url too")
+            if arm.url and arm.line:
+                raise ValueError(f"arms.{name} has a url, so it can have no command or flags")
+            if not (arm.url or arm.line or arm.model or arm.fields):
+                raise ValueError(f"arms.{name} needs a command, flags, a url, a model or fields")
             if arm.flags and not (arm.command or ordinary.command):
                 raise ValueError(f"arms.{name}.flags needs a command to be added to")
         if ordinary.url and (self.presets or self.draft_model or not self.given_arms):

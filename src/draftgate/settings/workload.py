@@ -26,7 +26,7 @@ class SplitSettings(Section):
     train_documents: Natural
     tune_documents: Count
     test_documents: Count | None
-    max_prompt_tokens: Count
+    max_prompt_tokens: Count | None  # None: whatever the context allows.
     overlong: Literal["refuse", "skip"]
     shipped: Annotated[list[ShippedStratum], Field(min_length=1)]
     encoding: Text | None

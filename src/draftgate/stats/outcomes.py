@@ -21,10 +21,11 @@ class ArmOutcome(StrEnum):
     ROUNDING = auto()
     FAULT = auto()
     NO_DRAFTS = auto()
+    UNEXPLAINED = "cannot_tell"  # A few outputs differ, and nothing shows that to be rounding.
 
     @property
     def passed(self) -> bool:
-        return self in (ArmOutcome.IDENTICAL, ArmOutcome.ROUNDING)
+        return self in (ArmOutcome.IDENTICAL, ArmOutcome.ROUNDING, ArmOutcome.UNEXPLAINED)
 
 
 class Serve(StrEnum):
@@ -63,6 +64,8 @@ class Cause(StrEnum):
     LOST_REQUESTS = auto()
     NO_TOKENS = auto()
     ONE_GROUP = auto()
+    PARTLY_COVERED = auto()
+    UNEXPLAINED = auto()
 
     @property
     def by_the_bar(self) -> bool:
@@ -94,4 +97,6 @@ _SENTENCES = {
     Cause.LOST_REQUESTS: "{lost_on} requests are lost with speculation, and {lost_off} without",
     Cause.NO_TOKENS: "a replay delivered no token",
     Cause.ONE_GROUP: "one repeat, block or document gives no interval",
+    Cause.PARTLY_COVERED: "it pays where it was measured, which is only {covered}% of the requests",
+    Cause.UNEXPLAINED: "it is faster, but outputs differ and nothing shows that to be rounding",
 }

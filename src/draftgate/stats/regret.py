@@ -6,7 +6,9 @@ A token's regret is the reference's best log-probability, less that of the token
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+T = TypeVar("T")
 RIVALS = 4
 MULTIPLE, CEILING = 3.0, 2.0  # A local gate's defaults.
 # A float64 model's logits are still rounded to float32, as `generate` rounds them.
@@ -59,7 +61,7 @@ def regret(scores: Mapping[int, float], token: int) -> float | None:
     return max(scores.values()) - scores.get(token, min(scores.values())) if scores else None
 
 
-def noise(one_way: Mapping[int, float], another: Mapping[int, float]) -> float | None:
+def noise(one_way: Mapping[T, float], another: Mapping[T, float]) -> float | None:
     """The most that the best token's lead over a close rival differs between two computations."""
     ranked = sorted(one_way, key=one_way.__getitem__, reverse=True)[: 1 + RIVALS]
     moves = [another[token] - one_way[token] for token in ranked if token in another]

@@ -1,13 +1,15 @@
 """Is it correct, and should I serve it? For all the traffic, by stratum, and under a short load."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.stats.load_gain import Gain, limit, load_gain
 from draftgate.stats.load_rows import Load
-from draftgate.stats.outcomes import ArmOutcome, Correct, Serve
-from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests, Workload
+from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
+from draftgate.study.client_checks import added
+from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests
 from draftgate.study.subject import choice_of
 from draftgate.study.verdicts import (
     Choice,
@@ -22,6 +24,7 @@ from draftgate.study.verdicts import (
 from draftgate.workloads.split import is_common
 
 SERVING = Table("serving", ServingRow)
+_LOST_REUSE = 0.05  # Of the prompt tokens.
 _EXACTNESS = {Correct.CANNOT_TELL: "partly audited", Correct.ROUNDING: "rounding"}
 
 
@@ -43,7 +46,7 @@ def derive(evidence: Evidence) -> Findings:
         claim += f"; under load, {replayed.claim}"
 
     correct = Correct.worst(
-        Correct.ROUNDING if choice.arms[choice.arm] is ArmOutcome.ROUNDING else Correct.IDENTICAL,
+        Correct(choice.arms[choice.arm]),
         *(audit.correct for audit in (timed, replayed) if audit),
         Correct.FAULT if decoding.lenience else Correct.IDENTICAL,
     )
@@ -52,6 +55,11 @@ def derive(evidence: Evidence) -> Findings:
         caveats.append(
             f"{timed.retried} of the test prompts had to be sent again, and count in no figure"
         )
+    caveats[:0] = _of_the_timing(timed)
+    overall = timed.overall
+    if overall.verdict is Serve.ON and correct is Correct.CANNOT_TELL:
+        cause = Cause.UNEXPLAINED
+        overall = replace(overall, verdict=Serve.INCONCLUSIVE, cause=cause, reason=cause.sentence())
     common = any(is_common(row.stratum) for row in timed.serving)
     if common and choice.considered > 1 and timed.overall.verdict is not Serve.ON:
         caveats.append(
@@ -79,31 +87,49 @@ def derive(evidence: Evidence) -> Findings:
         arms=arms,
         launch=choice.launch,
         considered=choice.considered,
-        covered=evidence.summary_of(Workload).covered,
+        covered=timed.covered,
         min_speedup=jobs.thresholds.min_speedup,
         confidence=jobs.statistics.confidence,
-        overall=timed.overall,
+        overall=overall,
         serving=timed.serving,
         retimed=timed.retimed,
         stalls=timed.stalls,
         load=load,
         limit=finding,
         caveats=caveats,
+        checked=added(choice.checked, timed.checked, replayed.checked if replayed else None),
+        against_itself=choice.against_itself,
         server=None
         if choice.launch is None
         else ServerAnswer(
             **dict(choice.launch),
             arm=choice.arm,
-            overall=timed.overall,
+            overall=overall,
             arms=arms,
             exactness=exactness,
             load_limit=finding.finding,
             caveats=caveats,
         ),
     )
-    verdicts = f"{timed.overall.verdict}; under load: {load.verdict}"
+    verdicts = f"{overall.verdict}; under load: {load.verdict}"
     reason = f"{study.caveat}{timed.policy}; {choice.arm}: {verdicts}"
     return Findings("passed", reason, summary, {SERVING: timed.serving})
+
+
+def _of_the_timing(timed: Judged) -> Iterator[str]:
+    own, theirs = timed.arm_reused_share, timed.reused_share
+    if own is not None and theirs is not None and own < theirs - _LOST_REUSE:
+        yield (
+            f"Speculation loses cache hits: {own:.0%} of its prompt tokens came from the cache, "
+            f"against {theirs:.0%} without it. The speed-up includes that"
+        )
+    if timed.refused:
+        yield f"The ordinary server refused {timed.refused} of the test requests"
+    if timed.ran_on:
+        yield (
+            f"On {timed.ran_on} of the test requests an output ran on, and we hung up: once it "
+            "cycled, or at server.max_output_tokens"
+        )
 
 
 def load_curve(evidence: Evidence) -> dict[Load, Gain]:

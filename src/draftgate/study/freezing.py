@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -12,12 +13,12 @@ from draftgate.errors import InputError
 from draftgate.evidence.hashing import digest
 from draftgate.evidence.job import Job
 from draftgate.measure.ruling import shared_length
-from draftgate.settings.workload import SplitSettings
 from draftgate.study import frozen_rows as rows
-from draftgate.study.intake import tallies
+from draftgate.study.intake import styled, tallies
 from draftgate.study.prompts import Encoded
 from draftgate.study.records import WorkloadJob
 from draftgate.study.selection import Draw, documents_wanted, draws, requests_by_stratum
+from draftgate.workloads.bodies import completed
 from draftgate.workloads.chats import NoRequestError
 from draftgate.workloads.encode import Encoder, LocalEncoder
 from draftgate.workloads.read import Log
@@ -29,6 +30,7 @@ from draftgate.workloads.text import in_thought
 _ENDING_TOKENS = 8  # Of a prompt: there a template may open a thought.
 
 Drawn = tuple[Prompt, list[int] | None]  # No tokens: it is too long.
+Reply = Callable[[Prompt, list[int], int], str]  # From a prompt, its tokens and a budget.
 Taken = tuple[Draw, Prompt, list[int] | None]
 
 
@@ -51,31 +53,27 @@ def local_encoder(job: Job) -> tuple[LocalEncoder, int | None]:
     return LocalEncoder(tokenizer, today), declared_context(config)
 
 
-def styled(prompt: Prompt, settings: SplitSettings) -> Prompt:
-    """With the study's template settings over its own."""
-    arguments = (prompt.template_arguments or {}) | settings.template_arguments
-    rendered = prompt.rendered or settings.template == "none"
-    return replace(prompt, template_arguments=arguments or None, rendered=rendered)
-
-
 class Freezer:
     def __init__(
         self,
         job: Job,
         encoder: Encoder,
         room: Room,
-        reply: Callable[[list[int], int], str] | None = None,
+        reply: Reply | None = None,
     ) -> None:
         """`reply` answers a prompt within a budget, for the history of a later turn."""
         self._job, self._encoder, self._room, self._reply = job, encoder, room, reply
         self._asked = job.settings(WorkloadJob)
         self._settings = settings = self._asked.workload
-        self._longest = min(settings.max_prompt_tokens, room.prompt or settings.max_prompt_tokens)
+        self._longest = min(settings.max_prompt_tokens or math.inf, room.prompt or math.inf)
         self._rejected: list[tuple[Prompt, NoRequestError]] = []
         self._marks = TurnMarks.of(encoder)
 
-    def freeze(self, log: Log, bounds: Mapping[str, str]) -> None:
-        """`bounds` describes the strata that were made by length."""
+    def freeze(self, log: Log, bounds: Mapping[str, str]) -> dict[str, list[Prompt]]:
+        """`bounds` describes the strata that were made by length.
+
+        Gives each split's prompts that are used, and as `unused` all the others.
+        """
         job, every = self._job, len(log.prompts)
         pools = split_prompts(
             log.prompts, seed=self._asked.seed, train=every, tune=every, test=every
@@ -116,6 +114,40 @@ class Freezer:
         if lost := sum(self._loses_tools(*pair) for pair in used):
             counts.append(rows.Tally("lost tools", "", lost))
         job.write(rows.TALLY, counts)
+        splits = {split: [one for _, one, _ in own] for split, own in taken.items()}
+        ids = {one.id for own in splits.values() for one in own}
+        unused = [one for split in ("train", "tune", "test") for one in pools[split]]
+        return splits | {"unused": [one for one in unused if one.id not in ids]}
+
+    def spare(self, prompt: Prompt) -> Encoded | None:
+        """One that is in no split. None if it is too long, or the template rejects it."""
+        with contextlib.suppress(NoRequestError):
+            tokens = self._encoder.encode(prompt := self._styled(prompt))
+            if len(tokens) // self._room.unit <= self._longest:
+                return self._frozen(
+                    prompt,
+                    tokens,
+                    prompt_id=prompt.id,
+                    split="",
+                    stratum=prompt.stratum,
+                    document="",
+                )
+        return None
+
+    def _styled(self, prompt: Prompt) -> Prompt:
+        if self._marks and self._marks.are_in(prompt):
+            prompt = replace(prompt, rendered=True)
+        return styled(prompt, self._settings)
+
+    def _frozen(self, prompt: Prompt, tokens: list[int], **names: Any) -> Encoded:
+        own: Any = asdict(prompt.settings) | {"max_tokens": self._budget(prompt, tokens)}
+        return Encoded(
+            **names,
+            **own,
+            tokens=tokens,
+            opens_thought=in_thought(self._encoder.decode(tokens[-_ENDING_TOKENS:])),
+            request=completed(prompt).dumps() if self._asked.bodies else None,
+        )
 
     def _loses_tools(self, prompt: Prompt, tokens: list[int]) -> bool:
         with contextlib.suppress(NoRequestError):
@@ -137,9 +169,7 @@ class Freezer:
 
     def _encoded(self, prompt: Prompt) -> Drawn | None:
         """None if the template rejects it."""
-        if self._marks and self._marks.are_in(prompt):
-            prompt = replace(prompt, rendered=True)
-        prompt = styled(prompt, self._settings)
+        prompt = self._styled(prompt)
         try:
             tokens = self._encoder.encode(prompt)
         except NoRequestError as error:
@@ -163,7 +193,7 @@ class Freezer:
             if not (self._reply and tokens) or before.rendered:
                 return
             budget = self._budget(before, tokens) or self._asked.history_tokens or 1
-            answer = {"role": "assistant", "content": self._reply(tokens, budget)}
+            answer = {"role": "assistant", "content": self._reply(before, tokens, budget)}
             messages = [*before.messages, answer, {"role": "user", "content": text}]
             later = self._encoded(
                 replace(before, id=f"{first.id}/turn-{number}", messages=messages)
@@ -175,7 +205,10 @@ class Freezer:
     def _budget(self, prompt: Prompt, tokens: list[int]) -> int | None:
         """Its own, as far as the context has room for it."""
         own, room = prompt.settings.max_tokens, self._room
-        return own and min(own, room.request - len(tokens) // room.unit if room.request else own)
+        if own is None and not self._asked.bodies:  # Our engine needs one: the logged length.
+            own = prompt.answer_tokens and max(2, prompt.answer_tokens)
+        left = room.request - len(tokens) // room.unit if room.request else own
+        return min(own, left or 1) if own else None
 
     def _write(self, taken: dict[str, list[Taken]]) -> None:
         job, unit = self._job, self._room.unit
@@ -201,16 +234,20 @@ class Freezer:
                     "shared_tokens": next(shared) // unit,
                 }
                 listed.append(rows.PromptRow(**names, **sizes, overlong=False))
-                own: Any = asdict(prompt.settings) | {"max_tokens": self._budget(prompt, tokens)}
-                thinks = in_thought(self._encoder.decode(tokens[-_ENDING_TOKENS:]))
                 text = rows.Messages(
                     json.dumps(prompt.messages, ensure_ascii=False), prompt.document
                 )
-                texts.append((Encoded(**names, tokens=tokens, **own, opens_thought=thinks), text))
+                texts.append((self._frozen(prompt, tokens, **names), text))
         job.write(rows.PROMPTS, listed)
         job.write(rows.PROMPT_TEXT, texts)
         ordered = [
-            (one.prompt_id, one.split, one.tokens, *[asdict(one.own)] * (one.own != OwnSettings()))
+            (
+                one.prompt_id,
+                one.split,
+                one.tokens,
+                *[asdict(one.own)] * (one.own != OwnSettings()),
+                *filter(None, [one.request]),
+            )
             for one, _ in texts
         ]
         job.write(rows.FINGERPRINT, [rows.Fingerprint(digest(ordered))])

@@ -35,7 +35,20 @@ class Messages:
 class Tally:
     """Records that were `read` in an encoding, `skipped` for a cause, or had a field or setting."""
 
-    kind: Literal["read", "skipped", "ignored", "own", "rendered", "lost tools", "later turns"]
+    kind: Literal[
+        "read",
+        "skipped",
+        "blank",
+        "ignored",
+        "own",
+        "rendered",
+        "lost tools",
+        "later turns",
+        "unhonoured",
+        "route",
+        "feature",
+        "renamed",
+    ]
     name: str
     count: int
     first: str = ""  # Where the first skipped one is.

@@ -34,6 +34,7 @@ def workload(config: Config, *, encodes: bool = True) -> JobDefinition:
         workload=config.workload,
         format="".join(Path(path).suffixes[-2:]) if path else None,
         history_tokens=config.decoding.max_new_tokens if config.workload.later_turns else None,
+        bodies=bool(config.server.dialect),
     )
     return JobDefinition(
         name="workload",

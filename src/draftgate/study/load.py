@@ -30,6 +30,8 @@ def _pairs(subject: Subject, arms: Sequence[str]) -> Iterator[Pair]:
     job, memory = subject.job, subject.memory(arms)
     load, asked, once = job.settings(LoadJob), job.settings(Requests), memory is not Memory.NONE
     pool = in_mix(job, unrepeated(subject, arms, subject.load_prompts(arms)))
+    # A prompt that came at two loads would cost a restart in between.
+    plenty = once and len(pool) >= 2 * _WAVES * load.schedules * sum(load.clients)
     for at, clients in enumerate(load.clients):
         most = min(load.schedules, len(pool) // clients) if once else load.schedules
         for repeat, group in enumerate(by_document(pool, most) if most else []):
@@ -38,7 +40,7 @@ def _pairs(subject: Subject, arms: Sequence[str]) -> Iterator[Pair]:
             mix = mix_of(group, asked.decoding, [asked.decoding.max_new_tokens])
             schedule = closed_loop(mix, count, clients, schedule_seed(asked.seed, repeat))
             yield Pair(Load("closed_loop", clients), repeat, repeat, repeat + at, schedule, clients)
-            if memory is Memory.LASTING:
+            if plenty or memory is Memory.LASTING:
                 used = {arrival.prompt_id for arrival in schedule}
                 pool = [prompt for prompt in pool if prompt.prompt_id not in used]
 

@@ -18,11 +18,14 @@ from draftgate.measure.load_replay import Replay
 from draftgate.measure.ruling import Check, Identity, Mismatch, Ruling
 from draftgate.measure.timer import counterbalanced
 from draftgate.settings.server import ORDINARY
+from draftgate.stats.leanings import leaning_faults
 from draftgate.stats.load_rows import Burst, Load, Outcome
+from draftgate.stats.outcomes import Correct
 from draftgate.stats.runs import reused_share
+from draftgate.study import client_checks
 from draftgate.study.audited import audited
 from draftgate.study.prompts import mix_of, prompts_of, sampling_of
-from draftgate.study.records import OnSubject, Requests
+from draftgate.study.records import OnSubject
 from draftgate.study.subject import Subject
 from draftgate.study.timed_rows import WARM_UP_TOKENS, Tokens, to_microseconds
 from draftgate.study.verdicts import Replayed
@@ -69,7 +72,7 @@ ROUNDS = Table("rounds", (Load, Pairing, Numbered, Round))
 OUTPUTS = Table("outputs", (Load, Pairing, Numbered, Tokens), private=True)
 MISMATCHES = Table("mismatches", (Load, Pairing, Numbered, Mismatch), private=True)
 REGRETS = Table("regrets", Regret)
-TABLES = [REPLAYS, OUTCOMES, BURSTS, ROUNDS, OUTPUTS, MISMATCHES, REGRETS]
+TABLES = [REPLAYS, OUTCOMES, BURSTS, ROUNDS, OUTPUTS, MISMATCHES, REGRETS, *client_checks.TABLES]
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,19 +123,22 @@ def _replayed(subject: Subject, sides: Mapping[str, Sampling], pair: Pair) -> Ro
     for index, asked in enumerate(pair.schedule):
         results = {on: own.delivered(index) for on, own in replays.items() if index in own.results}
         ruling, number = Ruling("unpaired", check="none"), Numbered(index)
+        query = asked.query(sides[arms[1]])
         if len(results) == 2:
-            ruling = subject.judge(
-                arms[1], asked.query(sides[arms[1]]), results[True], results[False]
-            )
+            ruling = subject.judge(arms[1], query, results[True], results[False])
         if ruling.breach:
             note_fault(subject.job, arms[1], f"under load, on {asked.prompt_id}, {ruling.breach}")
+        key = client_checks.PairKey(
+            arms[1], asked.prompt_id, asked.seed * bool(query.sampling.temperature), True
+        )
+        client_checks.keep(rows, key, ruling)
         rows[MISMATCHES] += [(load, side[True], number, one) for one in ruling.divergences]
         rows[REGRETS] += [
             Regret(one.margin) for one in ruling.divergences if one.margin is not None
         ]
         for on, replay in replays.items():
             checked = Checked(
-                ruling.identity, ruling.check, on in results and loops(results[on].tokens)
+                ruling.identity, ruling.check, on in results and loops(results[on].units)
             )
             rows[OUTCOMES].append((load, side[on], replay.requests[index], checked))
         for on, result in results.items():
@@ -145,10 +151,12 @@ def replayed_findings(evidence: Evidence, arm: str) -> Findings:
     served = evidence.frame("served")
     lost = (served["identity"] == "unpaired") & (served["check"] == "none")
     pairs = served[served["speculation"] & ~lost].assign(arm=arm)
-    found = audited(pairs, evidence.settings(Requests).decoding, reused_share(served))
+    found = audited(evidence, pairs, reused_share(served))
+    compared = evidence.frame(client_checks.COMPARED.name)
     summary = Replayed(**dict(found), pairs=len(pairs))
-    if found.mismatches:
-        reason = f"under load, {found.claim}"
+    if how := found.claim if found.mismatches else leaning_faults(compared).get(arm):
+        reason = f"under load, {how}"
+        summary = summary.model_copy(update={"correct": Correct.FAULT})
         return Findings("failed", reason, summary, faults={arm: reason})
     if pairs.empty and len(errors := served.loc[served["status"] == "failed", "reason"]):
         return Findings("failed", f"no request was served on both sides: {errors.iloc[0]}", summary)

@@ -13,6 +13,7 @@ from draftgate.measure.arrivals import Mix
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.study.records import Workload
 from draftgate.workloads.records import OwnSettings, Prompt
+from draftgate.workloads.requests import LoggedRequest
 from draftgate.workloads.split import is_reserved
 
 
@@ -29,6 +30,7 @@ class Encoded:
     top_p: float | None = None
     stop: Sequence[str] | None = None
     opens_thought: bool = False  # The template leaves a thinking model inside a thought.
+    request: str | None = None  # What a server is sent: a `LoggedRequest`.
 
     @property
     def own(self) -> OwnSettings:
@@ -45,6 +47,9 @@ class Encoded:
         return int.from_bytes(hashlib.sha256(repr((self.prompt_id, parts)).encode()).digest()[:7])
 
     def query(self, decoding: DecodingSettings, *seed: int) -> Query:
+        if self.request:
+            sent = decoding.applied_to(LoggedRequest.loads(self.request), self.own)
+            return Query.of(sent, self.tokens, self.seed(*seed))
         asked, sampling = decoding.for_request(self.own), Sampling()
         if asked.temperature:
             sampling = Sampling(asked.temperature, asked.top_k, asked.top_p, decoding.lenience)
@@ -115,12 +120,17 @@ def mix_of(
     cancel_share: float = 0.0,
 ) -> Mix:
     keeps = "max_tokens" in decoding.from_log
+    own = {one.prompt_id: one.query(decoding) for one in prompts}
     return Mix(
         prompts={one.prompt_id: one.tokens for one in prompts},
         output_tokens=output_tokens,
         cancel_share=cancel_share,
-        own={one.prompt_id: one.query(decoding) for one in prompts},
-        budgets={one.prompt_id: one.max_tokens for one in prompts if keeps and one.max_tokens},
+        own=own,
+        budgets={
+            one.prompt_id: own[one.prompt_id].max_new_tokens
+            for one in prompts
+            if one.request or (keeps and one.max_tokens)
+        },
     )
 
 

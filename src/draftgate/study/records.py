@@ -66,6 +66,7 @@ class WorkloadJob(Seeded):
     workload: SplitSettings
     format: str | None  # The file's suffixes, which pick its reader.
     history_tokens: int | None = None  # The budget of an answer that a later turn quotes.
+    bodies: bool = False  # Each prompt keeps the request that a server is sent.
 
 
 class RecordCounts(Record):
@@ -95,3 +96,7 @@ class Workload(Summary):
     shared_tokens: float
     shared_share: float
     covered: float | None = None  # The share of the requests that the test split stands for.
+    unhonoured: dict[str, int] = {}  # Requests, by what they ask for that our engine cannot do.
+    routes: dict[str, int] = {}  # These three count the requests of a server study.
+    features: dict[str, int] = {}
+    renamed: dict[str, int] = {}  # By the log's name for a model that the server calls otherwise.

@@ -66,7 +66,9 @@ def _a_few(prompts: list[Prompt]) -> list[Prompt]:
     if len(prompts) == 1:
         return prompts
     chosen = sorted(prompts, key=_chance)[:MOST_REPEATS]
-    distinct = {repr((one.messages, one.settings, one.later_turns)): one.id for one in chosen}
+    distinct = {
+        repr((one.messages, one.settings, one.later_turns, one.logged)): one.id for one in chosen
+    }
     return [prompt for prompt in prompts if prompt.id in distinct.values()]
 
 

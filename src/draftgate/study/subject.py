@@ -21,6 +21,7 @@ from draftgate.evidence.view import Evidence
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import LoadReplay, Replay
 from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
+from draftgate.measure.timer import Call
 from draftgate.settings.server import ORDINARY
 from draftgate.study.prompts import Encoded, prompts_of
 from draftgate.study.records import AfterChoice, OnSubject
@@ -43,6 +44,7 @@ class Details:
 
     in_thought: bool = False
     prompt_tokens: int | None = None  # If it counts them itself.
+    prompt_units: Sequence[int] = ()  # If its output has no tokens: see `Result.units`.
     memory_bytes: int | None = None  # If the arm is another process.
     server_ms: float | None = None
     tries: int = 1
@@ -94,6 +96,10 @@ class Subject(ABC):
         """Around all that these arms do with one block, or with one schedule of a `load`."""
         return contextlib.nullcontext()
 
+    def evened(self, calls: dict[str, list[Call]]) -> dict[str, list[Call]]:
+        """One turn's calls, without what an arm gained by coming after another."""
+        return calls
+
     def details(self, arm: str, prompt: Encoded, result: Result) -> Details:
         return Details()
 
@@ -111,6 +117,10 @@ class Subject(ABC):
     def senders(self, arms: Sequence[str], prompt: Sequence[int]) -> set[str]:
         """Who has put this prompt in their lasting memory: `this` job, or an `earlier` one."""
         return set()
+
+    def known_prompts(self, arms: Sequence[str]) -> Prompts:
+        """Those that a gate or a warm-up has left in their memory."""
+        return ()
 
     def load_prompts(self, arms: Sequence[str]) -> list[Encoded]:
         return prompts_of(self.job, "test")

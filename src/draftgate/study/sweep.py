@@ -74,15 +74,23 @@ def choose(
     requests, arms = evidence.frame("requests"), dict(gated)
     measured = requests[requests["condition"] == "measured"]
     if measured.empty:
-        return Findings("failed", "every tune prompt had to be sent again; try a quieter server")
-    shares, faults = traffic_shares(evidence), faults_in(requests) | inherited_faults(evidence)
+        return Findings("failed", "every tune prompt was refused, or had to be sent again")
+    shares, faults = traffic_shares(evidence), faults_in(evidence) | inherited_faults(evidence)
     rows = [_swept(arm, requests, shares) for arm, outcome in gated.items() if outcome.passed]
     rounded = requests.loc[requests["identity"] == "near_tie", "arm"]
-    arms |= dict.fromkeys(rounded, ArmOutcome.ROUNDING) | dict.fromkeys(faults, ArmOutcome.FAULT)
+    arms |= {arm: ArmOutcome.ROUNDING for arm in rounded if gated.get(arm) is ArmOutcome.IDENTICAL}
+    unexplained = measured.loc[measured["identity"] == "unpaired", "arm"]
+    arms |= dict.fromkeys(unexplained, ArmOutcome.UNEXPLAINED) | dict.fromkeys(
+        faults, ArmOutcome.FAULT
+    )
     if not (sound := [row for row in rows if arms[row.arm].passed]):
-        reason = "every arm differs by more than rounding on a tune prompt; see mismatches.parquet"
+        reason = (
+            "every arm differs by more than rounding on a tune prompt; see its job's private tables"
+        )
         return Findings("failed", reason, tables={SWEPT: rows}, faults=faults)
-    best = max(sound, key=lambda row: row.speedup or 0)
+    best = max(
+        sound, key=lambda row: (arms[row.arm] is not ArmOutcome.UNEXPLAINED, row.speedup or 0)
+    )
     reason = f"{best.arm} is the fastest of {len(sound)} arms on {best.prompts} tune prompts"
     reason += "".join(f"; {arm} is out, for a fault" for arm in faults)
     summary = LiveChoice(

@@ -10,7 +10,8 @@ from draftgate.measure.ruling import Check, Identity, Mismatch
 WARM_UP_TOKENS = 8
 # retried: some request of its turn was sent more than once, so no figure counts the turn.
 # retimed: the second timing of a pair whose first was far from the others.
-Condition = Literal["cold", "warmup", "measured", "retried", "retimed"]
+# refused: the ordinary server would not take it.
+Condition = Literal["cold", "warmup", "measured", "retried", "retimed", "refused"]
 
 
 @dataclass(frozen=True, slots=True)

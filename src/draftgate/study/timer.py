@@ -15,14 +15,17 @@ from draftgate.evidence.job import Rows, Shards
 from draftgate.evidence.tables import Table
 from draftgate.host.contention import watch_contention
 from draftgate.host.progress import track
-from draftgate.measure.ruling import Ruling
+from draftgate.measure.ruling import REFUSED, Ruling
 from draftgate.measure.timer import Call, time_block
-from draftgate.study import timed_rows
+from draftgate.settings.server import ORDINARY
+from draftgate.study import client_checks, timed_rows
 from draftgate.study.prompts import Encoded, prompts_of
 from draftgate.study.records import Requests
 from draftgate.study.subject import Details, Memory, Subject
 from draftgate.study.timed_rows import WARM_UP_TOKENS, Condition, RequestKey, RequestRow
 from draftgate.workloads.text import copied_share, loops
+
+_TABLES = [*timed_rows.TABLES, *client_checks.TABLES]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +61,7 @@ class PairedTimer:
         self._shards.add(partial(self._shard, visit, turn))
 
     def _shard(self, visit: Visit, turn: int) -> Rows:
-        rows: dict[Table, list[Any]] = {table: [] for table in timed_rows.TABLES}
+        rows: dict[Table, list[Any]] = {table: [] for table in _TABLES}
         if self._warmups is not None:  # On a tune prompt, and again if the job resumes.
             tune = prompts_of(self._subject.job, "tune")[:1]
             self._visit(rows, Visit(tune, [self._arms], "cold"), 0)
@@ -82,6 +85,7 @@ class PairedTimer:
                     queries,
                     first_turn + repeat,
                 )
+                calls = subject.evened(calls)
                 for arm, apart in visit.timed_apart.items():
                     calls[arm] = [replace(one, place=len(calls)) for one in apart[repeat:][:1]]
                 for arm, own in calls.items():
@@ -97,6 +101,8 @@ class PairedTimer:
             resent = "this" in senders[at] or any(detail.tries > 1 for detail in details)
             if resent and condition == "measured":
                 condition = "retried"
+            if ORDINARY in firsts and firsts[ORDINARY].stop_reason == REFUSED:
+                condition = "refused"
             for (repeat, query, arm, call), detail in zip(timed[at], details, strict=True):
                 name = f"{self._shards.count}.{at}/{visit.condition}/{repeat}/{arm}"
                 key = RequestKey(name, prompt.prompt_id, arm, condition)
@@ -110,6 +116,8 @@ class PairedTimer:
                 rows[timed_rows.REQUESTS].append(
                     _row(key, prompt, call, ruling, detail, circumstances)
                 )
+                if arm != ORDINARY and (condition != "retimed" or ruling.breach):
+                    client_checks.keep(rows, client_checks.PairKey(arm, prompt.prompt_id), ruling)
                 rows[timed_rows.MISMATCHES] += [(key, one) for one in ruling.divergences]
                 rows[timed_rows.OUTPUTS].append((key, timed_rows.Tokens(call.result.tokens)))
                 rows[timed_rows.BURSTS] += [
@@ -129,7 +137,7 @@ def paired_timer(
     subject: Subject, arms: Sequence[str], warmups: int | None
 ) -> Iterator[PairedTimer]:
     """At its end, the job's tables are written."""
-    with subject.job.shards(timed_rows.TABLES) as shards:
+    with subject.job.shards(_TABLES) as shards:
         yield PairedTimer(subject, shards, arms, warmups)
 
 
@@ -149,11 +157,13 @@ def shortened(query: Query) -> Query:
 
 
 def unrepeated(subject: Subject, arms: Sequence[str], prompts: list[Encoded]) -> list[Encoded]:
-    """If these arms may remember, only the first of equal prompts."""
+    """If these arms may remember, only the first of equal prompts, and none that they know."""
     if subject.memory(arms) is Memory.NONE:
         return prompts
     first = {tuple(prompt.tokens): prompt for prompt in reversed(prompts)}
-    return [prompt for prompt in prompts if first[tuple(prompt.tokens)] is prompt]
+    for known in subject.known_prompts(arms):
+        first.pop(tuple(known), None)
+    return [prompt for prompt in prompts if first.get(tuple(prompt.tokens)) is prompt]
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,8 +201,8 @@ def _row(
         if details.memory_bytes is None
         else details.memory_bytes,
         identity=ruling.identity,
-        loops=loops(result.tokens),
-        copied_share=copied_share(prompt.tokens, result.tokens),
+        loops=loops(result.units),
+        copied_share=copied_share(details.prompt_units or prompt.tokens, result.units),
         check=ruling.check,
         reused_tokens=result.reused_tokens,
         in_thought=details.in_thought,

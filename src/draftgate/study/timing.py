@@ -1,5 +1,6 @@
 """Time the chosen arm on the test split, until its verdict is settled or the budget ends."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,13 +15,15 @@ from draftgate.study.audited import timed_findings, timed_summary
 from draftgate.study.pairs import Pairs
 from draftgate.study.prompts import prompts_of
 from draftgate.study.reading import retimed
-from draftgate.study.records import OnSubject, Requests, TimingJob, Workload
+from draftgate.study.records import OnSubject, TimingJob, Workload
 from draftgate.study.sample import Sample
 from draftgate.study.stopping import StoppingRule
 from draftgate.study.subject import choice_of, open_subject
 from draftgate.study.timed_rows import drafter_and_cap
 from draftgate.study.timer import Visit, paired_timer, unrepeated
 from draftgate.study.verdicts import Judged, ServingRow, Stalls
+
+LEAST_COVERED = 0.9  # Of the requests. A verdict on fewer is never "on".
 
 
 class _Timing:
@@ -90,8 +93,17 @@ def derive(evidence: Evidence) -> Findings:
         [timing.sample.prompts[place].prompt_id for place in pairs.places[side]]
         for side in pairs.stalled.T
     )
+    timed = timed_summary(evidence, requests)
+    answered = 1 - timed.refused / (timed.refused + timed.prompts + timed.retried or 1)
+    covered = round((evidence.summary_of(Workload).covered or 0.0) * answered, 6)
+    if overall.verdict is Serve.ON and covered < LEAST_COVERED:
+        reason = Cause.PARTLY_COVERED.sentence(covered=math.floor(100 * covered))
+        overall = replace(
+            overall, verdict=Serve.INCONCLUSIVE, cause=Cause.PARTLY_COVERED, reason=reason
+        )
     summary = Judged(
-        **dict(timed_summary(requests, evidence.settings(Requests).decoding)),
+        **dict(timed),
+        covered=covered,
         overall=overall,
         serving=sorted(serving, key=lambda row: row.stratum),
         retimed=retimed(requests, choice),

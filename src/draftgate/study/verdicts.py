@@ -14,6 +14,23 @@ class Launch(Record):
     flags: str | None = None  # What it adds to the ordinary command.
     command: str | None = None
     url: str | None = None
+    request: str | None = None  # What it adds to each request, as JSON.
+
+
+class ClientChecks(Record):
+    """Counts of a server's answers to logged requests, each beside the ordinary server's."""
+
+    features: list[str] = []
+    greedy: int = 0
+    changed: int = 0  # Of the greedy ones.
+    unscored: int = 0  # Of those, the ones that no log-probability explains.
+    sampled: int = 0
+    calls: int = 0  # Greedy answers with a tool call.
+    calls_changed: int = 0
+    # These are the arm's count, the ordinary server's, and that of the pairs.
+    json_valid: tuple[int, int, int] = (0, 0, 0)
+    calls_valid: tuple[int, int, int] = (0, 0, 0)
+    loops: tuple[int, int, int] = (0, 0, 0)
 
 
 class Choice(Summary):
@@ -29,6 +46,8 @@ class Choice(Summary):
     tune_rounded_outputs: int = 0
     launch: Launch | None = None
     caveats: list[str] = []  # What the evidence could not see.
+    checked: ClientChecks | None = None  # In the gate.
+    against_itself: ClientChecks | None = None  # The ordinary server there, under load.
 
     def arm_for(self, stratum: str) -> str:
         return self.by_stratum.get(stratum, self.arm)
@@ -45,6 +64,7 @@ class Audited(Summary):
     near_ties: int
     mismatches: int
     reused_share: float | None  # Of the prompt tokens, those that came from a cache.
+    checked: ClientChecks | None = None
 
 
 class Timed(Audited):
@@ -53,6 +73,10 @@ class Timed(Audited):
     sampled_prompts: int
     ended_in_thought: int
     retried: int  # Prompts that had to be sent again, and count in no figure.
+    refused: int = 0  # By the ordinary server. These count in no figure either.
+    ran_on: int = 0  # Prompts on which we hung up, for an output without end.
+    ended_at_budget: int = 0
+    arm_reused_share: float | None = None
 
 
 class Replayed(Audited):
@@ -123,6 +147,7 @@ class Judged(Timed):
     serving: list[ServingRow]  # By stratum.
     retimed: Retimed | None
     stalls: Stalls
+    covered: float | None = None  # The workload's, less what the ordinary server refused.
 
 
 class ServerAnswer(Launch):
@@ -166,3 +191,5 @@ class Decision(Summary):
     limit: Limit | None  # Over the numbers of clients that were tried.
     caveats: list[str]
     server: ServerAnswer | None
+    checked: ClientChecks | None = None  # In the gate, the timing and the load.
+    against_itself: ClientChecks | None = None

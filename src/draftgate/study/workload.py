@@ -1,11 +1,10 @@
 """Freeze the prompts: read, split by document, and encode once."""
 
 from collections import Counter
-from collections.abc import Callable
 
 from draftgate.evidence.job import Job
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.study.freezing import Freezer, Room, local_encoder
+from draftgate.study.freezing import Freezer, Reply, Room, local_encoder
 from draftgate.study.frozen_rows import Fingerprint, StratumShare, Tally
 from draftgate.study.intake import read_workload
 from draftgate.study.records import RecordCounts, Workload
@@ -13,7 +12,7 @@ from draftgate.workloads.source import WINDOWS
 from draftgate.workloads.split import is_common
 
 
-def measure(job: Job, reply: Callable[[list[int], int], str] | None = None) -> None:
+def measure(job: Job, reply: Reply | None = None) -> None:
     (log, bounds), (encoder, context) = read_workload(job), local_encoder(job)
     # Up to 256 positions of the context are kept for the output.
     room = Room(prompt=context and max(context // 2, context - 256), request=context)
@@ -35,7 +34,9 @@ def derive(evidence: Evidence) -> Findings:
     shares = {name: own / sum(requests.values()) for name, own in requests.items()}
     # The verdict is silent on a stratum without test prompts, and on those that were too long.
     fitting = 1 - prompts[prompts["split"] == "test"].groupby("stratum")["overlong"].mean()
-    covered = (1 - tally("skipped").total() / read) * fitting.mul(fitting.index.map(shares)).sum()
+    blank, unmet = tally("blank").total(), tally("unhonoured")
+    lost = tally("skipped").total() - blank + unmet.total()
+    covered = (1 - lost / (read - blank)) * fitting.mul(fitting.index.map(shares)).sum()
     summary = Workload(
         prompts=counts,
         test_documents={
@@ -56,7 +57,11 @@ def derive(evidence: Evidence) -> Findings:
         shares=shares if is_own else {},
         shared_tokens=kept["shared_tokens"].mean(),
         shared_share=kept["shared_tokens"].sum() / kept["prompt_tokens"].sum(),
-        covered=round(covered, 6),
+        covered=round(max(0.0, covered), 6),
+        unhonoured=unmet,
+        routes=tally("route"),
+        features=tally("feature"),
+        renamed=tally("renamed"),
     )
     reason = ", ".join(f"{count} {split}" for split, count in counts.items())
     reason += f" prompts in {kept['stratum'].nunique()} strata"

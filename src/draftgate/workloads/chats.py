@@ -19,6 +19,7 @@ _ROLES = {
 }
 _FOR_THE_TEMPLATE = ("name", "tool_call_id", "reasoning_content", "reasoning", "thinking")
 EMPTY, REJECTED = "no prompt text", "a request that the chat template rejects"
+NOT_TEXT = "a part that is not text"
 
 
 class NoRequestError(InputError):
@@ -123,7 +124,7 @@ def parts_of(content: Any) -> list[str]:
     for part in content if isinstance(content, list) else [content]:
         if isinstance(part, dict) and part.get("text") is None:
             cause = f"a message part of type {part.get('type')!r} holds no text."
-            raise NoRequestError("a part that is not text", cause)
+            raise NoRequestError(NOT_TEXT, cause)
         texts.append(text_of(part["text"] if isinstance(part, dict) else part, "content"))
     return texts
 

@@ -73,6 +73,11 @@ class Record:
         self.among: Callable[[tuple[str, ...]], tuple[str, ...]] = layout.among
 
     @property
+    def values(self) -> Mapping[str, Any]:
+        """As the file has them."""
+        return self._given
+
+    @property
     def names(self) -> list[str]:
         return list(self._given)
 

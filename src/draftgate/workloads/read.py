@@ -5,16 +5,19 @@ import pickle
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from draftgate.errors import ConfigError, InputError
 from draftgate.workloads import moments, shapes, source
 from draftgate.workloads.asked import answer_tokens, own_settings
-from draftgate.workloads.chats import EMPTY, NoRequestError
+from draftgate.workloads.bodies import beyond_the_engine, logged_request
+from draftgate.workloads.chats import EMPTY, NOT_TEXT, Chat, NoRequestError
 from draftgate.workloads.fields import AmbiguousError, Fields, Record, listed
 from draftgate.workloads.records import Prompt, derived_document
+from draftgate.workloads.requests import Route
+from draftgate.workloads.routes import outline, route_of
 from draftgate.workloads.rows import read_rows
 from draftgate.workloads.source import Row, refusal
 
@@ -29,6 +32,10 @@ class Log:
     skipped: Counter[str] = field(default_factory=Counter)  # Records, by cause.
     first_skipped: dict[str, str] = field(default_factory=dict)  # A place for each cause.
     ignored: Counter[str] = field(default_factory=Counter)  # Requests, by a field not read.
+    blank: int = 0  # Of those that were skipped: rows with nothing in them, which are no traffic.
+    # Requests by what they ask for that only a server can do, where they are read without bodies.
+    unhonoured: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    renamed: Counter[str] = field(default_factory=Counter)  # By the model that they name.
     arrivals_s: list[float] = field(default_factory=list)
     encoding: str | None = None
     answers: dict[int, str] | None = None  # Those that end a conversation, by place, if asked for.
@@ -64,10 +71,12 @@ def read_log(
     unreadable: Unreadable = "skip",
     encoding: str | None = None,
     keep_answers: bool = False,
+    bodies: bool = False,
 ) -> Log:
+    """With `bodies`, each prompt keeps the whole request that was logged."""
     if unreadable not in ("refuse", "skip"):
         raise ConfigError(f"unreadable must be refuse or skip, not {unreadable!r}")
-    reader = _Reader(Path(path).expanduser(), Fields(fields), unreadable)
+    reader = _Reader(Path(path).expanduser(), Fields(fields), unreadable, bodies=bodies)
     reader.log.answers = {} if keep_answers else None
     found = read_rows(reader.path, reader.fields.columns, encoding)
     for row in found.rows:
@@ -77,8 +86,8 @@ def read_log(
 
 
 class _Reader:
-    def __init__(self, path: Path, fields: Fields, unreadable: Unreadable) -> None:
-        self.path, self.fields, self.log = path, fields, Log()
+    def __init__(self, path: Path, fields: Fields, unreadable: Unreadable, *, bodies: bool) -> None:
+        self.path, self.fields, self.log, self._bodies = path, fields, Log(), bodies
         self._skips, self._records = unreadable == "skip", 0
         self._places: dict[str, str] = {}
         self._unseen, self._first_names = set(fields.chosen) - {"prompt"}, list[str]()
@@ -90,6 +99,7 @@ class _Reader:
     def add(self, row: Row) -> None:
         if (record := shapes.as_sent(row.values)).is_empty() and "messages" not in row.values:
             self._skip(EMPTY, row.place)  # Like an empty row, it has no number and stops nothing.
+            self.log.blank += 1
             return
         if (number := self._records + 1) > source.MAX_RECORDS:
             cause = f"more than the limit of {source.MAX_RECORDS:,} prompts. Use a sample."
@@ -97,11 +107,19 @@ class _Reader:
         self._records = number
         try:
             request = shapes.request_of(record, self.fields)
-            prompt = self._prompt(record, request)
+            route = route_of(record, request) if self._bodies else Route.CHAT
+            chat, outlined = self._chat(record, request, route)
+            prompt = self._prompt(record, request, chat, route)
             if (earlier := self._places.setdefault(prompt.id, row.place)) is not row.place:
                 cause = f"the id {prompt.id!r} is also on {earlier}. Ids must differ."
                 raise NoRequestError("the id of an earlier record", cause)
-            self._account(record, request, row.place)
+            self._note_arrival(record, row.place)
+            if self._bodies:
+                logged = logged_request(record, request, route, prompt, outlined=outlined)
+                prompt = replace(prompt, logged=logged)
+            elif beyond := beyond_the_engine(request):
+                self.log.unhonoured[*sorted(beyond)] += 1
+            self._note_unread(record, request)
         except AmbiguousError as error:
             raise refusal(self.path, row.place, str(error)) from None
         except (NoRequestError, ValueError) as error:
@@ -137,8 +155,17 @@ class _Reader:
             self.log.ignored[self._time_name] += len(self._moments)
         return self.log
 
-    def _prompt(self, record: Record, request: Record) -> Prompt:
-        chat = shapes.conversation(record, request, self.fields)
+    def _chat(self, record: Record, request: Record, route: Route) -> tuple[Chat, bool]:
+        """Its conversation, and whether that is only an outline of what a server is sent."""
+        if route is Route.CHAT:
+            try:
+                return shapes.conversation(record, request, self.fields), False
+            except NoRequestError as error:
+                if not (self._bodies and error.cause == NOT_TEXT and "messages" in request.values):
+                    raise
+        return outline(request), True
+
+    def _prompt(self, record: Record, request: Record, chat: Chat, route: Route) -> Prompt:
         labels = {role: shapes.label(record, self.fields, role) for role in _LABELS}
         if (first := chat.messages[0])["role"] == "system":
             first["content"] = self._shared.setdefault(first["content"], first["content"])
@@ -151,7 +178,7 @@ class _Reader:
             category=labels["category"],
             messages=chat.messages,
             document=labels["document"] or derived_document(chat.messages),
-            tools=self._one_copy(shapes.tools_of(request)),
+            tools=self._one_copy(shapes.tools_of(request)) if route is Route.CHAT else None,
             template_arguments=shapes.template_arguments_of(request),
             parts=chat.parts or None,
             rendered=shapes.is_completion(record, request, chat),
@@ -161,14 +188,15 @@ class _Reader:
             answer_tokens=answer_tokens(record, chat),
         )
 
-    def _account(self, record: Record, request: Record, place: str) -> None:
-        """Note when it arrived, and what was not read."""
+    def _note_arrival(self, record: Record, place: str) -> None:
         for name in record.among(moments.NAMES):
             if (moment := record.get(name)) is not None:
                 self._moments.append((place, moment))
                 self._time_name = name
                 self._in_ms &= moments.in_ms(record, name)
                 break
+
+    def _note_unread(self, record: Record, request: Record) -> None:
         for name in record.unread() if request is record else {*record.unread(), *request.unread()}:
             self.log.ignored[name] += 1
         self._first_names = self._first_names or record.names

@@ -5,6 +5,8 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
+from draftgate.workloads.requests import LoggedRequest
+
 Messages = list[dict[str, Any]]
 
 
@@ -34,6 +36,7 @@ class Prompt:
     later_turns: tuple[str, ...] = ()  # What the user says next, where the file has no answers.
     settings: OwnSettings = field(default=OwnSettings())
     answer_tokens: int | None = None  # Of the answer that was logged, counted or estimated.
+    logged: LoggedRequest | None = field(default=None, compare=False)  # If read for a server.
 
     @classmethod
     def of(cls, messages: Messages) -> "Prompt":

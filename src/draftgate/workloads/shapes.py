@@ -18,11 +18,11 @@ from draftgate.workloads.chats import (
 from draftgate.workloads.fields import AmbiguousError, Fields, Record
 from draftgate.workloads.json_rows import parse_cell
 from draftgate.workloads.records import Messages
+from draftgate.workloads.routes import PLACES
 
 _LISTS = ("messages", "conversations", "conversation", "turns")
 _WRAPPERS = ("body", "request")  # As in an OpenAI batch, and in a gateway's log.
 _SYSTEM = ("system", "system_prompt")
-_PLACES = ("url", "endpoint", "path")
 _ENDPOINT = re.compile(r"/(completions?|generate)/?($|\?)")
 _CHAT_START = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _USER_TURN = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", re.IGNORECASE)
@@ -59,7 +59,7 @@ def request_of(record: Record, fields: Fields) -> Record:
     for name in record.among(_WRAPPERS):
         if isinstance(inner := record.peek(name), str) and inner.lstrip().startswith('{"'):
             inner = parse_cell(inner, name)
-        if isinstance(inner, dict) and any(map(fields.columns.needs, inner)):
+        if isinstance(inner, dict) and ("input" in inner or any(map(fields.columns.needs, inner))):
             record.get(name)
             return as_sent(inner)
     return record
@@ -100,7 +100,7 @@ def is_completion(record: Record, request: Record, chat: Chat) -> bool:
     """It went to an endpoint that applies no template."""
     if len(chat.messages) > 1 or not isinstance(request.peek("prompt"), str | list):
         return False
-    for holder, name in itertools.product((record, request), _PLACES):
+    for holder, name in itertools.product((record, request), PLACES):
         if isinstance(place := holder.peek(name), str) and _ENDPOINT.search(place):
             holder.take(name)
             if "api/generate" in place:  # Ollama's, which applies a template unless told not to.

@@ -44,7 +44,10 @@ def split_prompts(
             "count as one document."
         )
     strata: dict[str, dict[str, list[Prompt]]] = defaultdict(lambda: defaultdict(list))
-    for prompt in sorted(prompts, key=lambda p: (p.stratum, rank[p.document], p.id)):
+    # A conversation keeps its order, or a turn would find itself in a later one's cache.
+    for prompt in sorted(
+        prompts, key=lambda p: (p.stratum, rank[p.document], len(p.messages), p.id)
+    ):
         strata[prompt.stratum][prompt.document].append(prompt)
     pool_of = _deal([list(documents) for documents in strata.values()])
     pool_of |= dict.fromkeys(strata.get(FREQUENT, ()), "test")

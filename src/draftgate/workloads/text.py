@@ -1,16 +1,23 @@
 """Properties of an output that explain, or inflate, how well it can be drafted."""
 
 import re
+import zlib
 from collections.abc import Sequence
 
 _COPY_GRAM = 4
 _LOOP_GRAM = 8
 _MIN_CYCLES = 3
 _MIN_LOOP_TOKENS = 24
+_PIECE = re.compile(r" ?[A-Za-z]{1,8}|\s+|.")
 _THOUGHT_MARK = re.compile(  # The group holds a mark that opens a thought.
     r"(<(?:seed:)?think>|\[THINK]|<\|channel\|>analysis)"
     r"|</(?:seed:)?think>|\[/THINK]|<\|channel\|>(?:final|commentary)"
 )
+
+
+def units_of(text: str) -> list[int]:
+    """A number for each piece of about a token's size."""
+    return [zlib.crc32(piece.encode(errors="replace")) for piece in _PIECE.findall(text)]
 
 
 def copied_share(prompt_ids: Sequence[int], output_ids: Sequence[int]) -> float:

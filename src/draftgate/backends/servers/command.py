@@ -41,20 +41,21 @@ class Command:
             raise ConfigError(f"server.directory: {folder} is no folder")
         return cls(variables, [os.path.expanduser(word) for word in words], folder)  # noqa: PTH111
 
-    @property
-    def environment(self) -> dict[str, str]:
+    def environment(self, port: int = 0) -> dict[str, str]:
         ours = os.environ.items()
         kept = {
             name: value
             for name, value in ours
             if not (_THREAD_VARIABLE.fullmatch(name) or name.startswith("DRAFTGATE_WITHHELD"))
         }
-        return kept | self.variables
+        return kept | {
+            name: one.replace("{port}", str(port)) for name, one in self.variables.items()
+        }
 
     @property
     def program(self) -> Path:
         name = (self.folder / self.words[0]).absolute() if "/" in self.words[0] else self.words[0]
-        if not (found := shutil.which(name, path=self.environment.get("PATH"))):
+        if not (found := shutil.which(name, path=self.environment().get("PATH"))):
             raise ConfigError(f"the server's program {self.words[0]} was not found; is it on PATH?")
         return Path(found)
 
@@ -65,7 +66,7 @@ class Command:
     def listening_on(self, port: int) -> list[str]:
         """A user's usual command, made to listen on loopback at that port."""
         words = [word.replace("{port}", str(port)) for word in self.words]
-        if words == self.words:
+        if words == self.words and not any("{port}" in one for one in self.variables.values()):
             _set(words, "--port", str(port))
         # vLLM alone listens everywhere by default. Another program might not know the flag.
         is_vllm = any(Path(word).name.partition(".entrypoints")[0] == "vllm" for word in words)

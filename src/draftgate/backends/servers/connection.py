@@ -39,11 +39,11 @@ class _Bounded(httpx2.SyncByteStream):
     """A body with a deadline. The client's own time-out starts anew with every byte."""
 
     def __init__(self, body: Any, deadline: float) -> None:
-        self._body, self._deadline = body, deadline
+        self._body, self.deadline = body, deadline
 
     def __iter__(self) -> Iterator[bytes]:
         for chunk in self._body:
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > self.deadline:
                 raise httpx2.ReadTimeout("")
             yield chunk
 
@@ -82,11 +82,16 @@ class Connection:
     def page(self, path: str) -> str:
         return "".join(self._exchange(path, None, stream=False))
 
-    def events(self, path: str, body: Any) -> Generator[Any]:
-        """One try at a stream of JSON events. Closing it hangs up."""
-        for data in self._exchange(path, body, stream=True):
-            if data and data != "[DONE]":
+    def replies(self, path: str, body: Any, stream: bool) -> Generator[Any]:
+        """One try at a whole reply, or at a stream of JSON events. Closing it hangs up."""
+        for data in self._exchange(path, body, stream=stream):
+            if not stream or (data and data != "[DONE]"):
                 yield _parsed(data)
+
+    def masked(self, words: str) -> str:
+        for secret in self._secrets:
+            words = words.replace(secret, MASK)
+        return " ".join(words.split())[:400]
 
     def persist(self, attempt: Callable[[], T], retries: int | None = None) -> tuple[T, int]:
         """What `attempt` gives, and how many tries that took."""
@@ -120,10 +125,8 @@ class Connection:
         """A server that is dying gets a moment to exit, since its status is the better cause."""
         if self.child and not turned_away and (ending := self.child.ending(wait_s=1.0)):
             cause, words = ending, ""
-        for secret in self._secrets:
-            words = words.replace(secret, MASK)
         detail: Iterable[str] = [
-            words and f"It said: {' '.join(words.split())[:400]}",
+            words and f"It said: {self.masked(words)}",
             self.child.tail() if self.child else "",
         ]
         kind = TurnedAwayError if turned_away else ServerError
@@ -134,9 +137,12 @@ class Connection:
         deadline = time.monotonic() + limit_s
         try:
             with self._client.stream(method, path, json=body) as response:
-                response.stream = _Bounded(response.stream, deadline)
+                response.stream = bounded = _Bounded(response.stream, deadline)
                 if response.is_success and stream:
-                    yield from (event.data for event in httpx2.EventSource(response))
+                    for event in httpx2.EventSource(response):
+                        if event.data and event.event != "ping":  # A long answer is no hang.
+                            bounded.deadline = time.monotonic() + limit_s
+                        yield event.data
                     return
                 response.read()
                 if not response.is_success:
@@ -172,5 +178,7 @@ def _parsed(text: str) -> Any:
     except ValueError:
         raise Fault("sent something that is not JSON", text, retryable=True) from None
     if isinstance(found, dict) and found.get("error"):
-        raise Fault("broke off with an error", json.dumps(found["error"]), retryable=True)
+        raise Fault(
+            "broke off with an error", json.dumps(found["error"]), retryable=True, status=500
+        )
     return found

@@ -1,4 +1,4 @@
-"""llama-server, through its own `/completion`."""
+"""llama-server. Prompts of ids go to its own `/completion`."""
 
 import functools
 import re
@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
+from draftgate.backends.servers.answers import UNSEEN, Progress, Scores
 from draftgate.backends.servers.server import (
     TOP,
-    UNSEEN,
     Description,
-    Progress,
     RequestOptions,
-    Scores,
     Server,
     chat_body,
     seed_of,
@@ -40,6 +38,7 @@ def _sized(method: str) -> str:
 
 class LlamaCpp(Server):
     NAME = "llama.cpp"
+    SEED_IS_FREE = True
     KEY_VARIABLE = "LLAMA_API_KEY"
     BUILD_FILES = ("libllama*", "libggml*", "../lib/libllama*", "../lib/libggml*")
     PRESETS: ClassVar = {
@@ -76,6 +75,9 @@ class LlamaCpp(Server):
     def text_of(self, tokens: Sequence[int]) -> str:
         return str(self.connection.ask("/detokenize", {"tokens": list(tokens)})["content"])
 
+    def uncached(self) -> dict[str, Any]:
+        return {"cache_prompt": False}
+
     def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         return "/completion", _NEUTRAL | {
             "prompt": list(query.prompt),
@@ -99,14 +101,9 @@ class LlamaCpp(Server):
         progress.tokens += event["tokens"]
         progress.text += event["content"]
         if event["stop"]:
-            timings = event["timings"]
+            self.read_counts(event, progress)
             progress.reason = _REASONS.get(event["stop_type"])
             progress.prompt_tokens = event["tokens_evaluated"]
-            progress.reused_tokens = timings.get("cache_n")
-            progress.drafted = timings.get("draft_n", 0)
-            progress.accepted = timings.get("draft_n_accepted", 0)
-            progress.prompt_ms = timings["prompt_ms"]
-            progress.server_ms = timings["prompt_ms"] + timings["predicted_ms"]
             progress.scores = _aligned(event["tokens"], event.get("completion_probabilities", []))
 
     def scores(self, prefix: Sequence[int], *, cached: bool) -> Scores:

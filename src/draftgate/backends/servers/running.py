@@ -56,14 +56,15 @@ def open_server(
         url = given[0]
     else:
         command, url = Command.of(endpoint, connecting.directory), f"http://{LOOPBACK}:{port}"
-        environment = command.environment
+        environment = command.environment(port)
         own_key = command.value("--api-key") or environment.get(dialect.KEY_VARIABLE, "")
         secrets |= {key, own_key, environment.get("HF_TOKEN", "")}
         key = own_key.split(",")[0] or key
         words, folder = command.listening_on(port), str(command.folder)
         child = Child(Orders(words, environment, str(log), [*secrets - {""}], folder))
     connection = Connection(name, url, connecting, key, (secrets | {key}) - {""}, child)
-    server = dialect(connection, settings)
+    own = {"model": endpoint.model or settings.model, "fields": endpoint.fields}
+    server = dialect(connection, settings.model_copy(update=own))
     try:
         _await(server, connecting.start_timeout_s, port)
     except BaseException:

@@ -1,26 +1,33 @@
-"""What every dialect shares. A dialect says how to word a request, and how to read the reply."""
+"""What every dialect shares: logged requests, each on its own route.
+
+A dialect that shows token ids also says how to word a request of ids, and how to read its reply.
+"""
 
 import contextlib
+import functools
+import itertools
 import queue
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
+from draftgate.backends.servers.answers import CANCELLED, UNSEEN, Answer, Progress, Scores
 from draftgate.backends.servers.connection import Connection, Fault
-from draftgate.decoding.trace import Result
+from draftgate.backends.servers.replies import LENGTH, Completion
 from draftgate.errors import ServerError
+from draftgate.measure.ruling import RAN_ON
 from draftgate.settings.server import ClientSettings
-from draftgate.workloads.chats import REJECTED, NoRequestError
+from draftgate.workloads.chats import LETTERS_A_TOKEN, REJECTED, NoRequestError
 from draftgate.workloads.encode import plain_text
 from draftgate.workloads.records import Prompt
+from draftgate.workloads.requests import LoggedRequest, Route
 
-UNSEEN = -1  # Stands for a token that the server counted, and did not show.
 TOP = 20  # Alternatives that are asked for at a position: the most that vLLM allows by default.
-# Left out, these would come from the checkpoint's generation config.
+# Left out of a request of ids, these would come from the checkpoint's generation config.
 NO_PENALTIES = {
     "min_p": 0.0,
     "repetition_penalty": 1.0,
@@ -29,8 +36,13 @@ NO_PENALTIES = {
 }
 _POLL_S = 0.02
 _REJECTIONS = (400, 422, 500)
+_REFUSALS = (400, 404, 405, 413, 415, 422)
+_ERRORS = (500, 501)  # These may pass, so only one that comes twice is a refusal.
+_CYCLE_LETTERS, _CYCLES = 256, 8  # An output whose end stands in it so often has no other.
 
-Scores = dict[int, float]  # Log-probabilities of the likeliest tokens.
+Sent = tuple[str, dict[str, Any]]  # A path and a body.
+Bursts = list[tuple[float, int]]
+OnTokens = Callable[[list[int]], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,42 +59,14 @@ class Description:
 class RequestOptions:
     stream: bool = False
     cached: bool = False  # The server may use its prompt cache.
-    scored: bool = False
-
-
-@dataclass(slots=True)
-class Progress:
-    """A reply so far. Its counts are the server's own, and None where it gives none."""
-
-    tokens: list[int] = field(default_factory=list)
-    text: str = ""
-    reason: str | None = None  # eos, length, stop_string or cancelled.
-    scores: list[Scores] = field(default_factory=list)  # One for each token; it may be empty.
-    prompt_tokens: int | None = None
-    drafted: int | None = None
-    accepted: int | None = None
-    server_ms: float | None = None
-    prompt_ms: float | None = None  # The part of it before the first token.
-    reused_tokens: int | None = None
-    thinking: bool | None = None  # Where the server itself tells thoughts from the answer.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Answer(Result):
-    """It has no rounds: a client cannot see them."""
-
-    seen: Progress
-    bursts: list[tuple[float, int]]  # When tokens arrived, in ms, and how many.
-    tries: int
-
-    @property
-    def counts(self) -> tuple[int | None, int | None]:
-        return self.seen.drafted, self.seen.accepted
+    scored: bool = False  # For a prompt of ids.
+    alternatives: int = 0  # For a logged request: so many log-probabilities at each token.
 
 
 class Server(ABC):
     NAME: ClassVar[str]
     SHOWS_IDS: ClassVar[bool] = True
+    SEED_IS_FREE: ClassVar[bool] = False  # It changes neither the kernels nor the batching.
     HEALTH: ClassVar[str] = "/health"
     KEY_VARIABLE: ClassVar[str] = ""  # Where the server itself looks for its API key.
     BUILD_FILES: ClassVar[Sequence[str]] = ()  # Patterns, from the folder of its program.
@@ -112,13 +96,53 @@ class Server(ABC):
     def text_of(self, tokens: Sequence[int]) -> str:
         return ""
 
-    @abstractmethod
     def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
-        """The path and the body. Every sampling default is overridden."""
+        """The path and the body for a prompt of ids. Every sampling default is overridden."""
+        raise NotImplementedError
 
-    @abstractmethod
     def read(self, event: Any, progress: Progress) -> None:
-        """Add one event of a stream, or a whole reply."""
+        """Add one event of such a stream, or a whole reply."""
+        raise NotImplementedError
+
+    def read_counts(self, event: Any, progress: Progress) -> None:
+        """What it adds to the reply of a logged request. These are llama-server's."""
+        if timings := event.get("timings"):
+            progress.drafted = timings.get("draft_n", 0)
+            progress.accepted = timings.get("draft_n_accepted", 0)
+            progress.reused_tokens = timings.get("cache_n")
+            progress.prompt_ms = timings.get("prompt_ms")
+            if progress.prompt_ms is not None:
+                progress.server_ms = progress.prompt_ms + timings.get("predicted_ms", 0)
+
+    def uncached(self) -> dict[str, Any]:
+        """The fields that keep one request from its prompt cache."""
+        return {}
+
+    def cards(self) -> list[Any]:
+        """Its models. The first is the base model, and any others are aliases and adapters."""
+        return list(self.connection.ask("/v1/models")["data"])
+
+    @functools.cached_property
+    def model(self) -> str:
+        """The name under which it is asked, unless a request names an adapter."""
+        return self.settings.model or str(self.cards()[0]["id"])
+
+    def worded(self, query: Query, options: RequestOptions) -> Sent:
+        if not (logged := query.request):
+            path, body = self.request(query, options)
+            return path, body | self.settings.fields
+        added: dict[str, Any] = {"stream": options.stream}
+        if options.stream and logged.route in (Route.CHAT, Route.COMPLETIONS):
+            added["stream_options"] = {"include_usage": True}
+        if self.SEED_IS_FREE and not logged.is_greedy and logged.body.get("seed") in (None, -1):
+            added["seed"] = seed_of(query)
+        if options.alternatives and logged.route is Route.CHAT:
+            added |= {"logprobs": True, "top_logprobs": options.alternatives}
+        elif options.alternatives and logged.route is Route.COMPLETIONS:
+            added["logprobs"] = options.alternatives
+        if not options.cached:
+            added |= self.uncached()
+        return logged.route, {"model": self.model} | logged.body | added | self.settings.fields
 
     def encode(self, prompt: Prompt) -> list[int]:
         def attempt() -> list[int]:
@@ -153,6 +177,11 @@ class Server(ABC):
     def answer(self, query: Query) -> Answer:
         return self.counted(query, RequestOptions(stream=True, cached=self.settings.reuse))
 
+    def complete(self, request: LoggedRequest, alternatives: int = 0) -> Completion:
+        """A whole reply, for an audit."""
+        options = RequestOptions(cached=self.settings.reuse, alternatives=alternatives)
+        return self.exchange(Query.of(request), options).seen.completion or Completion()
+
     def counted(self, query: Query, options: RequestOptions) -> Answer:
         """An exchange with its draft counts, which hold only if the server does nothing else."""
         before, _ = self.connection.persist(self.draft_totals)
@@ -166,13 +195,34 @@ class Server(ABC):
         self,
         query: Query,
         options: RequestOptions,
-        on_tokens: Callable[[list[int]], bool] | None = None,
+        on_tokens: OnTokens | None = None,
         retries: int | None = None,
     ) -> Answer:
-        """`on_tokens` gets each burst of tokens, and hangs up by giving False."""
-        (seen, bursts, total_ms), tries = self.connection.persist(
-            lambda: self._try(query, options, on_tokens), retries
-        )
+        """`on_tokens` gets each burst of tokens, and hangs up by giving False.
+
+        To have a logged request refused is an answer, and no error.
+        """
+        errors = itertools.count()
+        read = self._logged if query.request else self._of_ids
+
+        def attempt() -> tuple[Progress, Bursts, float]:
+            sent, began = self.worded(query, options), time.perf_counter()
+            try:
+                seen, bursts = read(sent, options, on_tokens, began)
+            except Fault as fault:
+                if not (query.request and fault.status in (*_REFUSALS, *_ERRORS)):
+                    raise
+                if fault.status in _ERRORS and not next(errors):
+                    fault.retryable = True
+                    raise
+                seen, bursts = (
+                    Progress.refused(fault.status, self.connection.masked(fault.words)),
+                    [],
+                )
+            seen.sent = sent
+            return seen, bursts, 1e3 * (time.perf_counter() - began)
+
+        (seen, bursts, total_ms), tries = self.connection.persist(attempt, retries)
         first_ms = bursts[0][0] if bursts else total_ms
         return Answer(
             seen.tokens,
@@ -214,28 +264,81 @@ class Server(ABC):
             pending.stop_reason = "ended"
         return [(pending, tokens)] if tokens and not pending.cancelled else []
 
-    def _try(
-        self, query: Query, options: RequestOptions, on_tokens: Callable[[list[int]], bool] | None
-    ) -> tuple[Progress, list[tuple[float, int]], float]:
-        path, body = self.request(query, options)
-        progress, bursts, began = Progress(), [], time.perf_counter()
-        if not options.stream:
-            self.read(self.connection.ask(path, body), progress)
-        else:
-            with contextlib.closing(self.connection.events(path, body)) as events:
-                for event in events:
-                    at_ms, before = 1e3 * (time.perf_counter() - began), len(progress.tokens)
-                    self.read(event, progress)
-                    if fresh := progress.tokens[before:]:
-                        bursts.append((at_ms, len(fresh)))
-                        if on_tokens and not on_tokens(fresh):
-                            progress.reason = "cancelled"
-                            break
+    def _of_ids(
+        self, sent: Sent, options: RequestOptions, on_tokens: OnTokens | None, began: float
+    ) -> tuple[Progress, Bursts]:
+        progress, bursts = Progress(), Bursts()
+        with contextlib.closing(self.connection.replies(*sent, options.stream)) as events:
+            for event in events:
+                at_ms, before = 1e3 * (time.perf_counter() - began), len(progress.tokens)
+                self.read(event, progress)
+                if options.stream and (fresh := progress.tokens[before:]):
+                    bursts.append((at_ms, len(fresh)))
+                    if on_tokens and not on_tokens(fresh):
+                        progress.reason = CANCELLED
+                        break
         if progress.reason is None:
-            raise Fault("ended a reply before its output had ended", retryable=True)
-        if not (self.SHOWS_IDS or progress.prompt_tokens or progress.reason == "cancelled"):
-            raise Fault("reports no `usage`, so its tokens cannot be counted")
-        return progress, bursts, 1e3 * (time.perf_counter() - began)
+            raise Fault(_UNENDED, retryable=True)
+        return progress, bursts
+
+    def _logged(
+        self, sent: Sent, options: RequestOptions, on_tokens: OnTokens | None, began: float
+    ) -> tuple[Progress, Bursts]:
+        """A chunk counts as one token, until the server says at the end how many there were."""
+        request, reply, chunks = LoggedRequest(Route(sent[0]), sent[1]), Completion(), Bursts()
+        progress, letters = Progress(completion=reply), 0
+        most = LETTERS_A_TOKEN * self.settings.max_output_tokens * request.choices
+        with contextlib.closing(self.connection.replies(*sent, options.stream)) as events:
+            for number, event in enumerate(events):
+                at_ms, before = 1e3 * (time.perf_counter() - began), letters
+                reply.read(request.route, event)
+                self.read_counts(event, progress)
+                if number > 4 * most:
+                    raise Fault("streams without end, and with no text")
+                if not options.stream or (letters := len(text := reply.text)) == before:
+                    continue
+                chunks.append((at_ms, letters - before))
+                cycles = letters // _CYCLE_LETTERS > before // _CYCLE_LETTERS and _cycles(text)
+                if letters > most or (cycles and not request.budget):
+                    progress.reason = RAN_ON
+                elif on_tokens and not on_tokens([UNSEEN]):
+                    progress.reason = CANCELLED
+                if progress.reason:
+                    break
+        _conclude(progress, reply)
+        if on_tokens and len(progress.tokens) > len(chunks):
+            on_tokens(progress.tokens[len(chunks) :])
+        return progress, _apportioned(chunks, len(progress.tokens))
+
+
+_UNENDED = "ended a reply before its output had ended"
+
+
+def _cycles(text: str) -> bool:
+    return text.count(text[-_CYCLE_LETTERS:]) >= _CYCLES
+
+
+def _conclude(progress: Progress, reply: Completion) -> None:
+    progress.text, finishes = reply.text, {choice.finish for choice in reply.choices.values()}
+    if progress.reason:  # We hung up before it counted.
+        progress.tokens = [UNSEEN] * max(1, len(progress.text) // LETTERS_A_TOKEN)
+        return
+    if not finishes or None in finishes:
+        raise Fault(_UNENDED, retryable=True)
+    if reply.output_tokens is None:
+        raise Fault("reports no `usage`, so its tokens cannot be counted")
+    progress.tokens = [UNSEEN] * reply.output_tokens
+    progress.reason = "length" if LENGTH in finishes else "eos"
+    progress.prompt_tokens = reply.prompt_tokens
+    if reply.cached_tokens is not None:
+        progress.reused_tokens = reply.cached_tokens
+
+
+def _apportioned(chunks: Bursts, tokens: int) -> Bursts:
+    """Each chunk has one token, and of the rest a share by its letters."""
+    spare, ends = max(0, tokens - len(chunks)), [0, *itertools.accumulate(n for _, n in chunks)]
+    shares = itertools.pairwise(spare * end // max(1, ends[-1]) for end in ends)
+    return [(at_ms, 1 + b - a) for (at_ms, _), (a, b) in zip(chunks, shares, strict=True)]
 
 
 class _Pending:
@@ -266,10 +369,6 @@ def tokenize_body(prompt: Prompt) -> dict[str, Any]:
     if prompt.rendered:
         return {"prompt": plain_text(prompt)}
     return chat_body(prompt) | {"add_generation_prompt": True}
-
-
-def cached_tokens(usage: Any) -> int | None:
-    return ((usage or {}).get("prompt_tokens_details") or {}).get("cached_tokens")
 
 
 def seed_of(query: Query) -> int:

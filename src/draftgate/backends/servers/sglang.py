@@ -1,4 +1,4 @@
-"""SGLang, through its own `/generate`."""
+"""SGLang. Prompts of ids go to its own `/generate`."""
 
 import re
 import shlex
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
+from draftgate.backends.servers.answers import Progress
 from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
     Description,
-    Progress,
     RequestOptions,
     Server,
     seed_of,
@@ -47,7 +47,7 @@ class Sglang(Server):
         details = {name: value for name, value in info.items() if name.startswith(_TELLING)}
         model = self.connection.ask("/model_info")
         details["weight_version"] = model.get("weight_version")
-        context = self.connection.ask("/v1/models")["data"][0].get("max_model_len")
+        context = self.cards()[0].get("max_model_len")
         return Description(info["version"], model["model_path"], context, details)
 
     def tokens_of(self, prompt: Prompt) -> list[int]:
@@ -56,6 +56,13 @@ class Sglang(Server):
     def text_of(self, tokens: Sequence[int]) -> str:
         body = {"tokens": list(tokens), "skip_special_tokens": False}
         return str(self.connection.ask("/detokenize", body)["text"])
+
+    def uncached(self) -> dict[str, Any]:
+        return {"extra_key": uuid.uuid4().hex}
+
+    def worded(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
+        path, body = super().worded(query, options)
+        return path, body | ({"top_k": -1} if body.get("top_k") == 0 else {})  # Its word for off.
 
     def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         sampling = {
@@ -70,7 +77,7 @@ class Sglang(Server):
             "input_ids": list(query.prompt),
             "sampling_params": NO_PENALTIES | sampling,
             "stream": options.stream,
-            "extra_key": None if options.cached else uuid.uuid4().hex,  # Parts the prompt cache.
+            **({} if options.cached else self.uncached()),
             "return_logprob": options.scored,
             "top_logprobs_num": TOP if options.scored else 0,
         }

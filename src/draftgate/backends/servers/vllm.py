@@ -1,6 +1,5 @@
-"""vLLM, through `/v1/completions` with token ids."""
+"""vLLM. Prompts of ids go to `/v1/completions`."""
 
-import functools
 import json
 import re
 import shlex
@@ -9,16 +8,15 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
+from draftgate.backends.servers.answers import Progress
 from draftgate.backends.servers.connection import Fault
 from draftgate.backends.servers.counters import Counters, read_counters
 from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
     Description,
-    Progress,
     RequestOptions,
     Server,
-    cached_tokens,
     seed_of,
     tokenize_body,
 )
@@ -50,7 +48,10 @@ class Vllm(Server):
         return bool(re.search(rf"method\W+({local})\b", command))
 
     def describe(self) -> Description:
-        counters, model = self._counters(), self._model
+        counters, cards = self._counters(), self.cards()
+        if not (model := next((card for card in cards if card["id"] == self.model), None)):
+            served = ", ".join(card["id"] for card in cards)
+            raise Fault(f"does not serve {self.model}, but {served}")
         details = [model["id"], counters and len(counters.survived)]
         version = self.connection.ask("/version")["version"]
         return Description(
@@ -58,16 +59,19 @@ class Vllm(Server):
         )
 
     def tokens_of(self, prompt: Prompt) -> list[int]:
-        body = {"model": self._model["id"], **tokenize_body(prompt)}
+        body = {"model": self.model, **tokenize_body(prompt)}
         return list(self.connection.ask("/tokenize", body)["tokens"])
 
     def text_of(self, tokens: Sequence[int]) -> str:
-        body = {"model": self._model["id"], "tokens": list(tokens)}
+        body = {"model": self.model, "tokens": list(tokens)}
         return str(self.connection.ask("/detokenize", body)["prompt"])
+
+    def uncached(self) -> dict[str, Any]:
+        return {"cache_salt": uuid.uuid4().hex}
 
     def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         return "/v1/completions", NO_PENALTIES | {
-            "model": self._model["id"],
+            "model": self.model,
             "prompt": list(query.prompt),
             "max_tokens": query.max_new_tokens,
             "temperature": query.sampling.temperature,
@@ -77,7 +81,7 @@ class Vllm(Server):
             "stream": options.stream,
             "stream_options": {"include_usage": True} if options.stream else None,
             "stop": list(query.stop),
-            "cache_salt": None if options.cached else uuid.uuid4().hex,
+            **({} if options.cached else self.uncached()),
             "logprobs": TOP if options.scored else None,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
@@ -95,8 +99,11 @@ class Vllm(Server):
             elif choice.get("finish_reason") == "stop":
                 by_string = isinstance(choice.get("stop_reason"), str)
                 progress.reason = "stop_string" if by_string else "eos"
-        if usage := event.get("usage"):
-            progress.reused_tokens = cached_tokens(usage)
+        if details := (event.get("usage") or {}).get("prompt_tokens_details"):
+            progress.reused_tokens = details.get("cached_tokens")
+        self.read_counts(event, progress)
+
+    def read_counts(self, event: Any, progress: Progress) -> None:
         if own := (event.get("metrics") or {}).get("speculative_decoding"):
             progress.drafted = own["num_draft_tokens"]
             progress.accepted = own["num_accepted_draft_tokens"]
@@ -114,11 +121,3 @@ class Vllm(Server):
                 return None
             raise
         return None if counters.generated is None else counters
-
-    @functools.cached_property
-    def _model(self) -> dict[str, Any]:
-        """The first is the base model, and any others are its aliases and adapters."""
-        models, wanted = self.connection.ask("/v1/models")["data"], self.settings.model
-        if not (found := [model for model in models if wanted in (None, model["id"])]):
-            raise Fault(f"does not serve {wanted}, but {', '.join(one['id'] for one in models)}")
-        return dict(found[0])

@@ -17,7 +17,7 @@ from draftgate.report.text import (
 )
 from draftgate.subjects.server.records import Gate, OnServers, ServerBaseline
 
-_IDENTITIES = {"near_tie": "rounding", "mismatch": "fault", "unpaired": "not seen"}
+_IDENTITIES = {"near_tie": "rounding", "mismatch": "fault", "unpaired": "not explained"}
 
 
 def blocks(sources: Sources) -> Iterator[Block]:

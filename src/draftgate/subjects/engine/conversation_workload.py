@@ -4,6 +4,7 @@ from draftgate.decoding.loop import generate
 from draftgate.evidence.job import Job
 from draftgate.study import workload
 from draftgate.subjects.engine.target import open_target
+from draftgate.workloads.records import Prompt
 
 derive = workload.derive
 
@@ -11,7 +12,7 @@ derive = workload.derive
 def measure(job: Job) -> None:
     target = open_target(job)
 
-    def reply(prompt: list[int], budget: int) -> str:
+    def reply(_: Prompt, prompt: list[int], budget: int) -> str:
         tokens = generate(target, prompt, budget).tokens
         return str(target.tokenizer.decode(tokens, skip_special_tokens=True))
 

@@ -27,11 +27,10 @@ from draftgate.subjects.server.records import (
     GateJob,
     InBlocks,
     OnServers,
-    OutputRoom,
     ServerBaseline,
 )
 
-_LIBRARIES = (*TABLE_LIBRARIES, "httpx2")
+_LIBRARIES = (*TABLE_LIBRARIES, "httpx2", "jsonschema")
 _PROBE_S = 5.0
 _WEIGHTS = (".gguf", ".safetensors")
 
@@ -41,10 +40,15 @@ class ServerStudy:
         self._config, settings = config, config.server
         self._dialect = dialect_of(settings)
         reuse = config.decoding.prompt_reuse
-        self._client = ClientSettings(dialect=settings.dialect, model=settings.model, reuse=reuse)
-        if not self._dialect.SHOWS_IDS and (settings.local_tokenizer or config.decoding.top_k):
+        self._client = ClientSettings(
+            dialect=settings.dialect,
+            model=settings.model,
+            reuse=reuse,
+            max_output_tokens=settings.max_output_tokens,
+        )
+        if not self._dialect.SHOWS_IDS and settings.local_tokenizer:
             raise ConfigError(
-                f"{settings.dialect} takes neither server.local_tokenizer nor decoding.top_k"
+                f"{settings.dialect} shows no ids for server.local_tokenizer to match"
             )
         self._presets = self._preset_arms(settings)
         given = {ORDINARY: settings.ordinary, **settings.given_arms, **self._presets}
@@ -56,7 +60,9 @@ class ServerStudy:
             config=config,
             subject="draftgate.subjects.server.subject.ServerSubject",
             equipped=lambda job: self._on_servers(
-                job, self._servers, InBlocks(block=settings.block)
+                job,
+                self._servers,
+                InBlocks(block=settings.block, warm_requests=settings.warm_requests),
             ),
             warmups=None,
             clients=[count for count in loads if count > 1] if config.decision.loads else [],
@@ -67,14 +73,8 @@ class ServerStudy:
         )
 
     def workload(self) -> JobDefinition:
-        config, local = self._config, self._config.server.local_tokenizer
-        own = workload(config, encodes=local)
-        longest = max(config.decoding.max_new_tokens, config.server.gate.max_new_tokens)
-        settings = [*own.settings, OutputRoom(longest_output=longest)]
-        own = replace(own, module="subjects.server.workload", settings=settings)
-        if local and not config.workload.later_turns:
-            return own
-        return self._on_servers(own, [ORDINARY])
+        own = workload(self._config, encodes=self._config.server.local_tokenizer)
+        return self._on_servers(replace(own, module="subjects.server.workload"), [ORDINARY])
 
     def gate(self) -> JobDefinition:
         config = self._config
@@ -149,9 +149,12 @@ class ServerStudy:
         }
 
     def _resolved(self, name: str, given: Endpoint) -> Endpoint:
-        command = given.command or (given.flags and self._config.server.ordinary.command)
-        endpoint = given.model_copy(update={"command": command})
-        drafter_may = name != ORDINARY and (given.url or not self._dialect.forgets(endpoint.line))
+        ordinary = self._config.server.ordinary
+        place = {"command": ordinary.command, "url": ordinary.url}
+        endpoint = given if given.command or given.url else given.model_copy(update=place)
+        drafter_may = name != ORDINARY and (
+            endpoint.url or not self._dialect.forgets(endpoint.line)
+        )
         cache_may = self._client.reuse or not self._dialect.SHOWS_IDS
         remembers = bool(drafter_may or cache_may) if given.remembers is None else given.remembers
         return endpoint.model_copy(update={"remembers": remembers})

@@ -1,5 +1,6 @@
 """Choose among the servers that passed the gate, and say what the gate could not see."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,11 +36,13 @@ def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
     server = next(row for row in gated.rows("servers", ServerRow) if row.arm == arm)
     found = next(row for row in gated.rows("arms", ArmRow) if row.arm == arm)
     claim = f"in the gate's greedy requests, {found.reason}"
+    checked = gate.checked.get(arm)
+    if checked and checked.sampled:
+        claim += f"; no test tells {checked.sampled} sampled outputs from the ordinary server's"
     if gate.law:
-        claim += (
-            f"; {gate.law.draws} draws from each of two prefixes agree with the ordinary server's, "
-            f"in a test that would catch a probability that is off by {gate.law.detectable:.2f}"
-        )
+        claim += f", though one would catch tokens whose chance is off by {gate.law.detectable:.2f}"
+    own = {"model": endpoints[arm].model} if endpoints[arm].model else {}
+    added = own | endpoints[arm].fields
     return {
         "subject": f"{f'{gate.server} {server.build}'.strip()} with {server.model}",
         "gate_claim": claim,
@@ -48,7 +51,10 @@ def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
             flags=added_flags(endpoints[ORDINARY], endpoints[arm]),
             command=endpoints[arm].line or None,
             url=endpoints[arm].url,
+            request=json.dumps(added) if added else None,
         ),
+        "checked": checked,
+        "against_itself": gate.checked.get(ORDINARY),
         "caveats": [*_caveats(gated, gate, found)],
     }
 
@@ -62,14 +68,18 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
         )
     if unhashed := " and ".join(name for name in pair if name in gated.settings(GateJob).unhashed):
         yield f"The model of {unhashed} is no local file, so a change to it would go unnoticed"
-    if not gate.shows_ids:
+    reference, checked = gate.reference, gate.checked.get(chosen.arm)
+    if reference and not reference.alternatives:
+        yield "The server gives no log-probabilities, so only the rate of its changes was tested"
+    elif reference and reference.continues_with is None and chosen.divergences:
+        yield "The server cannot go on with an answer, so a text was scored up to its first change"
+    if checked and checked.sampled and not gate.law:
+        yield "Sampled outputs came without log-probabilities, so the test of their law is coarse"
+    if endpoints[chosen.arm].url and endpoints[chosen.arm].url == endpoints[ORDINARY].url:
         yield (
-            "This dialect shows text and no token ids, so an output is audited only up to its "
-            "first difference. It cannot switch off the prompt cache or the server's own "
-            "sampling filters"
+            "Both sides are one server. Where they share its cache, whichever came second was "
+            "charged the first one's time to its first token"
         )
-    if not gate.noise_samples:
-        yield "No noise could be measured, so the limit on rounding is server.gate.floor"
     for untested in gate.untested:
         yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
     if chosen.drafted is None:

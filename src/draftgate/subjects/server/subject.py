@@ -3,37 +3,43 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Self, cast
 
 from draftgate.backends.protocol import Query, Sampling
-from draftgate.backends.servers.server import Answer, RequestOptions, Server
+from draftgate.backends.servers.answers import Answer
+from draftgate.backends.servers.replies import Completion
+from draftgate.backends.servers.server import Server
 from draftgate.decoding.trace import Result
 from draftgate.errors import ServerError
-from draftgate.evidence.job import Job
+from draftgate.evidence.job import Job, Skip
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import Replay
 from draftgate.measure.ruling import Ruling
-from draftgate.study.prompts import Encoded, prompts_of
-from draftgate.study.records import Workload
+from draftgate.measure.timer import Call
+from draftgate.settings.server import ORDINARY
+from draftgate.study.prompts import Encoded, prompts_of, spread
+from draftgate.study.records import Requests
 from draftgate.study.subject import Details, Memory, Prompts, Subject
-from draftgate.study.timed_rows import WARM_UP_TOKENS, Tokens
+from draftgate.study.timed_rows import WARM_UP_TOKENS
+from draftgate.subjects.server.audit.referee import Referee
 from draftgate.subjects.server.fleet import Fleet
+from draftgate.subjects.server.gate.cases import ECHOED
 from draftgate.subjects.server.records import Gate, InBlocks
-from draftgate.subjects.server.referee import Referee
-from draftgate.workloads.text import in_thought
+from draftgate.subjects.server.showing import show_differences
+from draftgate.workloads.requests import LoggedRequest
+from draftgate.workloads.text import in_thought, units_of
 
 
 class ServerSubject(Subject):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._gate = gate = job.summary_of(Gate)
-        warm = Query(job.upstream(Workload.JOB).rows("built_in", Tokens)[0].tokens, WARM_UP_TOKENS)
-        self._fleet = fleet = Fleet(
-            job,
-            together=gate.together,
-            warm_up=lambda server: server.exchange(warm, RequestOptions(stream=True)),
-        )
-        self._referee = Referee(fleet.ordinary, gate.limit, shows_ids=fleet.dialect.SHOWS_IDS)
+        self._warm = spread(prompts_of(job, "train"), job.settings(InBlocks).warm_requests)
+        self._fleet = Fleet(job, together=gate.together, warm_up=self._warm_up)
+        assert gate.reference  # Only stored results lack these.
+        assert gate.allowance
+        self._referee = Referee(self._fleet.ordinary, gate.reference, gate.allowance)
         self._resident_bytes: dict[str, int] = {}
 
     def __enter__(self) -> Self:
@@ -42,6 +48,17 @@ class ServerSubject(Subject):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._fleet.__exit__(kind)
+        if kind is None:
+            show_differences(self.job)
+
+    def _warm_up(self, server: Server) -> None:
+        """Every server's cache gets the same train requests. A drafter also needs their answers."""
+        endpoint, asked = self._fleet.endpoints[server.connection.name], self.job.settings(Requests)
+        learns = server.connection.name != ORDINARY and not server.forgets(endpoint.line)
+        server.answer(Query.of(ECHOED.with_budget(WARM_UP_TOKENS)))
+        for query in (prompt.query(asked.decoding, asked.seed) for prompt in self._warm):
+            short = query.request and Query.of(query.request.with_budget(WARM_UP_TOKENS))
+            server.answer(query if learns or not short else short)
 
     def arms(self) -> list[str]:
         return self._gate.passed
@@ -53,7 +70,7 @@ class ServerSubject(Subject):
 
     def judge(self, arm: str, query: Query, actual: Result, expected: Result) -> Ruling:
         own, ordinary = (cast(Answer, side).seen for side in (actual, expected))
-        return self._referee.judge_stream(query, own, ordinary, lambda: self._fleet.server(arm))
+        return self._referee.judge(query, own, ordinary)
 
     def blocks(self, prompts: Sequence[Encoded]) -> Iterable[Sequence[Encoded]]:
         """At least two, since an interval needs their spread."""
@@ -67,12 +84,33 @@ class ServerSubject(Subject):
             self._fleet.server(arm)
         yield
 
+    def evened(self, calls: dict[str, list[Call]]) -> dict[str, list[Call]]:
+        """On one server, a later arm finds its prompt cached, and is charged what it saved."""
+        first: dict[object, list[Call]] = {}
+        for arm, own in calls.items():
+            earlier = first.setdefault(self._cache_of(arm), own)
+            calls[arm] = [
+                _with_prefill(call, other) for call, other in zip(own, earlier, strict=True)
+            ]
+        return calls
+
+    def _cache_of(self, arm: str) -> object:
+        endpoint = self._fleet.endpoints[arm]
+        return (endpoint.url, endpoint.model) if endpoint.url and endpoint.remembers else arm
+
     def details(self, arm: str, prompt: Encoded, result: Result) -> Details:
         answer = cast(Answer, result)
-        if (thinking := answer.seen.thinking) is None:
-            thinking = in_thought(answer.seen.text, at_first=prompt.opens_thought)
+        said = (answer.seen.completion or Completion()).first
+        thinking = (
+            said.text == said.reasoning
+            if said.reasoning
+            else in_thought(said.text, at_first=prompt.opens_thought)
+        )
         return Details(
             in_thought=thinking,
+            prompt_units=units_of(LoggedRequest.loads(prompt.request).text)
+            if prompt.request
+            else (),
             prompt_tokens=answer.seen.prompt_tokens,
             memory_bytes=self._resident_bytes[arm],
             server_ms=answer.seen.server_ms,
@@ -92,16 +130,24 @@ class ServerSubject(Subject):
     def senders(self, arms: Sequence[str], prompt: Sequence[int]) -> set[str]:
         return self._fleet.senders(arms, prompt)
 
+    def known_prompts(self, arms: Sequence[str]) -> Prompts:
+        """Servers of our own start anew for each job, and so know only their warm-up."""
+        known = [*self._warm]
+        if self.memory(arms) is Memory.LASTING:
+            gated = {*self.job.upstream(Gate.JOB).frame("checks")["prompt_id"]}
+            frozen = prompts_of(self.job, "train", "tune", "test")
+            known += [prompt for prompt in frozen if prompt.prompt_id in gated]
+        return [prompt.tokens for prompt in known]
+
     def load_prompts(self, arms: Sequence[str]) -> list[Encoded]:
         """For a server that cannot be made to forget, those that no job has sent to it."""
+        if len({*map(self._cache_of, arms)}) < len(arms):
+            raise Skip("both sides are one server, whose cache would serve the second")
         if self.memory(arms) is not Memory.LASTING:
             return super().load_prompts(arms)
-        job, everything = self.job, prompts_of(self.job, "test", "train")
-        sent = {
-            *job.upstream(Gate.JOB).frame("checks")["prompt_id"],
-            *job.upstream("server_timing").frame("requests")["prompt_id"],
-        }
-        known = [prompt.tokens for prompt in everything if prompt.prompt_id in sent]
+        everything = prompts_of(self.job, "test", "train")
+        timed = {*self.job.upstream("server_timing").frame("requests")["prompt_id"]}
+        known = [prompt.tokens for prompt in everything if prompt.prompt_id in timed]
         return [prompt for prompt in everything if prompt.tokens not in known]
 
     def replay(
@@ -113,3 +159,10 @@ class ServerSubject(Subject):
             child = self._fleet.server(arm).connection.child
             raise ServerError(failed.reason.partition(": ")[2], child.tail() if child else "")
         return replay
+
+
+def _with_prefill(call: Call, first: Call) -> Call:
+    own = call.result
+    spared = max(0.0, first.result.prefill_ms - own.prefill_ms)
+    charged = replace(own, prefill_ms=own.prefill_ms + spared, total_ms=own.total_ms + spared)
+    return replace(call, result=charged) if spared else call

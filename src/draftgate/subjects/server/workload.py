@@ -1,49 +1,118 @@
-"""Freeze the prompts of a server study, with the server's own template and tokens by default."""
+"""Freeze the requests of a server study, and set aside those that its gate must try."""
 
-import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import RequestOptions
+from draftgate.backends.servers.server import Server
 from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.settings.server import ORDINARY
 from draftgate.study.freezing import Freezer, Room, local_encoder
 from draftgate.study.intake import read_workload
+from draftgate.study.prompts import Encoded
 from draftgate.study.timed_rows import Tokens
 from draftgate.study.workload import derive
 from draftgate.subjects.server.fleet import Fleet
-from draftgate.subjects.server.gate.cases import ECHO, WORD
-from draftgate.subjects.server.records import OutputRoom
+from draftgate.subjects.server.gate.cases import ECHO
+from draftgate.workloads.bodies import completed
 from draftgate.workloads.chats import LETTERS_A_TOKEN
 from draftgate.workloads.encode import Encoder
+from draftgate.workloads.read import Log
+from draftgate.workloads.records import Prompt
 
 __all__ = ["derive", "measure"]
 
-BUILT_IN = Table("built_in", Tokens)  # The gate's own prompts.
-_LONGEST_DRAFT = 64
+
+@dataclass(frozen=True, slots=True)
+class StandsFor:
+    case: str
+
+
+BUILT_IN = Table("built_in", Tokens)  # The gate's own prompt.
+PROBES = Table("probes", (Encoded, StandsFor), private=True)
+_OF_EACH = 2  # Probes of a feature.
+_IF_TIMED = 0.8  # An extreme that is timed gives way to one that is not, and has so much of it.
+_OTHER_MODEL = "a model that the server does not serve"
 
 
 def measure(job: Job) -> None:
-    (log, bounds), unit = read_workload(job), 1
-    encoder: Encoder
-    with Fleet(job) if "servers" in job.ingredients.settings else contextlib.nullcontext() as fleet:
-        if fleet and not job.has_input("target"):
-            encoder, context = fleet.ordinary(), fleet.row(ORDINARY).context
-            unit = 1 if fleet.dialect.SHOWS_IDS else LETTERS_A_TOKEN
+    log, bounds = read_workload(job)
+    with Fleet(job) as fleet:
+        server, context = fleet.ordinary(), fleet.row(ORDINARY).context
+        _name_models(log, server)
+        encoder: Encoder = local_encoder(job)[0] if job.has_input("target") else server
+        # Without ids a length is a guess, so the server itself says what is too long.
+        room = Room(prompt=None, request=None, unit=LETTERS_A_TOKEN)
+        if server.SHOWS_IDS:
+            room = Room(prompt=context and context - 1, request=context)
+
+        def reply(prompt: Prompt, _: list[int], budget: int) -> str:
+            return server.complete(completed(prompt).twin().with_budget(budget)).first.content
+
+        job.write(BUILT_IN, [Tokens(encoder.encode(ECHO))])
+        freezer = Freezer(job, encoder, room, reply)
+        job.write(PROBES, _probes(freezer.freeze(log, bounds), freezer.spare))
+
+
+def _name_models(log: Log, server: Server) -> None:
+    """An adapter's name stays. The name of the server's own model goes, since each arm has its own.
+
+    If the log never uses that name, its commonest unknown one is taken as an alias of it.
+    """
+    cards, own = server.connection.persist(lambda: (server.cards(), server.model))[0]
+    adapters = {card["id"] for card in cards if card.get("parent") and card["id"] != own}
+    ours = {"", own, own.removesuffix(":latest")}
+    named = [str(one.logged.body.get("model") or "") if one.logged else "" for one in log.prompts]
+    unknown = Counter(name for name in named if name not in ours | adapters)
+    if unknown and ours.isdisjoint(filter(None, named)):
+        log.renamed.update(dict(unknown.most_common(1)))
+        ours |= log.renamed.keys()
+    kept = []
+    for name, prompt in zip(named, log.prompts, strict=True):
+        if name in ours:
+            logged = prompt.logged and prompt.logged.changed(model=None)
+            kept.append(replace(prompt, logged=logged))
+        elif name in adapters:
+            kept.append(prompt)
         else:
-            encoder, context = local_encoder(job)
+            log.skipped[_OTHER_MODEL] += 1
+            log.first_skipped.setdefault(_OTHER_MODEL, f"id {prompt.id}")
+    log.prompts = kept
 
-        def reply(prompt: list[int], budget: int) -> str:
-            return (
-                fleet.ordinary().exchange(Query(prompt, budget), RequestOptions()).seen.text
-                if fleet
-                else ""
-            )
 
-        job.write(BUILT_IN, [Tokens(encoder.encode(prompt)) for prompt in (ECHO, WORD)])
-        # At the end of its context a server may stop a whole draft sooner than an ordinary one.
-        request = context and max(2, context - _LONGEST_DRAFT)
-        prompt = request and max(1, request - job.settings(OutputRoom).longest_output)
-        Freezer(job, encoder, Room(prompt=prompt, request=request, unit=unit), reply).freeze(
-            log, bounds
-        )
+def _probes(
+    splits: Mapping[str, Sequence[Prompt]], encoded: Callable[[Prompt], Encoded | None]
+) -> Iterator[tuple[Encoded, StandsFor]]:
+    """From the whole log: its extremes, and each of its features. Those never timed come first."""
+    prompts = [one for split in ("train", "unused", "tune", "test") for one in splits[split]]
+    untimed = len(splits["train"]) + len(splits["unused"])
+    chosen, counts = set[str](), Counter[str]()
+
+    def largest(size: Callable[[Prompt], float]) -> Iterator[Prompt]:
+        """In ever longer strides, since many may be too long for the server."""
+        sizes = [size(one) * (1 if at < untimed else _IF_TIMED) for at, one in enumerate(prompts)]
+        order = sorted(range(len(prompts)), key=lambda at: -sizes[at])
+        return (prompts[order[2**step - 1]] for step in range(len(order).bit_length()))
+
+    def traits(prompt: Prompt) -> list[str]:
+        request = completed(prompt)
+        return [*request.features, *["sampling"] * (not request.is_greedy)]
+
+    for case, size in (
+        ("longest prompt", lambda one: len(completed(one).text)),
+        (
+            "longest output",
+            lambda one: one.answer_tokens or (one.settings.max_tokens or 2**31) / 2**31,
+        ),
+    ):
+        if (
+            found := next(filter(None, map(encoded, largest(size))), None)
+        ) and found.prompt_id not in chosen:
+            chosen.add(found.prompt_id)
+            yield found, StandsFor(case)
+    for prompt in prompts:
+        lacking = [trait for trait in traits(prompt) if counts[trait] < _OF_EACH]
+        if lacking and prompt.id not in chosen and (found := encoded(prompt)):
+            counts.update(traits(prompt))
+            yield found, StandsFor(lacking[0])

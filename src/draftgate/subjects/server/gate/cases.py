@@ -1,108 +1,153 @@
-"""The requests of the server gate, and the ordinary server's first answer to each."""
+"""The requests of the server gate, each with the ordinary server's first answer to it."""
 
+import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import Answer, Progress, RequestOptions, Server
+from draftgate.backends.servers.answers import Answer, Progress
+from draftgate.backends.servers.server import RequestOptions, Server
+from draftgate.workloads.bodies import completed
 from draftgate.workloads.records import Prompt
+from draftgate.workloads.requests import LoggedRequest
 
 _SENTENCE = "The small red boat left the harbour at dawn and came back with nine barrels of salt."
 _ASK = {"role": "user", "content": f"Say exactly this: {_SENTENCE}"}
 # Its answer stands in the prompt, with the EOS and more text after it. So any drafter proposes
 # long blocks, and these run across the budget, a stop string and the EOS.
 ECHO = Prompt.of([_ASK, {"role": "assistant", "content": _SENTENCE}, _ASK])
-WORD = Prompt.of([{"role": "user", "content": "a"}])  # For a dialect that cannot send one token.
+ECHOED = completed(ECHO).twin()
+# A drafter finds much to propose in its answer, and the model is seldom sure to agree.
+_RETOLD = Prompt.of(
+    [
+        {
+            "role": "user",
+            "content": f"Tell this again, and change a word here and there: {_SENTENCE} The old "
+            "man on the pier counted the barrels twice, wrote the number in his book, and went "
+            "home to a supper of bread and fish.",
+        }
+    ]
+)
+BUILT_IN = "built-in"
 EOS, STOP_STRING = "an EOS", "a stop string"  # These cases need an output that allows them.
+CONCURRENT, DRAWN, WHOLE = "concurrent", "drawn", ", whole"
 _BUDGETS, _LONG_BUDGET = (1, 2, 3, 5), 512
 _HANG_UP_AFTER = 3  # Tokens.
 _AT_ONCE = 4
+_DRAWN_FROM = 3  # Of the log's requests.
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
+
+How = Literal["whole", "streamed", "cancelled"]
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    case: str
+    name: str
     prompt_id: str
-    how: Literal["whole", "streamed", "cancelled", "concurrent", "reused"]
-    prompt: list[int]
-    budget: int
-    stop: list[str]
-    tokens: list[int]  # These three are the ordinary server's.
-    text: str
-    reason: str
-
-    @property
-    def query(self) -> Query:
-        return Query(self.prompt, self.budget, stop=tuple(self.stop))
-
-    @property
-    def expected(self) -> Progress:
-        return Progress(self.tokens, self.text, self.reason)
+    query: Query
+    how: How = "whole"
+    loaded: bool = False  # It is sent while others are.
+    expected: Progress | None = None
 
 
-def case_of(name: str, prompt_id: str, query: Query, answer: Answer) -> Case:
-    return Case(
-        case=name,
-        prompt_id=prompt_id,
-        how="whole",
-        prompt=list(query.prompt),
-        budget=query.max_new_tokens,
-        stop=list(query.stop),
-        tokens=answer.tokens,
-        text=answer.seen.text,
-        reason=answer.stop_reason,
-    )
+def answered(cases: Sequence[Case], ordinary: Server, alternatives: int = 0) -> list[Case]:
+    answers = answers_to(cases, ordinary, alternatives)
+    return [replace(case, expected=answer.seen) for case, answer in answers]
 
 
-def edge_cases(
-    ordinary: Server, whole: Sequence[Case], echo: list[int], shortest: list[int], budget: int
-) -> Iterator[Case]:
-    """What follows the `whole` outputs of the workload's prompts, in the order of asking."""
+def answers_to(
+    cases: Sequence[Case], server: Server, alternatives: int = 0
+) -> list[tuple[Case, Answer]]:
+    """Those that come alone are first. Draws ask for so many log-probabilities."""
 
-    def asked(name: str, prompt: list[int], budget: int, *stop: str) -> Case:
-        query = Query(prompt, budget, stop=stop)
-        return case_of(name, "built-in", query, ordinary.exchange(query, RequestOptions()))
-
-    repeated = asked("repeated text", echo, budget)
-    yield repeated
-    ended = repeated if repeated.reason == "eos" else asked(EOS, echo, _LONG_BUDGET)
-    if ended.reason == "eos":
-        yield replace(ended, case=EOS)
-    yield from (asked(f"budget of {size}", echo, size) for size in _BUDGETS)
-    if word := re.search(r"[!-~]{2,4}", repeated.text[len(repeated.text) // 2 :]):
-        yield asked(STOP_STRING, echo, budget, word[0])
-    yield (short := asked("shortest prompt", shortest, budget))
-    yield replace(repeated, case="streamed", how="streamed")
-    yield replace(repeated, case="cancelled", how="cancelled")
-    yield replace(whole[0], case="after other requests")
-    if ordinary.settings.reuse:  # Each follows another prompt, or itself.
-        for case in (whole[-1], whole[0], whole[0], repeated):
-            yield replace(case, case="reused prompt", how="reused")
-    for case in [repeated, short, *whole][:_AT_ONCE]:
-        yield replace(case, case="concurrent", how="concurrent")
-
-
-def answers_to(cases: Sequence[Case], server: Server) -> list[tuple[Case, Answer]]:
     def answer(case: Case) -> tuple[Case, Answer]:
         options = RequestOptions(
-            stream=case.how in ("streamed", "cancelled"), cached=case.how == "reused"
+            stream=case.how != "whole",
+            cached=server.settings.reuse and case.query.request is not None,
+            alternatives=alternatives if case.name == DRAWN else 0,
         )
         heard: list[int] = []
 
         def on_tokens(tokens: list[int]) -> bool:
             heard.extend(tokens)
-            return len(heard) < _HANG_UP_AFTER
+            return case.how != "cancelled" or len(heard) < _HANG_UP_AFTER
 
-        if case.how in (
-            "cancelled",
-            "concurrent",
-        ):  # A server's totals cannot be split among these.
+        if case.how == "cancelled" or case.loaded:  # A server's totals cannot be split among these.
             return case, server.exchange(case.query, options, on_tokens)
         return case, server.counted(case.query, options)
 
-    alone = [answer(case) for case in cases if case.how != "concurrent"]
+    alone = [answer(case) for case in cases if not case.loaded]
     with ThreadPoolExecutor(_AT_ONCE) as clients:
-        return alone + list(clients.map(answer, (one for one in cases if one.how == "concurrent")))
+        return alone + list(clients.map(answer, (case for case in cases if case.loaded)))
+
+
+def edge_cases(
+    ordinary: Server, echo: Callable[[int, tuple[str, ...]], Query], budget: int
+) -> Iterator[Case]:
+    """Where drafts meet the end of an output. `echo` takes a budget and stop strings."""
+
+    def asked(name: str, budget: int, *stop: str) -> tuple[Case, Progress]:
+        (case,) = answered([Case(name, BUILT_IN, echo(budget, stop))], ordinary)
+        return case, case.expected or Progress()
+
+    repeated, said = asked("repeated text", budget)
+    yield repeated
+    ended, ending = (repeated, said) if said.reason == "eos" else asked(EOS, _LONG_BUDGET)
+    if ending.reason == "eos":
+        yield replace(ended, name=EOS)
+    yield from (asked(f"budget of {size}", size)[0] for size in _BUDGETS)
+    if word := re.search(r"[!-~]{2,4}", said.text[len(said.text) // 2 :]):
+        yield asked(STOP_STRING, budget, word[0])[0]
+    yield replace(repeated, name="streamed", how="streamed")
+    yield replace(repeated, name="cancelled", how="cancelled")
+    yield replace(repeated, name=CONCURRENT, loaded=True)
+
+
+def logged_cases(ordinary: Server, named: Sequence[Case]) -> Iterator[Case]:
+    """Of each request its greedy twin: streamed, whole and under load. Then the request itself.
+
+    Each is in the prompt cache the second time.
+    """
+    for case in named:
+        request = case.query.request
+        assert request
+        twin = replace(case, query=Query.of(request.twin()), how="streamed")
+        (streamed,) = answered([twin], ordinary)
+        said = streamed.expected or Progress()
+        yield streamed
+        if not said.completion or said.completion.refusal:
+            continue
+        # Nobody can hang up on a whole reply, and an arm might not end where this did.
+        most = min(2 * len(said.tokens) + 64, ordinary.settings.max_output_tokens)
+        bounded = Query.of(request.twin().with_budget(min(most, request.budget or most)))
+        yield from answered([replace(case, name=case.name + WHOLE, query=bounded)], ordinary)
+        yield replace(streamed, name=CONCURRENT, loaded=True)
+        if request != request.twin():
+            as_logged = replace(case, name=f"{case.name}, as logged", how="streamed")
+            yield from answered([as_logged], ordinary)
+
+
+def draws(named: Sequence[Case], count: int, budget: int, seed: int) -> Iterator[Case]:
+    """Sampled outputs, each with a seed of its own. Every other one comes under load."""
+    requests = {one.prompt_id: one.query.request for one in named if one.query.request}
+    sampled = [pair for pair in requests.items() if not pair[1].is_greedy]
+    # A grammar or a call leaves little to chance.
+    sampled.sort(
+        key=lambda pair: (pair[1].schema is not None or bool(pair[1].tools), len(pair[1].text))
+    )
+    if not sampled:
+        return
+    settings = {name: sampled[0][1].body.get(name) for name in _SAMPLING}
+    sources = [*sampled[:_DRAWN_FROM], (BUILT_IN, completed(_RETOLD).changed(**settings))]
+    for number in range(count):
+        prompt_id, request = sources[number * len(sources) // count]
+        own = hashlib.sha256(repr((seed, number)).encode()).digest()
+        query = Query.of(_short(request, budget), seed=int.from_bytes(own[:7]))
+        yield Case(DRAWN, prompt_id, query, loaded=bool(number % 2))
+
+
+def _short(request: LoggedRequest, budget: int) -> LoggedRequest:
+    return request.changed(seed=None, n=None).with_budget(min(budget, request.budget or budget))

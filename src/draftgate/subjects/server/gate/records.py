@@ -6,8 +6,6 @@ from draftgate.evidence.tables import Table
 from draftgate.measure.ruling import Identity, Mismatch
 from draftgate.study.timed_rows import Tokens
 from draftgate.subjects.server.fleet import ServerRow
-from draftgate.subjects.server.gate.cases import Case
-from draftgate.subjects.server.gate.law import Draw, Event
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +20,15 @@ class Setup:
     together: bool
     shows_ids: bool
     server: str  # The dialect's name for it.
+    reference: str  # A `Reference`, as JSON.
+    expected_rate: float  # Of changed tokens, by its noise.
+    refused: int  # Of the log's requests that were tried.
+    accepted: int
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    case: str  # A `Case`, as JSON.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +63,9 @@ class LeftOut:
 
 NOISE = Table("noise", Noise)
 SETUP = Table("setup", Setup)
-CASES = Table("cases", Case, private=True)
-DRAWS = Table("draws", Draw, private=True)  # The ordinary server's.
+CASES = Table("cases", Kept, private=True)
 CHECKS = Table("checks", (Asked, Audited))
 SERVERS = Table("servers", ServerRow)
-EVENTS = Table("events", Event)
 LEFT_OUT = Table("left_out", LeftOut)
 OUTPUTS = Table("outputs", (Asked, Tokens), private=True)
 MISMATCHES = Table("mismatches", (Asked, Mismatch, Texts), private=True)

@@ -1,30 +1,49 @@
 """Run the server gate: the ordinary server's answers and noise, and then each server's trial."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.server import Answer, RequestOptions, Server
+from draftgate.backends.servers.answers import Answer, Progress
+from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
+from draftgate.evidence.faults import note_fault
 from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
+from draftgate.host.progress import track
+from draftgate.measure.ruling import REFUSED, Ruling
 from draftgate.settings.server import ORDINARY
-from draftgate.stats.regret import noise, regret_limit
-from draftgate.study.prompts import Encoded, prompts_of, sampling_of, spread
+from draftgate.stats.compared import Allowance
+from draftgate.stats.regret import regret_limit
+from draftgate.study import client_checks
+from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.study.timed_rows import Tokens
+from draftgate.subjects.server.audit.figures import is_scored
+from draftgate.subjects.server.audit.parting import is_penalised
+from draftgate.subjects.server.audit.promises import lost_in_stream
+from draftgate.subjects.server.audit.referee import Referee, sides_of
 from draftgate.subjects.server.fleet import Fleet
-from draftgate.subjects.server.gate import records
-from draftgate.subjects.server.gate.cases import ECHO, Case, answers_to, case_of, edge_cases
-from draftgate.subjects.server.gate.law import Draw, draws_of, events
-from draftgate.subjects.server.records import GateJob
-from draftgate.subjects.server.referee import Referee
+from draftgate.subjects.server.gate import cases, records, reference
+from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, ECHO, ECHOED, Case
+from draftgate.subjects.server.gate.verdict import own_rounding, why_no_reference
+from draftgate.subjects.server.records import GateJob, Reference
+from draftgate.subjects.server.showing import show_differences
+from draftgate.subjects.server.workload import PROBES
+from draftgate.workloads.requests import SCHEMA
 
 _SAME_IDS = 12
-_REFERENCE = [records.NOISE, records.SETUP, records.CASES, records.DRAWS]
+_LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
+_SHORT_PROMPT = 2048  # Tokens. The noise takes a whole prefill for each sample.
+_CASE = TypeAdapter(Case)
+_REFERENCE = [records.NOISE, records.SETUP, records.CASES]
 _TRIAL = [
-    *(records.CHECKS, records.SERVERS, records.EVENTS),
-    *(records.LEFT_OUT, records.OUTPUTS, records.MISMATCHES),
+    *(records.CHECKS, records.SERVERS, records.LEFT_OUT),
+    *(records.OUTPUTS, records.MISMATCHES, *client_checks.TABLES),
 ]
 
 
@@ -32,74 +51,146 @@ class ServerGate:
     def __init__(self, job: Job) -> None:
         self._job, self._fleet = job, Fleet(job)
         self._asked = asked = job.settings(GateJob)
-        self._settings, self._sampling = asked.gate, sampling_of(asked.decoding)
+        self._settings = asked.gate
 
     def run(self) -> None:
         job, settings = self._job, self._settings
         with self._fleet as fleet:
-            job.in_shards(_REFERENCE, [ORDINARY], lambda _: self._reference())
             # The limit is fixed here, before any arm has answered.
-            noises = list(job.frame("noise")["nats"])
-            limit = regret_limit(noises, settings.noise_multiple, settings.floor)
-            referee = Referee(fleet.ordinary, limit, shows_ids=fleet.dialect.SHOWS_IDS)
-            fleet.together = job.rows("setup", records.Setup)[0].together
-            names = [*fleet.endpoints] if limit <= settings.ceiling else []
-            job.in_shards(_TRIAL, names, lambda name: self._trial(name, referee))
+            job.in_shards(_REFERENCE, [ORDINARY], lambda _: self._reference())
+            (setup,) = job.rows("setup", records.Setup)
+            fleet.together, known = setup.together, Reference.model_validate_json(setup.reference)
+            with job.shards(_TRIAL) as shards:
+                if setup.accepted and known.limit <= settings.ceiling:
+                    itself = Referee(fleet.ordinary, known, Allowance(0, 0, 0))
+                    shards.add(partial(self._trial, ORDINARY, itself, 0))
+                checks, compared = (
+                    shards.so_far(table).to_pandas()
+                    for table in (records.CHECKS, client_checks.COMPARED)
+                )
+                known, allowance = own_rounding(job, compared)
+                referee = Referee(fleet.ordinary, known, allowance)
+                arms = [name for name in fleet.endpoints if name != ORDINARY]
+                for arm in track(
+                    [] if why_no_reference(job, checks, compared) else arms, job.ingredients.job
+                ):
+                    shards.add(partial(self._trial, arm, referee, known.alternatives))
+        show_differences(job)
 
     def _reference(self) -> Rows:
-        fleet, budget = self._fleet, self._settings.max_new_tokens
+        fleet, settings, ordinary = self._fleet, self._settings, self._fleet.ordinary()
         # From the train split if there is one, so that no server sees a prompt before its timing.
         unseen = prompts_of(self._job, "train") or prompts_of(self._job, "tune")
-        ordinary, prompts = fleet.ordinary(), spread(unseen, self._settings.prompts)
-        echo, word = (one.tokens for one in self._job.upstream("workload").rows("built_in", Tokens))
-        if "target" in self._job.upstream("workload").manifest.inputs:
-            _check_tokenizer(ordinary, echo)
-        scored, cases, answers = RequestOptions(scored=ordinary.SHOWS_IDS), [], []
-        for prompt in prompts:
-            answers.append(ordinary.exchange(query := Query(prompt.tokens, budget), scored))
-            cases.append(case_of("whole output", prompt.prompt_id, query, answers[-1]))
-        shortest = echo[:1] if ordinary.SHOWS_IDS else word
-        cases += list(edge_cases(ordinary, cases, echo, shortest, budget))
+        named, budget = self._named(unseen), settings.max_new_tokens
+        requests = {one.prompt_id: one.query.request for one in named if one.query.request}
+        top = reference.alternatives(ordinary)
+        twins = {
+            prompt_id: request.twin().with_budget(min(budget, request.budget or budget))
+            for prompt_id, request in [*requests.items()][-settings.prompts :]
+            if top
+        }
+        pairs = reference.scored_twice(ordinary, [*twins.values()], top)
+        noises = [*reference.noise_between([*twins], pairs, settings.noise_samples)]
+        scores = [[*piece.rivals.values()] for first, _ in pairs for piece in first.pieces]
+
+        logged = [*cases.logged_cases(ordinary, named)]
+        refused = {one.prompt_id: one.expected for one in logged if _is_refused(one)}
+        for prompt_id, seen in refused.items():
+            words = seen.completion.words if seen and seen.completion else ""
+            self._job.say(f"the ordinary server refuses {prompt_id}: {words}")
+        taken = [case for case in named if case.prompt_id not in refused]
+        drawn = cases.draws(taken, settings.draws, budget, self._asked.seed)
+        logged += cases.answered([*drawn], ordinary, top)
+        if ordinary.SHOWS_IDS:
+            outputs, of_ids = self._of_ids(ordinary, unseen)
+            noises += reference.noise_of_prefill(ordinary, outputs, settings.noise_samples)
+            scores += [[*row.values()] for *_, seen in outputs for row in seen.scores]
+        else:
+            of_ids = [*cases.edge_cases(ordinary, _echoed, budget)]
+
+        nats = [one.nats for one in noises]
+        limit = regret_limit(nats, settings.noise_multiple, settings.floor)
+        wants_schemas = any(SCHEMA in request.features for request in requests.values())
+        known = Reference(
+            limit=limit,
+            floor=settings.floor,
+            alternatives=top,
+            continues_with=reference.continuing_fields(ordinary, top) if top else None,
+            enforces_schemas=wants_schemas and reference.enforces_schemas(ordinary),
+            penalised=any(
+                is_penalised(twin, first, limit)
+                for twin, (first, _) in zip(twins.values(), pairs, strict=True)
+                if not twin.features
+            ),
+        )
         together = self._asked.together
-        together = fleet.would_fit_together() if together is None else together
+        setup = records.Setup(
+            together=fleet.would_fit_together() if together is None else together,
+            shows_ids=ordinary.SHOWS_IDS,
+            server=ordinary.NAME,
+            reference=known.model_dump_json(),
+            expected_rate=reference.expected_rate(scores, nats, settings.floor),
+            refused=len(refused),
+            accepted=len({case.prompt_id for case in logged if not _is_refused(case)} - {BUILT_IN}),
+        )
+        kept = (case for case in (*logged, *of_ids) if not _is_refused(case))
         return {
-            records.CASES: cases,
-            records.NOISE: list(self._noise(ordinary, prompts, answers)),
-            records.SETUP: [records.Setup(together, ordinary.SHOWS_IDS, ordinary.NAME)],
-            records.DRAWS: self._draws(ordinary, cases),
+            records.CASES: [records.Kept(_CASE.dump_json(case).decode()) for case in kept],
+            records.NOISE: noises,
+            records.SETUP: [setup],
         }
 
-    def _noise(
-        self, ordinary: Server, prompts: Sequence[Encoded], answers: Sequence[Answer]
-    ) -> Iterator[records.Noise]:
-        """Its scores for one prefix, as it reached them step by step and in one prefill."""
-        places = [
-            (prompt, answer, at)
-            for prompt, answer in zip(prompts, answers, strict=True)
-            for at, scores in enumerate(answer.seen.scores)
-            if at and scores
+    def _named(self, unseen: list[Encoded]) -> list[Case]:
+        """The log's extremes and features, and then usual requests of each stratum."""
+        workload, asked = self._job.upstream("workload"), self._asked
+        probes = workload.rows(PROBES.name, Encoded)
+        named = [*zip(workload.frame(PROBES.name)["case"], probes, strict=True)]
+        ids, strata = ({getattr(one, name) for one in probes} for name in ("prompt_id", "stratum"))
+        others = sorted(
+            (one for one in unseen if one.prompt_id not in ids),
+            key=lambda one: one.stratum in strata,
+        )
+        count = max(asked.gate.prompts // 2, 2 * asked.gate.prompts - len(named))
+        named += [("a usual request", prompt) for prompt in spread(others, count)]
+        return [
+            Case(
+                name, prompt.prompt_id, replace(prompt.query(asked.decoding, asked.seed), prompt=[])
+            )
+            for name, prompt in named
         ]
-        count = min(self._settings.noise_samples, len(places))
-        for prompt, answer, at in (
-            places[(2 * n + 1) * len(places) // (2 * count)] for n in range(count)
-        ):
-            at_once = ordinary.scores([*prompt.tokens, *answer.tokens[:at]], cached=False)
-            if (nats := noise(answer.seen.scores[at], at_once)) is not None:
-                yield records.Noise(prompt.prompt_id, at, nats)
 
-    def _draws(self, server: Server, cases: Sequence[Case]) -> list[Draw]:
-        """From halfway through two outputs: the echo's, and that of the workload's first prompt."""
-        if not self._sampling.temperature:
-            return []
-        chosen = [next(one for one in cases if one.how == "streamed"), cases[0]]
-        prefixes = [
-            one.prompt + one.tokens[: len(one.tokens) // 2] * server.SHOWS_IDS for one in chosen
+    def _of_ids(
+        self, ordinary: Server, unseen: list[Encoded]
+    ) -> tuple[list[tuple[str, Query, Progress]], list[Case]]:
+        """Outputs with their scores, and the cases in which every token is audited."""
+        workload, budget = self._job.upstream("workload"), self._settings.max_new_tokens
+        echo = workload.rows("built_in", Tokens)[0].tokens
+        if "target" in workload.manifest.inputs:
+            _check_tokenizer(ordinary, echo)
+        context = self._fleet.row(ORDINARY).context
+        room = min(_SHORT_PROMPT, context - budget - _LONGEST_DRAFT) if context else _SHORT_PROMPT
+        prompts = spread([one for one in unseen if len(one.tokens) <= room], self._settings.prompts)
+        queries = {one.prompt_id: Query(one.tokens, budget) for one in prompts}
+        outputs = [
+            (prompt_id, query, ordinary.exchange(query, RequestOptions(scored=True)).seen)
+            for prompt_id, query in (queries or {BUILT_IN: Query(echo, budget)}).items()
         ]
-        count, seed = self._settings.draws, self._asked.seed
-        return list(draws_of(server, prefixes, self._sampling, count, seed))
+        whole = [Case("whole output", name, query, expected=seen) for name, query, seen in outputs]
+        edges = [
+            *cases.edge_cases(ordinary, lambda most, stop: Query(echo, most, stop=stop), budget)
+        ]
+        short = cases.answered(
+            [Case("shortest prompt", BUILT_IN, Query(echo[:1], budget))], ordinary
+        )
+        later = replace(whole[0], name="after other requests")
+        loaded = [
+            replace(case, name=cases.CONCURRENT, loaded=True) for case in (*short, *whole[:2])
+        ]
+        return outputs, [*whole, *edges, *short, later, *loaded]
 
-    def _trial(self, name: str, referee: Referee) -> Rows:
-        job, fleet, cases = self._job, self._fleet, self._job.rows("cases", Case)
+    def _trial(self, name: str, referee: Referee, alternatives: int) -> Rows:
+        job, fleet = self._job, self._fleet
+        asked = [_CASE.validate_json(one.case) for one in job.rows("cases", records.Kept)]
         try:
             server = fleet.server(name)
         except ServerError as error:  # This build may not have that preset's method.
@@ -107,21 +198,21 @@ class ServerGate:
                 raise
             job.say(f"leaves out the preset {name}: {error}")
             return {records.LEFT_OUT: [records.LeftOut(name, error.cause)]}
+        if name == ORDINARY:  # It has just answered the others.
+            asked = [one for one in asked if one.name != DRAWN]
+            asked = [
+                one
+                for one in asked
+                if one.loaded or one.prompt_id == BUILT_IN or not one.query.request
+            ]
+        elif alternatives and any(case.name == DRAWN for case in asked):
+            alternatives = min(alternatives, reference.alternatives(server))
         rows: dict[Table, list[Any]] = {table: [] for table in _TRIAL}
-        answers = answers_to(cases, server)
+        answers = cases.answers_to(asked, server, alternatives)
         rows[records.SERVERS].append(fleet.row(name))
-        if name != ORDINARY:
-            rows[records.EVENTS] += events(
-                name, job.rows("draws", Draw), self._draws(server, cases)
-            )
-        for case, answer in answers:
-            if case.how == "streamed":
-                ruling = referee.judge_stream(
-                    case.query, answer.seen, case.expected, lambda: fleet.server(name)
-                )
-            else:
-                ruling = referee.judge(case.query, answer.seen, case.expected)
-            asked = records.Asked(name, case.case, case.prompt_id)
+        _drop_partial_scores([answer for case, answer in answers if case.name == DRAWN])
+        for case, answer, ruling in self._rulings(name, referee, answers):
+            key = records.Asked(name, case.name, case.prompt_id)
             audited = records.Audited(
                 identity=ruling.identity,
                 tokens=len(answer.tokens),
@@ -131,13 +222,61 @@ class ServerGate:
                 largest_regret=ruling.largest_regret,
                 breach=ruling.breach,
             )
-            texts = records.Texts(case.text, answer.seen.text)
-            rows[records.CHECKS].append((asked, audited))
-            rows[records.OUTPUTS].append((asked, Tokens(answer.tokens)))
-            rows[records.MISMATCHES] += [(asked, one, texts) for one in ruling.divergences]
+            if ruling.breach and name != ORDINARY:
+                note_fault(job, name, f"on {case.prompt_id}, {ruling.breach}", failed=False)
+            texts = records.Texts(case.expected.text if case.expected else "", answer.seen.text)
+            rows[records.CHECKS].append((key, audited))
+            rows[records.OUTPUTS].append((key, Tokens(answer.tokens)))
+            rows[records.MISMATCHES] += [(key, one, texts) for one in ruling.divergences]
+            draw = case.query.seed if case.query.sampling.temperature else 0
+            client_checks.keep(
+                rows, client_checks.PairKey(name, case.prompt_id, draw, case.loaded), ruling
+            )
         if name != ORDINARY:
             fleet.release(name)
         return rows
+
+    def _rulings(
+        self, name: str, referee: Referee, answers: Sequence[tuple[Case, Answer]]
+    ) -> Iterator[tuple[Case, Answer, Ruling]]:
+        """A twin's whole reply follows its stream, and is held to that too."""
+        before: tuple[Progress, Progress] | None = None
+        for case, answer in answers:
+            seen, expected = answer.seen, case.expected or Progress()
+            streamer = partial(self._fleet.server, name) if case.how == "streamed" else None
+            ruling = referee.judge(case.query, seen, expected, streamer)
+            follows = before and case.name.endswith(cases.WHOLE) and not ruling.breach
+            if (
+                before
+                and follows
+                and _loses_text(before[0], seen) > _loses_text(before[1], expected)
+            ):
+                breach = "its stream lacks text that its whole reply has"
+                ruling = replace(
+                    ruling, identity="mismatch", breach=breach, sides=sides_of(*before)
+                )
+            before = seen, expected
+            yield case, answer, ruling
+
+
+def _echoed(budget: int, stop: tuple[str, ...]) -> Query:
+    return Query.of(ECHOED.with_budget(budget).with_stops([*stop] or None))
+
+
+def _is_refused(case: Case) -> bool:
+    return case.expected is not None and case.expected.reason == REFUSED
+
+
+def _loses_text(streamed: Progress, whole: Progress) -> bool:
+    both = streamed.completion, whole.completion
+    return bool(both[0] and both[1] and lost_in_stream(both[0], both[1]))
+
+
+def _drop_partial_scores(drawn: Sequence[Answer]) -> None:
+    """If some tokens lack them, the outputs that have them all are no fair sample."""
+    replies = [one.seen.completion for one in drawn if one.seen.completion and one.seen.text]
+    for reply in [] if all(map(is_scored, replies)) else replies:
+        reply.first.pieces.clear()
 
 
 def _check_tokenizer(ordinary: Server, echo: list[int]) -> None:

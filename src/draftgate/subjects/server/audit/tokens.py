@@ -1,36 +1,29 @@
-"""The audit of a server's output. The ordinary server is the reference for every token of it."""
+"""The audit of an output of token ids. The ordinary server is the reference for each of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.openai import OpenAI
-from draftgate.backends.servers.server import UNSEEN, Progress, RequestOptions, Server
-from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
+from draftgate.backends.servers.answers import UNSEEN, Progress
+from draftgate.backends.servers.server import RequestOptions, Server
+from draftgate.measure.ruling import Mismatch, Ruling, shared_length
 from draftgate.stats.regret import regret
 
 
-class Referee:
-    def __init__(self, ordinary: Callable[[], Server], limit: float, *, shows_ids: bool) -> None:
+class TokenAudit:
+    def __init__(self, ordinary: Callable[[], Server], limit: float) -> None:
         """`ordinary` is called only for an output that differs."""
-        self._ordinary, self._limit, self._shows_ids = ordinary, limit, shows_ids
+        self._ordinary, self._limit = ordinary, limit
 
     def judge(self, query: Query, actual: Progress, expected: Progress) -> Ruling:
         if len(actual.tokens) > query.max_new_tokens:
             count, budget = len(actual.tokens), query.max_new_tokens
             return _broken(budget, f"it gave {count} tokens for a budget of {budget}")
-        if query.sampling.temperature:
-            return SAMPLED
         if self._same(actual, expected):
             return Ruling("identical")
         if any(one in actual.text for one in query.stop):
             return _broken(len(expected.tokens), "its text runs past the stop string")
-        if self._shows_ids:
-            return self._by_tokens(query, actual, expected)
-        position, lost = cast(OpenAI, self._ordinary()).first_regret(query, actual.text)
-        first = Mismatch(position, None, None, lost, lost is not None and lost <= self._limit)
-        return Ruling("near_tie", [first]) if first.near_tie else self._fault([first])
+        return self._by_tokens(query, actual, expected)
 
     def judge_stream(
         self, query: Query, actual: Progress, expected: Progress, server: Callable[[], Server]
@@ -47,12 +40,11 @@ class Referee:
         # A stream may hold back a character that was cut short, where a whole reply marks it.
         texts = [one.text.replace("\N{REPLACEMENT CHARACTER}", "") for one in (actual, expected)]
         pairs = zip(actual.tokens, expected.tokens, strict=False)
-        agree = not self._shows_ids or all(a == b or UNSEEN in (a, b) for a, b in pairs)
+        agree = all(a == b or UNSEEN in (a, b) for a, b in pairs)
         if actual.reason == "cancelled":
             return agree and texts[1].startswith(texts[0])
         # Some servers leave the rest of a block among the ids after a stop string.
-        by_text = not self._shows_ids or actual.reason == "stop_string"
-        as_long = by_text or len(actual.tokens) == len(expected.tokens)
+        as_long = actual.reason == "stop_string" or len(actual.tokens) == len(expected.tokens)
         return agree and as_long and (texts[0], actual.reason) == (texts[1], expected.reason)
 
     def _by_tokens(self, query: Query, actual: Progress, expected: Progress) -> Ruling:
@@ -100,8 +92,6 @@ class Referee:
             why = "is none of the ordinary server's likeliest"
         else:
             why = f"has a regret of {last.margin:.2f} nats or more"
-            if not self._shows_ids:
-                why += ", which may yet be rounding: this dialect's limit is only server.gate.floor"
         return Ruling("mismatch", divergences, f"token {last.position + 1} {why}")
 
 

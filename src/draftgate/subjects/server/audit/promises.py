@@ -1,0 +1,92 @@
+"""What must hold of a reply whatever its text is, and so after a rounding difference too."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError, validators
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from draftgate.backends.servers.replies import LENGTH, STOP, Completion
+from draftgate.workloads.requests import LoggedRequest
+
+_FINISHES = (STOP, LENGTH, "tool_calls", None)
+_KEEPS_STOPS = ("include_stop_str_in_output", "no_stop_trim", "echo")
+# Every server that enforces a schema enforces these. Many pass over `minimum` or `pattern`.
+_ENFORCED = ("type", "required", "enum", "const", "additionalProperties")
+_NOT_JSON = "json"
+_LOST_LETTERS = 8
+
+
+def broken_promises(
+    request: LoggedRequest, reply: Completion, *, schemas: bool
+) -> Iterator[tuple[str, str]]:
+    """Each with a sentence. `schemas`: the server is known to enforce them."""
+    if request.budget and (reply.output_tokens or 0) > (budget := request.budget * request.choices):
+        yield "budget", f"it gave {reply.output_tokens} tokens for a budget of {budget}"
+    if reply.output_tokens is not None and len(reply.choices) != request.choices:
+        yield "n", f"it gave {len(reply.choices)} choices for an n of {request.choices}"
+    stops = () if any(map(request.body.get, _KEEPS_STOPS)) else request.stops
+    for choice in reply.choices.values():
+        if any(stop in choice.content for stop in stops):
+            yield "stop", "its text runs past the stop string"
+        if choice.finish not in _FINISHES:
+            yield "finish", "it ended for a reason other than a stop, a call or the budget"
+    failed = _failures_of_answer(request, reply) if schemas else None
+    if failed and failed.intersection([_NOT_JSON, *_ENFORCED]):
+        yield (
+            "schema",
+            "its answer is not JSON" if _NOT_JSON in failed else "its JSON breaks the schema",
+        )
+
+
+def json_valid(request: LoggedRequest, reply: Completion) -> bool | None:
+    """None if none was asked for, or the budget cut it short."""
+    failed = _failures_of_answer(request, reply)
+    return None if failed is None else not failed
+
+
+def calls_valid(request: LoggedRequest, reply: Completion) -> bool | None:
+    """None if it ended no call."""
+    ended = (one for one in reply.choices.values() if one.finish not in (LENGTH, None))
+    calls, tools = [call for choice in ended for call in choice.calls.values()], request.tools
+    if not calls:
+        return None
+    return all(
+        call.name in tools and not _failures(call.arguments or "{}", tools[call.name])
+        for call in calls
+    )
+
+
+def lost_in_stream(streamed: Completion, whole: Completion) -> bool:
+    """Both counted the same tokens, and the stream is the whole reply with parts left out."""
+    shown, full = ("".join(one.text.split()) for one in (streamed, whole))
+    letters = iter(full)
+    return (
+        streamed.output_tokens == whole.output_tokens
+        and len(full) - len(shown) >= _LOST_LETTERS
+        and all(letter in letters for letter in shown)
+    )
+
+
+def _failures_of_answer(request: LoggedRequest, reply: Completion) -> set[str] | None:
+    ended = [one for one in reply.choices.values() if one.finish == STOP and not one.calls]
+    if (schema := request.schema) is None or not ended or request.stops:
+        return None
+    return {failure for choice in ended for failure in _failures(choice.content, schema)}
+
+
+def _failures(text: str, schema: Any) -> set[str]:
+    """The keywords that it breaks. A schema that cannot be read asks only for JSON."""
+    try:
+        value = json.loads(text, strict=False)  # Grammars let a line feed into a string.
+    except (ValueError, RecursionError):
+        return {_NOT_JSON}
+    try:
+        kind = validators.validator_for(schema, Draft202012Validator)
+        kind.check_schema(schema)
+        # With an empty registry, a reference to a URL is never fetched.
+        return {str(one.validator) for one in kind(schema, registry=Registry()).iter_errors(value)}
+    except (SchemaError, Unresolvable, TypeError):
+        return set()
