@@ -65,7 +65,7 @@ def _rates(rows: pd.DataFrame) -> Iterator[Leaning]:
             yield Leaning(
                 float(binom.sf(changes - 1, changes + round(own_changes), share)),
                 f"it changed {changes} of {tokens} greedy tokens{where}, where the ordinary server "
-                f"changes {own_changes:.0f} of {own_tokens} against itself",
+                f"changes {own_changes:.0f} of {own_tokens:.0f} against itself",
             )
 
 

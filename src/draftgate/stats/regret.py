@@ -61,9 +61,15 @@ def regret(scores: Mapping[int, float], token: int) -> float | None:
     return max(scores.values()) - scores.get(token, min(scores.values())) if scores else None
 
 
-def noise(one_way: Mapping[T, float], another: Mapping[T, float]) -> float | None:
-    """The most that the best token's lead over a close rival differs between two computations."""
+def noise(
+    one_way: Mapping[T, float], another: Mapping[T, float], within: float = math.inf
+) -> float | None:
+    """The most that the best token's lead over a close rival differs between two computations.
+
+    After the runner-up, only rivals `within` so many nats of it count.
+    """
     ranked = sorted(one_way, key=one_way.__getitem__, reverse=True)[: 1 + RIVALS]
+    ranked[2:] = [token for token in ranked[2:] if one_way[ranked[0]] - one_way[token] <= within]
     moves = [another[token] - one_way[token] for token in ranked if token in another]
     return max((abs(move - moves[0]) for move in moves[1:]), default=None)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from draftgate.workloads.requests import Route
@@ -122,7 +123,7 @@ _COLUMNS = ("token_logprobs", "top_logprobs")
 
 def _by_text(rivals: list[tuple[str, float | None]]) -> dict[str, float]:
     """Two tokens may show as one text. The likelier then stands for both."""
-    known = [(text, logprob) for text, logprob in rivals if logprob is not None]
+    known = [(text, logprob) for text, logprob in rivals if logprob is not None and logprob > -inf]
     return dict(sorted(known, key=lambda rival: rival[1]))
 
 

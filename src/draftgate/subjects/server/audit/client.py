@@ -50,7 +50,10 @@ class ClientAudit:
             first = ruling.divergences[0]
             counts = first.margin is None or first.margin > self._reference.floor
             compared = replace(
-                compared, tokens=first.position + 1, changes=counts, unscored=first.margin is None
+                compared,
+                tokens=first.position + 1,
+                changes=int(counts),
+                unscored=first.margin is None,
             )
         return replace(ruling, compared=compared)
 
@@ -81,9 +84,10 @@ class ClientAudit:
             return _broken("its text is the same, but not its reason to stop", _tokens(own))
         found = Parting(_tokens(theirs) * agreed // max(1, len(expected.text)), None)
         if reference.alternatives and request.route in (Route.CHAT, Route.COMPLETIONS):
-            budget = min(request.budget or math.inf, _tokens(theirs) + _SPARE_TOKENS)
-            again = self._scored(request.twin().with_budget(int(budget)))
-            if again.first.channels == actual.channels and again.output_tokens == own.output_tokens:
+            longer = max(_tokens(own), _tokens(theirs)) + _SPARE_TOKENS
+            again = self._scored(request.twin().with_budget(min(request.budget or longer, longer)))
+            alone = replace(own, choices={0: actual})
+            if not again.refusal and _same(request.twin(), alone, again):  # It gives that itself.
                 return Ruling("near_tie", [Mismatch(found.position, None, None, 0.0, True)])
             # Where it leaves its own first answer sooner, it has no score for the place in doubt.
             if shared_letters(again.first.text, actual.text) >= agreed:

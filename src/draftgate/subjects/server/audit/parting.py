@@ -93,7 +93,9 @@ def _place(
     for at, name in enumerate(names):
         wanted, given = theirs.get(name, ""), own.get(name, "")
         shared = shared_letters(wanted, given)
-        if (start := raw.find(wanted, cursor)) < 0:
+        if (start := raw.find(wanted, cursor)) < 0:  # A parser has written it anew.
+            if wanted == given:
+                continue
             return None
         spans.append((start, cursor := start + shared))
         if wanted == given:

@@ -59,13 +59,16 @@ def calls_valid(request: LoggedRequest, reply: Completion) -> bool | None:
     )
 
 
-def lost_in_stream(streamed: Completion, whole: Completion) -> bool:
-    """Both counted the same tokens, and the stream is the whole reply with parts left out."""
+def lost_in_stream(streamed: Completion, whole: Completion, *, tied: bool) -> bool:
+    """Both counted the same tokens, and the stream is the whole reply with parts left out.
+
+    If the stream is known to have `tied`, a few letters may be no more than a shorter token.
+    """
     shown, full = ("".join(one.text.split()) for one in (streamed, whole))
     letters = iter(full)
     return (
         streamed.output_tokens == whole.output_tokens
-        and len(full) - len(shown) >= _LOST_LETTERS
+        and len(full) - len(shown) >= (_LOST_LETTERS if tied else 1)
         and all(letter in letters for letter in shown)
     )
 

@@ -1,7 +1,7 @@
 """What the ordinary server can show of an output, and how far it rounds. No arm is asked."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from draftgate.workloads.requests import LoggedRequest
 T = TypeVar("T")
 _FEWER = (TOP, 10, 5)
 _ECHO_TOKENS = 24
+_CLOSE = 6.0  # Nats. A token further behind has several times the noise, and could never win.
 _CONTINUING: list[dict[str, Any]] = [
     {},
     {"continue_final_message": True, "add_generation_prompt": False},
@@ -77,11 +78,12 @@ def noise_between(
     places = []
     for prompt_id, (one, other) in zip(prompt_ids, pairs, strict=True):
         for at, (first, second) in enumerate(zip(one.pieces, other.pieces, strict=False)):
-            if (nats := noise(first.rivals, second.rivals)) is not None:
-                places.append(Noise(prompt_id, at, nats))
+            places.append((_lead(first.rivals.values()), (prompt_id, at, first, second)))
             if first.text != second.text:
                 break
-    return _evenly(places, samples)
+    for prompt_id, at, first, second in _evenly(places, samples):
+        if (nats := noise(first.rivals, second.rivals, _CLOSE)) is not None:
+            yield Noise(prompt_id, at, nats)
 
 
 def noise_of_prefill(
@@ -89,13 +91,13 @@ def noise_of_prefill(
 ) -> Iterator[Noise]:
     """Its scores for one prefix of ids, as it reached them step by step and in one prefill."""
     places = [
-        (prompt_id, [*query.prompt, *seen.tokens[:at]], at, scores)
+        (_lead(scores.values()), (prompt_id, [*query.prompt, *seen.tokens[:at]], at, scores))
         for prompt_id, query, seen in outputs
         for at, scores in enumerate(seen.scores)
         if at and scores
     ]
     for prompt_id, prefix, at, scores in _evenly(places, samples):
-        if (nats := noise(scores, server.scores(prefix, cached=False))) is not None:
+        if (nats := noise(scores, server.scores(prefix, cached=False), _CLOSE)) is not None:
             yield Noise(prompt_id, at, nats)
 
 
@@ -106,14 +108,19 @@ def expected_rate(
 
     It overturns a lead that is smaller than itself when it goes the wrong way: half of the time.
     """
-    leads = np.array(
-        [np.diff(sorted(row)[-2:]).sum() if len(row) > 1 else math.inf for row in scores]
-    )
+    leads = np.array([_lead(row) for row in scores])
     if not (len(leads) and noises):
         return 0.0
     return float(((leads[:, None] > floor) & (leads[:, None] < np.array(noises))).mean() / 2)
 
 
-def _evenly(places: Sequence[T], samples: int) -> Iterator[T]:
+def _lead(logprobs: Collection[float]) -> float:
+    return float(np.diff(sorted(logprobs)[-2:])[0]) if len(logprobs) > 1 else math.inf
+
+
+def _evenly(by_lead: Sequence[tuple[float, T]], samples: int) -> Iterator[T]:
+    """Of the places that have a close rival, if there are enough."""
+    most = max([_CLOSE, *sorted(lead for lead, _ in by_lead)[:samples]])
+    places = [place for lead, place in by_lead if lead <= most]
     count = min(samples, len(places))
     return (places[(2 * n + 1) * len(places) // (2 * count)] for n in range(count))

@@ -39,6 +39,7 @@ from draftgate.workloads.requests import SCHEMA
 _SAME_IDS = 12
 _LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
 _SHORT_PROMPT = 2048  # Tokens. The noise takes a whole prefill for each sample.
+_LONG_CONTEXT = 520  # Tokens. llama-server first rounds differently from 512 on.
 _CASE = TypeAdapter(Case)
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
 _TRIAL = [
@@ -84,10 +85,12 @@ class ServerGate:
         named, budget = self._named(unseen), settings.max_new_tokens
         requests = {one.prompt_id: one.query.request for one in named if one.query.request}
         top = reference.alternatives(ordinary)
+        # The longest prompt, since other kernels may serve a long context, and usual requests.
+        probed = {case.prompt_id for case in [named[0], *named[::-1]][: settings.prompts]}
         twins = {
             prompt_id: request.twin().with_budget(min(budget, request.budget or budget))
-            for prompt_id, request in [*requests.items()][-settings.prompts :]
-            if top
+            for prompt_id, request in requests.items()
+            if top and prompt_id in probed
         }
         pairs = reference.scored_twice(ordinary, [*twins.values()], top)
         noises = [*reference.noise_between([*twins], pairs, settings.noise_samples)]
@@ -171,6 +174,13 @@ class ServerGate:
         room = min(_SHORT_PROMPT, context - budget - _LONGEST_DRAFT) if context else _SHORT_PROMPT
         prompts = spread([one for one in unseen if len(one.tokens) <= room], self._settings.prompts)
         queries = {one.prompt_id: Query(one.tokens, budget) for one in prompts}
+        lengths = [len(one.tokens) for one in prompts]
+        reach = (len(one.tokens) + one.query(self._asked.decoding).max_new_tokens for one in unseen)
+        if prompts and max(lengths) < _LONG_CONTEXT <= min(room, max(reach)):
+            filler = echo * (_LONG_CONTEXT // len(echo) + 1)
+            queries["built-in, long"] = Query(
+                [*filler, *prompts[0].tokens][-_LONG_CONTEXT:], budget
+            )
         outputs = [
             (prompt_id, query, ordinary.exchange(query, RequestOptions(scored=True)).seen)
             for prompt_id, query in (queries or {BUILT_IN: Query(echo, budget)}).items()
@@ -240,22 +250,14 @@ class ServerGate:
         self, name: str, referee: Referee, answers: Sequence[tuple[Case, Answer]]
     ) -> Iterator[tuple[Case, Answer, Ruling]]:
         """A twin's whole reply follows its stream, and is held to that too."""
-        before: tuple[Progress, Progress] | None = None
+        streams: dict[str, tuple[Progress, Progress, Ruling]] = {}
         for case, answer in answers:
             seen, expected = answer.seen, case.expected or Progress()
             streamer = partial(self._fleet.server, name) if case.how == "streamed" else None
             ruling = referee.judge(case.query, seen, expected, streamer)
-            follows = before and case.name.endswith(cases.WHOLE) and not ruling.breach
-            if (
-                before
-                and follows
-                and _loses_text(before[0], seen) > _loses_text(before[1], expected)
-            ):
-                breach = "its stream lacks text that its whole reply has"
-                ruling = replace(
-                    ruling, identity="mismatch", breach=breach, sides=sides_of(*before)
-                )
-            before = seen, expected
+            if case.name.endswith(cases.WHOLE) and not ruling.breach:
+                ruling = _held_to_its_stream(ruling, seen, expected, *streams[case.prompt_id])
+            streams[case.prompt_id] = seen, expected, ruling
             yield case, answer, ruling
 
 
@@ -267,9 +269,27 @@ def _is_refused(case: Case) -> bool:
     return case.expected is not None and case.expected.reason == REFUSED
 
 
-def _loses_text(streamed: Progress, whole: Progress) -> bool:
-    both = streamed.completion, whole.completion
-    return bool(both[0] and both[1] and lost_in_stream(both[0], both[1]))
+def _held_to_its_stream(
+    ruling: Ruling,
+    whole: Progress,
+    expected: Progress,
+    own: Progress,
+    theirs: Progress,
+    of_stream: Ruling,
+) -> Ruling:
+    tied = any(one.margin is not None for one in (*ruling.divergences, *of_stream.divergences))
+    arm_loses, ordinary_loses = (
+        bool(
+            one.completion
+            and other.completion
+            and lost_in_stream(one.completion, other.completion, tied=tied)
+        )
+        for one, other in ((own, whole), (theirs, expected))
+    )
+    if ordinary_loses or not arm_loses:
+        return ruling
+    breach = "its stream lacks text that its whole reply has"
+    return replace(ruling, identity="mismatch", breach=breach, sides=sides_of(own, theirs))
 
 
 def _drop_partial_scores(drawn: Sequence[Answer]) -> None:
