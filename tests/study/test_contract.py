@@ -54,8 +54,11 @@ class Planted:
 
 
 def with_tokens(result, tokens):
-    if hasattr(result, "seen"):
-        result = replace(result, seen=replace(result.seen, tokens=tokens))
+    if hasattr(result, "seen"):  # A server's client sees text.
+        seen = copy.deepcopy(result.seen)
+        said, short = seen.completion.first, len(tokens) < len(result.tokens)
+        said.content = said.content[:-3] if short else "#" * len(said.content)
+        result = replace(result, seen=seen)
     return replace(result, tokens=tokens)
 
 

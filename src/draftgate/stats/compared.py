@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+TIMES_ITS_OWN = 2.0  # Two computations that are both honest need not be equally noisy.
+
 
 @dataclass(frozen=True, slots=True)
 class Allowance:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom, wilcoxon
 
-# Two computations that are both honest need not be equally noisy.
-TIMES_ITS_OWN = 2.0
+from draftgate.stats.compared import TIMES_ITS_OWN
+
 _LEANINGS = {
     "json_valid": ("are valid JSON more often", "are valid JSON less often"),
     "calls_valid": ("have valid calls more often", "have valid calls less often"),

@@ -62,7 +62,7 @@ def regret(scores: Mapping[int, float], token: int) -> float | None:
 
 
 def noise(
-    one_way: Mapping[T, float], another: Mapping[T, float], within: float = math.inf
+    one_way: Mapping[T, float], another: Mapping[T, float], *, within: float = math.inf
 ) -> float | None:
     """The most that the best token's lead over a close rival differs between two computations.
 

@@ -54,6 +54,7 @@ def counted(compared: pd.DataFrame) -> ClientChecks | None:
         greedy=len(greedy),
         changed=greedy["changed"].sum(),
         unscored=greedy["unscored"].sum(),
+        expected=(greedy["tokens"] * greedy["own_changes"] / greedy["own_tokens"].clip(1)).sum(),
         sampled=len(rows) - len(greedy),
         calls=greedy["call_changed"].notna().sum(),
         calls_changed=greedy["call_changed"].eq(True).sum(),

@@ -45,7 +45,11 @@ def derive(evidence: Evidence) -> Findings:
         )
         claim += f"; under load, {replayed.claim}"
 
+    checked = added(choice.checked, timed.checked, replayed.checked if replayed else None)
+    if checked and checked.unexplained:
+        claim = f"{checked.unscored} outputs differ where no score shows why; {claim}"
     correct = Correct.worst(
+        Correct.CANNOT_TELL if checked and checked.unexplained else Correct.IDENTICAL,
         Correct(choice.arms[choice.arm]),
         *(audit.correct for audit in (timed, replayed) if audit),
         Correct.FAULT if decoding.lenience else Correct.IDENTICAL,
@@ -97,7 +101,7 @@ def derive(evidence: Evidence) -> Findings:
         load=load,
         limit=finding,
         caveats=caveats,
-        checked=added(choice.checked, timed.checked, replayed.checked if replayed else None),
+        checked=checked,
         against_itself=choice.against_itself,
         server=None
         if choice.launch is None

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from draftgate.evidence.records import Record, Summary
+from draftgate.stats.compared import TIMES_ITS_OWN
 from draftgate.stats.load_rows import Limit
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve
+
+_FEW = 2
 
 
 class Launch(Record):
@@ -24,6 +27,7 @@ class ClientChecks(Record):
     greedy: int = 0
     changed: int = 0  # Of the greedy ones.
     unscored: int = 0  # Of those, the ones that no log-probability explains.
+    expected: float = 0.0  # Changes in as many tokens, at the ordinary server's own rate.
     sampled: int = 0
     calls: int = 0  # Greedy answers with a tool call.
     calls_changed: int = 0
@@ -31,6 +35,11 @@ class ClientChecks(Record):
     json_valid: tuple[int, int, int] = (0, 0, 0)
     calls_valid: tuple[int, int, int] = (0, 0, 0)
     loops: tuple[int, int, int] = (0, 0, 0)
+
+    @property
+    def unexplained(self) -> bool:
+        """Their rate is all that speaks for such changes, so it must be like the server's own."""
+        return self.unscored > _FEW + TIMES_ITS_OWN * self.expected
 
 
 class Choice(Summary):

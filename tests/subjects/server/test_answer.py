@@ -27,9 +27,10 @@ def told(study):
 
 
 def test_running_again_clears_a_fault_only_if_it_is_set_aside(study, serve):
-    arm = serve("--spec", "--flaw", "late")
-    budgets = "server.gate.max_new_tokens=12", "decoding.max_new_tokens=32"
-    study.on("vllm", serve(), *budgets, "server.arms.arm.remembers=false", arm=arm)
+    arm, settings = serve("--spec"), ("decoding.max_new_tokens=32", "decoding.prompt_reuse=false")
+    study.on("vllm", serve(), *settings, "server.arms.arm.remembers=false", arm=arm)
+    study.run("server_gate")
+    arm.asked.flaw = "late"
     assert study.run().manifest.verdict == "failed"
     first, _ = told(study)
     assert (first.correct, first.serve, first.decided) == ("fault", "off", False)

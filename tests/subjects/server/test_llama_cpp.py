@@ -14,8 +14,9 @@ from support.requests import run_jobs as run_jobs
 from support.standin import running
 
 from draftgate.backends.protocol import Query
+from draftgate.backends.servers.answers import UNSEEN
 from draftgate.backends.servers.running import close_server, open_server
-from draftgate.backends.servers.server import UNSEEN, RequestOptions
+from draftgate.backends.servers.server import RequestOptions
 from draftgate.bench.gguf_file import write_gguf
 from draftgate.settings.server import ClientSettings, ConnectionSettings, Endpoint
 from draftgate.targets.tiny import tiny_model, tiny_tokenizer

@@ -6,6 +6,7 @@ import json
 from collections import Counter
 
 import pytest
+from support import standin
 from support.tracked import runs_of
 
 from draftgate.cli import main
@@ -15,6 +16,7 @@ from draftgate.pipeline import runner
 from draftgate.pipeline.publish import publish
 from draftgate.pipeline.status import stage_statuses
 from draftgate.pipeline.terminal import decision_text
+from draftgate.study.prompts import Encoded
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +27,10 @@ def lines(record, kind):
 
 def is_timed(body):
     return body.get("stream") and body["max_tokens"] == 16
+
+
+def prompt_of(body):
+    return tuple(standin.encode(body))
 
 
 def test_the_answer_is_the_flags_of_the_arm_that_the_tune_split_chose(study, command, record):
@@ -68,13 +74,14 @@ def test_two_equal_servers_never_get_an_on(study, serve):
     assert "Should I serve it? Yes" not in decision_text(study.plan())
 
 
-def test_a_fault_that_shows_only_in_longer_outputs_ends_the_timing(study, serve):
-    budgets = "server.gate.max_new_tokens=12", "decoding.max_new_tokens=32"
-    found = (
-        study.on("vllm", serve(), *budgets, late=serve("--spec", "--flaw", "late")).run().manifest
-    )
-    assert (found.job, found.verdict) == ("server_timing", "failed")
-    assert "token 21 has a regret" in found.reason
+def test_a_fault_that_begins_after_the_gate_ends_the_timing(study, serve):
+    arm = serve("--spec")
+    study.on("vllm", serve(), "decoding.max_new_tokens=32", arm=arm).run("server_gate")
+    arm.asked.flaw = "late"
+    found = study.run()
+    assert (found.manifest.job, found.manifest.verdict) == ("server_timing", "failed")
+    assert "token 21 has a regret" in found.manifest.reason
+    assert (found.folder / "reproduce_arm.py").exists()
 
 
 def test_a_url_that_may_remember_is_sent_no_timed_prompt_twice(study, serve):
@@ -87,10 +94,14 @@ def test_a_url_that_may_remember_is_sent_no_timed_prompt_twice(study, serve):
         other=serve("--spec", "--step-ms", "9"),
     )
     summary = study.run().manifest.summary
-    sent = Counter(tuple(body["prompt"]) for body in arm.bodies)
-    timed = [tuple(body["prompt"]) for body in arm.bodies if is_timed(body)]
+    sent, timed = Counter(map(prompt_of, arm.bodies)), []
+    tokens = {
+        one.prompt_id: one.tokens for one in study.evidence("workload").rows("prompt_text", Encoded)
+    }
+    for job, table in (("sweep", "requests"), ("timing", "requests"), ("load", "served")):
+        timed += {*study.evidence(f"server_{job}").frame(table)["prompt_id"]}
     assert len(timed) > 6 + 24  # Some were sent under load.
-    assert {sent[prompt] for prompt in timed} == {1}
+    assert {sent[tuple(tokens[name])] for name in timed} == {1}
     assert "Reached by URL: ordinary and arm" in summary["server"]["caveats"][0]
 
 
@@ -98,14 +109,20 @@ def test_a_url_that_may_remember_is_sent_no_timed_prompt_twice(study, serve):
 def test_our_own_server_is_started_anew_if_it_may_remember(
     study, serve, command, record, remembers, twice
 ):
-    study.on(
-        "vllm", serve(), f"server.arms.arm.remembers={remembers}", arm=f"{command} --spec"
-    ).run()
-    assert (max(Counter(lines(record, "prompt")[2:]).values()) > 1) == twice
+    settings = f"server.arms.arm.remembers={remembers}", "server.ordinary.remembers=false"
+    study.on("vllm", serve(), *settings, arm=f"{command} --spec").run("server_gate")
+    record.unlink()
+    study.run()
+    assert (max(Counter(lines(record, "prompt")).values()) > 1) == twice
 
 
 def test_servers_that_do_not_fit_together_take_turns_in_blocks(study, command, record):
-    settings = "server.together=false", "server.block=6", "decision.clients=null"
+    settings = (
+        "server.together=false",
+        "server.block=6",
+        "decision.clients=null",
+        "server.warm_requests=0",
+    )
     summary = study.on("vllm", command, *settings, arm=f"{command} --spec").run().manifest.summary
     pids = [line.split()[1] for line in lines(record, "prompt")[-48:]]
     assert [len([*run]) for _, run in itertools.groupby(pids)] == [6, 12, 6, 6, 12, 6]
@@ -115,8 +132,10 @@ def test_servers_that_do_not_fit_together_take_turns_in_blocks(study, command, r
 @pytest.mark.parametrize("trouble", [429, 503, "cut"])
 def test_a_request_that_was_sent_again_counts_in_no_figure(study, serve, trouble):
     arm, count = serve("--spec"), itertools.count()
+    study.on("vllm", serve(), "decision.clients=null", "server.warm_requests=0", arm=arm)
+    study.run("server_gate")
     arm.trouble = lambda body: trouble if is_timed(body) and next(count) == 2 else None
-    summary = study.on("vllm", serve(), "decision.clients=null", arm=arm).run().manifest.summary
+    summary = study.run().manifest.summary
     retried = study.evidence("server_timing").frame("requests").query("condition == 'retried'")
     assert dict(zip(retried["arm"], retried["tries"], strict=True)) == {"ordinary": 1, "arm": 2}
     assert study.evidence("server_baseline").frame("seen")["requests"].max() == 23
@@ -128,11 +147,11 @@ def test_a_request_that_was_sent_again_counts_in_no_figure(study, serve, trouble
 @pytest.mark.parametrize(
     ("trouble", "said"),
     [
-        (503, "answered /v1/completions with 503 Service Unavailable, in 2 tries"),
+        (503, "answered /v1/chat/completions with 503 Service Unavailable, in 2 tries"),
         (400, "with 400 Bad Request\nIt said"),
         ("cut", "ended a reply before its output had ended, in 2 tries"),
-        ("hang", "did not finish /v1/completions within server.timeout_s, 1 s"),
-        ("ping", "did not finish /v1/completions within server.timeout_s, 1 s"),
+        ("hang", "did not finish /v1/chat/completions within server.timeout_s, 1 s"),
+        ("ping", "did not finish /v1/chat/completions within server.timeout_s, 1 s"),
     ],
 )
 def test_a_lasting_fault_ends_the_job_with_its_cause(study, serve, trouble, said):
@@ -146,8 +165,10 @@ def test_a_lasting_fault_ends_the_job_with_its_cause(study, serve, trouble, said
 
 
 def test_a_server_that_dies_is_reported_and_the_job_resumes(study, command, record, tmp_path):
-    (poison := tmp_path / "poison").touch()
-    study.on("vllm", command, "decision.clients=null", arm=f"{command} --spec --die-if {poison}")
+    poison, settings = tmp_path / "poison", ("decision.clients=null", "server.warm_requests=0")
+    study.on("vllm", command, *settings, arm=f"{command} --spec --die-if {poison}")
+    study.run("server_gate")
+    poison.touch()
     with pytest.raises(ServerError, match=r"(?s)`arm` exited with 3\nThe end of .*out of memory"):
         study.run()
     plan = study.plan()
@@ -216,10 +237,11 @@ def test_a_prompt_that_a_log_repeats_is_timed_once_on_a_server_that_may_remember
         "".join(json.dumps({"id": at, "prompt": text}) + "\n" for at, text in enumerate(texts))
     )
     arm = serve("--spec")
-    study.on("vllm", serve(), f"workload.path={log}", arm=arm).run()
-    assert set(
-        Counter(tuple(body["prompt"]) for body in arm.bodies if is_timed(body)).values()
-    ) == {1}
+    study.on("vllm", serve(), f"workload.path={log}", "server.warm_requests=0", arm=arm)
+    study.run("server_gate")
+    arm.bodies.clear()
+    study.run()
+    assert set(Counter(map(prompt_of, filter(is_timed, arm.bodies))).values()) == {1}
 
 
 def test_no_on_rests_on_prompts_that_a_url_may_remember_from_an_earlier_run(study, serve):

@@ -68,37 +68,38 @@ def test_a_later_turn_has_the_ordinary_servers_answer_as_its_history(study, serv
 def test_each_request_is_sent_with_its_own_settings_and_may_reuse_a_prompt(
     study, serve, tmp_path, dialect
 ):
-    arm, settings = serve("--spec"), ("decoding.prompt_reuse=true", "server.gate.draws=40")
+    arm, settings = serve("--spec"), ["server.gate.draws=20"]
     own = "decoding.from_log=[max_tokens,temperature,top_p,stop]"
-    study.on(dialect, serve(), harbour(tmp_path), own, *settings, arm=arm).run()
-    timed = 0
-    for body in arm.bodies:
-        text = str(body["messages"]) if "messages" in body else standin.decode(standin.encode(body))
-        asked = body.get("sampling_params", body)
-        if body.get("stream") and "Berth" in text and asked.get("stop"):
-            at, timed = int(text.partition("Berth ")[2].partition("?")[0]), timed + 1
-            assert (asked["temperature"], asked["stop"]) == (at % 2 / 2, ["~", "q"])
-            assert asked["top_p"] == (0.9 if at % 2 else 1.0)
-            assert asked.get("max_tokens", asked.get("max_new_tokens")) <= 9 + at % 4
-            assert body.get("cache_salt", body.get("extra_key")) is None
+    study.on(dialect, serve(), harbour(tmp_path), own, *settings, arm=arm).run("server_gate")
+    arm.bodies.clear()
+    study.run()
+    timed = [body for body in arm.bodies if body.get("stream") and "Berth" in str(body)]
+    for body in timed:
+        at = int(str(body["messages"]).partition("Berth ")[2].partition("?")[0])
+        own = {
+            "max_tokens": 9 + at % 4,
+            "temperature": at % 2 / 2,
+            "top_p": 0.9,
+            "stop": ["~", "q"],
+        }
+        assert own.items() <= body.items()
+        assert body.keys() - own.keys() == {"model", "messages", "stream", "stream_options"}
     timing = study.evidence("server_timing")
     requests = timing.frame("requests")
-    assert timed >= len(requests) / 2 > 0
+    assert len(timed) >= len(requests) / 2 > 0
     number, full = requests["prompt_id"].astype(int), requests["stop_reason"] == "length"
     assert (requests["output_tokens"] == 9 + number % 4)[full].all()
     assert ((requests["identity"] == "sampled") == (number % 2 == 1)).all()
     assert 0.6 < (share := timing.manifest.summary["reused_share"]) < 1
     assert f"spared {share:.0%} of the prompt tokens" in notes(study)
-    gate = study.evidence("server_gate")
-    assert "reused prompt" in set(gate.frame("checks")["case"])
-    assert len(gate.frame("draws"))
+    assert (study.evidence("server_gate").frame("checks")["case"] == "drawn").sum() == 20
 
 
 def test_without_prompt_reuse_nothing_is_cached_and_a_shared_prefix_is_a_caveat(
     study, serve, tmp_path
 ):
     settings = harbour(tmp_path), "decoding.temperature=0", "decision.clients=null"
-    study.on("vllm", serve(), *settings, arm=serve("--spec")).run()
+    study.on("vllm", serve(), *settings, "decoding.prompt_reuse=false", arm=serve("--spec")).run()
     assert not study.evidence("server_timing").frame("requests")["reused_tokens"].any()
     said = notes(study)
     assert "If your server caches prompts, set decoding.prompt_reuse=true." in said

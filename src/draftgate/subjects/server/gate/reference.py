@@ -82,7 +82,7 @@ def noise_between(
             if first.text != second.text:
                 break
     for prompt_id, at, first, second in _evenly(places, samples):
-        if (nats := noise(first.rivals, second.rivals, _CLOSE)) is not None:
+        if (nats := noise(first.rivals, second.rivals, within=_CLOSE)) is not None:
             yield Noise(prompt_id, at, nats)
 
 
@@ -97,7 +97,7 @@ def noise_of_prefill(
         if at and scores
     ]
     for prompt_id, prefix, at, scores in _evenly(places, samples):
-        if (nats := noise(scores, server.scores(prefix, cached=False), _CLOSE)) is not None:
+        if (nats := noise(scores, server.scores(prefix, cached=False), within=_CLOSE)) is not None:
             yield Noise(prompt_id, at, nats)
 
 
