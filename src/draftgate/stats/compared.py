@@ -28,6 +28,7 @@ class Compared:
     unscored: bool = False  # No log-probability shows whether its change is rounding.
     call_changed: bool | None = None  # None: neither side called a tool.
     json_valid: Sequence[bool] = ()  # Empty unless it was asked for, and both ended by themselves.
+    calls_made: Sequence[bool] = ()
     calls_valid: Sequence[bool] = ()
     loops: Sequence[bool] = ()
     # The rest are the arm's figure less the ordinary server's. An exact arm leans neither way.

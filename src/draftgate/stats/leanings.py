@@ -15,6 +15,7 @@ from draftgate.stats.compared import TIMES_ITS_OWN
 
 _LEANINGS = {
     "json_valid": ("are valid JSON more often", "are valid JSON less often"),
+    "calls_made": ("call a tool more often", "call a tool less often"),
     "calls_valid": ("have valid calls more often", "have valid calls less often"),
     "loops": ("loop more often", "loop less often"),
     "length": ("are longer", "are shorter"),

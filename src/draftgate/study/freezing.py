@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -108,6 +109,9 @@ class Freezer:
         counts = list(tallies(log, self._settings))
         for one, error in self._rejected[:1]:
             counts.append(rows.Tally("skipped", error.cause, len(self._rejected), f"id {one.id}"))
+        tested = {one.id for one in pools["test"]}
+        rejected = Counter(one.stratum for one, _ in self._rejected if one.id in tested)
+        counts += [rows.Tally("rejected", stratum, count) for stratum, count in rejected.items()]
         used = [(one, tokens) for own in taken.values() for _, one, tokens in own if tokens]
         if bare := sum(one.rendered for one, _ in used):
             counts.append(rows.Tally("rendered", "", bare))

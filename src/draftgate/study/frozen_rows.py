@@ -38,6 +38,7 @@ class Tally:
     kind: Literal[
         "read",
         "skipped",
+        "rejected",
         "blank",
         "ignored",
         "own",

@@ -94,7 +94,7 @@ def derive(evidence: Evidence) -> Findings:
         for side in pairs.stalled.T
     )
     timed = timed_summary(evidence, requests)
-    answered = 1 - timed.refused / (timed.refused + timed.prompts + timed.retried or 1)
+    answered = 1 - _refused_share(requests, timing.sample)
     covered = round((evidence.summary_of(Workload).covered or 0.0) * answered, 6)
     if overall.verdict is Serve.ON and covered < LEAST_COVERED:
         reason = Cause.PARTLY_COVERED.sentence(covered=math.floor(100 * covered))
@@ -110,6 +110,20 @@ def derive(evidence: Evidence) -> Findings:
         stalls=Stalls(arm=on_arm, ordinary=on_ordinary, counted=pairs.stalls_recur),
     )
     return Findings("passed", summary.claim, summary)
+
+
+def _refused_share(requests: pd.DataFrame, sample: Sample) -> float:
+    """Of the traffic. Each request that was sent stands for as much of it as in the verdict."""
+    refused = (requests["condition"] == "refused").groupby(requests["prompt_id"]).any()
+    places = [at for at, one in enumerate(sample.prompts) if one.prompt_id in refused.index]
+    if not refused.any():
+        return 0.0
+    by_draw = refused[[sample.prompts[at].prompt_id for at in places]].groupby(
+        sample.draw_of[places]
+    )
+    shares = by_draw.mean()
+    weights = sample.weighed(shares.index.to_numpy(), shares.to_numpy()[:, None]).weights
+    return float(weights @ shares.to_numpy() / weights.sum())
 
 
 def _of_arm(row: ServingRow, arm: str) -> ServingRow:

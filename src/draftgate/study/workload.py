@@ -8,6 +8,7 @@ from draftgate.study.freezing import Freezer, Reply, Room, local_encoder
 from draftgate.study.frozen_rows import Fingerprint, StratumShare, Tally
 from draftgate.study.intake import read_workload
 from draftgate.study.records import RecordCounts, Workload
+from draftgate.workloads.chats import REJECTED
 from draftgate.workloads.source import WINDOWS
 from draftgate.workloads.split import is_common
 
@@ -32,10 +33,13 @@ def derive(evidence: Evidence) -> Findings:
     requests = {one.stratum: one.requests for one in evidence.rows("mix", StratumShare)}
     read, skipped = tally("read").total(), tally("skipped").total() + overlong
     shares = {name: own / sum(requests.values()) for name, own in requests.items()}
-    # The verdict is silent on a stratum without test prompts, and on those that were too long.
-    fitting = 1 - prompts[prompts["split"] == "test"].groupby("stratum")["overlong"].mean()
+    # The verdict is silent on a stratum without test prompts. Those that were drawn and could not
+    # be used stand for as large a part of their stratum.
+    drawn = prompts[prompts["split"] == "test"].groupby("stratum")["overlong"]
+    tried = drawn.size() + [tally("rejected")[name] for name in drawn.size().index]
+    fitting = (drawn.size() - drawn.sum()) / tried
     blank, unmet = tally("blank").total(), tally("unhonoured")
-    lost = tally("skipped").total() - blank + unmet.total()
+    lost = tally("skipped").total() - tally("skipped")[REJECTED] - blank + unmet.total()
     covered = (1 - lost / (read - blank)) * fitting.mul(fitting.index.map(shares)).sum()
     summary = Workload(
         prompts=counts,

@@ -1,11 +1,13 @@
 """From a record to the request that a server is sent, with every field that its client gave."""
 
 import contextlib
+import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from draftgate.workloads.encode import plain_text
-from draftgate.workloads.fields import Record, number
+from draftgate.workloads.fields import Record, field_key, number
 from draftgate.workloads.json_rows import parse_cell
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.requests import (
@@ -19,24 +21,54 @@ from draftgate.workloads.requests import (
 )
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_TEXTS = ("model", "user", "grammar", "regex", "ebnf", "guided_regex", "lora_path")
+_TEXTS: tuple[str, ...] = ("model", "user", "grammar", "regex", "ebnf", "guided_regex", "lora_path")
+_TEXTS += ("input", "instructions", "system", "suffix")
 # A `Prompt` has these, whatever its file called them.
 _READ = ("tools", "functions", "stop", "stop_sequences", "chat_template_kwargs")
 _SETTINGS = tuple(name for name in FEATURES if name not in _READ)
 _OF_NO_EFFECT = ("seed", "logprobs", "top_logprobs")  # On the law of an output.
+_KNOWN = {*map(field_key, FEATURES)}
 _CONVERSATION = ("messages", "prompt", "conversations", "conversation", "turns", "instruction")
 # Where a request's fields lie among the log's own, these are the log's.
 _NOT_SENT = re.compile(
-    r"^(response|output|completion|answer|choices|usage|headers)$|key$|auth|secret|password"
-    r"|^(prompt|completion|total|input|output)_tokens$|token$",
+    r"^(response|output|completion|answer|choices|usage|headers|latency|duration)(?!_format|_config)"
+    r"|api.?key|^key$|auth|secret|password|email|^(prompt|total|input)_tokens$|_token$|_ms$",
     re.IGNORECASE,
 )
+# In a data set these are columns. Only a request means a setting by them.
+_AMBIGUOUS = ("n", "seed", "echo", "grammar", "regex", "logprobs", "lora", "reasoning", "thinking")
+_OF_COMPLETIONS = ("suffix", "best_of", "prompt_logprobs")
+
+
+def with_lists(row: dict[str, Any]) -> dict[str, Any]:
+    """A table holds these as JSON text."""
+    cells = (name for name in ("messages", "input", "tools") if isinstance(row.get(name), str))
+    lists = [
+        name for name in cells if re.match(r'\s*\[\s*\{\s*"(role|type|name|content)"', row[name])
+    ]
+    return row | {name: _parsed(row[name]) for name in lists if name != "input" or "model" in row}
+
+
+def is_for_completions(request: Record) -> bool:
+    """It has a field that only that route takes."""
+    given = request.values
+    only_there = any(map(request.peek, _OF_COMPLETIONS)) or type(given.get("logprobs")) is int
+    return "model" in given and isinstance(request.peek("prompt"), str) and only_there
+
+
+def _settings_of(request: Record) -> Iterator[tuple[str, Any]]:
+    is_request = not request.values.keys().isdisjoint(("messages", "model"))
+    for name in request.among(_SETTINGS):
+        value = _cell(request, name)
+        worded = name in ("reasoning", "thinking") and isinstance(value, str)
+        if value is not None and not worded and (is_request or name not in _AMBIGUOUS):
+            yield name, value
 
 
 def beyond_the_engine(request: Record) -> set[str]:
     """What it asks for that only a server can do."""
-    names = (name for name in request.among(_SETTINGS) if name not in _OF_NO_EFFECT)
-    return {FEATURES[name] for name in names if asks_for(name, _cell(request, name))}
+    asked = (name for name, value in _settings_of(request) if asks_for(name, value))
+    return {FEATURES[name] for name in asked if name not in _OF_NO_EFFECT}
 
 
 def logged_request(
@@ -47,7 +79,8 @@ def logged_request(
     as_taken = bool(turns) and all(turn.get("role") in _ROLES for turn in turns)
     if request is record:
         body = _among_the_logs_fields(record, route, prompt)
-        if not outlined:  # A data set goes on to the answer, and may keep its system text apart.
+        # A data set goes on to the answer, and may keep its system text apart.
+        if not (outlined or body.get("continue_final_message")):
             as_taken = as_taken and (record.peek("system") or record.peek("system_prompt")) is None
             turns = [_without_nulls(turn) for turn in turns[: len(prompt.messages)]]
     else:
@@ -89,31 +122,37 @@ def _among_the_logs_fields(record: Record, route: Route, prompt: Prompt) -> dict
     if given.get("top_k") == -1:  # Servers differ in how they spell "off".
         body["top_k"] = -1
     if route is not Route.CHAT:
-        body = {name: value for name, value in given.items() if name in PLAIN or name in _READ}
-    elif spelt := next((name for name in BUDGETS if type(given.get(name)) is int), None):
-        body |= {"max_tokens": None, spelt: given[spelt]}
-    for name in record.among((*_SETTINGS, "model")):
-        body[name] = _cell(record, name)
-        record.take(name)
+        body = {name: _cell(record, name) for name in given if name in PLAIN or name in _READ}
+    elif spelt := next((name for name in BUDGETS if type(_cell(record, name)) is int), None):
+        body |= {"max_tokens": None, spelt: _cell(record, spelt)}
+    body |= {"model": record.get("model"), **dict(_settings_of(record))}
     if "messages" in given or "model" in given:
-        body |= {
-            name: given[name] for name in sorted(record.unread()) if not _NOT_SENT.search(name)
-        }
+        unknown = (name for name in sorted(record.unread()) if field_key(name) not in _KNOWN)
+        body |= {name: _cell(record, name) for name in unknown if not _NOT_SENT.search(name)}
+    for name in body:
+        record.take(name)
     return {name: value for name, value in body.items() if value is not None}
 
 
 def _cell(record: Record, name: str) -> Any:
     """A table holds every value as text, and a spreadsheet writes 2 as 2.0."""
     value = record.peek(name)
-    if name in _TEXTS:
+    in_a_table = all(isinstance(one, str | list) for one in record.values.values())
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if name in _TEXTS or not (in_a_table and isinstance(value, str)):
         return value
-    if isinstance(value, str) and value.strip().lower() in ("true", "false"):
+    if value.strip().lower() in ("true", "false"):
         return value.strip().lower() == "true"
-    if isinstance(value, str | float) and (found := number(value)) == found:
+    if math.isfinite(found := number(value)):
         return int(found) if found.is_integer() else found
+    return _parsed(value)
+
+
+def _parsed(cell: str) -> Any:
     with contextlib.suppress(ValueError):
-        return parse_cell(value, name)
-    return value
+        return parse_cell(cell, "")
+    return cell
 
 
 def _without_nulls(turn: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,12 @@ from typing import Any, Literal
 from draftgate.errors import ConfigError, InputError
 from draftgate.workloads import moments, shapes, source
 from draftgate.workloads.asked import answer_tokens, own_settings
-from draftgate.workloads.bodies import beyond_the_engine, logged_request
+from draftgate.workloads.bodies import (
+    beyond_the_engine,
+    is_for_completions,
+    logged_request,
+    with_lists,
+)
 from draftgate.workloads.chats import EMPTY, NOT_TEXT, Chat, NoRequestError
 from draftgate.workloads.fields import AmbiguousError, Fields, Record, listed
 from draftgate.workloads.records import Prompt, derived_document
@@ -97,7 +102,8 @@ class _Reader:
         self._shared: dict[str | bytes, Any] = {}  # A log repeats its tools and its system prompts.
 
     def add(self, row: Row) -> None:
-        if (record := shapes.as_sent(row.values)).is_empty() and "messages" not in row.values:
+        values = with_lists(row.values) if self._bodies else row.values
+        if (record := shapes.as_sent(values)).is_empty() and "messages" not in row.values:
             self._skip(EMPTY, row.place)  # Like an empty row, it has no number and stops nothing.
             self.log.blank += 1
             return
@@ -181,7 +187,7 @@ class _Reader:
             tools=self._one_copy(shapes.tools_of(request)) if route is Route.CHAT else None,
             template_arguments=shapes.template_arguments_of(request),
             parts=chat.parts or None,
-            rendered=shapes.is_completion(record, request, chat),
+            rendered=shapes.is_completion(record, request, chat) or is_for_completions(request),
             is_text=chat.is_text,
             later_turns=chat.later_turns,
             settings=own_settings(request),

@@ -1,5 +1,6 @@
 """A request as its client sent it: the route, and the body."""
 
+import copy
 import json
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -46,6 +47,8 @@ _NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("tool_choice", "function_call"), "auto"),
     "response_format": {"type": "text"},
 }
+_FORMATS = ("response_format", "text.format", "output_format", "output_config.format")
+_JSON = ("json_schema", "json_object")
 MEDIA = ("image", "image_url", "input_image", "input_audio", "audio_url", "video_url")
 
 
@@ -78,7 +81,7 @@ class LoggedRequest:
         return self.changed(**dict.fromkeys(self.body.keys() & BUDGETS or [usual], tokens))
 
     def with_stops(self, stops: list[str] | None) -> Self:
-        return self.changed(**{"stop_sequences" if self.route is Route.MESSAGES else "stop": stops})
+        return self.changed(**{self._stop_field: stops})
 
     def twin(self) -> Self:
         """The same request, greedy. A server takes no `n` for that."""
@@ -110,21 +113,41 @@ class LoggedRequest:
 
     @property
     def stops(self) -> tuple[str, ...]:
-        given = self.body.get("stop") or self.body.get("stop_sequences")
+        given = self.body.get(self._stop_field)
         listed = given if isinstance(given, list) else [given]
         return tuple(one for one in listed if isinstance(one, str) and one)
 
     @property
+    def _stop_field(self) -> str:
+        return "stop_sequences" if self.route is Route.MESSAGES else "stop"
+
+    @property
+    def schema_field(self) -> str | None:
+        """The dotted name of the answer's schema, or of a format that asks for any JSON."""
+        formats = [name for name in _FORMATS if self._at(f"{name}.type") in _JSON]
+        inner = [f"{name}.{last}" for name in formats for last in ("json_schema.schema", "schema")]
+        names = ("json_schema", "guided_json", "structured_outputs.json", *inner, *formats)
+        return next((name for name in names if isinstance(self._at(name), dict)), None)
+
+    @property
     def schema(self) -> dict[str, Any] | None:
-        """That of the answer. It is empty where any JSON will do."""
-        for name in ("json_schema", "guided_json", "structured_outputs.json"):
-            if isinstance(found := self._at(name), dict):
-                return found
-        for name in ("response_format", "text.format", "output_format", "output_config.format"):
-            if self._at(f"{name}.type") in ("json_schema", "json_object"):
-                found = self._at(f"{name}.json_schema.schema") or self._at(f"{name}.schema")
-                return found if isinstance(found, dict) else {}
-        return None
+        """It is empty where any JSON will do."""
+        name = self.schema_field
+        return None if name is None else {} if name in _FORMATS else self._at(name)
+
+    def with_schema(self, schema: dict[str, Any]) -> Self:
+        """In the place of its own, if it has one."""
+        copied = replace(self, body=copy.deepcopy(self.body))
+        if own := copied.schema:
+            own.clear()
+            own.update(schema)
+        return copied
+
+    def asking(self, text: str) -> Self:
+        """With its settings, and another conversation."""
+        if self.route in (Route.COMPLETIONS, Route.RESPONSES):
+            return self.changed(**{"input" if self.route is Route.RESPONSES else "prompt": text})
+        return self.changed(messages=[{"role": "user", "content": text}])
 
     @property
     def tools(self) -> dict[str, dict[str, Any]]:

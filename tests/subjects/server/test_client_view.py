@@ -140,7 +140,8 @@ def test_without_scores_a_rare_change_is_never_called_rounding_on_a_steady_serve
 def test_a_server_that_enforces_no_schema_is_not_convicted_of_breaking_one(on):
     log = [asked(at, **JSON) for at in range(24)]
     gate = on(log, both={"enforces": False}, arm={}).run("server_gate").manifest.summary_as(Gate)
-    assert (gate.arms, gate.reference.enforces_schemas) == ({"arm": "identical"}, False)
+    assert gate.arms == {"arm": "identical"}
+    assert gate.reference.keeps == ["/v1/chat/completions max_tokens"]
     assert gate.checked["arm"].json_valid[:2] == (0, 0)
 
 
@@ -217,6 +218,13 @@ def test_there_is_no_on_for_less_than_nine_tenths_of_the_log(on, lost):
     assert 0.55 < found.covered < 0.9
     overall = study.evidence("serving_decision").manifest.summary["overall"]
     assert (found.serve, overall["cause"]) == ("inconclusive", "partly_covered")
+
+
+def test_a_refused_text_counts_at_its_share_of_the_traffic(on):
+    log = [asked(at, **GREEDY) for at in range(80)] + [
+        asked(0, "Now refuse me, at once.", **GREEDY)
+    ] * 80
+    assert verdict(on(log, "decision.clients=null", arm={})).covered == pytest.approx(0.5, abs=0.02)
 
 
 def test_an_endless_output_is_stopped_and_counted(on):

@@ -53,6 +53,17 @@ def test_the_frozen_ids_are_the_servers_for_each_whole_request(study, serve, tmp
     assert workload.manifest.summary["skipped"] == {"a request that the chat template rejects": 1}
 
 
+def test_prompts_that_the_template_rejects_stand_for_those_that_were_not_drawn(
+    study, serve, tmp_path
+):
+    log = [
+        {"prompt": f"Berth {at}? {'reject me' if at % 2 else 'let me in'}"} for at in range(2000)
+    ]
+    settings = f"workload.path={write_log(tmp_path / 'l.jsonl', log)}", "workload.test_documents=64"
+    summary = study.on("vllm", serve(), *settings, arm=serve()).run("workload").manifest.summary
+    assert summary["covered"] == pytest.approx(0.5, abs=0.12)
+
+
 def test_a_later_turn_has_the_ordinary_servers_answer_as_its_history(study, serve, tmp_path):
     path = write_log(tmp_path / "l.jsonl", [{"id": one, "turns": [one, "Why?"]} for one in "abc"])
     settings = f"workload.path={path}", "workload.later_turns=1"

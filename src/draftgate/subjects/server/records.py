@@ -44,7 +44,8 @@ class Reference(Record):
     floor: float
     alternatives: int  # Log-probabilities that it gives at each token of a logged request.
     continues_with: dict[str, Any] | None  # The fields with which it goes on with an answer.
-    enforces_schemas: bool
+    keeps: list[str]  # The ways of asking for a schema, a call or a budget that it enforces.
+    context: int | None
     penalised: bool  # By its own defaults, which its log-probabilities leave out.
     rounds: bool = True  # It was seen to give two results for one computation.
 

@@ -20,8 +20,17 @@ _SPARE_TOKENS = 16  # The reference may take another way when it is asked again.
 # A text that is handed back may be cut into other tokens, which moves the scores after it.
 _TAIL_TIMES, _TAIL_NATS, _TAIL_STEPS = 4.0, 2.0, 3
 _WORD_END = re.compile(r"(?<=\w)(?=\s)")
-_STATELESS = {requests.STOPS, requests.LOGPROBS, requests.ADAPTER, requests.IMAGES}
-_STATELESS |= {"seed", "min_p", "chat_template_kwargs", str(Route.COMPLETIONS)}
+# An answer that is handed back would not go on under these as it began.
+_STATEFUL = {requests.SCHEMA, requests.GRAMMAR, requests.TOOLS, requests.PENALTIES, requests.BIAS}
+_STATEFUL |= {
+    requests.REASONING,
+    "min_tokens",
+    "ignore_eos",
+    "echo",
+    Route.RESPONSES,
+    Route.MESSAGES,
+}
+_LONGEST_DRAFT = 64
 _LIKELY, _LOGPROB_NATS = math.log(0.05), 0.1
 
 
@@ -36,7 +45,10 @@ class ClientAudit:
         if own.refusal:
             asks = ", ".join(request.features) or "nothing special"
             return _broken(f"it refuses with {own.refusal} a request that has {asks}")
-        compared, same = figures(request, own, theirs), _same(request, own, theirs)
+        compared, same = (
+            figures(request, own, theirs),
+            _same(request, own, theirs, self._reference.context),
+        )
         if breach := self._breach(request, own, theirs):
             ruling = _broken(breach)
         elif not request.is_greedy:
@@ -59,9 +71,9 @@ class ClientAudit:
 
     def _breach(self, request: LoggedRequest, own: Completion, theirs: Completion) -> str:
         """What is wrong whichever tokens were chosen. The ordinary server's own habits are not."""
-        schemas = self._reference.enforces_schemas
-        habits = dict(broken_promises(request, theirs, schemas=schemas))
-        for promise, how in broken_promises(request, own, schemas=schemas):
+        keeps = self._reference.keeps
+        habits = dict(broken_promises(request, theirs, keeps))
+        for promise, how in broken_promises(request, own, keeps):
             if promise not in habits:
                 return how
         texts = ["".join(one.text.split()) for one in (own, theirs)]
@@ -87,12 +99,24 @@ class ClientAudit:
             longer = max(_tokens(own), _tokens(theirs)) + _SPARE_TOKENS
             again = self._scored(request.twin().with_budget(min(request.budget or longer, longer)))
             alone = replace(own, choices={0: actual})
-            if not again.refusal and _same(request.twin(), alone, again):  # It gives that itself.
+            if not again.refusal and _same(
+                request.twin(), alone, again, reference.context
+            ):  # It gives that itself.
                 return Ruling("near_tie", [Mismatch(found.position, None, None, 0.0, True)])
             # Where it leaves its own first answer sooner, it has no score for the place in doubt.
             if shared_letters(again.first.text, actual.text) >= agreed:
                 limit, penalised = reference.limit, reference.penalised
-                found = parting(request, again.first, actual, limit, penalised=penalised) or found
+                found = (
+                    parting(
+                        request,
+                        again.first,
+                        actual,
+                        limit,
+                        penalised=penalised,
+                        tokens=again.output_tokens,
+                    )
+                    or found
+                )
         near = reference.rounds if found.regret is None else found.regret <= reference.limit
         first = Mismatch(found.position, None, None, found.regret, near)
         if found.regret is not None and not near:
@@ -107,7 +131,7 @@ class ClientAudit:
     ) -> Mismatch | None:
         """The ordinary server goes on from the arm's text, if no state is lost by that."""
         reference, text = self._reference, actual.content
-        plain = actual.text == text and _STATELESS.issuperset(request.features)
+        plain = actual.text == text and _STATEFUL.isdisjoint(request.features)
         if not plain or reference.penalised or not reference.alternatives:
             return None
         most = _TAIL_TIMES * reference.limit + _TAIL_NATS
@@ -119,12 +143,20 @@ class ClientAudit:
             onward = request.twin().continued(text[:cut], reference.continues_with)
             if not onward or cut > len(text) or not (rest or actual.finish == "stop"):
                 return None
-            scored = self._scored(onward.with_budget(len(rest) // 2 + _SPARE_TOKENS)).first
+            reply = self._scored(onward.with_budget(len(rest) // 2 + _SPARE_TOKENS))
+            scored = reply.first
             raw = "".join(piece.text for piece in scored.pieces)
             if raw.startswith(rest) and (actual.finish != "stop" or _ends(scored, raw, rest)):
                 return None
             shown = Choice(content=raw, pieces=scored.pieces)
-            step = parting(request, shown, Choice(content=rest), most, penalised=False)
+            step = parting(
+                request,
+                shown,
+                Choice(content=rest),
+                most,
+                penalised=False,
+                tokens=reply.output_tokens,
+            )
             if not step or step.regret is None:
                 return None
             if step.regret > most:
@@ -137,7 +169,7 @@ class ClientAudit:
         return self._ordinary().complete(request, self._reference.alternatives)
 
 
-def _same(request: LoggedRequest, own: Completion, theirs: Completion) -> bool:
+def _same(request: LoggedRequest, own: Completion, theirs: Completion, context: int | None) -> bool:
     # A stream may hold back a character that was cut short.
     actual, expected = (
         [
@@ -150,7 +182,13 @@ def _same(request: LoggedRequest, own: Completion, theirs: Completion) -> bool:
     )
     ends = [{choice.finish for choice in side.choices.values()} for side in (own, theirs)]
     # At the end of its context, a server may stop a whole draft sooner than an ordinary one.
-    at_context = ends == [{LENGTH}] * 2 and _tokens(theirs) < (request.budget or math.inf)
+    short, filled = (
+        abs(_tokens(theirs) - _tokens(own)),
+        (theirs.prompt_tokens or 0) + _tokens(theirs),
+    )
+    full = filled >= context - _LONGEST_DRAFT if context else filled >= 16 * _LONGEST_DRAFT
+    unspent = _tokens(theirs) < (request.budget or math.inf)
+    at_context = ends == [{LENGTH}] * 2 and full and unspent and 0 < short <= _LONGEST_DRAFT
     if cut := [side for side in (own, theirs) if at_context or side.output_tokens is None]:
         shown = min(len(side.first.text) for side in cut)
         return shared_letters(own.first.text, theirs.first.text) >= shown

@@ -24,6 +24,7 @@ def figures(request: LoggedRequest, own: Completion, theirs: Completion) -> Comp
         sampled=not request.is_greedy,
         call_changed=calls[0] != calls[-1] if request.is_greedy and any(calls) else None,
         json_valid=json_pair,
+        calls_made=[bool(side.first.calls) for side in sides],
         calls_valid=calls_pair,
         loops=[loops(units_of(side.text)) for side in sides],
     )

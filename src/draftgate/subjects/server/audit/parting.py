@@ -41,9 +41,18 @@ def is_penalised(request: LoggedRequest, scored: Choice, limit: float) -> bool:
 
 
 def parting(
-    request: LoggedRequest, scored: Choice, other: Choice, limit: float, *, penalised: bool
+    request: LoggedRequest,
+    scored: Choice,
+    other: Choice,
+    limit: float,
+    *,
+    penalised: bool,
+    tokens: int | None = None,
 ) -> Parting | None:
-    """`scored` is the reference's greedy reply. None if its tokens do not show its channels."""
+    """`scored` is the reference's greedy reply, of so many `tokens`.
+
+    None if its pieces do not show its channels.
+    """
     raw = "".join(piece.text for piece in scored.pieces)
     if not (raw and (place := _place(raw, scored, other))):
         return None
@@ -62,7 +71,12 @@ def parting(
     best = min(suspects, key=lambda one: one.regret or 0.0, default=Parting(last, math.inf))
     if (best.regret or 0.0) <= limit:
         return best
-    piece = scored.pieces[last]
+    piece, start = scored.pieces[last], sum(len(one.text) for one in scored.pieces[:last])
+    # Servers leave out the tokens of a stop string, an EOS, or the first part of a character.
+    before = scored.pieces[last - 1].text if last else "."
+    split = len(scored.pieces) < (tokens or 0) or before[-1:] in "\N{REPLACEMENT CHARACTER}"
+    if (piece.text and start + len(piece.text) <= offset) or (split and not piece.text.isascii()):
+        return Parting(last, None)
     fitting = [one for one in suspects if one.position == last]
     unlisted = (piece.logprob or 0.0) - min(piece.rivals.values(), default=math.inf)
     if not fitting and unlisted <= limit:  # A grammar or a flat law left it out of the list.
@@ -74,7 +88,6 @@ def parting(
     ):
         return Parting(last, None)
     if PENALTIES in features:  # Most servers report their log-probabilities before these.
-        start = sum(len(one.text) for one in scored.pieces[:last])
         rivals = [one for one in piece.rivals if _fits(one, text[start:], request.stops)]
         margins = _penalised(request, scored.pieces[: last + 1], rivals)
         tie = any(low - limit <= 0 <= high + limit for low, high in margins)

@@ -10,6 +10,7 @@ from typing import Literal
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Answer, Progress
 from draftgate.backends.servers.server import RequestOptions, Server
+from draftgate.measure.ruling import RAN_ON
 from draftgate.workloads.bodies import completed
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.requests import LoggedRequest
@@ -35,6 +36,7 @@ BUILT_IN = "built-in"
 EOS, STOP_STRING = "an EOS", "a stop string"  # These cases need an output that allows them.
 CONCURRENT, DRAWN, WHOLE = "concurrent", "drawn", ", whole"
 _BUDGETS, _LONG_BUDGET = (1, 2, 3, 5), 512
+_OF_ENDLESS = 128  # Tokens of a whole reply whose stream had no end.
 _HANG_UP_AFTER = 3  # Tokens.
 _AT_ONCE = 4
 _DRAWN_FROM = 3  # Of the log's requests.
@@ -121,10 +123,12 @@ def logged_cases(ordinary: Server, named: Sequence[Case]) -> Iterator[Case]:
         if not said.completion or said.completion.refusal:
             continue
         # Nobody can hang up on a whole reply, and an arm might not end where this did.
-        most = min(2 * len(said.tokens) + 64, ordinary.settings.max_output_tokens)
+        endless = said.reason == RAN_ON
+        most = _OF_ENDLESS if endless else 2 * len(said.tokens) + 64
         bounded = Query.of(request.twin().with_budget(min(most, request.budget or most)))
         yield from answered([replace(case, name=case.name + WHOLE, query=bounded)], ordinary)
-        yield replace(streamed, name=CONCURRENT, loaded=True)
+        if not endless:
+            yield replace(streamed, name=CONCURRENT, loaded=True)
         if request != request.twin():
             as_logged = replace(case, name=f"{case.name}, as logged", how="streamed")
             yield from answered([as_logged], ordinary)
@@ -141,7 +145,12 @@ def draws(named: Sequence[Case], count: int, budget: int, seed: int) -> Iterator
     if not sampled:
         return
     settings = {name: sampled[0][1].body.get(name) for name in _SAMPLING}
-    sources = [*sampled[:_DRAWN_FROM], (BUILT_IN, completed(_RETOLD).changed(**settings))]
+    calling = [pair for pair in sampled[_DRAWN_FROM:] if pair[1].tools][:1]
+    sources = [
+        *sampled[: _DRAWN_FROM - len(calling)],
+        *calling,
+        (BUILT_IN, completed(_RETOLD).changed(**settings)),
+    ]
     for number in range(count):
         prompt_id, request = sources[number * len(sources) // count]
         own = hashlib.sha256(repr((seed, number)).encode()).digest()

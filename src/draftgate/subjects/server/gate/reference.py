@@ -13,14 +13,15 @@ from draftgate.backends.servers.replies import Choice
 from draftgate.backends.servers.server import TOP, Server
 from draftgate.stats.regret import noise
 from draftgate.subjects.server.audit.figures import is_scored
-from draftgate.subjects.server.audit.promises import json_valid
+from draftgate.subjects.server.audit.promises import BUDGET, json_valid, promises_of
 from draftgate.subjects.server.gate.cases import ECHOED
 from draftgate.subjects.server.gate.records import Noise
-from draftgate.workloads.requests import LoggedRequest
+from draftgate.workloads.requests import FORCED_CALL, SCHEMA, LoggedRequest
 
 T = TypeVar("T")
 _FEWER = (TOP, 10, 5)
-_ECHO_TOKENS = 24
+_ECHO_TOKENS, _FEW, _ENOUGH = 24, 3, 192
+_UNPROMPTED = "Say good morning in one plain sentence, and use no tool."
 _CLOSE = 6.0  # Nats. A token further behind has several times the noise, and could never win.
 _CONTINUING: list[dict[str, Any]] = [
     {},
@@ -55,11 +56,19 @@ def continuing_fields(server: Server, count: int) -> dict[str, Any] | None:
     return None
 
 
-def enforces_schemas(server: Server) -> bool:
-    """It keeps to one that no model would keep to by itself."""
-    form = {"type": "json_schema", "json_schema": {"name": "probe", "schema": _UNLIKELY}}
-    request = ECHOED.changed(response_format=form).with_budget(256)
-    return bool(json_valid(request, server.complete(request)))
+def kept_promises(server: Server, requests: Sequence[LoggedRequest]) -> Iterator[str]:
+    """Each way of asking is tried where no model would oblige by itself."""
+    ways = {way: (promise, one) for one in requests for promise, way in promises_of(one).items()}
+    for way, (promise, request) in ways.items():
+        probe = request.twin().with_stops(None).asking(_UNPROMPTED).with_schema(_UNLIKELY)
+        reply = server.complete(probe.with_budget(_FEW if promise == BUDGET else _ENOUGH))
+        kept = {
+            BUDGET: not reply.refusal and (reply.output_tokens or 0) <= _FEW,
+            SCHEMA: json_valid(probe, reply),
+            FORCED_CALL: reply.first.calls,
+        }
+        if kept[promise]:
+            yield way
 
 
 def scored_twice(

@@ -34,7 +34,6 @@ from draftgate.subjects.server.gate.verdict import own_rounding, why_no_referenc
 from draftgate.subjects.server.records import GateJob, Reference
 from draftgate.subjects.server.showing import show_differences
 from draftgate.subjects.server.workload import PROBES
-from draftgate.workloads.requests import SCHEMA
 
 _SAME_IDS = 12
 _LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
@@ -113,13 +112,15 @@ class ServerGate:
 
         nats = [one.nats for one in noises]
         limit = regret_limit(nats, settings.noise_multiple, settings.floor)
-        wants_schemas = any(SCHEMA in request.features for request in requests.values())
         known = Reference(
             limit=limit,
             floor=settings.floor,
             alternatives=top,
             continues_with=reference.continuing_fields(ordinary, top) if top else None,
-            enforces_schemas=wants_schemas and reference.enforces_schemas(ordinary),
+            keeps=[
+                *reference.kept_promises(ordinary, [ECHOED.with_budget(budget), *requests.values()])
+            ],
+            context=fleet.row(ORDINARY).context,
             penalised=any(
                 is_penalised(twin, first, limit)
                 for twin, (first, _) in zip(twins.values(), pairs, strict=True)
