@@ -23,16 +23,18 @@ def route_of(record: Record, request: Record) -> Route:
                     holder.take(name)
                     return route
     body = request.values
-    alone = body.keys() >= {"model", "input"} and not body.keys() & {"messages", "prompt"}
+    alone = body.keys() >= {"model", "input"} and not any(map(body.get, ("messages", "prompt")))
     # With no more than those two, it may as well ask for an embedding.
-    if alone and (body.keys() & _OF_RESPONSES or objects_in(body["input"])):
+    if alone and (
+        any(request.peek(name) is not None for name in _OF_RESPONSES) or objects_in(body["input"])
+    ):
         return Route.RESPONSES
     contents = (turn.get("content") for turn in objects_in(body.get("messages")))
     parts = (part for content in contents for part in objects_in(content))
     if any(part.get("type") in _OF_MESSAGES or "source" in part for part in parts):
         return Route.MESSAGES
     by_tools = any("input_schema" in tool for tool in objects_in(body.get("tools")))
-    return Route.MESSAGES if by_tools and "messages" in body else Route.CHAT
+    return Route.MESSAGES if by_tools and body.get("messages") else Route.CHAT
 
 
 def outline(request: Record) -> Chat:

@@ -76,11 +76,8 @@ class ClientAudit:
         for promise, how in broken_promises(request, own, keeps):
             if promise not in habits:
                 return how
-        texts = ["".join(one.text.split()) for one in (own, theirs)]
-        filled = [
-            [bool(text.strip()) for text in one.first.channels.values()] for one in (own, theirs)
-        ]
-        if texts[0] == texts[1] and filled[0] != filled[1]:
+        texts = _squeezed(own), _squeezed(theirs)
+        if texts[0] != texts[1] and "".join(texts[0].values()) == "".join(texts[1].values()):
             return "its text is the same, but arrives in another channel"
         if requests.LOGPROBS in request.features:
             return _wrong_logprobs(own.first, theirs.first, self._reference.limit)
@@ -97,34 +94,38 @@ class ClientAudit:
         found = Parting(_tokens(theirs) * agreed // max(1, len(expected.text)), None)
         if reference.alternatives and request.route in (Route.CHAT, Route.COMPLETIONS):
             longer = max(_tokens(own), _tokens(theirs)) + _SPARE_TOKENS
-            again = self._scored(request.twin().with_budget(min(request.budget or longer, longer)))
-            alone = replace(own, choices={0: actual})
-            if not again.refusal and _same(
-                request.twin(), alone, again, reference.context
-            ):  # It gives that itself.
-                return Ruling("near_tie", [Mismatch(found.position, None, None, 0.0, True)])
-            # Where it leaves its own first answer sooner, it has no score for the place in doubt.
-            if shared_letters(again.first.text, actual.text) >= agreed:
-                limit, penalised = reference.limit, reference.penalised
-                found = (
-                    parting(
-                        request,
-                        again.first,
-                        actual,
-                        limit,
-                        penalised=penalised,
-                        tokens=again.output_tokens,
-                    )
-                    or found
-                )
+            twin = request.twin().with_budget(min(request.budget or longer, longer))
+            found = self._parted(twin, replace(own, choices={0: actual}), agreed, found)
         near = reference.rounds if found.regret is None else found.regret <= reference.limit
         first = Mismatch(found.position, None, None, found.regret, near)
         if found.regret is not None and not near:
             return Ruling.broken(first, _how(own, theirs, first))
-        if later := self._in_the_tail(request, actual, found, agreed):
+        if not found.repeated and (later := self._in_the_tail(request, actual, found, agreed)):
             why = f"after a near tie, a token has a regret of {later.margin:.2f} nats or more"
             return Ruling.broken(later, why, [first])
         return Ruling("near_tie" if near else "unpaired", [first])
+
+    def _parted(
+        self, twin: LoggedRequest, own: Completion, agreed: int, unscored: Parting
+    ) -> Parting:
+        """Against the ordinary server's answer when it is asked again, with its scores."""
+        again, reference = self._scored(twin), self._reference
+        # A whole reply may lack white space that a stream has.
+        alike = _squeezed(own) == _squeezed(again) and own.output_tokens == again.output_tokens
+        if not again.refusal and (alike or _same(twin, own, again, reference.context)):
+            return replace(unscored, regret=0.0, repeated=True)
+        # Where it leaves its own first answer sooner, it has no score for the place in doubt.
+        if shared_letters(again.first.text, own.first.text) < agreed:
+            return unscored
+        found = parting(
+            twin,
+            again.first,
+            own.first,
+            reference.limit,
+            penalised=reference.penalised,
+            tokens=again.output_tokens,
+        )
+        return found or unscored
 
     def _in_the_tail(
         self, request: LoggedRequest, actual: Choice, found: Parting, agreed: int
@@ -230,6 +231,13 @@ def _ends(scored: Choice, raw: str, rest: str) -> bool:
     return scored.finish == "stop" and len(raw) - len(
         scored.pieces[-1].text if scored.pieces else ""
     ) <= len(rest)
+
+
+def _squeezed(reply: Completion) -> dict[str, str]:
+    """The channels that hold anything, without their white space."""
+    return {
+        name: "".join(text.split()) for name, text in reply.first.channels.items() if text.strip()
+    }
 
 
 def _word_ends(text: str) -> list[int]:

@@ -24,6 +24,7 @@ class Parting:
     position: int  # Among the reference's tokens.
     regret: float | None  # None: its log-probabilities cannot say. Of an unlisted token, the least.
     resumes_at: int | None = None  # In the text of the tokens, where the other's token ends.
+    repeated: bool = False  # Asked again, the reference gave the other's whole text.
 
 
 def shared_letters(one: str, other: str) -> int:
