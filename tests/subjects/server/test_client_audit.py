@@ -7,7 +7,7 @@ from support.requests import TOOLS, user
 
 from draftgate.backends.servers.replies import Call, Choice, Completion, Piece
 from draftgate.subjects.server.audit.client import ClientAudit
-from draftgate.subjects.server.audit.promises import json_valid, promises_of
+from draftgate.subjects.server.audit.promises import json_valid, lost_in_stream, promises_of
 from draftgate.subjects.server.records import Reference
 from draftgate.workloads.requests import LoggedRequest, Route
 
@@ -58,6 +58,19 @@ def test_a_tie_inside_markup_can_explain_other_arguments():
     asked, own = request(tools=TOOLS), calling('{"q":1}')
     assert ruled(asked, own, calling("{}", pieces(0.01))) == "near_tie"
     assert ruled(asked, own, calling("{}", pieces(3.0))) == "mismatch"
+    # Both made the call, so it is no excuse that one nearly answered in prose.
+    nearly = [*tie("<call>", "Sure"), *sure("find", "{}", "</call>")]
+    assert ruled(asked, own, calling("{}", nearly)) == "mismatch"
+
+
+def test_no_tie_excuses_a_stream_whose_arguments_no_longer_parse():
+    whole, shorter, broken = (
+        reply("", calls={0: Call("find", text)})
+        for text in ('{"q":"an"}', '{"q":"a"}', '{"q""an"}')
+    )
+    assert lost_in_stream(broken, whole, tied=True)
+    assert lost_in_stream(shorter, whole, tied=False)
+    assert not lost_in_stream(shorter, whole, tied=True)
 
 
 @pytest.mark.parametrize(

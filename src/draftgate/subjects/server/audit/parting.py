@@ -66,7 +66,12 @@ def parting(
         last = position if start <= offset else last
         seen = (start == offset and bool(rest)) or any(begin <= start < end for begin, end in spans)
         for rival, logprob in piece.rivals.items():
-            if rival != piece.text and (not seen or _fits(rival, text[start:], request.stops)):
+            if seen:
+                fits = _fits(rival, text[start:], request.stops)
+            else:  # Markup that both have may differ in its spacing, and in how it is cut.
+                alike = bool(rival) and _overlap(_unspaced(rival), _unspaced(raw[start:]))
+                fits = start >= offset or alike
+            if fits and rival != piece.text:
                 regret = abs(piece.logprob - logprob)
                 suspects.append(Parting(position, regret, start + len(rival) if seen else None))
     best = min(suspects, key=lambda one: one.regret or 0.0, default=Parting(last, math.inf))
@@ -133,6 +138,10 @@ def _fits(rival: str, text: str, stops: Sequence[str]) -> bool:
     beyond = rival.removeprefix(text)
     ends = _MARKUP.match(beyond) or any(_overlap(beyond, stop) for stop in stops)
     return rival.startswith(text) and bool(ends)
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
 
 
 def _overlap(one: str, other: str) -> bool:

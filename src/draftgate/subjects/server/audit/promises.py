@@ -90,7 +90,13 @@ def lost_in_stream(streamed: Completion, whole: Completion, *, tied: bool) -> bo
     """Both counted the same tokens, and the stream is the whole reply with parts left out.
 
     If the stream is known to have `tied`, a few letters may be no more than a shorter token.
+    That does not excuse arguments that no longer parse.
     """
+    in_stream, in_whole = (
+        [bool(_failures(call.arguments or "{}", {})) for call in one.first.calls.values()]
+        for one in (streamed, whole)
+    )
+    tied &= sum(in_stream) <= sum(in_whole)
     shown, full = ("".join(one.text.split()) for one in (streamed, whole))
     letters = iter(full)
     return (
