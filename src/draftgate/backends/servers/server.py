@@ -177,9 +177,11 @@ class Server(ABC):
     def answer(self, query: Query) -> Answer:
         return self.counted(query, RequestOptions(stream=True, cached=self.settings.reuse))
 
-    def complete(self, request: LoggedRequest, alternatives: int = 0) -> Completion:
+    def complete(
+        self, request: LoggedRequest, alternatives: int = 0, *, cached: bool = True
+    ) -> Completion:
         """A whole reply, for an audit."""
-        options = RequestOptions(cached=self.settings.reuse, alternatives=alternatives)
+        options = RequestOptions(cached=cached and self.settings.reuse, alternatives=alternatives)
         return self.exchange(Query.of(request), options).seen.completion or Completion()
 
     def counted(self, query: Query, options: RequestOptions) -> Answer:

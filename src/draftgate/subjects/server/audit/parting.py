@@ -70,7 +70,7 @@ def parting(
                 fits = _fits(rival, text[start:], request.stops)
             else:  # Markup that both have may differ in its spacing, and in how it is cut.
                 alike = bool(rival) and _overlap(_unspaced(rival), _unspaced(raw[start:]))
-                fits = start >= offset or alike
+                fits = start >= offset or alike or scored.channels == other.channels
             if fits and rival != piece.text:
                 regret = abs(piece.logprob - logprob)
                 suspects.append(Parting(position, regret, start + len(rival) if seen else None))

@@ -32,6 +32,12 @@ _RETOLD = Prompt.of(
         }
     ]
 )
+# A server may be exact on a short context alone, and round on a long one or when requests share
+# its cache. llama-server begins to at 512 tokens.
+_FILLER = " ".join(f"Day {day}: {_SENTENCE}" for day in range(1, 29))
+LONG = completed(
+    Prompt.of([{"role": "user", "content": f"{_FILLER}\n\n{_RETOLD.messages[0]['content']}"}])
+).twin()
 BUILT_IN = "built-in"
 EOS, STOP_STRING = "an EOS", "a stop string"  # These cases need an output that allows them.
 CONCURRENT, DRAWN, WHOLE = "concurrent", "drawn", ", whole"

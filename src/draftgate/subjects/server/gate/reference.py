@@ -22,6 +22,7 @@ T = TypeVar("T")
 _FEWER = (TOP, 10, 5)
 _ECHO_TOKENS, _FEW, _ENOUGH = 24, 3, 192
 _UNPROMPTED = "Say good morning in one plain sentence, and use no tool."
+_SAME_BITS = 1e-4  # Nats.
 _CLOSE = 6.0  # Nats. A token further behind has several times the noise, and could never win.
 _CONTINUING: list[dict[str, Any]] = [
     {},
@@ -74,25 +75,28 @@ def kept_promises(server: Server, requests: Sequence[LoggedRequest]) -> Iterator
 def scored_twice(
     server: Server, requests: Sequence[LoggedRequest], count: int
 ) -> list[tuple[Choice, Choice]]:
-    """Alone and for the first time; then together, and from its cache."""
+    """Alone and for the first time; then together, with every other one from its cache."""
     alone = [server.complete(request, count).first for request in requests]
+
+    def again(at: int) -> Choice:
+        return server.complete(requests[at], count, cached=at % 2 == (len(requests) - 1) % 2).first
+
     with ThreadPoolExecutor(max(1, len(requests))) as clients:
-        again = clients.map(lambda request: server.complete(request, count).first, requests)
-        return list(zip(alone, again, strict=True))
+        return list(zip(alone, clients.map(again, range(len(requests))), strict=True))
 
 
 def noise_between(
     prompt_ids: Sequence[str], pairs: Sequence[tuple[Choice, Choice]], samples: int
 ) -> Iterator[Noise]:
+    """Where anything moved: many positions may be computed to the same bits both times."""
     places = []
     for prompt_id, (one, other) in zip(prompt_ids, pairs, strict=True):
         for at, (first, second) in enumerate(zip(one.pieces, other.pieces, strict=False)):
-            places.append((_lead(first.rivals.values()), (prompt_id, at, first, second)))
+            if (nats := noise(first.rivals, second.rivals, within=_CLOSE)) is not None:
+                places.append((_lead(first.rivals.values()), Noise(prompt_id, at, nats)))
             if first.text != second.text:
                 break
-    for prompt_id, at, first, second in _evenly(places, samples):
-        if (nats := noise(first.rivals, second.rivals, within=_CLOSE)) is not None:
-            yield Noise(prompt_id, at, nats)
+    return _evenly([place for place in places if place[1].nats > _SAME_BITS] or places, samples)
 
 
 def noise_of_prefill(

@@ -38,7 +38,6 @@ from draftgate.subjects.server.workload import PROBES
 _SAME_IDS = 12
 _LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
 _SHORT_PROMPT = 2048  # Tokens. The noise takes a whole prefill for each sample.
-_LONG_CONTEXT = 520  # Tokens. llama-server first rounds differently from 512 on.
 _CASE = TypeAdapter(Case)
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
 _TRIAL = [
@@ -91,6 +90,7 @@ class ServerGate:
             for prompt_id, request in requests.items()
             if top and prompt_id in probed
         }
+        twins |= {BUILT_IN: cases.LONG.with_budget(budget)} if top else {}
         pairs = reference.scored_twice(ordinary, [*twins.values()], top)
         noises = [*reference.noise_between([*twins], pairs, settings.noise_samples)]
         scores = [[*piece.rivals.values()] for first, _ in pairs for piece in first.pieces]
@@ -175,13 +175,6 @@ class ServerGate:
         room = min(_SHORT_PROMPT, context - budget - _LONGEST_DRAFT) if context else _SHORT_PROMPT
         prompts = spread([one for one in unseen if len(one.tokens) <= room], self._settings.prompts)
         queries = {one.prompt_id: Query(one.tokens, budget) for one in prompts}
-        lengths = [len(one.tokens) for one in prompts]
-        reach = (len(one.tokens) + one.query(self._asked.decoding).max_new_tokens for one in unseen)
-        if prompts and max(lengths) < _LONG_CONTEXT <= min(room, max(reach)):
-            filler = echo * (_LONG_CONTEXT // len(echo) + 1)
-            queries["built-in, long"] = Query(
-                [*filler, *prompts[0].tokens][-_LONG_CONTEXT:], budget
-            )
         outputs = [
             (prompt_id, query, ordinary.exchange(query, RequestOptions(scored=True)).seen)
             for prompt_id, query in (queries or {BUILT_IN: Query(echo, budget)}).items()
