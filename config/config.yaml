@@ -174,7 +174,7 @@ server:  # Measure a server in place of our own engine: see docs/servers.md.
     noise_samples: 24
     noise_multiple: 2.0  # The limit on rounding is this times the largest noise,
     floor: 0.05  # but at least this, in nats.
-    ceiling: 2.0  # With a limit above this, the gate cannot tell.
+    ceiling: 2.0  # The highest limit. If the noise often needs more, the gate cannot tell.
     draws: 64  # If any request samples: outputs of each server, for the test of their law.
     alpha: 0.01  # The chance that the study's statistical tests fail some exact arm.
 

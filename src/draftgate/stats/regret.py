@@ -76,3 +76,13 @@ def noise(
 
 def regret_limit(noises: Sequence[float], multiple: float, floor: float) -> float:
     return max(floor, multiple * max(noises, default=0.0))
+
+
+def server_limit(noises: Sequence[float], multiple: float, floor: float, ceiling: float) -> float:
+    """In 8 bits, a rare position is far noisier than the rest. Its margin ends at the ceiling.
+
+    The limit is above that only if that noise itself is, or the margin of the noisiest tenth.
+    """
+    usual = sorted(noises)[: math.ceil(0.9 * len(noises))]
+    capped = min(regret_limit(noises, multiple, floor), ceiling)
+    return max(capped, regret_limit(usual, multiple, floor), *noises)

@@ -6,6 +6,7 @@ import pytest
 from support.requests import TOOLS, user
 
 from draftgate.backends.servers.replies import Call, Choice, Completion, Piece
+from draftgate.stats.regret import server_limit
 from draftgate.subjects.server.audit.client import ClientAudit
 from draftgate.subjects.server.audit.promises import json_valid, lost_in_stream, promises_of
 from draftgate.subjects.server.records import Reference
@@ -121,3 +122,10 @@ def test_a_schema_is_read_as_far_as_it_can_be_and_nothing_is_fetched():
     asked = request(temperature=1, json_schema={"properties": {"a": optional}})
     assert ruled(asked, reply('{"a": 1}'), reply('{"a": "b"}')) == "mismatch"
     assert json_valid(request(json_schema={"$ref": "urn:elsewhere"}), reply("1"))
+
+
+@pytest.mark.parametrize(
+    ("largest", "limit"), [([0.3], 0.6), ([1.5], 2.0), ([2.5], 2.5), ([1.5] * 5, 3.0)]
+)
+def test_one_noisy_position_takes_the_limit_no_further_than_the_ceiling(largest, limit):
+    assert server_limit([0.2] * 20 + largest, 2.0, 0.05, 2.0) == limit

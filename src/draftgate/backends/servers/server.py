@@ -10,18 +10,18 @@ import queue
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.answers import CANCELLED, UNSEEN, Answer, Progress, Scores
+from draftgate.backends.servers.answers import CANCELLED, Answer, Progress, Scores
 from draftgate.backends.servers.connection import Connection, Fault
-from draftgate.backends.servers.replies import LENGTH, Completion
+from draftgate.backends.servers.replies import Completion
+from draftgate.backends.servers.streams import UNENDED, Bursts, OnTokens, read_reply
 from draftgate.errors import ServerError
-from draftgate.measure.ruling import RAN_ON
 from draftgate.settings.server import ClientSettings
-from draftgate.workloads.chats import LETTERS_A_TOKEN, REJECTED, NoRequestError
+from draftgate.workloads.chats import REJECTED, NoRequestError
 from draftgate.workloads.encode import plain_text
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.requests import LoggedRequest, Route
@@ -38,11 +38,8 @@ _POLL_S = 0.02
 _REJECTIONS = (400, 422, 500)
 _REFUSALS = (400, 404, 405, 413, 415, 422)
 _ERRORS = (500, 501)  # These may pass, so only one that comes twice is a refusal.
-_CYCLE_LETTERS, _CYCLES = 256, 8  # An output whose end stands in it so often has no other.
 
 Sent = tuple[str, dict[str, Any]]  # A path and a body.
-Bursts = list[tuple[float, int]]
-OnTokens = Callable[[list[int]], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,67 +277,15 @@ class Server(ABC):
                         progress.reason = CANCELLED
                         break
         if progress.reason is None:
-            raise Fault(_UNENDED, retryable=True)
+            raise Fault(UNENDED, retryable=True)
         return progress, bursts
 
     def _logged(
         self, sent: Sent, options: RequestOptions, on_tokens: OnTokens | None, began: float
     ) -> tuple[Progress, Bursts]:
-        """A chunk counts as one token, until the server says at the end how many there were."""
-        request, reply, chunks = LoggedRequest(Route(sent[0]), sent[1]), Completion(), Bursts()
-        progress, letters = Progress(completion=reply), 0
-        most = LETTERS_A_TOKEN * self.settings.max_output_tokens * request.choices
+        request, most = LoggedRequest(Route(sent[0]), sent[1]), self.settings.max_output_tokens
         with contextlib.closing(self.connection.replies(*sent, options.stream)) as events:
-            for number, event in enumerate(events):
-                at_ms, before = 1e3 * (time.perf_counter() - began), letters
-                reply.read(request.route, event)
-                self.read_counts(event, progress)
-                if number > 4 * most:
-                    raise Fault("streams without end, and with no text")
-                if not options.stream or (letters := len(text := reply.text)) == before:
-                    continue
-                chunks.append((at_ms, letters - before))
-                cycles = letters // _CYCLE_LETTERS > before // _CYCLE_LETTERS and _cycles(text)
-                if letters > most or (cycles and not request.budget):
-                    progress.reason = RAN_ON
-                elif on_tokens and not on_tokens([UNSEEN]):
-                    progress.reason = CANCELLED
-                if progress.reason:
-                    break
-        _conclude(progress, reply)
-        if on_tokens and len(progress.tokens) > len(chunks):
-            on_tokens(progress.tokens[len(chunks) :])
-        return progress, _apportioned(chunks, len(progress.tokens))
-
-
-_UNENDED = "ended a reply before its output had ended"
-
-
-def _cycles(text: str) -> bool:
-    return text.count(text[-_CYCLE_LETTERS:]) >= _CYCLES
-
-
-def _conclude(progress: Progress, reply: Completion) -> None:
-    progress.text, finishes = reply.text, {choice.finish for choice in reply.choices.values()}
-    if progress.reason:  # We hung up before it counted.
-        progress.tokens = [UNSEEN] * max(1, len(progress.text) // LETTERS_A_TOKEN)
-        return
-    if not finishes or None in finishes:
-        raise Fault(_UNENDED, retryable=True)
-    if reply.output_tokens is None:
-        raise Fault("reports no `usage`, so its tokens cannot be counted")
-    progress.tokens = [UNSEEN] * reply.output_tokens
-    progress.reason = "length" if LENGTH in finishes else "eos"
-    progress.prompt_tokens = reply.prompt_tokens
-    if reply.cached_tokens is not None:
-        progress.reused_tokens = reply.cached_tokens
-
-
-def _apportioned(chunks: Bursts, tokens: int) -> Bursts:
-    """Each chunk has one token, and of the rest a share by its letters."""
-    spare, ends = max(0, tokens - len(chunks)), [0, *itertools.accumulate(n for _, n in chunks)]
-    shares = itertools.pairwise(spare * end // max(1, ends[-1]) for end in ends)
-    return [(at_ms, 1 + b - a) for (at_ms, _), (a, b) in zip(chunks, shares, strict=True)]
+            return read_reply(request, events, self.read_counts, on_tokens, began, most)
 
 
 class _Pending:

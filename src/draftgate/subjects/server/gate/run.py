@@ -19,7 +19,7 @@ from draftgate.host.progress import track
 from draftgate.measure.ruling import REFUSED, Ruling
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.compared import Allowance
-from draftgate.stats.regret import regret_limit
+from draftgate.stats.regret import server_limit
 from draftgate.study import client_checks
 from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.study.timed_rows import Tokens
@@ -111,7 +111,7 @@ class ServerGate:
             of_ids = [*cases.edge_cases(ordinary, _echoed, budget)]
 
         nats = [one.nats for one in noises]
-        limit = regret_limit(nats, settings.noise_multiple, settings.floor)
+        limit = server_limit(nats, settings.noise_multiple, settings.floor, settings.ceiling)
         known = Reference(
             limit=limit,
             floor=settings.floor,
