@@ -59,6 +59,8 @@ def test_a_tie_inside_markup_can_explain_other_arguments():
     asked, own = request(tools=TOOLS), calling('{"q":1}')
     assert ruled(asked, own, calling("{}", pieces(0.01))) == "near_tie"
     assert ruled(asked, own, calling("{}", pieces(3.0))) == "mismatch"
+    astride = [*sure("<call>", "find"), *tie(" {", ' "{'), *sure("}", "</call>")]
+    assert ruled(asked, calling('"{}"'), calling("{}", astride)) == "near_tie"
     # Both made the call, so it is no excuse that one nearly answered in prose.
     nearly = [*tie("<call>", "Sure"), *sure("find", "{}", "</call>")]
     assert ruled(asked, own, calling("{}", nearly)) == "mismatch"

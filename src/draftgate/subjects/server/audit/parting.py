@@ -66,11 +66,10 @@ def parting(
         last = position if start <= offset else last
         seen = (start == offset and bool(rest)) or any(begin <= start < end for begin, end in spans)
         for rival, logprob in piece.rivals.items():
-            if seen:
-                fits = _fits(rival, text[start:], request.stops)
-            else:  # Markup that both have may differ in its spacing, and in how it is cut.
+            fits = _fits(rival, text[start:], request.stops)
+            if not seen:  # Markup that both have may differ in its spacing, and in how it is cut.
                 alike = bool(rival) and _overlap(_unspaced(rival), _unspaced(raw[start:]))
-                fits = start >= offset or alike or scored.channels == other.channels
+                fits |= start >= offset or alike or scored.channels == other.channels
             if fits and rival != piece.text:
                 regret = abs(piece.logprob - logprob)
                 suspects.append(Parting(position, regret, start + len(rival) if seen else None))
