@@ -82,6 +82,7 @@ class ServerGate:
         unseen = prompts_of(self._job, "train") or prompts_of(self._job, "tune")
         named, budget = self._named(unseen), settings.max_new_tokens
         requests = {one.prompt_id: one.query.request for one in named if one.query.request}
+        self._job.say(f"asks the ordinary server {len(named)} of the requests, in several ways")
         top = reference.alternatives(ordinary)
         # The longest prompt, since other kernels may serve a long context, and usual requests.
         probed = {case.prompt_id for case in [named[0], *named[::-1]][: settings.prompts]}
@@ -100,6 +101,7 @@ class ServerGate:
         for prompt_id, seen in refused.items():
             words = seen.completion.words if seen and seen.completion else ""
             self._job.say(f"the ordinary server refuses {prompt_id}: {words}")
+        self._job.say("draws the ordinary server's samples, and measures its noise")
         taken = [case for case in named if case.prompt_id not in refused]
         drawn = cases.draws(taken, settings.draws, budget, self._asked.seed)
         logged += cases.answered([*drawn], ordinary, top)
@@ -211,6 +213,7 @@ class ServerGate:
             ]
         elif alternatives and any(case.name == DRAWN for case in asked):
             alternatives = min(alternatives, reference.alternatives(server))
+        job.say(f"sends {len(asked)} requests to {name}")
         rows: dict[Table, list[Any]] = {table: [] for table in _TRIAL}
         answers = cases.answers_to(asked, server, alternatives)
         rows[records.SERVERS].append(fleet.row(name))
