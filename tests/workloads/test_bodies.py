@@ -75,6 +75,13 @@ def test_a_data_sets_answer_and_columns_are_neither_sent_nor_taken_for_settings(
     assert not read_log(path).unhonoured
 
 
+def test_a_cell_that_is_no_number_is_counted_and_not_sent(tmp_path):
+    row = {"model": "m", "prompt": "Why?", "temperature": "n/a", "frequency_penalty": "#DIV/0!"}
+    path = as_table(tmp_path / "log.csv", [row])
+    assert sent(path) == [(Route.CHAT, {"model": "m", "messages": [user("Why?")]})]
+    assert read_log(path, bodies=True).ignored == {"temperature": 1, "frequency_penalty": 1}
+
+
 def test_the_nulls_of_parquet_are_not_sent(tmp_path):
     turns = [user("Why?") | {"name": "a"}, assistant("So."), user("And?"), assistant("Thus.")]
     pd.DataFrame({"messages": [turns], "top_k": [40.0], "min_p": [None]}).to_parquet(

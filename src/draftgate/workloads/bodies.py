@@ -37,6 +37,7 @@ _NOT_SENT = re.compile(
 )
 # In a data set these are columns. Only a request means a setting by them.
 _AMBIGUOUS = ("n", "seed", "echo", "grammar", "regex", "logprobs", "lora", "reasoning", "thinking")
+_NUMBER = re.compile(r"^(temperature|top.?[kp]|min_p|n|seed)$|_penalty$|max.*tokens$", re.I)
 _OF_COMPLETIONS = ("suffix", "best_of", "prompt_logprobs")
 
 
@@ -129,9 +130,15 @@ def _among_the_logs_fields(record: Record, route: Route, prompt: Prompt) -> dict
     if "messages" in given or "model" in given:
         unknown = (name for name in sorted(record.unread()) if field_key(name) not in _KNOWN)
         body |= {name: _cell(record, name) for name in unknown if not _NOT_SENT.search(name)}
+    # A cell such as n/a stays unread, and so is counted as ignored.
+    body = {
+        name: value
+        for name, value in body.items()
+        if value is not None and not (isinstance(value, str) and _NUMBER.search(name))
+    }
     for name in body:
         record.take(name)
-    return {name: value for name, value in body.items() if value is not None}
+    return body
 
 
 def _cell(record: Record, name: str) -> Any:
