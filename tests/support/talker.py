@@ -12,7 +12,9 @@ import time
 import zlib
 from collections import Counter
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
+
+from support.standin import QuietHandler
 
 PLANTS = "ash birch cedar dune elm fern gorse heath ivy juniper kelp larch moss nettle oak pine"
 WORDS = [f" {word}" for word in f"{PLANTS} quince reed sedge thorn ulex vine willow yew".split()]
@@ -255,18 +257,7 @@ class Talker(ThreadingHTTPServer):
         return "refuse me" in strings(body) and "not this one"
 
 
-class Handler(BaseHTTPRequestHandler):
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
-    def send(self, content, status=200, kind="application/json"):
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.end_headers()
-        self.wfile.write(json.dumps(content).encode() if content else b"")
-
+class Handler(QuietHandler):
     def do_GET(self):
         base, *others = self.server.habits.models
         self.send({"data": [{"id": base}, *({"id": one, "parent": base} for one in others)]})

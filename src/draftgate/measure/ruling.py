@@ -65,7 +65,7 @@ class Ruling:
 SAMPLED = Ruling("sampled", check="none")
 
 
-def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
-    """How many tokens two outputs have in common before they part."""
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """How many tokens, or letters, two outputs have in common before they part."""
     pairs = enumerate(zip(a, b, strict=False))
     return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))

@@ -15,6 +15,10 @@ _THOUGHT_MARK = re.compile(  # The group holds a mark that opens a thought.
 )
 
 
+def unspaced(text: str) -> str:
+    return "".join(text.split())
+
+
 def units_of(text: str) -> list[int]:
     """A number for each piece of about a token's size."""
     return [zlib.crc32(piece.encode(errors="replace")) for piece in _PIECE.findall(text)]

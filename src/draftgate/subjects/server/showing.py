@@ -9,10 +9,10 @@ import jinja2
 
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.job import Job
+from draftgate.measure.ruling import shared_length
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.leanings import leaning_faults
 from draftgate.study.client_checks import COMPARED, DIFFERENCES
-from draftgate.subjects.server.audit.parting import shared_letters
 from draftgate.subjects.server.records import PAGE, OnServers, script_name
 
 _HERE = Path(__file__).parent
@@ -60,7 +60,7 @@ def _parts(expected: dict[str, Any], actual: dict[str, Any]) -> list[tuple[str, 
     parts = []
     for name in expected | actual:
         theirs, own = (str(side.get(name, "")) for side in (expected, actual))
-        shared = shared_letters(theirs, own)
+        shared = shared_length(theirs, own)
         parts.append((name, theirs[:shared], theirs[shared:], own[shared:]))
     return parts
 

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from draftgate.backends.servers.replies import CONTENT, LENGTH, Choice, Completion
 from draftgate.backends.servers.server import Server
-from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling
+from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
 from draftgate.subjects.server.audit.figures import figures
-from draftgate.subjects.server.audit.parting import Parting, parting, shared_letters
+from draftgate.subjects.server.audit.parting import Parting, parting
 from draftgate.subjects.server.audit.promises import broken_promises
 from draftgate.subjects.server.records import Reference
 from draftgate.workloads import requests
 from draftgate.workloads.chats import LETTERS_A_TOKEN
 from draftgate.workloads.requests import LoggedRequest, Route
+from draftgate.workloads.text import unspaced
 
 _SPARE_TOKENS = 16  # The reference may take another way when it is asked again.
 # A text that is handed back may be cut into other tokens, which moves the scores after it.
@@ -30,7 +31,7 @@ _STATEFUL |= {
     Route.RESPONSES,
     Route.MESSAGES,
 }
-_LONGEST_DRAFT = 64
+LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
 _LIKELY, _LOGPROB_NATS = math.log(0.05), 0.1
 
 
@@ -88,7 +89,7 @@ class ClientAudit:
             (at for at, one in own.choices.items() if one.text != theirs.choice(at).text), 0
         )
         actual, expected, reference = own.choice(index), theirs.choice(index), self._reference
-        agreed = shared_letters(actual.text, expected.text)
+        agreed = shared_length(actual.text, expected.text)
         if actual.text == expected.text and own.output_tokens == theirs.output_tokens:
             return _broken("its text is the same, but not its reason to stop", _tokens(own))
         found = Parting(_tokens(theirs) * agreed // max(1, len(expected.text)), None)
@@ -115,7 +116,7 @@ class ClientAudit:
         if not again.refusal and (alike or _same(twin, own, again, reference.context)):
             return replace(unscored, regret=0.0, repeated=True)
         # Where it leaves its own first answer sooner, it has no score for the place in doubt.
-        if shared_letters(again.first.text, own.first.text) < agreed:
+        if shared_length(again.first.text, own.first.text) < agreed:
             return unscored
         found = parting(
             twin,
@@ -163,7 +164,7 @@ class ClientAudit:
             if step.regret > most:
                 position = cut // LETTERS_A_TOKEN + step.position
                 return Mismatch(position, None, None, step.regret, False)
-            found, cut = step, cut + (step.resumes_at or shared_letters(raw, rest) + 1)
+            found, cut = step, cut + (step.resumes_at or shared_length(raw, rest) + 1)
         return None
 
     def _scored(self, request: LoggedRequest) -> Completion:
@@ -187,12 +188,12 @@ def _same(request: LoggedRequest, own: Completion, theirs: Completion, context: 
         abs(_tokens(theirs) - _tokens(own)),
         (theirs.prompt_tokens or 0) + _tokens(theirs),
     )
-    full = filled >= context - _LONGEST_DRAFT if context else filled >= 16 * _LONGEST_DRAFT
+    full = filled >= context - LONGEST_DRAFT if context else filled >= 16 * LONGEST_DRAFT
     unspent = _tokens(theirs) < (request.budget or math.inf)
-    at_context = ends == [{LENGTH}] * 2 and full and unspent and 0 < short <= _LONGEST_DRAFT
+    at_context = ends == [{LENGTH}] * 2 and full and unspent and 0 < short <= LONGEST_DRAFT
     if cut := [side for side in (own, theirs) if at_context or side.output_tokens is None]:
         shown = min(len(side.first.text) for side in cut)
-        return shared_letters(own.first.text, theirs.first.text) >= shown
+        return shared_length(own.first.text, theirs.first.text) >= shown
     as_many = own.output_tokens == theirs.output_tokens or bool(request.stops)
     return actual == expected and as_many and (ends[0] == ends[1] or _tokens(own) == request.budget)
 
@@ -235,9 +236,7 @@ def _ends(scored: Choice, raw: str, rest: str) -> bool:
 
 def _squeezed(reply: Completion) -> dict[str, str]:
     """The channels that hold anything, without their white space."""
-    return {
-        name: "".join(text.split()) for name, text in reply.first.channels.items() if text.strip()
-    }
+    return {name: unspaced(text) for name, text in reply.first.channels.items() if text.strip()}
 
 
 def _word_ends(text: str) -> list[int]:

@@ -5,8 +5,8 @@ import zlib
 from dataclasses import replace
 
 from draftgate.backends.servers.replies import Choice, Completion
+from draftgate.measure.ruling import shared_length
 from draftgate.stats.compared import Compared
-from draftgate.subjects.server.audit.parting import shared_letters
 from draftgate.subjects.server.audit.promises import calls_valid, json_valid
 from draftgate.workloads.requests import LoggedRequest
 from draftgate.workloads.text import loops, units_of
@@ -32,7 +32,7 @@ def figures(request: LoggedRequest, own: Completion, theirs: Completion) -> Comp
         return found
     length = math.log1p(len(own.text)) - math.log1p(len(theirs.text))
     counted = math.log1p(own.output_tokens) - math.log1p(theirs.output_tokens)
-    shared = shared_letters(own.first.text, theirs.first.text)
+    shared = shared_length(own.first.text, theirs.first.text)
     before = prompt + own.first.text[:shared]
     follows = [_match(before, side.first.text[shared:][:2]) for side in sides]
     found = replace(

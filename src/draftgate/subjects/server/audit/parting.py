@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from draftgate.backends.servers.replies import Choice, Piece
+from draftgate.measure.ruling import shared_length
 from draftgate.workloads.requests import BIAS, GRAMMAR, PENALTIES, SCHEMA, TOOLS, LoggedRequest
+from draftgate.workloads.text import unspaced
 
 _MARKUP = re.compile(r"\s*($|[<\[`{}\"])")  # What may follow the end of a channel.
 _OTHER_PENALTIES = ("repetition_penalty", "repeat_penalty", "dry_multiplier")
@@ -25,11 +27,6 @@ class Parting:
     regret: float | None  # None: its log-probabilities cannot say. Of an unlisted token, the least.
     resumes_at: int | None = None  # In the text of the tokens, where the other's token ends.
     repeated: bool = False  # Asked again, the reference gave the other's whole text.
-
-
-def shared_letters(one: str, other: str) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def is_penalised(request: LoggedRequest, scored: Choice, limit: float) -> bool:
@@ -68,7 +65,7 @@ def parting(
         for rival, logprob in piece.rivals.items():
             fits = _fits(rival, text[start:], request.stops)
             if not seen:  # Markup that both have may differ in its spacing, and in how it is cut.
-                alike = bool(rival) and _overlap(_unspaced(rival), _unspaced(raw[start:]))
+                alike = bool(rival) and _overlap(unspaced(rival), unspaced(raw[start:]))
                 fits |= start >= offset or alike or scored.channels == other.channels
             if fits and rival != piece.text:
                 regret = abs(piece.logprob - logprob)
@@ -110,7 +107,7 @@ def _place(
     spans, cursor, names = list[tuple[int, int]](), 0, [*(theirs | own)]
     for at, name in enumerate(names):
         wanted, given = theirs.get(name, ""), own.get(name, "")
-        shared = shared_letters(wanted, given)
+        shared = shared_length(wanted, given)
         if (start := raw.find(wanted, cursor)) < 0:  # A parser has written it anew.
             if wanted == given:
                 continue
@@ -139,12 +136,8 @@ def _fits(rival: str, text: str, stops: Sequence[str]) -> bool:
     return rival.startswith(text) and bool(ends)
 
 
-def _unspaced(text: str) -> str:
-    return "".join(text.split())
-
-
 def _overlap(one: str, other: str) -> bool:
-    return shared_letters(one, other) == min(len(one), len(other))
+    return shared_length(one, other) == min(len(one), len(other))
 
 
 def _penalised(

@@ -13,6 +13,7 @@ from referencing.exceptions import Unresolvable
 
 from draftgate.backends.servers.replies import LENGTH, STOP, Completion
 from draftgate.workloads.requests import BUDGETS, FORCED_CALL, SCHEMA, LoggedRequest
+from draftgate.workloads.text import unspaced
 
 _FINISHES = (STOP, LENGTH, "tool_calls", None)
 _KEEPS_STOPS = ("include_stop_str_in_output", "no_stop_trim", "echo")
@@ -97,7 +98,7 @@ def lost_in_stream(streamed: Completion, whole: Completion, *, tied: bool) -> bo
         for one in (streamed, whole)
     )
     tied &= sum(in_stream) <= sum(in_whole)
-    shown, full = ("".join(one.text.split()) for one in (streamed, whole))
+    shown, full = (unspaced(one.text) for one in (streamed, whole))
     letters = iter(full)
     return (
         streamed.output_tokens == whole.output_tokens

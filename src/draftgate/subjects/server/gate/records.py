@@ -22,8 +22,7 @@ class Setup:
     server: str  # The dialect's name for it.
     reference: str  # A `Reference`, as JSON.
     expected_rate: float  # Of changed tokens, by its noise.
-    refused: int  # Of the log's requests that were tried.
-    accepted: int
+    accepted: int  # Of the log's requests that were tried.
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ from draftgate.stats.regret import server_limit
 from draftgate.study import client_checks
 from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.study.timed_rows import Tokens
+from draftgate.subjects.server.audit.client import LONGEST_DRAFT
 from draftgate.subjects.server.audit.figures import is_scored
 from draftgate.subjects.server.audit.parting import is_penalised
 from draftgate.subjects.server.audit.promises import lost_in_stream
@@ -36,7 +37,6 @@ from draftgate.subjects.server.showing import show_differences
 from draftgate.subjects.server.workload import PROBES
 
 _SAME_IDS = 12
-_LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
 _SHORT_PROMPT = 2048  # Tokens. The noise takes a whole prefill for each sample.
 _CASE = TypeAdapter(Case)
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
@@ -136,7 +136,6 @@ class ServerGate:
             server=ordinary.NAME,
             reference=known.model_dump_json(),
             expected_rate=reference.expected_rate(scores, nats, settings.floor),
-            refused=len(refused),
             accepted=len({case.prompt_id for case in logged if not _is_refused(case)} - {BUILT_IN}),
         )
         kept = (case for case in (*logged, *of_ids) if not _is_refused(case))
@@ -174,7 +173,7 @@ class ServerGate:
         if "target" in workload.manifest.inputs:
             _check_tokenizer(ordinary, echo)
         context = self._fleet.row(ORDINARY).context
-        room = min(_SHORT_PROMPT, context - budget - _LONGEST_DRAFT) if context else _SHORT_PROMPT
+        room = min(_SHORT_PROMPT, context - budget - LONGEST_DRAFT) if context else _SHORT_PROMPT
         prompts = spread([one for one in unseen if len(one.tokens) <= room], self._settings.prompts)
         queries = {one.prompt_id: Query(one.tokens, budget) for one in prompts}
         outputs = [
