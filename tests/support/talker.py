@@ -45,16 +45,19 @@ def strings(value):
 
 
 class Writer:
-    """One answer. `crowded` says whether another request shares its passes."""
+    """One answer. `crowded` says whether another request shares its passes.
 
-    def __init__(self, habits, body, cached=False, crowded=lambda: False):
+    `salt` decides its noise, and its draws unless the request has a seed.
+    """
+
+    def __init__(self, habits, body, salt="", cached=False, crowded=lambda: False):
         self.habits, self.body, self.cached, self.crowded = habits, body, cached, crowded
         turns, self.given = body.get("messages") or body.get("input") or body["prompt"], []
         if "messages" in body and turns[-1]["role"] == "assistant" and habits.continues:
             *turns, begun = turns
             self.given = [f" {word}" for word in begun["content"].split()]
         self.prompt, self.heat = strings(turns), body.get("temperature", 0.8)
-        self.draws, self.salt = random.Random(body.get("seed")), random.random()
+        self.draws, self.salt = random.Random(body.get("seed", salt)), salt
         self.out, self.scores, self.finish, self.tied = [], [], None, False
         self.drafted = self.accepted = 0
         stops = body.get("stop") or []
@@ -240,7 +243,7 @@ class Talker(ThreadingHTTPServer):
     def __init__(self, **habits):
         super().__init__(("127.0.0.1", 0), Handler)
         self.habits, self.sent, self.seen = Habits(**habits), [], set()
-        self.busy, self.lock = Counter(), threading.Lock()
+        self.busy, self.repeats, self.lock = Counter(), Counter(), threading.Lock()
 
     @property
     def url(self):
@@ -270,8 +273,10 @@ class Handler(QuietHandler):
         habits = server.habits
         if body.get("draft_model") or body["model"] == "drafting":
             habits = Habits(**vars(habits) | {"spec": True})
-        writer = Writer(habits, body, crowded=lambda: server.busy["now"] > 1)
         with server.lock:
+            server.repeats[asked := json.dumps(body)] += 1
+            salt = repr((habits, asked, server.repeats[asked]))
+            writer = Writer(habits, body, salt, crowded=lambda: server.busy["now"] > 1)
             start = writer.prompt[:64]
             writer.cached = 64 * (start in server.seen and habits.flaw != "no_hits")
             server.seen.add(start)

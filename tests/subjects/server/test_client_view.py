@@ -126,7 +126,8 @@ def test_what_follows_a_near_tie_is_audited_and_so_is_the_rate_of_ties(on):
     assert study.evidence("server_gate").manifest.summary["limit"] > 0.7
     assert outcomes.pop("exact") in ("identical", "rounding")
     assert outcomes == dict.fromkeys(arms, "fault")
-    assert "after a near tie" in reasons["tie_garbage"]
+    found = study.evidence("server_gate").frame("differences").query("arm == 'tie_garbage'")
+    assert found["breach"].str.startswith("after a near tie").any()
     assert "against itself" in reasons["lenient"]
 
 

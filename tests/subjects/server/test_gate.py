@@ -109,7 +109,9 @@ def test_sampled_draws_show_an_arm_that_accepts_every_draft(study, serve):
     study.on("sglang", serve(), "decoding.temperature=1.5", "server.gate.draws=60", **arms)
     gate = study.run("server_gate")
     assert gate.manifest.summary["arms"] == {"exact": "identical", "eager": "fault"}
-    assert reasons(gate)["eager"].startswith("its sampled outputs take the likeliest")
+    assert reasons(gate)["eager"].startswith(
+        ("its sampled outputs take the likeliest token more", "its sampled outputs take likelier")
+    )
     assert 0.02 < gate.manifest.summary["law"]["detectable"] < 0.2
     assert not any("seed" in body for body in arms["exact"].bodies)  # It would slow one side.
 
