@@ -104,6 +104,6 @@ def test_our_engine_counts_what_it_cannot_honour_and_not_what_asks_for_nothing(t
     asked += [{"response_format": FORMAT, "min_p": 0.1}, {"seed": 4, "logprobs": True}]
     rows = [{"messages": [user(f"No. {at}?")], **own} for at, own in enumerate(asked)]
     assert read_log(write_log(tmp_path / "l.jsonl", rows)).unhonoured == {
-        ("a JSON schema",): 1,
-        ("a JSON schema", "min_p"): 1,
+        "a JSON schema": 1,
+        "a JSON schema and min_p": 1,
     }

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from draftgate.errors import ConfigError, InputError
-from draftgate.workloads import source
+from draftgate.workloads import read, source
 from draftgate.workloads.read import read_prompts
 
 GOOD = '{"id": "x", "prompt": "Fine."}\n'
@@ -62,10 +62,10 @@ def test_a_bad_json_line_is_named_with_its_cause(tmp_path, line, cause):
         ("p.csv", 'id,prompt\n1,a\n2,"open\n3,c\n', "line 3: a quote is unclosed"),
         ("p.csv", "prompt,id,prompt\na,1,b\n", "line 1: two columns are named 'prompt'"),
         ("p.csv", "Title\nkind;body\nconversation;Hi\nx;y\n", "line 2: no prompt text"),
-        ("p.txt", b"Hello\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "name its encoding with workload.encoding"),
+        ("p.txt", "Привет".encode("cp866") + b"\x81", "name its encoding with workload.encoding"),
         ("p.txt", "A line of text\n\0\0", "line 2: a NUL byte"),
         ("p.xlsx", b"PK\x03\x04rest", "Save the prompts as CSV"),
-        ("p.jsonl.gz", gzip.compress(GOOD.encode(), mtime=0)[:-9], "gzip data is damaged"),
+        ("p.jsonl.gz", gzip.compress(GOOD.encode(), mtime=0)[:-9], "packed data is damaged"),
         ("p.parquet", b"PAR1\0\0", "Parquet data is damaged"),
         ("p.jsonl", "\n", "holds no prompts"),
         ("p.csv", "id,prompt\n", "holds no prompts"),
@@ -75,9 +75,9 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, expected):
     assert expected in refusal(tmp_path / name, content)
 
 
-@pytest.mark.parametrize("name", ["absent.jsonl", "."])
+@pytest.mark.parametrize("name", ["absent.jsonl", ".", "*.jsonl"])
 def test_a_path_that_is_no_file_is_refused(tmp_path, name):
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match=r"cannot be read|stands for no file"):
         read_prompts(tmp_path / name)
 
 
@@ -95,12 +95,12 @@ def test_an_unknown_fields_key_is_a_config_error(tmp_path):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_file_limit_counts_unpacked_bytes(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(source, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(source, "MAX_HELD_BYTES", 1000)
     assert "limit of 1,000 bytes" in refusal(tmp_path / "p.txt", pack(b"a" * 1001))
 
 
 def test_the_file_limit_counts_each_repeat_in_parquet(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(source, "MAX_HELD_BYTES", 10_000)
     pq.write_table(pa.table({"prompt": ["a" * 200] * 100}), tmp_path / "p.parquet")
     with pytest.raises(InputError, match="limit of 10,000 bytes"):
         read_prompts(tmp_path / "p.parquet")
@@ -116,5 +116,5 @@ def test_an_oversized_record_is_refused(tmp_path, name, form):
 
 
 def test_too_many_records_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "MAX_RECORDS", 2)
+    monkeypatch.setattr(read, "MAX_HELD_RECORDS", 2)
     assert "line 3: more than the limit of 2" in refusal(tmp_path / "p.txt", "a\nb\nc\n")

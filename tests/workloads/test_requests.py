@@ -179,7 +179,7 @@ def test_a_record_without_a_request_is_counted_by_its_cause(log):
         ({"messages": "[REDACTED]"}, "a field that cannot be read"),
         ({"body": '{"prompt": "cut sh'}, "a field that cannot be read"),
         ({"prompt": {"id": 7}}, "a field that cannot be read"),
-        ({"id": "a", "prompt": "a", "seed": 1}, "the id of an earlier record"),
+        ({"id": "a", "prompt": "b", "seed": 1}, "the id of an earlier record"),
         ({"prompt": "a", "stop": "\ud83d"}, "text that is not Unicode"),
         (
             {"messages": [user("a"), assistant("") | {"tool_calls": [{"x": "\ud83d"}]}, user("b")]},

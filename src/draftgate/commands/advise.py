@@ -63,7 +63,7 @@ def _counted(path: Path) -> Any:
     from draftgate.workloads import source
 
     try:
-        found = read_counters(source.decode(path, source.read_bytes(path))[0])
+        found = read_counters(source.read_text(path))
     except (ValueError, KeyError, OverflowError):
         raise InputError(f"{path} is not the text of a server's /metrics") from None
     if not (found.drafts and found.generated and (found.survived or not found.accepted)):

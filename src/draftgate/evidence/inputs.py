@@ -7,12 +7,17 @@ from draftgate.errors import InputError
 from draftgate.evidence.hashing import digest
 from draftgate.targets.folder import checkpoint_files
 from draftgate.targets.sources import base_folder, named_base
+from draftgate.workloads.files import files_of, format_of
 
 
 def input_hashes(kind: str, path: Path, hash_of: Callable[[Path], str]) -> dict[str, str]:
     """A hash for each file. A lone file has no name here, so that renaming it changes no key."""
     try:
-        if kind == "file":
+        if kind == "log" and (files := files_of(path)) != [path]:  # Their names may be private.
+            return {
+                f"file {at}{format_of(file)}": hash_of(file) for at, file in enumerate(files, 1)
+            }
+        if kind in ("file", "log"):
             return {"content": hash_of(path)}
         if kind == "folder":
             files = [file for file in path.iterdir() if file.is_file() and file.suffix != ".md"]

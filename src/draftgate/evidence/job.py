@@ -59,13 +59,17 @@ class Job(Evidence):
         self.data_rights: str | None = None
         self.earlier_shards: list[ShardRecord] = []  # Measured by starts that did not finish.
 
+    @property
+    def results(self) -> Path:
+        return self.folder.parents[2]
+
     def say(self, message: str) -> None:
         say(self.ingredients.job, message)
 
     def gate(self, job: str) -> Finished:
         """A job that this one is gated on, or reads. It may allow or limit work, not shape it."""
         passed = self._gates[job]
-        return Finished(self.folder.parents[2] / job / passed.key / str(passed.attempt))
+        return Finished(self.results / job / passed.key / str(passed.attempt))
 
     def has_input(self, name: str) -> bool:
         return name in self._inputs
@@ -94,6 +98,10 @@ class Job(Evidence):
 
     def write(self, table: Table, rows: Iterable[Any], *, derived: bool = False) -> None:
         self._write(table, table.arrow(rows), derived)
+
+    def write_columns(self, table: Table, **columns: Any) -> None:
+        """For more rows than are worth an object each."""
+        self._write(table, pa.table(columns, schema=table.arrow([]).schema), derived=False)
 
     def keep(self, path: Path, *, private: bool) -> None:
         """Retain a file that the stage wrote in its folder."""

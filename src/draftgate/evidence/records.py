@@ -32,7 +32,8 @@ class Summary(Record):
 class Input(Record):
     """Something from outside. Only its digest is in a key, so moving it re-runs nothing."""
 
-    kind: Literal["file", "folder", "tree", "checkpoint", "tokenizer"]  # A tree has subfolders.
+    # A tree has subfolders. A log is a file, a folder or a pattern.
+    kind: Literal["file", "folder", "tree", "log", "checkpoint", "tokenizer"]
     location: str
     revision: str | None = None  # Of a hub model.
     digest: str

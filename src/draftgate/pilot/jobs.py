@@ -146,9 +146,9 @@ def _shard(config: Config, name: str, index: int, *reads: str) -> JobDefinition:
     teacher = config.pilot.teacher
     inputs = {"tasks": local_input("folder", PROJECT / "data" / "teacher")}
     if teacher.path:
-        inputs["material"] = local_input("file", teacher.path)
+        inputs["material"] = local_input("log", teacher.path)
     elif config.workload.path:
-        inputs["prompts"] = local_input("file", config.workload.path)
+        inputs["prompts"] = local_input("log", config.workload.path)
     else:
         inputs["shipped"] = local_input("folder", PROJECT / "data")
     own = ShardSettings(**teacher.model_dump(include=set(ShardSettings.model_fields)))

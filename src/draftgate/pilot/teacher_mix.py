@@ -11,15 +11,17 @@ from draftgate.evidence.job import Job
 from draftgate.pilot.records import ShardJob
 from draftgate.settings.teacher import ShardSettings
 from draftgate.study.frozen_rows import StratumShare
-from draftgate.study.intake import read_stratified
+from draftgate.study.intake import shipped_log, stratified
 from draftgate.study.prompts import texts_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.training.drafting import prompts as teaching
-from draftgate.workloads.read import Log, read_log
+from draftgate.workloads.log import Log
+from draftgate.workloads.read import read_log
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.responses import logged_answers, repeats
 from draftgate.workloads.split import split_prompts
 
+_MOST_PROMPTS = 1_000_000  # Of a log. A quarter of them are for training.
 _QUOTING_LETTERS = 400  # A stratum whose usual request is longer is taken to quote a text.
 
 
@@ -64,7 +66,11 @@ def _like_the_workload(job: Job, settings: ShardSettings, indices: range, seed: 
     """A stratum's train prompts come first, and then built ones of the same kind."""
     workload = job.upstream(Workload.JOB)
     read_as = workload.settings(WorkloadJob).workload
-    log, _ = read_stratified(job, read_as)
+    if job.has_input("prompts"):
+        how = read_as.model_dump(include={"fields", "unreadable", "encoding"})
+        stratified(log := read_log(job.input("prompts"), **how, sample=_MOST_PROMPTS), read_as)
+    else:
+        log = shipped_log(job, read_as)
     pool = split_prompts(log.prompts, seed=seed, train=len(log.prompts), tune=0, test=0)["train"]
     held_out = texts_of(job, "tune", "test")
     pool = [one for one, barred in zip(pool, repeats(pool, held_out), strict=True) if not barred]
@@ -100,9 +106,8 @@ def _like_the_workload(job: Job, settings: ShardSettings, indices: range, seed: 
 
 
 def _kind(log: Log, stratum: str) -> str:
-    lengths = (
-        len(one.messages[-1]["content"] or "") for one in log.prompts if one.stratum == stratum
-    )
+    own = [one for one in log.prompts if one.stratum == stratum] or log.prompts
+    lengths = (len(one.messages[-1]["content"] or "") for one in own)
     return teaching.ANY_TEXT if statistics.median(lengths) > _QUOTING_LETTERS else teaching.OPEN
 
 
@@ -110,6 +115,4 @@ def _answers(path: Path, log: Log, settings: ShardSettings, encoding: str | None
     if settings.logged_field is None:
         return {}
     found = logged_answers(path, settings.logged_field, encoding, "pilot.teacher.logged_field")
-    return {
-        one.id: found[at] for one, at in zip(log.prompts, log.places, strict=True) if at in found
-    }
+    return {one.id: found[one.number] for one in log.prompts if one.number in found}

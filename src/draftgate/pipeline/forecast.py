@@ -59,7 +59,7 @@ def _times(plan: Plan, jobs: list[str]) -> str:
 def expected_seconds(plan: Plan, jobs: list[str]) -> tuple[dict[str, float], str]:
     """For each job; and what the figures rest on."""
     model = model_size(target_input(plan.config))
-    sizes, pace = survey(plan.config.workload, bodies=bool(plan.config.server.dialect)), probe()
+    sizes, pace = survey(plan.config), probe()
     corrections = _corrections(plan, lambda config: Durations(config, model, sizes, pace))
     durations, seconds = Durations(plan.config, model, sizes, pace), {}
     for job in jobs:

@@ -21,6 +21,7 @@ from draftgate.pipeline.jobs import STAGES
 from draftgate.pipeline.outputs import Outputs
 from draftgate.pipeline.plan import Plan
 from draftgate.settings.project import PROJECT
+from draftgate.study.records import Workload
 
 _GROUPS = (*GROUPS, "report")
 _CANCEL_S = 120  # For an interrupted Snakemake to cancel its cluster jobs.
@@ -75,7 +76,7 @@ def launch(plan: Plan, order: Order, shared: Collection[str] = ()) -> int:
         try:
             from draftgate.pipeline.publish import publish
 
-            publish(plan)
+            publish(plan, of_the_log=order.target == Workload.JOB)
         except (DraftgateError, OSError) as error:
             faults.append(one_line(error))
         finally:

@@ -44,14 +44,14 @@ def refresh_report(plan: Plan) -> Path:
     return latest_report(plan) / "report.html"
 
 
-def publish(plan: Plan) -> None:
-    """What ends every run, failed or not."""
+def publish(plan: Plan, *, of_the_log: bool = False) -> None:
+    """What ends every run, failed or not. One that only read the log tells `of_the_log`."""
     from draftgate.tracking.refresh import refresh_index
 
     page = refresh_report(plan)
     if note := refresh_index(plan.root, include_private=plan.config.report.include_private):
         print(note, file=sys.stderr, flush=True)
-    _say(closing_text(plan, Path(os.path.relpath(page)), _write_next_run(plan)))
+    _say(closing_text(plan, Path(os.path.relpath(page)), _write_next_run(plan), of_the_log))
 
 
 def _write_next_run(plan: Plan) -> str:

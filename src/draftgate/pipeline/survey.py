@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,22 +13,22 @@ from statistics import fmean
 from pydantic import BaseModel, ValidationError
 
 from draftgate.errors import ConfigError, InputError
-from draftgate.evidence.hashing import cache_folder, digest, remembered_hash, write_text
+from draftgate.evidence.hashing import cache_folder, digest, write_text
 from draftgate.evidence.source import Sources
 from draftgate.settings.decoding import DecodingSettings, Logged
 from draftgate.settings.project import PROJECT
 from draftgate.settings.root import Config
 from draftgate.settings.workload import WorkloadSettings
-from draftgate.study.inputs import model_input
+from draftgate.study.inputs import local_input, model_input
+from draftgate.study.kept_log import sampled_log
 from draftgate.targets.sources import TINY, local_folder
-from draftgate.workloads.read import read_log
 from draftgate.workloads.records import OwnSettings, Prompt
+from draftgate.workloads.sample import MOST_REPEATS
 from draftgate.workloads.shipped import shipped_strata
-from draftgate.workloads.split import MOST_REPEATS
 from draftgate.workloads.strata import by_length
 
 _LETTERS_A_TOKEN, _TEMPLATE_TOKENS = 3.5, 30
-_WORTH_REMEMBERING = 1 << 20
+_WORTH_REMEMBERING_S = 0.25
 
 
 class Survey(BaseModel):
@@ -43,27 +44,30 @@ class Survey(BaseModel):
         return self.per_document * sum(min(most, round(share * n)) for n in self.documents)
 
 
-def survey(settings: WorkloadSettings, *, bodies: bool = False) -> Survey:
+def survey(config: Config) -> Survey:
+    settings, bodies = config.workload, bool(config.server.dialect)
     if not settings.path:
         return _of(shipped_strata(PROJECT / "data", settings.shipped), settings)
-    path, note = Path(settings.path).expanduser(), None
+    path = Path(settings.path).expanduser().absolute()
+    content = local_input("log", path).digest
+    state = [content, settings.model_dump(), bodies, Sources().hashes([__name__])]
+    note = cache_folder() / "surveys" / digest(state)
     with contextlib.suppress(OSError, ValidationError):
-        if path.stat().st_size >= _WORTH_REMEMBERING:
-            state = [
-                remembered_hash(path),
-                settings.model_dump(),
-                bodies,
-                Sources().hashes([__name__]),
-            ]
-            note = cache_folder() / "surveys" / digest(state)
-            return Survey.model_validate_json(note.read_bytes())
-    prompts = read_log(
-        path, fields=settings.fields, encoding=settings.encoding, bodies=bodies
-    ).prompts
-    found = _of(by_length(prompts)[0] if settings.by_length else prompts, settings)
-    with contextlib.suppress(OSError):
-        if note:
-            write_text(note, found.model_dump_json())
+        if not (noted := note.read_bytes()):
+            raise InputError(f"{path} cannot be read; `draftgate run workload` says why")
+        return Survey.model_validate_json(noted)
+    began, text = time.monotonic(), None
+    try:
+        prompts = sampled_log(path, content, settings, config.results, bodies=bodies).prompts
+        found = _of(by_length(prompts)[0] if settings.by_length else prompts, settings)
+        text = found.model_dump_json()
+    except InputError:
+        text = ""
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            if text is not None and time.monotonic() - began > _WORTH_REMEMBERING_S:
+                write_text(note, text)
     return found
 
 
@@ -73,7 +77,7 @@ def with_logged_settings(config: Config) -> Config:
     if not decoding.from_log:
         return config
     try:
-        found = survey(config.workload, bodies=bool(config.server.dialect))
+        found = survey(config)
     except InputError:  # The workload job says what is wrong with the file.
         return config
     used = [
@@ -144,8 +148,9 @@ def _of(prompts: Sequence[Prompt], settings: WorkloadSettings) -> Survey:
     )
     answers = [one.answer_tokens for one in prompts if one.answer_tokens]
     blanked = Counter[OwnSettings]()
-    for own, count in Counter(prompt.settings for prompt in prompts).items():
-        blanked[replace(own, stop=own.stop and ("",))] += count
+    for prompt in prompts:
+        own = prompt.settings
+        blanked[replace(own, stop=("",)) if own.stop else own] += prompt.weight
     return Survey(
         documents=[len(own) for own in strata.values()],
         per_document=fmean(sizes),

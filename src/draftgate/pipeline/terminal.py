@@ -6,11 +6,14 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.preview import preview
 from draftgate.pipeline.status import Status, current_basis, stage_statuses
 from draftgate.report.answers import UNKNOWN, Answers, study_notice
 from draftgate.report.text import one_line
 from draftgate.report.traffic import traffic_account, traffic_caveats
+from draftgate.study.records import Workload
 
 
 def status_table(statuses: Mapping[str, Status]) -> str:
@@ -18,7 +21,7 @@ def status_table(statuses: Mapping[str, Status]) -> str:
     return tabulate(rows, ["stage", "state", "reason"], maxcolwidths=[None, None, 68])
 
 
-def closing_text(plan: Plan, page: Path, next_run: str = "") -> str:
+def closing_text(plan: Plan, page: Path, next_run: str = "", of_the_log: bool = False) -> str:
     answers = Answers.of(basis := current_basis(plan))
     statuses = {
         stage: status
@@ -30,10 +33,19 @@ def closing_text(plan: Plan, page: Path, next_run: str = "") -> str:
         _answered(plan, answers),
         next_run and f"That run starts with:\n  {next_run}",
         status_table(statuses) if statuses else "",
-        "" if basis.decision else _wrapped(traffic),
+        _wrapped(traffic) if of_the_log or not basis.decision else "",
+        _preview(plan)
+        if of_the_log and plan.config.workload.path and basis.passed(Workload.JOB)
+        else "",
         f"Report: {page}",
     ]
     return "\n" + "\n\n".join(filter(None, parts))
+
+
+def _preview(plan: Plan) -> str:
+    key, store = plan.specs[Workload.JOB].key, plan.store()
+    folder = store.folder(Workload.JOB, key, store.newest(Workload.JOB, key))
+    return preview(Finished(folder), plan.config.decoding)
 
 
 def decision_text(plan: Plan) -> str:

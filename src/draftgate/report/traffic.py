@@ -22,9 +22,10 @@ def traffic_caveats(basis: Basis) -> Iterator[str]:
         )
     if not (read and read.shares):
         return
-    for name, count in read.renamed.items():
-        requests = several(count, "request")
-        yield f"The log names the model “{name}” in {requests}. They went to the server's own."
+    if renamed := several(sum(read.renamed.values()), "request") if read.renamed else "":
+        yield f"The log has another name for the model in {renamed}. They went to the server's own."
+    if read.translated and read.routes:
+        yield f"Requests for {_counted(read.translated)} were translated to OpenAI's completions."
     if read.unhonoured:
         yield (
             f"Our engine cannot honour {_counted(read.unhonoured)}. Those requests were timed "
@@ -58,6 +59,13 @@ def traffic_account(basis: Basis, decoding: DecodingSettings) -> Iterator[str]:
         yield _reuse(timed, basis.summary(Replayed, "server_load", "load_check"))
     if not ((read := basis.summary(Workload)) and read.shares):
         return
+    if read.sources or read.files > 1:
+        kind = f", as logged by {_counted(read.sources)}" if read.sources else ""
+        yield f"The records came from {several(read.files, 'file')}{kind}."
+    if read.translated and not read.routes:
+        yield f"They hold requests for {_counted(read.translated)}."
+    if read.sampled:
+        yield f"The prompts were drawn from a weighted sample of {read.sampled:,} requests."
     yield (
         f"Of {several(read.records.read, 'record')} read, the study skipped "
         f"{read.records.skipped:,}, and used {several(read.records.used, 'prompt')} of the rest. "

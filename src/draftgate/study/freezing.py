@@ -15,14 +15,14 @@ from draftgate.evidence.hashing import digest
 from draftgate.evidence.job import Job
 from draftgate.measure.ruling import shared_length
 from draftgate.study import frozen_rows as rows
-from draftgate.study.intake import styled, tallies
+from draftgate.study.intake import Aliases, styled, tallies
 from draftgate.study.prompts import Encoded
 from draftgate.study.records import WorkloadJob
 from draftgate.study.selection import Draw, documents_wanted, draws, requests_by_stratum
 from draftgate.workloads.bodies import completed
 from draftgate.workloads.chats import NoRequestError
 from draftgate.workloads.encode import Encoder, LocalEncoder
-from draftgate.workloads.read import Log
+from draftgate.workloads.log import Log
 from draftgate.workloads.records import OwnSettings, Prompt
 from draftgate.workloads.rendered import TurnMarks
 from draftgate.workloads.split import refuse_overlap, split_prompts
@@ -68,7 +68,7 @@ class Freezer:
         self._settings = settings = self._asked.workload
         self._longest = min(settings.max_prompt_tokens or math.inf, room.prompt or math.inf)
         self._rejected: list[tuple[Prompt, NoRequestError]] = []
-        self._marks = TurnMarks.of(encoder)
+        self._marks, self.aliases = TurnMarks.of(encoder), Aliases()
 
     def freeze(self, log: Log, bounds: Mapping[str, str]) -> dict[str, list[Prompt]]:
         """`bounds` describes the strata that were made by length.
@@ -106,9 +106,11 @@ class Freezer:
             ]
         self._write(taken)
 
-        counts = list(tallies(log, self._settings))
+        counts = list(tallies(log, self._settings, self.aliases))
         for one, error in self._rejected[:1]:
-            counts.append(rows.Tally("skipped", error.cause, len(self._rejected), f"id {one.id}"))
+            counts.append(
+                rows.Tally("skipped", error.cause, len(self._rejected), f"record {one.number}")
+            )
         tested = {one.id for one in pools["test"]}
         rejected = Counter(one.stratum for one, _ in self._rejected if one.id in tested)
         counts += [rows.Tally("rejected", stratum, count) for stratum, count in rejected.items()]
@@ -131,12 +133,19 @@ class Freezer:
                 return self._frozen(
                     prompt,
                     tokens,
-                    prompt_id=prompt.id,
+                    prompt_id=self.public_id(prompt),
                     split="",
                     stratum=prompt.stratum,
                     document="",
                 )
         return None
+
+    def public_id(self, prompt: Prompt) -> str:
+        """By its place in the log, whose own ids may name a customer."""
+        if not prompt.number:  # One of ours.
+            return prompt.id
+        turn = f"/turn-{prompt.turn}" if prompt.turn > 1 else ""
+        return self.aliases.add(f"prompt-{prompt.number}{turn}", prompt.id)
 
     def _styled(self, prompt: Prompt) -> Prompt:
         if self._marks and self._marks.are_in(prompt):
@@ -184,7 +193,7 @@ class Freezer:
         length = len(tokens) // self._room.unit
         if length > self._longest and self._settings.overlong == "refuse":
             raise InputError(
-                f"prompt {prompt.id} has {length} tokens, above the {self._longest} that "
+                f"prompt {prompt.id!r} has {length} tokens, above the {self._longest} that "
                 "workload.max_prompt_tokens and the model's context allow; set "
                 "workload.overlong=skip to leave such prompts out"
             )
@@ -200,7 +209,7 @@ class Freezer:
             answer = {"role": "assistant", "content": self._reply(before, tokens, budget)}
             messages = [*before.messages, answer, {"role": "user", "content": text}]
             later = self._encoded(
-                replace(before, id=f"{first.id}/turn-{number}", messages=messages)
+                replace(before, id=f"{first.id}/turn-{number}", turn=number, messages=messages)
             )
             if later is None:
                 return
@@ -223,7 +232,7 @@ class Freezer:
                 # A user's document id may be the text itself, or a hash that confirms a guess.
                 alias = aliases.setdefault(draw.document, f"document-{len(aliases) + 1}")
                 names: dict[str, Any] = {
-                    "prompt_id": prompt.id,
+                    "prompt_id": self.public_id(prompt),
                     "split": split,
                     "stratum": prompt.stratum,
                     "document": alias if job.has_input("prompts") else prompt.document,
@@ -258,7 +267,7 @@ class Freezer:
 
     @staticmethod
     def _refusal(prompt: Prompt, error: NoRequestError) -> InputError:
-        return InputError(f"prompt {prompt.id}: {error}")
+        return InputError(f"prompt {prompt.id!r}: {error}")
 
 
 def _shared_starts(prompts: list[list[int]]) -> Iterator[int]:

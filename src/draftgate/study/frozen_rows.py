@@ -37,6 +37,10 @@ class Tally:
 
     kind: Literal[
         "read",
+        "files",
+        "sampled",
+        "source",
+        "translated",
         "skipped",
         "rejected",
         "blank",
@@ -56,6 +60,12 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
+class Alias:
+    alias: str  # Of a prompt, a field or a model, as public tables have it.
+    name: str  # As the log has it.
+
+
+@dataclass(frozen=True, slots=True)
 class StratumShare:
     stratum: str
     requests: int  # In the whole file. Those of the shipped workload all count the same.
@@ -70,6 +80,8 @@ class Arrived:
 PROMPTS = Table("prompts", PromptRow)
 FINGERPRINT = Table("fingerprint", Fingerprint)
 PROMPT_TEXT = Table("prompt_text", (Encoded, Messages), private=True)
+ALIASES = Table("aliases", Alias, private=True)
+SERVED = "served model"  # The alias of the name that the ordinary server is asked by.
 TALLY = Table("tally", Tally)
 MIX = Table("mix", StratumShare)
 ARRIVALS = Table("arrivals", Arrived, private=True)

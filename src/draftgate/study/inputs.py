@@ -16,7 +16,7 @@ from draftgate.settings.project import PROJECT
 from draftgate.targets.folder import ADAPTER_CONFIG, check_folder
 from draftgate.targets.sources import TINY, refuse_missing_folder, unreachable
 
-Kind = Literal["file", "folder", "checkpoint", "tokenizer"]
+Kind = Literal["file", "folder", "log", "checkpoint", "tokenizer"]
 
 
 def local_input(kind: Kind, location: str | Path) -> Input:

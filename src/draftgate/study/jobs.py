@@ -17,13 +17,14 @@ from draftgate.study.records import (
     TimingJob,
     WorkloadJob,
 )
+from draftgate.workloads.files import format_of
 
 
 def workload(config: Config, *, encodes: bool = True) -> JobDefinition:
     """If it `encodes`, it reads the target's tokenizer."""
     path, target = config.workload.path, config.target
     inputs = (
-        {"prompts": local_input("file", path)}
+        {"prompts": local_input("log", path)}
         if path
         else {"shipped": local_input("folder", PROJECT / "data")}
     )
@@ -32,7 +33,7 @@ def workload(config: Config, *, encodes: bool = True) -> JobDefinition:
     settings = WorkloadJob(
         seed=config.seed,
         workload=config.workload,
-        format="".join(Path(path).suffixes[-2:]) if path else None,
+        format=format_of(Path(path)) if path else None,
         history_tokens=config.decoding.max_new_tokens if config.workload.later_turns else None,
         bodies=bool(config.server.dialect),
     )

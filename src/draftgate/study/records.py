@@ -64,7 +64,7 @@ class DecisionJob(RuleSettings, AfterChoice):
 
 class WorkloadJob(Seeded):
     workload: SplitSettings
-    format: str | None  # The file's suffixes, which pick its reader.
+    format: str | None  # The file's suffix, which may pick its reader.
     history_tokens: int | None = None  # The budget of an answer that a later turn quotes.
     bodies: bool = False  # Each prompt keeps the request that a server is sent.
 
@@ -85,7 +85,7 @@ class Workload(Summary):
     records: RecordCounts
     skipped: dict[str, int]  # By cause.
     first_skipped: dict[str, str]
-    ignored: dict[str, int]  # By field.
+    ignored: dict[str, int]  # By field, under an alias unless its name is a usual one.
     own_settings: dict[str, int]
     rendered: int
     lost_tools: int
@@ -99,4 +99,8 @@ class Workload(Summary):
     unhonoured: dict[str, int] = {}  # Requests, by what they ask for that our engine cannot do.
     routes: dict[str, int] = {}  # These three count the requests of a server study.
     features: dict[str, int] = {}
-    renamed: dict[str, int] = {}  # By the log's name for a model that the server calls otherwise.
+    renamed: dict[str, int] = {}  # By the alias of a model that the server calls otherwise.
+    sources: dict[str, int] = {}  # Records, by the gateway or tracer that wrote them.
+    translated: dict[str, int] = {}  # Requests, by the API that they were for.
+    files: int = 1
+    sampled: int | None = None  # The requests that were kept of a large log.

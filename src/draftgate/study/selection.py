@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from draftgate.settings.workload import SplitSettings
 from draftgate.workloads.records import Prompt
-from draftgate.workloads.split import MOST_REPEATS, is_common
+from draftgate.workloads.sample import MOST_REPEATS
+from draftgate.workloads.split import is_common
 
 TEST_DOCUMENTS, LEAST_IN_A_STRATUM = 128, 16  # Where `workload.test_documents` is null.
 
@@ -26,7 +27,8 @@ class Draw:
 def requests_by_stratum(prompts: Sequence[Prompt], settings: SplitSettings) -> Counter[str]:
     requests = Counter[str]()
     for prompt in prompts:
-        requests[prompt.stratum] += 1 + len(prompt.later_turns[: settings.later_turns])
+        turns = 1 + len(prompt.later_turns[: settings.later_turns])
+        requests[prompt.stratum] += prompt.weight * turns
     return requests
 
 

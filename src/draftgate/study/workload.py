@@ -17,7 +17,8 @@ def measure(job: Job, reply: Reply | None = None) -> None:
     (log, bounds), (encoder, context) = read_workload(job), local_encoder(job)
     # Up to 256 positions of the context are kept for the output.
     room = Room(prompt=context and max(context // 2, context - 256), request=context)
-    Freezer(job, encoder, room, reply).freeze(log, bounds)
+    (freezer := Freezer(job, encoder, room, reply)).freeze(log, bounds)
+    freezer.aliases.write(job)
 
 
 def derive(evidence: Evidence) -> Findings:
@@ -66,6 +67,10 @@ def derive(evidence: Evidence) -> Findings:
         routes=tally("route"),
         features=tally("feature"),
         renamed=tally("renamed"),
+        sources=tally("source"),
+        translated=tally("translated"),
+        files=tally("files").total() or 1,
+        sampled=tally("sampled").total() or None,
     )
     reason = ", ".join(f"{count} {split}" for split, count in counts.items())
     reason += f" prompts in {kept['stratum'].nunique()} strata"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from draftgate.workloads.chats import LETTERS_A_TOKEN, Chat, text_of
-from draftgate.workloads.fields import Record, number
+from draftgate.workloads.fields import Record, count, number
 from draftgate.workloads.json_rows import parse_cell
 from draftgate.workloads.records import OwnSettings
 
@@ -50,7 +50,7 @@ def answer_tokens(record: Record, chat: Chat) -> int | None:
 def _number(record: Record, names: tuple[str, ...], fits: Callable[[float], bool]) -> float | None:
     for name in record.among(names):
         if (given := record.peek(name)) is not None:
-            value = number(given)
+            value = count(given) if names in (_BUDGETS, _COUNTS) else number(given)
             if math.isfinite(value) and fits(value):
                 record.take(name)
                 return value

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from draftgate.workloads.encode import plain_text
-from draftgate.workloads.fields import Record, field_key, number
+from draftgate.workloads.fields import Record, count, field_key, number
 from draftgate.workloads.json_rows import parse_cell
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.requests import (
@@ -151,7 +151,7 @@ def _cell(record: Record, name: str) -> Any:
         return value
     if value.strip().lower() in ("true", "false"):
         return value.strip().lower() == "true"
-    if math.isfinite(found := number(value)):
+    if math.isfinite(found := count(value) if name in BUDGETS else number(value)):
         return int(found) if found.is_integer() else found
     return _parsed(value)
 

@@ -18,8 +18,9 @@ _ROLES = {
     "function_call": "assistant",  # ShareGPT: its value is the call, as JSON.
 }
 _FOR_THE_TEMPLATE = ("name", "tool_call_id", "reasoning_content", "reasoning", "thinking")
+_SAYS_IT = ("content", "value", "text", "tool_calls", "function_call")
 EMPTY, REJECTED = "no prompt text", "a request that the chat template rejects"
-NOT_TEXT = "a part that is not text"
+NOT_TEXT, NOT_UNDERSTOOD = "a part that is not text", "content that is not understood"
 
 
 class NoRequestError(InputError):
@@ -108,11 +109,15 @@ def _beside_the_text(turn: Record, logged: dict[str, Any], is_call: bool) -> dic
 
 def _texts(turn: Record) -> list[str]:
     content = turn.first(("content", "value", "text"))
-    if content is None:  # Blank text is text too.
-        return [turn.blank("content") or turn.blank("value")]
+    if content is None:
+        if not turn.among(_SAYS_IT):
+            cause = f"a message has only {listed(turn.names)}, and no content."
+            raise NoRequestError(NOT_UNDERSTOOD, cause)
+        return [turn.blank("content") or turn.blank("value")]  # Blank text is text too.
     objects = content if isinstance(content, list) else [content]
     if all(isinstance(one, dict) and not one.keys() & {"type", "text"} for one in objects):
-        # A tool's result.
+        if _ROLES.get(str(turn.first(("role", "from"))).strip().lower()) != "tool":
+            raise NoRequestError(NOT_UNDERSTOOD, "a message's content is an object, and no text.")
         return [json.dumps(content, ensure_ascii=False)]
     return parts_of(content)
 

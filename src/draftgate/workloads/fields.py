@@ -1,5 +1,7 @@
 """Which field of a record holds what: the usual names, or those of `workload.fields`."""
 
+import contextlib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ _USUAL = {
     "category": ("category",),
     "document": ("document", "document_id"),
 }
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019\s]\d{3})+")
 
 
 @lru_cache(maxsize=1024)
@@ -40,6 +43,15 @@ def number(value: Any) -> float:
 
 class AmbiguousError(ValueError):
     """The file can be read in two ways. That is no fault of one record, so none is skipped."""
+
+
+def count(value: Any) -> float:
+    """A number that can only be whole, so that 1,200 or 1 200 has its thousands set apart."""
+    if type(value) is str and _GROUPED.fullmatch(text := value.strip()):
+        if re.fullmatch(r"\d\d+\.000", text):
+            raise AmbiguousError(f"{text!r} may be thousands or not. Write it with digits alone.")
+        return float(re.sub(r"\D", "", text))
+    return number(value)
 
 
 class _Layout:
@@ -97,7 +109,10 @@ class Record:
         if found is not None or "." not in name:
             return found
         outer, _, inner = name.partition(".")
-        return Record(parent).peek(inner) if isinstance(parent := self.peek(outer), dict) else None
+        if isinstance(parent := self.peek(outer), str) and parent.lstrip().startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):  # A table holds it as text.
+                parent = json.loads(parent)
+        return Record(parent).peek(inner) if isinstance(parent, dict) else None
 
     def get(self, name: str) -> Any:
         if (value := self.peek(name)) is not None:
@@ -132,14 +147,21 @@ class Columns:
     bare: str | None = None  # The name of a value that stands alone, on a line or in a list.
     headed: bool = False  # Text that is not JSON must have a header.
     prose: bool = False  # A line that stands alone is free text, and may look like a header.
+    marks: tuple[tuple[str, ...], ...] = ()  # Each of these groups of names makes a record too.
     lacking: Callable[[list[str]], str]  # The cause, from the names that were found.
 
     def needs(self, name: str) -> bool:
         return field_key(name) in map(field_key, self.needed)
 
+    def marked(self, names: Iterable[str]) -> bool:
+        keys = set(map(field_key, names))
+        return any(keys.issuperset(map(field_key, mark)) for mark in self.marks)
+
 
 class Fields:
-    def __init__(self, chosen: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, chosen: Mapping[str, str] | None, marks: tuple[tuple[str, ...], ...] = ()
+    ) -> None:
         self.chosen = dict(chosen or {})
         for role, name in self.chosen.items():
             if role not in _USUAL:
@@ -155,6 +177,7 @@ class Fields:
             bare=self.chosen.get("prompt", "prompt"),
             headed=bool(self.chosen),
             prose=True,
+            marks=marks,
             lacking=self.no_prompt,
         )
 

@@ -1,5 +1,6 @@
 """Rows of JSON text: a value a line, values in sequence, an array, or an array in one object."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -40,45 +41,92 @@ _DECODER = json.JSONDecoder(
     parse_constant=lambda _: None,  # pandas writes NaN for a missing value.
 )
 _SPACE = re.compile(r"\s*")
+_HOLDS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{"])')
 _PYTHON_START = re.compile(r"[\[{\s]+'")
 _NESTED = (dict, list)
+_TOO_DEEP = f"the record is nested deeper than the limit of {source.MAX_NESTING} levels."
+_LONGEST_WORD = 16  # The parser blames the start of `-Infinity` or of an escape that is cut short.
 _LIST_NAMES = {"data", "items", "inputs", "questions", "queries", "requests", "texts", "arrivals"}
 
 
-def json_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
-    line, counted = 1, 0
+class _BrokenError(ValueError):
+    def __init__(self, message: str, *, may_go_on: bool) -> None:
+        super().__init__(message)
+        self.may_go_on = may_go_on  # More text might mend it.
 
-    def place(offset: int) -> str:
-        nonlocal line, counted
-        line += text.count("\n", counted, offset)
-        counted = offset
-        return f"line {line}"
 
-    def row(where: str, value: Any) -> Row:
+class _Cursor:
+    """A place in a text that comes in pieces. What lies before it is forgotten."""
+
+    def __init__(self, pieces: Iterator[str]) -> None:
+        self._pieces, self._text, self._at, self.line = pieces, "", 0, 1
+
+    def next_letter(self, step: int = 0) -> str:
+        """So many letters further on, and past white space. Empty at the end."""
+        text, start = self._text, self._at
+        end = _skip_space(text, start + step)
+        self.line += text.count("\n", start, end)
+        self._at = end
+        if end == len(text) and self._extend(0):
+            return self.next_letter()
+        return text[end : end + 1]
+
+    def value(self, most: int) -> tuple[Any, int]:
+        """The value that starts here, and its length."""
+        while True:
+            text, start = self._text, self._at
+            try:
+                value, end = _parse_value(text, start, self.line)
+            except _BrokenError as error:
+                if error.may_go_on and len(text) - start > most:
+                    raise ValueError(source.record_too_long()) from None
+                if error.may_go_on and self._extend(min(3 * (len(text) - start), most)):
+                    continue
+                raise
+            if end < len(text) - _LONGEST_WORD or not self._extend(0):  # A number may go on.
+                self.line += text.count("\n", start, end)
+                self._at = end
+                return value, end - start
+
+    def _extend(self, letters: int) -> bool:
+        """By a piece, or by more until it has so many letters. False at the end."""
+        more = list[str]()
+        for piece in self._pieces:
+            more.append(piece)
+            if (letters := letters - len(piece)) <= 0:
+                break
+        if more:
+            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+        return bool(more)
+
+
+def json_rows(path: Path, text: Iterator[str], columns: Columns) -> Iterator[Row]:
+    def row(where: str, value: Any, size: int) -> Row:
+        if type(value) is dict:
+            return Row(where, value, size)
         if columns.bare and (type(value) is str or (in_array and isinstance(value, int | float))):
-            return Row(where, {columns.bare: value})
+            return Row(where, {columns.bare: value}, size)
         if value is None:
             return Row(where, {})
-        if not isinstance(value, dict):
-            raise refusal(
-                path, where, f'expected a JSON object such as {{"{columns.needed[0]}": ...}}.'
-            )
-        return Row(where, value)
+        example = f'{{"{columns.needed[0]}": ...}}'
+        raise refusal(path, where, f"expected a JSON object such as {example}.")
 
-    at = first = _skip_space(text, 0)
-    in_array = text.startswith("[", at)
-    if in_array:
-        at = _skip_space(text, at + 1)
-    while at < len(text):
-        if in_array and text[at] == "]":
-            if (at := _skip_space(text, at + 1)) < len(text):
-                raise refusal(path, place(at), "more text follows the end of the JSON array.")
+    cursor = _Cursor(text)
+    in_array = cursor.next_letter() == "["
+    letter, may_wrap, where = cursor.next_letter(in_array), not in_array, "line 1"
+    while letter:
+        where = f"line {cursor.line}"
+        if in_array and letter == "]":
+            if cursor.next_letter(1):
+                cause = "more text follows the end of the JSON array."
+                raise refusal(path, f"line {cursor.line}", cause)
             return
-        where, start = place(at), at
         try:
-            value, at = _parse_value(text, at)
-            at = _skip_space(text, at)
-            held = _wrapped(value, columns) if (start, at) == (first, len(text)) else None
+            value, size = cursor.value(
+                source.MAX_HELD_BYTES if may_wrap else source.MAX_RECORD_CHARS
+            )
+            letter = cursor.next_letter()
+            held = _wrapped(value, columns) if may_wrap and not letter else None
         except ValueError as error:
             raise refusal(path, where, str(error)) from None
         if held is not None:
@@ -86,21 +134,24 @@ def json_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
             # What stands beside the list, such as a system prompt, holds for all of it.
             beside = {name: one for name, one in value.items() if name not in (held, "id")}
             for number, one in enumerate(value[held], 1):
-                own = row(f"item {number}", one)
-                yield Row(own.place, beside | own.values)
+                own = row(f"item {number}", one, size // len(value[held]))
+                yield Row(own.place, beside | own.values, own.size)
             return
-        if at - start > source.MAX_RECORD_CHARS:
+        if size > source.MAX_RECORD_CHARS:
             raise refusal(path, where, source.record_too_long())
-        yield row(where, value)
-        if text.startswith(",", at):
-            at = _skip_space(text, at + 1)
+        yield row(where, value, size)
+        may_wrap = False
+        if letter == ",":
+            letter = cursor.next_letter(1)
     if in_array:
-        raise refusal(path, place(len(text.rstrip())), "the JSON array is cut short: no ']'.")
+        raise refusal(path, where, "the JSON array is cut short: no ']'.")
 
 
 def _wrapped(whole: Any, columns: Columns) -> str | None:
     """The name of the records in a file that is one object, as `{"prompts": [...]}`, if any."""
     if not isinstance(whole, dict) or whole.keys() & {"body", "request"}:
+        return None
+    if columns.marked(whole):
         return None
     own = [name for name in whole if columns.needs(name)]
     if own and (len(columns.needed) > 1 or "turns" in own):  # Only a chosen name can be the list's.
@@ -136,20 +187,27 @@ def parse_cell(value: Any, name: str) -> Any:
     return parsed
 
 
-def _parse_value(text: str, start: int) -> tuple[Any, int]:
+def opened(value: Any) -> Any:
+    """The object or the list that a text holds as JSON. Any other value stays as it is."""
+    if type(value) is str and _HOLDS_JSON.match(value):
+        with contextlib.suppress(ValueError):
+            return parse_cell(value, "")
+    return value
+
+
+def _parse_value(text: str, start: int, line: int = 1) -> tuple[Any, int]:
     """The JSON value at `start` and the offset after it, or a ValueError with the cause."""
-    too_deep = f"the record is nested deeper than the limit of {source.MAX_NESTING} levels."
     try:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
-        raise ValueError(too_deep) from None
+        raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        if error.pos == start:
-            raise ValueError(f"a JSON record cannot start with {text[start]!r}.") from None
-        raise ValueError(
-            f"the JSON is broken or cut short ({error.msg.removesuffix(' at')} "
-            f"at line {error.lineno}, column {error.colno})."
-        ) from None
+        line += text.count("\n", start, error.pos)
+        cause = f"the JSON is broken or cut short ({error.msg.removesuffix(' at')} at line {line})."
+        if error.pos == start and not error.msg.startswith("Unterminated"):
+            cause = f"a JSON record cannot start with {text[start : start + 1]!r}."
+        at_end = error.msg.startswith("Unterminated") or error.pos >= len(text) - _LONGEST_WORD
+        raise _BrokenError(cause, may_go_on=at_end) from None
     if text.count("{", start, end) + text.count("[", start, end) <= source.MAX_NESTING:
         return value, end
     level = [value] if type(value) in _NESTED else []
@@ -162,7 +220,7 @@ def _parse_value(text: str, start: int) -> tuple[Any, int]:
         ]
         if not level:
             return value, end
-    raise ValueError(too_deep)
+    raise ValueError(_TOO_DEEP)
 
 
 def _skip_space(text: str, at: int) -> int:

@@ -1,9 +1,11 @@
 """When requests arrived: numbers in any usual unit, or dates."""
 
+import contextlib
 import math
 import re
-from collections.abc import Sequence
+from array import array
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +17,6 @@ from draftgate.workloads.rows import read_rows
 from draftgate.workloads.source import refusal
 
 Unit = Literal["auto", "s", "ms"]
-Moment = tuple[str, Any]  # Its place in the file, and its value.
 NAMES = ("timestamp", "timestamp_ms", "arrival_time", "arrival_ms", "created_at", "created")
 _MOONCAKE = ("input_length", "output_length")
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]$|N/A$)")  # But not a spreadsheet's error.
@@ -29,10 +30,31 @@ _SECONDS_BELOW = 1e11
 _OFFSETS_BELOW = 1e9  # And they have been above this since 2001.
 
 
-class MomentError(ValueError):
-    def __init__(self, place: str, cause: str) -> None:
-        super().__init__(cause)
-        self.place = place
+class Clock:
+    """Gathers times, which must be all numbers or all dates. A bad one raises ValueError."""
+
+    def __init__(self) -> None:
+        self._times, self._dated, self._shift = array("d"), False, 0.0
+
+    def add(self, value: Any) -> None:
+        is_date = self._dated and type(value) is str and ":" in value
+        if is_date := is_date or not math.isfinite(found := number(value)):
+            found, month_first = _readings(str(value).strip())
+            if not self._times:
+                self._dated, self._shift = True, found - month_first
+            elif self._dated and abs(found - month_first - self._shift) > 1:
+                raise ValueError(
+                    f"in {value!r} the day and the month cannot be told apart. Write 2026-01-31."
+                )
+        if is_date != self._dated:
+            raise ValueError("the file mixes numbers with dates; use one or the other.")
+        self._times.append(found)
+
+    def seconds(self, unit: Unit) -> "array[float]":
+        scale = 1e3 if unit == "ms" and not self._dated else 1.0
+        while unit == "auto" and max(self._times, default=0) / scale >= _SECONDS_BELOW:
+            scale *= 1e3  # Milliseconds since 1970, or smaller parts still.
+        return self._times if scale == 1 else array("d", (one / scale for one in self._times))
 
 
 def in_ms(record: Record, name: str) -> bool:
@@ -45,7 +67,7 @@ def in_ms(record: Record, name: str) -> bool:
 
 def read_timestamps(path: str | Path, unit: Unit = "auto") -> list[float]:
     """Seconds, from one time a line or from a `timestamp` field."""
-    path, moments = Path(path).expanduser(), list[Moment]()
+    path, clock = Path(path).expanduser(), Clock()
     all_in_ms = True
     for row in read_rows(path, _COLUMNS).rows:
         record = Record(row.values)
@@ -60,47 +82,34 @@ def read_timestamps(path: str | Path, unit: Unit = "auto") -> list[float]:
         if record.names == [_COLUMNS.bare] and re.fullmatch(r"\d+,\d+", str(record.get(name))):
             cause = "write a decimal point here. Several columns need a header with `timestamp`."
             raise refusal(path, row.place, cause)
-        moments.append((row.place, record.get(name)))
-    if not moments:
-        raise InputError(f"{path} holds no timestamps")
-    try:
-        return seconds_of(moments, "ms" if unit == "auto" and all_in_ms else unit)
-    except MomentError as error:
-        raise refusal(path, error.place, str(error)) from None
-
-
-def seconds_of(moments: Sequence[Moment], unit: Unit) -> list[float]:
-    numbers = [number(value) for _, value in moments]
-    if all(map(math.isfinite, numbers)):
-        scale = 1e3 if unit == "ms" else 1.0
-        while unit == "auto" and max(numbers) / scale >= _SECONDS_BELOW:
-            scale *= 1e3  # Milliseconds since 1970, or smaller parts still.
-        return [one / scale for one in numbers]
-    dated = [one for one, value in zip(moments, numbers, strict=True) if not math.isfinite(value)]
-    early, late = ([_date(*one, day_first) for one in dated] for day_first in (True, False))
-    if len(dated) < len(moments):
-        raise MomentError(dated[0][0], "the file mixes numbers with dates; use one or the other.")
-    for (place, value), one, other in zip(moments, early, late, strict=True):
-        if abs((one - early[0]) - (other - late[0])) > 1:
-            cause = f"in {value!r} the day and the month cannot be told apart. Write 2026-01-31."
-            raise MomentError(place, cause)
-    return early
-
-
-def _date(place: str, value: Any, day_first: bool) -> float:
-    """A date without a zone is in UTC."""
-    text = str(value).strip()
-    if re.fullmatch(r"\d\d?:[\d:.,]+( ?[ap]m)?", text, re.IGNORECASE):
-        raise MomentError(place, f"{text!r} has no date, so its order is unknown around midnight.")
-    try:
         try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            if ":" not in text:
-                raise
-            moment = parse(text, dayfirst=day_first and not text[:4].isdigit())
-    except (ValueError, OverflowError):
-        cause = f"{text[:60]!r} is neither a number nor a time."
-        wide = " Several columns need a header with `timestamp`." * any(map(text.count, ",;\t"))
-        raise MomentError(place, cause + wide) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            clock.add(record.get(name))
+        except ValueError as error:
+            raise refusal(path, row.place, str(error)) from None
+    if not (seconds := clock.seconds("ms" if unit == "auto" and all_in_ms else unit)):
+        raise InputError(f"{path} holds no timestamps")
+    return seconds.tolist()
+
+
+@lru_cache(maxsize=64)
+def _readings(text: str) -> tuple[float, float]:
+    """With the day before the month, and after it. A date without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return _seconds(_date(text, day_first=True)), _seconds(_date(text, day_first=False))
+    return (found := _seconds(moment)), found
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _date(text: str, *, day_first: bool) -> datetime:
+    if re.fullmatch(r"\d\d?:[\d:.,]+( ?[ap]m)?", text, re.IGNORECASE):
+        raise ValueError(f"{text!r} has no date, so its order is unknown around midnight.")
+    with contextlib.suppress(ValueError, OverflowError):
+        if ":" in text:
+            return parse(text, dayfirst=day_first and not text[:4].isdigit())
+    wide = " Several columns need a header with `timestamp`." * any(map(text.count, ",;\t"))
+    raise ValueError(f"{text[:60]!r} is neither a number nor a time.{wide}")

@@ -1,49 +1,39 @@
 """Read a file of prompts or a log of requests, and account for every record of it."""
 
+import contextlib
 import os
 import pickle
 import warnings
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from draftgate.errors import ConfigError, InputError
-from draftgate.workloads import moments, shapes, source
+from draftgate.workloads import files, moments, shapes, source
 from draftgate.workloads.asked import answer_tokens, own_settings
-from draftgate.workloads.bodies import (
-    beyond_the_engine,
-    is_for_completions,
-    logged_request,
-    with_lists,
-)
-from draftgate.workloads.chats import EMPTY, NOT_TEXT, Chat, NoRequestError
-from draftgate.workloads.fields import AmbiguousError, Fields, Record, listed
+from draftgate.workloads.bodies import beyond_the_engine, is_for_completions, logged_request
+from draftgate.workloads.chats import EMPTY, LETTERS_A_TOKEN, NoRequestError
+from draftgate.workloads.entries import Entry, Item, Items, answer_of, entry_of
+from draftgate.workloads.fields import AmbiguousError, Fields, is_blank, listed
+from draftgate.workloads.gateways import LONG_ID, MARKS
+from draftgate.workloads.log import Log
 from draftgate.workloads.records import Prompt, derived_document
-from draftgate.workloads.requests import Route
-from draftgate.workloads.routes import outline, route_of
-from draftgate.workloads.rows import read_rows
-from draftgate.workloads.source import Row, refusal
+from draftgate.workloads.requests import FEATURES, Route, asks_for
+from draftgate.workloads.sample import Sample, SeenIds
+from draftgate.workloads.withheld import NO_TRAFFIC, TWICE, WithheldError
 
 Unreadable = Literal["refuse", "skip"]
+MAX_RECORDS, MAX_HELD_RECORDS = 10_000_000, 2_000_000
 _LABELS = ("id", "category", "document")
-
-
-@dataclass(slots=True)
-class Log:
-    prompts: list[Prompt] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)  # Of each prompt among the records, from 1.
-    skipped: Counter[str] = field(default_factory=Counter)  # Records, by cause.
-    first_skipped: dict[str, str] = field(default_factory=dict)  # A place for each cause.
-    ignored: Counter[str] = field(default_factory=Counter)  # Requests, by a field not read.
-    blank: int = 0  # Of those that were skipped: rows with nothing in them, which are no traffic.
-    # Requests by what they ask for that only a server can do, where they are read without bodies.
-    unhonoured: Counter[tuple[str, ...]] = field(default_factory=Counter)
-    renamed: Counter[str] = field(default_factory=Counter)  # By the model that they name.
-    arrivals_s: list[float] = field(default_factory=list)
-    encoding: str | None = None
-    answers: dict[int, str] | None = None  # Those that end a conversation, by place, if asked for.
+_FEATURES = tuple(FEATURES)
+_BODIES = (
+    ("model", "input"),
+    ("url", "body"),
+    ("url", "request"),
+    ("timestamp", "request"),
+    ("request_body",),
+)
 
 
 def read_prompts(
@@ -53,15 +43,16 @@ def read_prompts(
     unreadable: Unreadable = "refuse",
     encoding: str | None = None,
 ) -> list[Prompt]:
-    """The file's prompts, in its order.
+    """The prompts of a file, a folder or the files that match a pattern, in their order.
 
     `fields` names the field that holds the `prompt`, `id`, `category` or `document`, where the
     file doesn't use a usual name. A broken or ambiguous file raises InputError. So does a record
     that holds no request, unless `unreadable` is "skip": then one warning counts them by cause.
+    A record that a logger redacted or shortened, or that asks for no text, is always skipped so.
     A guess that the file is Windows-1252 is warned of too.
     """
     log = read_log(path, fields=fields, unreadable=unreadable, encoding=encoding)
-    if log.skipped and unreadable == "skip":
+    if log.skipped.keys() - {EMPTY} or (log.skipped and unreadable == "skip"):
         causes = ", ".join(f"{count} with {cause}" for cause, count in log.skipped.items())
         warnings.warn(f"{path}: records were skipped: {causes}", stacklevel=2)
     if log.encoding == source.WINDOWS and not encoding:  # Other code pages look much the same.
@@ -75,137 +66,210 @@ def read_log(
     fields: Mapping[Any, str] | None = None,
     unreadable: Unreadable = "skip",
     encoding: str | None = None,
-    keep_answers: bool = False,
     bodies: bool = False,
+    sample: int | None = None,
 ) -> Log:
-    """With `bodies`, each prompt keeps the whole request that was logged."""
+    """With `bodies`, each prompt keeps the whole request that was logged.
+
+    With `sample`, at most so many prompts are kept, and their weights add up to the log's requests.
+    """
     if unreadable not in ("refuse", "skip"):
         raise ConfigError(f"unreadable must be refuse or skip, not {unreadable!r}")
-    reader = _Reader(Path(path).expanduser(), Fields(fields), unreadable, bodies=bodies)
-    reader.log.answers = {} if keep_answers else None
-    found = read_rows(reader.path, reader.fields.columns, encoding)
-    for row in found.rows:
-        reader.add(row)
-    reader.log.encoding = found.encoding
-    return reader.finish()
+    path, names = Path(path).expanduser(), Fields(fields, MARKS + _BODIES)
+    items = Items(path, names, encoding, files.MAX_BYTES if sample else source.MAX_HELD_BYTES)
+    with contextlib.closing(SeenIds()) as seen:
+        reader = _Reader(names, seen, sample, skips=unreadable == "skip", bodies=bodies)
+        for item in items:
+            reader.add(item)
+    log = reader.finish(path)
+    log.files = len(items.files)
+    log.encoding = source.WINDOWS if source.WINDOWS in items.encodings else max(items.encodings)
+    return log
+
+
+@dataclass(slots=True)
+class _Read:
+    item: Item
+    entry: Entry
+    number: int
+    labels: dict[str, str | None]
 
 
 class _Reader:
-    def __init__(self, path: Path, fields: Fields, unreadable: Unreadable, *, bodies: bool) -> None:
-        self.path, self.fields, self.log, self._bodies = path, fields, Log(), bodies
-        self._skips, self._records = unreadable == "skip", 0
-        self._places: dict[str, str] = {}
+    def __init__(
+        self, fields: Fields, seen: SeenIds, sample: int | None, *, skips: bool, bodies: bool
+    ) -> None:
+        self._fields, self._seen, self._skips, self._bodies = fields, seen, skips, bodies
+        self._log, self._records = Log(), 0
+        self._sample = Sample[_Read](sample) if sample else None
+        self._most = MAX_RECORDS if sample else MAX_HELD_RECORDS
         self._unseen, self._first_names = set(fields.chosen) - {"prompt"}, list[str]()
-        self._first_fault: InputError | None = None
-        self._moments: list[moments.Moment] = []
-        self._time_name, self._in_ms = "", True
+        self._faults = dict[bool, InputError]()  # The first, by whether its record was traffic.
+        self._clock: moments.Clock | None = moments.Clock()
+        self._time_name, self._timed, self._in_ms = "", 0, True
+        self._ids = set[str]()
         self._shared: dict[str | bytes, Any] = {}  # A log repeats its tools and its system prompts.
 
-    def add(self, row: Row) -> None:
-        values = with_lists(row.values) if self._bodies else row.values
-        if (record := shapes.as_sent(values)).is_empty() and "messages" not in row.values:
-            self._skip(EMPTY, row.place)  # Like an empty row, it has no number and stops nothing.
-            self.log.blank += 1
+    def add(self, item: Item) -> None:
+        values = item.row.values
+        if "messages" not in values and all(map(is_blank, values.values())):
+            self._log.skip(EMPTY, item.place)  # Like an empty row, it has no number.
+            self._log.blank += 1
+            if self._log.blank > self._most:
+                raise self._too_many(item)
             return
-        if (number := self._records + 1) > source.MAX_RECORDS:
-            cause = f"more than the limit of {source.MAX_RECORDS:,} prompts. Use a sample."
-            raise refusal(self.path, row.place, cause)
-        self._records = number
+        self._records += 1
+        if self._records > self._most:
+            raise self._too_many(item)
+        if item.source:
+            self._log.sources[item.source] += 1
         try:
-            request = shapes.request_of(record, self.fields)
-            route = route_of(record, request) if self._bodies else Route.CHAT
-            chat, outlined = self._chat(record, request, route)
-            prompt = self._prompt(record, request, chat, route)
-            if (earlier := self._places.setdefault(prompt.id, row.place)) is not row.place:
-                cause = f"the id {prompt.id!r} is also on {earlier}. Ids must differ."
-                raise NoRequestError("the id of an earlier record", cause)
-            self._note_arrival(record, row.place)
-            if self._bodies:
-                logged = logged_request(record, request, route, prompt, outlined=outlined)
-                prompt = replace(prompt, logged=logged)
-            elif beyond := beyond_the_engine(request):
-                self.log.unhonoured[*sorted(beyond)] += 1
-            self._note_unread(record, request)
-        except AmbiguousError as error:
-            raise refusal(self.path, row.place, str(error)) from None
-        except (NoRequestError, ValueError) as error:
+            entry = entry_of(item, self._fields, bodies=self._bodies)
+            names = shapes.USUAL if item.found else self._fields
+            labels = {role: shapes.label(entry.record, names, role) for role in _LABELS}
+            if labels["id"] is not None:
+                self._refuse_repeat(item, entry, labels["id"])
+            read = _Read(item, entry, self._records, labels)
+            self._note_arrival(entry)
+            if self._unseen:
+                self._unseen = {role for role in self._unseen if labels[role] is None}
+                self._first_names = self._first_names or list(values)
+            if self._sample is None:
+                self._keep(read, 1)
+                return
             if not self._skips:
-                way = 'To pass over such records, give unreadable="skip" (workload.unreadable).'
-                raise refusal(self.path, row.place, f"{error} {way}") from None
-            self._skip(getattr(error, "cause", "a field that cannot be read"), row.place)
-            if not self._first_fault:
-                self._first_fault = refusal(self.path, row.place, str(error))
-                self._first_fault.__context__ = error  # It tells whose words the refusal quotes.
-            return
-        self.log.prompts.append(prompt)
-        self.log.places.append(number)
+                self._prompt(read)  # It may be refused, though it is not drawn.
+            self._offer(self._sample, read)
+        except (NoRequestError, ValueError) as error:
+            self._pass_over(item, error, 1)
 
-    def _skip(self, cause: str, place: str) -> None:
-        self.log.skipped[cause] += 1
-        self.log.first_skipped.setdefault(cause, place)
-
-    def finish(self) -> Log:
-        if not self.log.prompts:
-            raise self._first_fault or InputError(f"{self.path} holds no prompts.")
+    def finish(self, path: Path) -> Log:
+        log, drawn = self._log, self._sample.weighted() if self._sample else ()
+        for read, weight in sorted(drawn, key=lambda pair: pair[0].number):
+            try:
+                self._keep(read, weight)
+            except (NoRequestError, ValueError) as error:
+                self._pass_over(read.item, error, weight)
+        if not log.prompts:
+            fault = self._faults.get(True) or self._faults.get(False)
+            raise fault or InputError(f"{path} holds no prompts.")
         if self._unseen:
             role = min(self._unseen)
             raise InputError(
-                f"{self.path}: no record has a value under {self.fields.chosen[role]!r}, which "
+                f"{path}: no record has a value under {self._fields.chosen[role]!r}, which "
                 f"workload.fields.{role} names. The fields are {listed(self._first_names)}."
             )
-        try:
-            if self._moments:
-                unit: moments.Unit = "ms" if self._in_ms else "auto"
-                self.log.arrivals_s = moments.seconds_of(self._moments, unit)
-        except moments.MomentError:
-            self.log.ignored[self._time_name] += len(self._moments)
-        return self.log
+        if self._clock:
+            log.arrivals_s = self._clock.seconds("ms" if self._in_ms else "auto")
+        else:
+            log.ignored[self._time_name] += self._timed
+        return log
 
-    def _chat(self, record: Record, request: Record, route: Route) -> tuple[Chat, bool]:
-        """Its conversation, and whether that is only an outline of what a server is sent."""
-        if route is Route.CHAT:
-            try:
-                return shapes.conversation(record, request, self.fields), False
-            except NoRequestError as error:
-                if not (self._bodies and error.cause == NOT_TEXT and "messages" in request.values):
-                    raise
-        return outline(request), True
+    def _too_many(self, item: Item) -> InputError:
+        return item.refusal(f"more than the limit of {self._most:,} records. Use a part.")
 
-    def _prompt(self, record: Record, request: Record, chat: Chat, route: Route) -> Prompt:
-        labels = {role: shapes.label(record, self.fields, role) for role in _LABELS}
+    def _pass_over(self, item: Item, error: Exception, count: int) -> None:
+        if isinstance(error, AmbiguousError):
+            raise item.refusal(str(error)) from None
+        if not (self._skips or isinstance(error, WithheldError)):
+            way = 'To pass over such records, give unreadable="skip" (workload.unreadable).'
+            raise item.refusal(f"{error} {way}") from None
+        self._log.skip(
+            cause := getattr(error, "cause", "a field that cannot be read"), item.place, count
+        )
+        is_traffic = cause not in NO_TRAFFIC
+        self._log.blank += 0 if is_traffic else count
+        if is_traffic not in self._faults:
+            self._faults[is_traffic] = item.refusal(str(error))
+            self._faults[is_traffic].__context__ = error  # It tells whose words are quoted.
+
+    def _refuse_repeat(self, item: Item, entry: Entry, name: str) -> None:
+        messages = entry.chat.messages
+        content = key = hash((name, len(messages), messages[-1]["content"]))
+        if not item.found:
+            key = hash(name)
+        elif len(name) < LONG_ID:  # A gateway takes its ids from servers, which may use one again.
+            key = hash((content, str(item.found.time)))
+        if earlier := self._seen.earlier(key, content, item.place):
+            if earlier[0] == content:
+                raise WithheldError(TWICE)
+            cause = f"the id {name!r} is also on {earlier[1]}. Ids must differ."
+            raise NoRequestError("the id of an earlier record", cause)
+
+    def _note_arrival(self, entry: Entry) -> None:
+        record = entry.record
+        for name in record.among(moments.NAMES):
+            if (moment := record.get(name)) is not None:
+                self._time_name, self._timed = name, self._timed + 1
+                self._in_ms = self._in_ms and moments.in_ms(record, name)
+                try:
+                    if self._clock:
+                        self._clock.add(moment)
+                except ValueError:
+                    self._clock = None
+                return
+
+    @staticmethod
+    def _offer(sample: Sample[_Read], read: _Read) -> None:
+        entry, labels, view = read.entry, read.labels, read.entry.view
+        opening = next((one for one in entry.chat.messages if one["role"] == "user"), {})
+        group = labels["document"] or entry.conversation or opening.get("content")
+        kind: Hashable = (
+            labels["category"],
+            str(view.values.get("model")),
+            entry.route,
+            entry.api,
+            entry.outlined,
+            view.values.get("temperature") in (0, "0"),
+            *(name for name in view.among(_FEATURES) if asks_for(name, view.peek(name))),
+        )
+        answer = answer_tokens(entry.record, entry.chat) or 0
+        sample.offer(read, str(group), kind, read.item.row.size, answer)
+
+    def _keep(self, read: _Read, weight: int) -> None:
+        log, entry, prompt = self._log, read.entry, self._prompt(read)
+        record, request = entry.record, entry.request
+        if prompt.id in self._ids:
+            prompt = replace(prompt, id=f"{prompt.id} ({read.number})")
+        if self._bodies:
+            logged = logged_request(record, request, entry.route, prompt, outlined=entry.outlined)
+            prompt = replace(prompt, logged=logged)
+        elif beyond := beyond_the_engine(request):
+            log.unhonoured[" and ".join(sorted(beyond))] += weight
+        if entry.api:
+            log.translated[entry.api] += weight
+        for name in {*entry.left, *request.unread(), *(() if read.item.found else record.unread())}:
+            log.ignored[name] += weight
+        self._ids.add(prompt.id)
+        log.prompts.append(prompt if weight == 1 else replace(prompt, weight=weight))
+
+    def _prompt(self, read: _Read) -> Prompt:
+        entry, labels = read.entry, read.labels
+        record, view, chat = entry.record, entry.view, entry.chat
         if (first := chat.messages[0])["role"] == "system":
             first["content"] = self._shared.setdefault(first["content"], first["content"])
-        if self.log.answers is not None and chat.answer:
-            self.log.answers[self._records] = chat.answer
-        if self._unseen:
-            self._unseen = {role for role in self._unseen if labels[role] is None}
+        answer = answer_of(entry) if read.item.found else chat.answer
+        is_bare = entry.api is not None and "prompt" in view.values
+        has_tools = entry.route is Route.CHAT or view is not entry.request
         return Prompt(
-            id=labels["id"] or f"prompt-{self._records}",
+            id=labels["id"] or f"prompt-{read.number}",
             category=labels["category"],
             messages=chat.messages,
             document=labels["document"] or derived_document(chat.messages),
-            tools=self._one_copy(shapes.tools_of(request)) if route is Route.CHAT else None,
-            template_arguments=shapes.template_arguments_of(request),
+            tools=self._one_copy(shapes.tools_of(view)) if has_tools else None,
+            template_arguments=shapes.template_arguments_of(view),
             parts=chat.parts or None,
-            rendered=shapes.is_completion(record, request, chat) or is_for_completions(request),
+            rendered=is_bare
+            or shapes.is_completion(record, view, chat)
+            or is_for_completions(view),
             is_text=chat.is_text,
             later_turns=chat.later_turns,
-            settings=own_settings(request),
-            answer_tokens=answer_tokens(record, chat),
+            settings=own_settings(view),
+            answer_tokens=answer_tokens(record, chat) or len(answer) // LETTERS_A_TOKEN or None,
+            number=read.number,
+            conversation=None if entry.conversation is None else str(entry.conversation),
+            answer=answer,
         )
-
-    def _note_arrival(self, record: Record, place: str) -> None:
-        for name in record.among(moments.NAMES):
-            if (moment := record.get(name)) is not None:
-                self._moments.append((place, moment))
-                self._time_name = name
-                self._in_ms &= moments.in_ms(record, name)
-                break
-
-    def _note_unread(self, record: Record, request: Record) -> None:
-        for name in record.unread() if request is record else {*record.unread(), *request.unread()}:
-            self.log.ignored[name] += 1
-        self._first_names = self._first_names or record.names
 
     def _one_copy(self, tools: list[Any] | None) -> list[Any] | None:
         """By their bytes, since equal objects may differ in the order that a template prints."""

@@ -5,8 +5,12 @@ from pathlib import Path
 
 from draftgate.errors import InputError
 from draftgate.workloads.duplicates import duplicate_pairs
+from draftgate.workloads.entries import Items
+from draftgate.workloads.fields import Fields
+from draftgate.workloads.gateways import MARKS
 from draftgate.workloads.read import read_log
 from draftgate.workloads.records import Prompt
+from draftgate.workloads.source import MAX_HELD_BYTES
 
 
 def read_responses(
@@ -30,7 +34,8 @@ def read_responses(
             asked = read_log(path, fields=names, encoding=encoding)
         except InputError:
             continue
-        barred = dict(zip(asked.places, repeats(asked.prompts, held_out), strict=True))
+        own = zip(asked.prompts, repeats(asked.prompts, held_out), strict=True)
+        barred = {prompt.number: repeated for prompt, repeated in own}
         kept = [text for place, text in answers.items() if not barred.get(place, True)]
         return kept, len(texts) - len(kept)
     return texts, None
@@ -42,14 +47,22 @@ def logged_answers(path: Path, field: str, encoding: str | None, setting: str) -
     `setting` names the field in an error.
     """
     try:
-        log = read_log(path, fields={"prompt": field}, encoding=encoding, keep_answers=True)
+        first = next(iter(Items(path, Fields(None, MARKS), encoding, MAX_HELD_BYTES)), None)
+    except InputError:
+        first = None  # It may yet have that field.
+    is_known = bool(first and first.source)  # Then its answers are known, whatever is named.
+    try:
+        log = read_log(path, fields={} if is_known else {"prompt": field}, encoding=encoding)
     except InputError as error:
         raise InputError(f"{setting}={field}: {error}") from error
-    own = zip(log.places, log.prompts, strict=True)
-    texts = {at: one.messages[-1]["content"] for at, one in own if one.is_text}
-    if not (answers := texts | (log.answers or {})):
+    answers = {
+        one.number: one.answer or one.messages[-1]["content"]
+        for one in log.prompts
+        if one.answer or (one.is_text and not is_known)
+    }
+    if not answers:
         raise InputError(f"{setting}={field}: no conversation in {path} ends with an answer")
-    return dict(sorted(answers.items()))
+    return answers
 
 
 def repeats(asked: Sequence[Prompt], held_out: Sequence[Prompt]) -> list[bool]:

@@ -16,12 +16,14 @@ from draftgate.workloads.chats import (
     turns_of,
 )
 from draftgate.workloads.fields import AmbiguousError, Fields, Record
-from draftgate.workloads.json_rows import parse_cell
+from draftgate.workloads.gateways import unpacked
+from draftgate.workloads.json_rows import opened, parse_cell
 from draftgate.workloads.records import Messages
 from draftgate.workloads.routes import PLACES
 
 _LISTS = ("messages", "conversations", "conversation", "turns")
-_WRAPPERS = ("body", "request")  # As in an OpenAI batch, and in a gateway's log.
+USUAL = Fields(None)
+_WRAPPERS = ("body", "request", "request_body")  # As in an OpenAI batch, and in a gateway's log.
 _SYSTEM = ("system", "system_prompt")
 _ENDPOINT = re.compile(r"/(completions?|generate)/?($|\?)")
 _CHAT_START = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
@@ -50,19 +52,25 @@ def label(record: Record, fields: Fields, role: str) -> str | None:
     return None
 
 
-def request_of(record: Record, fields: Fields) -> Record:
-    """The object that holds the prompt, and so the settings too."""
-    if "prompt" in fields.chosen:
-        outer = fields.chosen["prompt"].rpartition(".")[0]
-        inner = record.get(outer) if outer else None
-        return as_sent(inner) if isinstance(inner, dict) else record
+def request_of(record: Record, fields: Fields) -> tuple[Record, Fields]:
+    """The object that holds the prompt, and so the settings too, and the names to read it by."""
+    if chosen := fields.chosen.get("prompt"):
+        if isinstance(whole := unpacked(record.peek(chosen)), dict) and "messages" in whole:
+            record.take(chosen)
+            return as_sent(whole), USUAL
+        inner = opened(record.get(outer)) if (outer := chosen.rpartition(".")[0]) else None
+        return as_sent(inner) if isinstance(inner, dict) else record, fields
     for name in record.among(_WRAPPERS):
-        if isinstance(inner := record.peek(name), str) and inner.lstrip().startswith('{"'):
+        if isinstance(inner := unpacked(record.peek(name)), str) and inner.lstrip().startswith(
+            '{"'
+        ):
             inner = parse_cell(inner, name)
-        if isinstance(inner, dict) and ("input" in inner or any(map(fields.columns.needs, inner))):
+        if isinstance(inner, dict) and (
+            "input" in inner or "inputs" in inner or any(map(fields.columns.needs, inner))
+        ):
             record.get(name)
-            return as_sent(inner)
-    return record
+            return as_sent(inner), fields
+    return record, fields
 
 
 def conversation(record: Record, request: Record, fields: Fields) -> Chat:
@@ -103,8 +111,6 @@ def is_completion(record: Record, request: Record, chat: Chat) -> bool:
     for holder, name in itertools.product((record, request), PLACES):
         if isinstance(place := holder.peek(name), str) and _ENDPOINT.search(place):
             holder.take(name)
-            if "api/generate" in place:  # Ollama's, which applies a template unless told not to.
-                return request.get("raw") is True
             return "chat/" not in place
     return request is not record and record.peek("body") is not None
 
@@ -159,6 +165,8 @@ def _holds_list(text: str, name: str) -> bool:
 
 
 def _chat(value: Any, name: str, chosen: bool) -> Chat:
+    if value in ("{}", {}):  # As a gateway leaves a column that it does not fill.
+        raise NoRequestError(EMPTY, f"no prompt text: {name!r} is empty.")
     if isinstance(value, str) and _holds_list(value, name):
         value = parse_cell(value, name)
     if not isinstance(value, list):

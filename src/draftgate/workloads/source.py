@@ -1,90 +1,137 @@
-"""From a file to its bytes and text: gzip, encodings and the limits on size."""
+"""From a file to its bytes and text, a piece at a time."""
 
-import gzip
-import zlib
+import codecs
+import json
+import os
+import string
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
+from xopen import xopen
 
 from draftgate.errors import ConfigError, InputError
+from draftgate.workloads import files
 
-MAX_FILE_BYTES = 1 << 30
+MAX_HELD_BYTES = 1 << 30  # Of what is read whole, and not as a stream.
 MAX_RECORD_CHARS = 1 << 24
-MAX_RECORDS = 2_000_000
 MAX_NESTING = 64
+PIECE_BYTES = 1 << 22
 
 WINDOWS = "cp1252"
-# Given every code page, the library takes French for Czech.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", WINDOWS]
+_NAME_IT = "Save it as UTF-8 or, for a file of prompts, name its encoding with workload.encoding."
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     """One record of a file, before its fields are given a meaning."""
 
     place: str  # "line 3", or "row 3" where a format has no lines
     values: dict[str, Any]
+    size: int = 0  # Roughly, in characters.
+
+
+class Allowance:
+    """The bytes that may still be unpacked from the files of one path."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self._path, self._limit, self._used = path, limit, 0
+
+    def use(self, size_bytes: int) -> None:
+        self.require(size_bytes)
+        self._used += size_bytes
+
+    def require(self, size_bytes: int) -> None:
+        if self._used + size_bytes > self._limit:
+            raise files.too_large(self._path, self._limit)
 
 
 def refusal(path: Path, place: str, cause: str) -> InputError:
     return InputError(f"{path}, {place}: {cause}")
 
 
-def too_large(path: Path) -> InputError:
-    return InputError(
-        f"{path} holds more than the limit of {MAX_FILE_BYTES:,} bytes, unpacked. Use a sample."
-    )
-
-
 def record_too_long() -> str:
     return f"the record is longer than the limit of {MAX_RECORD_CHARS:,} characters."
 
 
-def read_bytes(path: Path) -> bytes:
-    """The file's content, unpacked if it is gzip, whatever its name."""
+def pieces(path: Path, allowance: Allowance) -> Iterator[bytes]:
+    """The file's content, unpacked if it is packed, whatever its name."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise too_large(path)
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            chunks, size_bytes = [], 0
-            while chunk := stream.read(1 << 20):
-                chunks.append(chunk)
-                size_bytes += len(chunk)
-                if size_bytes > MAX_FILE_BYTES:
-                    raise too_large(path)
-            return b"".join(chunks)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: the gzip data is damaged or cut short ({error}).") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+        allowance.require(path.stat().st_size)
+        # By its descriptor it has no name, which the library would trust over the content.
+        with (
+            os.fdopen(os.open(path, os.O_RDONLY), "rb") as file,
+            xopen(file, "rb", threads=0) as plain,
+        ):
+            while piece := plain.read(PIECE_BYTES):
+                allowance.use(len(piece))
+                yield piece
+    except InputError:
+        raise
+    except Exception as error:  # Each codec has errors of its own.
+        if isinstance(error, OSError) and error.errno:
+            raise files.unreadable(path, error) from None
+        raise InputError(f"{path}: the packed data is damaged or cut short ({error}).") from None
 
 
-def decode(path: Path, data: bytes, encoding: str | None = None) -> tuple[str, str]:
-    """The text, with every line ending as a line feed, and the encoding that it was read in."""
-    if encoding:
-        try:
-            text = data.decode(encoding)
-        except LookupError:
-            raise ConfigError(f"workload.encoding: there is no encoding {encoding!r}") from None
-        except UnicodeError as error:
-            raise InputError(
-                f"{path} is not {encoding}, as workload.encoding has it: {error}"
-            ) from None
-    elif found := from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best():
-        text, encoding = str(found), found.encoding
-    else:
-        raise InputError(
-            f"{path} reads as neither Unicode nor Windows-1252. Save it as UTF-8 or, for a file of "
-            "prompts, name its encoding with workload.encoding."
-        )
+def encoding_of(path: Path, start: bytes) -> str:
+    """The first that can decode the file's start: the Unicode one, and then Windows-1252."""
+    end = len(start)
+    while len(start) == PIECE_BYTES and end and start[end - 1] > 0x7F:
+        end -= 4  # Not inside a character.
+    tried = [json.detect_encoding(start), WINDOWS]
+    found = UnicodeDammit(start[:end] or b" ", known_definite_encodings=tried).original_encoding
+    if found not in tried:
+        raise InputError(f"{path} reads as neither Unicode nor Windows-1252. {_NAME_IT}")
+    return str(found)
+
+
+def texts(path: Path, content: Iterable[bytes], encoding: str) -> Iterator[str]:
+    """With every line ending as a line feed."""
+    held, line = "", 1
+    try:
+        for piece in codecs.iterdecode(content, encoding):
+            # White space waits for the next piece, where a line ending may go on.
+            text = (held + piece).rstrip(string.whitespace + "\x1a")
+            if len(held := (held + piece)[len(text) :]) > MAX_RECORD_CHARS:
+                raise refusal(path, f"line {line}", record_too_long())
+            text = _tidied(text.lstrip("\ufeff") if line == 1 else text)
+            if (nul := text.find("\0")) >= 0:
+                line += text.count("\n", 0, nul)
+                raise refusal(path, f"line {line}", "a NUL byte: the file is binary or damaged.")
+            line += text.count("\n")
+            if text:
+                yield text
+    except LookupError:
+        raise ConfigError(f"workload.encoding: there is no encoding {encoding!r}") from None
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += held.count("\n") + error.object.count(b"\n", 0, error.start)
+        raise refusal(path, f"line {line}", f"the text is not {encoding}. {_NAME_IT}") from None
+    yield _tidied(held.removesuffix("\x1a"))
+
+
+def lines(path: Path, text: Iterable[str]) -> Iterator[str]:
+    """Unlike `splitlines`, it leaves form feeds and U+2028 inside their line."""
+    rest, count = "", 0
+    for piece in text:
+        *whole, rest = (rest + piece).split("\n")
+        yield from (line + "\n" for line in whole)
+        count += len(whole)
+        if len(rest) > MAX_RECORD_CHARS:
+            raise refusal(path, f"line {count + 1}", record_too_long())
+    if rest:
+        yield rest
+
+
+def read_text(path: Path) -> str:
+    content = list(pieces(path, Allowance(path, MAX_HELD_BYTES))) or [b""]
+    return "".join(texts(path, content, encoding_of(path, content[0])))
+
+
+def _tidied(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    # Joining files leaves a byte-order mark at the start of each part.
-    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
-    if (nul := text.find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
-        raise refusal(path, f"line {line}", "a NUL byte: the file is binary or damaged.")
-    return text, encoding
+    return text.replace("\n\ufeff", "\n")  # Joining files leaves a byte-order mark on each part.

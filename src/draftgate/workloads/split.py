@@ -14,10 +14,10 @@ from draftgate.errors import ConfigError, InputError
 from draftgate.workloads.duplicates import duplicate_pairs
 from draftgate.workloads.records import Prompt, derived_document
 
-MOST_REPEATS = 4  # Of one document, in a stratum, so many requests are used.
 COMMON = "common text "  # Then a number: the stratum of one document that is much of the traffic.
 FREQUENT = "frequent texts"  # The stratum of those that are too much of it to be left to chance.
 _COMMON_SHARE, _FREQUENT_SHARE, _OVER_MEDIAN = 0.05, 1 / 128, 4
+_CONVERSATION_SHARE = 1 / 8
 _SHARES = {"test": 2, "tune": 1, "train": 1}  # Ties go to the earlier pool.
 
 
@@ -100,10 +100,13 @@ def refuse_overlap(splits: Mapping[str, Sequence[Prompt]], *, among: Sequence[Pr
 
 
 def _with_common_texts(prompts: list[Prompt]) -> list[Prompt]:
-    sizes = Counter(prompt.document for prompt in prompts)
-    least = max(_FREQUENT_SHARE * len(prompts), _OVER_MEDIAN * median_low(sizes.values() or [0]))
+    sizes = Counter[str]()
+    for prompt in prompts:
+        sizes[prompt.document] += prompt.weight
+    total = sizes.total()
+    least = max(_FREQUENT_SHARE * total, _OVER_MEDIAN * median_low(sizes.values() or [0]))
     stratum_of = {
-        document: f"{COMMON}{number}" if size > _COMMON_SHARE * len(prompts) else FREQUENT
+        document: f"{COMMON}{number}" if size > _COMMON_SHARE * total else FREQUENT
         for number, (document, size) in enumerate(sizes.most_common(), 1)
         if size > least
     }
@@ -137,6 +140,7 @@ def _group_duplicates(prompts: Sequence[Prompt]) -> list[Prompt]:
     if not any(derived):
         return list(prompts)
     text_of, pairs = duplicate_pairs(prompts)
+    pairs = np.concatenate([pairs, _of_one_conversation(prompts, text_of.tolist())])
     links = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(prompts),) * 2)
     groups = connected_components(links, directed=False)[1][text_of].tolist()
     document_of: dict[int, str] = {}
@@ -148,3 +152,17 @@ def _group_duplicates(prompts: Sequence[Prompt]) -> list[Prompt]:
         replace(prompt, document=document_of[group]) if is_derived else prompt
         for prompt, is_derived, group in zip(prompts, derived, groups, strict=True)
     ]
+
+
+def _of_one_conversation(prompts: Sequence[Prompt], text_of: list[int]) -> np.ndarray:
+    """[pairs, 2] texts. One that several conversations have, such as a greeting, links none."""
+    spoken_in = defaultdict[int, set[str | None]](set)
+    for prompt, text in zip(prompts, text_of, strict=True):
+        spoken_in[text].add(prompt.conversation)
+    texts = defaultdict[str | None, list[int]](list)
+    for text, names in spoken_in.items():
+        texts[names.pop() if len(names) == 1 else None].append(text)
+    # An id that much of the log has is a client's, and no conversation's.
+    most = _CONVERSATION_SHARE * len(spoken_in)
+    linked = (own for name, own in texts.items() if name and len(own) <= most)
+    return np.array([(own[0], text) for own in linked for text in own[1:]], np.int32).reshape(-1, 2)

@@ -1,17 +1,16 @@
 """Rows of delimited text and of Parquet."""
 
 import csv
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from draftgate.errors import InputError
 from draftgate.workloads import source
 from draftgate.workloads.fields import Columns, field_key
-from draftgate.workloads.source import Row, refusal
+from draftgate.workloads.source import Allowance, Row, refusal
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # In a table of one column, a comma is text.
@@ -28,9 +27,8 @@ class Header:
     spaced: bool  # A space follows each separator.
 
 
-def lines(text: str) -> Iterator[str]:
-    """Lazy, and unlike `splitlines` it leaves form feeds and U+2028 inside their line."""
-    return (match.group() for match in re.finditer(r".*\n|.+", text))
+def _first_lines(text: str) -> list[str]:
+    return text.split("\n", 2 * _HEADER_WITHIN_LINES)[: 2 * _HEADER_WITHIN_LINES]
 
 
 def find_header(text: str, columns: Columns) -> Header | None:
@@ -39,15 +37,15 @@ def find_header(text: str, columns: Columns) -> Header | None:
     known_keys = needed | set(map(field_key, columns.known))
     best, best_known = None, 0
     widest_above = dict.fromkeys(_SEPARATORS, 0)
-    for number, line in enumerate(islice(lines(text), _HEADER_WITHIN_LINES), 1):
+    for number, line in enumerate(_first_lines(text)[:_HEADER_WITHIN_LINES], 1):
         for separator in _SEPARATORS:
             names = _cells(line, separator)
             keys = {field_key(name) for name in names if name}
-            known = len(keys & known_keys)
+            known = len(keys & known_keys) + 2 * (marked := columns.marked(names))
             # One known word, below a line as wide as its own, is a cell and not a header.
             above = widest_above[separator] if len(names) > 1 else max(widest_above.values())
             plausible = known > 1 or above < max(2, len(keys))
-            if keys & needed and plausible and known > best_known:
+            if (keys & needed or marked) and plausible and known > best_known:
                 spaced = line.count(separator) == line.count(separator + " ") > 0
                 used = separator if len(names) > 1 else _NO_SEPARATOR
                 best = Header(number, used, names, known, spaced)
@@ -62,7 +60,7 @@ def heads_a_table(text: str, header: Header) -> bool:
         return True
     if header.spaced:  # As commas are in prose.
         return False
-    row = next((line for line in islice(lines(text), header.line, None) if line.strip()), "")
+    row = next((line for line in _first_lines(text)[header.line :] if line.strip()), "")
     return len(_cells(row, header.separator)) == len(header.names) > 1
 
 
@@ -71,7 +69,7 @@ def missing_header(path: Path, text: str, columns: Columns) -> InputError:
     number, names = max(
         (
             (number, [name for name in _cells(line, separator) if name])
-            for number, line in enumerate(islice(lines(text), _HEADER_WITHIN_LINES), 1)
+            for number, line in enumerate(_first_lines(text)[:_HEADER_WITHIN_LINES], 1)
             for separator in _SEPARATORS
         ),
         # Prose splits at its commas too, but into cells of many words.
@@ -80,7 +78,7 @@ def missing_header(path: Path, text: str, columns: Columns) -> InputError:
     return refusal(path, f"line {number}", columns.lacking(names))
 
 
-def delimited_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
+def delimited_rows(path: Path, lines: Iterator[str], header: Header) -> Iterator[Row]:
     named = [name for name in header.names if name]
     if len(set(named)) < len(named):
         twice = next(name for name in named if named.count(name) > 1)
@@ -88,7 +86,7 @@ def delimited_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
     width = header.names.index(named[-1]) + 1
     again = [name.casefold() for name in header.names]
     reader = csv.reader(
-        islice(lines(text), header.line, None),
+        islice(lines, header.line, None),
         delimiter=header.separator,
         skipinitialspace=header.spaced,
         strict=True,
@@ -115,26 +113,24 @@ def delimited_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
                 f"the row has {len(cells)} cells and the header {width}. Put quotes around text "
                 f"that holds {header.separator!r} or a line break.",
             )
-        yield Row(place, dict(zip(header.names, cells, strict=False)))
+        yield Row(place, dict(zip(header.names, cells, strict=False)), sum(map(len, cells)))
 
 
-def parquet_rows(path: Path, data: bytes) -> Iterator[Row]:
+def parquet_rows(path: Path, data: Path | BinaryIO, allowance: Allowance) -> Iterator[Row]:
     import pyarrow as pa  # Slow to import, and only this format needs it.
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(pa.BufferReader(data))
+        file = pq.ParquetFile(data, buffer_size=source.PIECE_BYTES, pre_buffer=False)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > source.MAX_FILE_BYTES:
-            raise source.too_large(path)
-        number = size_bytes = 0
+        allowance.require(sum(group.total_byte_size for group in groups))
+        number = 0
         for batch in file.iter_batches(batch_size=64):
-            size_bytes += batch.nbytes  # The footer counts a repeated value only once.
-            if size_bytes > source.MAX_FILE_BYTES:
-                raise source.too_large(path)
-            for values in batch.to_pylist():
+            allowance.use(batch.nbytes)  # The footer counts a repeated value only once.
+            for values in batch.to_pylist(maps_as_pydicts="lossy"):
                 number += 1
-                yield Row(f"row {number}", {name: _own(one) for name, one in values.items()})
+                own = {name: _own(one) for name, one in values.items()}
+                yield Row(f"row {number}", own, batch.nbytes // len(batch))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path}: the Parquet data is damaged or cut short ({error}).") from None
 

@@ -182,8 +182,8 @@ def test_the_timed_body_is_the_logged_one_on_its_own_route(on):
         assert study.arms["arm"].sent.count(sent) == study.ordinary.sent.count(sent) == 1
         routes[url] += 1
     assert len(routes) == 4
-    assert study.evidence("workload").manifest.summary["renamed"] == {"shop": 80}
-    assert "The log names the model “shop”" in decision_text(study.plan())
+    assert study.evidence("workload").manifest.summary["renamed"] == {"model-1": 80}
+    assert "another name for the model in 80 requests" in decision_text(study.plan())
 
 
 def test_a_setting_of_the_study_overrides_the_log_and_is_named(on):

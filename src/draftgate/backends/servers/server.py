@@ -37,6 +37,7 @@ NO_PENALTIES = {
 _POLL_S = 0.02
 _REJECTIONS = (400, 422, 500)
 _REFUSALS = (400, 404, 405, 413, 415, 422)
+_NO_ROUTE = (404, 405, 501)
 _ERRORS = (500, 501)  # These may pass, so only one that comes twice is a refusal.
 
 Sent = tuple[str, dict[str, Any]]  # A path and a body.
@@ -123,6 +124,11 @@ class Server(ABC):
     def model(self) -> str:
         """The name under which it is asked, unless a request names an adapter."""
         return self.settings.model or str(self.cards()[0]["id"])
+
+    def has(self, route: Route) -> bool:
+        """Whether it serves that API."""
+        request = LoggedRequest(route, {}).asking("Say hello.").with_budget(16)
+        return self.complete(request).refusal not in _NO_ROUTE
 
     def worded(self, query: Query, options: RequestOptions) -> Sent:
         if not (logged := query.request):

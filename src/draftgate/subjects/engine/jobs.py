@@ -43,7 +43,7 @@ def lookup_baseline(config: Config) -> Iterator[JobDefinition]:
     yield timed(
         "target_streams",
         settings=[records.StreamsJob(seed=seed, decoding=decoding, field=logs.field)],
-        inputs={"responses": local_input("file", logs.path)} if logs.path else {},
+        inputs={"responses": local_input("log", logs.path)} if logs.path else {},
     )
     yield timed(
         "draft_sweep", free_drafters=True, settings=[Requests(seed=seed, decoding=decoding)]

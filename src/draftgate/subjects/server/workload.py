@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from draftgate.backends.servers.server import Server
 from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.settings.server import ORDINARY
 from draftgate.study.freezing import Freezer, Room, local_encoder
+from draftgate.study.frozen_rows import SERVED
 from draftgate.study.intake import read_workload
 from draftgate.study.prompts import Encoded
 from draftgate.study.timed_rows import Tokens
@@ -16,10 +18,14 @@ from draftgate.study.workload import derive
 from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate.cases import ECHO
 from draftgate.workloads.bodies import completed
-from draftgate.workloads.chats import LETTERS_A_TOKEN
+from draftgate.workloads.chats import LETTERS_A_TOKEN, NoRequestError
 from draftgate.workloads.encode import Encoder
-from draftgate.workloads.read import Log
+from draftgate.workloads.fields import Record
+from draftgate.workloads.log import Log
 from draftgate.workloads.records import Prompt
+from draftgate.workloads.requests import LoggedRequest, Route
+from draftgate.workloads.routes import API_NAMES
+from draftgate.workloads.translate import translated
 
 __all__ = ["derive", "measure"]
 
@@ -41,6 +47,7 @@ def measure(job: Job) -> None:
     with Fleet(job) as fleet:
         server, context = fleet.ordinary(), fleet.row(ORDINARY).context
         _name_models(log, server)
+        _translate(log, server)
         encoder: Encoder = local_encoder(job)[0] if job.has_input("target") else server
         # Without ids a length is a guess, so the server itself says what is too long.
         room = Room(prompt=None, request=None, unit=LETTERS_A_TOKEN)
@@ -53,6 +60,8 @@ def measure(job: Job) -> None:
         job.write(BUILT_IN, [Tokens(encoder.encode(ECHO))])
         freezer = Freezer(job, encoder, room, reply)
         job.write(PROBES, _probes(freezer.freeze(log, bounds), freezer.spare))
+        freezer.aliases.add(SERVED, server.model)
+        freezer.aliases.write(job)
 
 
 def _name_models(log: Log, server: Server) -> None:
@@ -64,7 +73,10 @@ def _name_models(log: Log, server: Server) -> None:
     adapters = {card["id"] for card in cards if card.get("parent") and card["id"] != own}
     ours = {"", own, own.removesuffix(":latest")}
     named = [str(one.logged.body.get("model") or "") if one.logged else "" for one in log.prompts]
-    unknown = Counter(name for name in named if name not in ours | adapters)
+    unknown = Counter[str]()
+    for name, prompt in zip(named, log.prompts, strict=True):
+        if name not in ours and name not in adapters:
+            unknown[name] += prompt.weight
     if unknown and ours.isdisjoint(filter(None, named)):
         log.renamed.update(dict(unknown.most_common(1)))
         ours |= log.renamed.keys()
@@ -76,8 +88,27 @@ def _name_models(log: Log, server: Server) -> None:
         elif name in adapters:
             kept.append(prompt)
         else:
-            log.skipped[_OTHER_MODEL] += 1
-            log.first_skipped.setdefault(_OTHER_MODEL, f"id {prompt.id}")
+            log.skip(_OTHER_MODEL, f"record {prompt.number}", prompt.weight)
+    log.prompts = kept
+
+
+def _translate(log: Log, server: Server) -> None:
+    """A request for an API that the server lacks becomes a chat completion."""
+    routes = {one.logged.route for one in log.prompts if one.logged}
+    lacking = {route for route in routes & API_NAMES.keys() if not server.has(route)}
+    kept = []
+    for prompt in log.prompts:
+        if not (prompt.logged and prompt.logged.route in lacking):
+            kept.append(prompt)
+            continue
+        try:
+            body, left = translated(request := Record(prompt.logged.body))
+        except NoRequestError as error:
+            log.skip(error.cause, f"record {prompt.number}", prompt.weight)
+            continue
+        log.translated[API_NAMES[prompt.logged.route]] += prompt.weight
+        log.ignored.update(dict.fromkeys({*left, *request.unread()}, prompt.weight))
+        kept.append(replace(prompt, logged=LoggedRequest(Route.CHAT, body)))
     log.prompts = kept
 
 
@@ -106,11 +137,11 @@ def _probes(
             lambda one: one.answer_tokens or (one.settings.max_tokens or 2**31) / 2**31,
         ),
     ):
-        if (
-            found := next(filter(None, map(encoded, largest(size))), None)
-        ) and found.prompt_id not in chosen:
-            chosen.add(found.prompt_id)
-            yield found, StandsFor(case)
+        fitting = ((one.id, found) for one in largest(size) if (found := encoded(one)))
+        for name, found in islice(fitting, 1):
+            if name not in chosen:
+                chosen.add(name)
+                yield found, StandsFor(case)
     for prompt in prompts:
         lacking = [trait for trait in traits(prompt) if counts[trait] < _OF_EACH]
         if lacking and prompt.id not in chosen and (found := encoded(prompt)):

@@ -1,0 +1,56 @@
+"""The files that a path stands for: itself, those of a folder, or those that match a pattern."""
+
+import glob
+import os
+from pathlib import Path
+
+from draftgate.errors import InputError
+
+MAX_BYTES = 16 << 30  # Of all of them, unpacked.
+FORMATS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
+UNREAD = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".xml": "XML", ".html": "HTML"}
+_ABOUT_THE_LOGS = ("readme*", "*.md", "*.sh", "*.crc", "*.tmp", "_success", "_metadata")
+
+
+def files_of(path: Path) -> list[Path]:
+    """In the order of their names. A folder's subfolders count, and its hidden files do not."""
+    try:
+        files = [path]
+        if path.is_dir() or (not path.exists() and glob.has_magic(str(path))):
+            matches = [path] if path.is_dir() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+            files = sorted({file for match in matches for file in _below(Path(match))})
+            if not files:
+                raise InputError(f"{path} stands for no file.")
+        if sum(file.stat().st_size for file in files) > MAX_BYTES:
+            raise too_large(path, MAX_BYTES)
+    except OSError as error:
+        raise unreadable(Path(error.filename or path), error) from None
+    return files
+
+
+def format_of(path: Path) -> str:
+    """The suffix that names it, even in `requests.csv.2.gz`. Empty if none does."""
+    named = [suffix for suffix in map(str.lower, path.suffixes) if suffix in (*FORMATS, *UNREAD)]
+    return named[-1] if named and path.suffix.lower() != ".txt" else ""
+
+
+def too_large(path: Path, limit: int) -> InputError:
+    return InputError(f"{path} holds more than the limit of {limit:,} bytes, unpacked. Use a part.")
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path} cannot be read: {error.strerror}.")
+
+
+def _below(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [
+        file
+        for name in os.listdir(path)  # noqa: PTH208
+        if not (name.startswith(".") or any(map(Path(name.lower()).match, _ABOUT_THE_LOGS)))
+        if not (
+            (path / name).is_symlink() and (path / name).resolve().is_relative_to(path.resolve())
+        )
+        for file in _below(path / name)
+    ]
