@@ -34,6 +34,7 @@ class Habits:
     pass_ms: float = 0.3
     token_ms: float = 0.0
     models: tuple = ("toy",)
+    lacks: tuple = ()  # Routes.
 
 
 def strings(value):
@@ -268,6 +269,8 @@ class Handler(QuietHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.sent.append((self.path, body))
+        if self.path in server.habits.lacks:
+            return self.send({"error": "no such page"}, 404)
         if words := server.refusal(body):
             return self.send({"error": words}, 400)
         habits = server.habits

@@ -20,6 +20,7 @@ _STOPS = ("stop", "stop_sequences")
 _COUNTS = ("completion_tokens", "output_tokens", "output_length")
 _ANSWERS = ("output", "response", "completion", "answer")
 _USAGES = ("usage", "response.usage", "response.body.usage")
+_OF_AN_ANSWER = (*_COUNTS, *_USAGES, *_ANSWERS)
 _HOTTEST = 2.0
 
 
@@ -37,6 +38,8 @@ def own_settings(request: Record) -> OwnSettings:
 
 def answer_tokens(record: Record, chat: Chat) -> int | None:
     """As the log counts them, or else by the letters of the answer that it holds."""
+    if not (chat.answer or record.among(_OF_AN_ANSWER)):
+        return None
     counted = _number(record, _COUNTS, lambda value: value >= 0)
     for name in record.among(_USAGES):
         if counted is None and isinstance(usage := record.peek(name), dict):

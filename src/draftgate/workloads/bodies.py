@@ -1,6 +1,5 @@
 """From a record to the request that a server is sent, with every field that its client gave."""
 
-import contextlib
 import math
 import re
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from typing import Any
 
 from draftgate.workloads.encode import plain_text
 from draftgate.workloads.fields import Record, count, field_key, number
-from draftgate.workloads.json_rows import parse_cell
+from draftgate.workloads.json_rows import opened
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.requests import (
     BUDGETS,
@@ -38,16 +37,17 @@ _NOT_SENT = re.compile(
 # In a data set these are columns. Only a request means a setting by them.
 _AMBIGUOUS = ("n", "seed", "echo", "grammar", "regex", "logprobs", "lora", "reasoning", "thinking")
 _NUMBER = re.compile(r"^(temperature|top.?[kp]|min_p|n|seed)$|_penalty$|max.*tokens$", re.I)
+_LIST = re.compile(r'\s*\[\s*\{\s*"(role|type|name|content)"')
 _OF_COMPLETIONS = ("suffix", "best_of", "prompt_logprobs")
 
 
 def with_lists(row: dict[str, Any]) -> dict[str, Any]:
     """A table holds these as JSON text."""
-    cells = (name for name in ("messages", "input", "tools") if isinstance(row.get(name), str))
-    lists = [
-        name for name in cells if re.match(r'\s*\[\s*\{\s*"(role|type|name|content)"', row[name])
-    ]
-    return row | {name: _parsed(row[name]) for name in lists if name != "input" or "model" in row}
+    for name in ("messages", "input", "tools"):
+        is_list = type(cell := row.get(name)) is str and _LIST.match(cell)
+        if is_list and (name != "input" or "model" in row):
+            row = row | {name: opened(cell)}
+    return row
 
 
 def is_for_completions(request: Record) -> bool:
@@ -153,13 +153,7 @@ def _cell(record: Record, name: str) -> Any:
         return value.strip().lower() == "true"
     if math.isfinite(found := count(value) if name in BUDGETS else number(value)):
         return int(found) if found.is_integer() else found
-    return _parsed(value)
-
-
-def _parsed(cell: str) -> Any:
-    with contextlib.suppress(ValueError):
-        return parse_cell(cell, "")
-    return cell
+    return opened(value)
 
 
 def _without_nulls(turn: dict[str, Any]) -> dict[str, Any]:

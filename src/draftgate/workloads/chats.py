@@ -44,6 +44,22 @@ class Chat:
         self.parts = {at + len(messages): texts for at, texts in self.parts.items()}
 
 
+def plain_chat(logged: Any) -> Chat | None:
+    """Most requests need no more care than this: turns of text, and a user's at the end."""
+    if type(logged) is not list:
+        return None
+    role = content = ""
+    for turn in logged:
+        if type(turn) is not dict or len(turn) != 2:
+            return None
+        role, content = turn.get("role", ""), turn.get("content", 0)
+        if role not in ("user", "system", "assistant") or type(content) is not str:
+            return None
+        if not content.isascii():
+            text_of(content, "content")
+    return Chat(list(logged)) if role == "user" and content and not content.isspace() else None
+
+
 def chat_of(logged: list[dict[str, Any]], name: str) -> Chat:
     speakers = [turn.get("role") or Record(turn).first(("role", "from")) for turn in logged]
     if not any(speakers) and (name == "turns" or len(logged) == 1):
@@ -64,7 +80,7 @@ def chat_of(logged: list[dict[str, Any]], name: str) -> Chat:
                 f"message {at + 1} has the role {speaker!r}, which no template is known to take."
             )
             raise NoRequestError("an unknown role", cause)
-        if len(one) == 2 and type(content := one.get("content")) is str:  # Most are so plain.
+        if len(one) == 2 and type(content := one.get("content")) is str:
             chat.messages.append({"role": role, "content": text_of(content, "content")})
             continue
         texts = _texts(turn := Record(one))

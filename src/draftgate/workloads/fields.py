@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from draftgate.errors import ConfigError
@@ -54,19 +54,27 @@ def count(value: Any) -> float:
     return number(value)
 
 
+class _Answers(dict[Any, tuple[str, ...]]):
+    def __init__(self, answer: Callable[[Any], tuple[str, ...]]) -> None:
+        self._answer = answer
+
+    def __missing__(self, asked: Any) -> tuple[str, ...]:
+        return self.setdefault(asked, self._answer(asked))
+
+
 class _Layout:
     """The field names of a record. A file's records mostly share them, and so these answers."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self._keys = [(field_key(name), name) for name in names]
-        self.spellings, self.among = cache(self._spellings), cache(self._among)
+        self.spellings, self.among = _Answers(self._spellings), _Answers(self._among).__getitem__
 
     def _spellings(self, asked: str) -> tuple[str, ...]:
         return tuple(name for key, name in self._keys if key == field_key(asked))
 
     def _among(self, asked: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(
-            one for one in asked if self.spellings(one) or self.spellings(one.partition(".")[0])
+            one for one in asked if self.spellings[one] or self.spellings[one.partition(".")[0]]
         )
 
 
@@ -76,31 +84,29 @@ _layout = lru_cache(maxsize=256)(_Layout)
 class Record:
     """A row's values by name. Blank ones count as absent, and a dot leads into an object."""
 
-    __slots__ = ("_given", "_read", "_spellings", "among")
+    __slots__ = ("_read", "_spellings", "among", "values")
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         layout = _layout(tuple(values))
-        self._given, self._read, self._spellings = values, set[str](), layout.spellings
+        self.values = values  # As the file has them.
+        self._read: list[str] = []
+        self._spellings = layout.spellings
         # Of some names, those that it may have a value for. It spares asking for each.
         self.among: Callable[[tuple[str, ...]], tuple[str, ...]] = layout.among
 
     @property
-    def values(self) -> Mapping[str, Any]:
-        """As the file has them."""
-        return self._given
-
-    @property
     def names(self) -> list[str]:
-        return list(self._given)
+        return list(self.values)
 
     def is_empty(self) -> bool:
-        return all(map(is_blank, self._given.values()))
+        return all(map(is_blank, self.values.values()))
 
     def peek(self, name: str) -> Any:
         """The value, which does not yet count as read."""
         found = None
-        for spelling in self._spellings(name):
-            if not is_blank(value := self._given[spelling]):
+        for spelling in self._spellings[name]:
+            value = self.values[spelling]
+            if not (value.isspace() or not value if type(value) is str else is_blank(value)):
                 if found is None:
                     found = value
                 elif found != value:
@@ -116,26 +122,29 @@ class Record:
 
     def get(self, name: str) -> Any:
         if (value := self.peek(name)) is not None:
-            self.take(name)
+            self._read.append(name)
         return value
 
     def take(self, name: str) -> None:
         """Count it as read."""
-        self._read.update(self._spellings(name) or self._spellings(name.partition(".")[0]))
+        self._read.append(name)
 
     def first(self, names: tuple[str, ...]) -> Any:
         for name in self.among(names):
-            if (value := self.get(name)) is not None:
+            if (value := self.peek(name)) is not None:
+                self._read.append(name)
                 return value
         return None
 
     def blank(self, name: str) -> str:
         """The white space under exactly this name, if that is all it holds."""
-        return value if isinstance(value := self._given.get(name), str) and value.isspace() else ""
+        return value if isinstance(value := self.values.get(name), str) and value.isspace() else ""
 
     def unread(self) -> list[str]:
         """The names of the values that nothing has asked for."""
-        return [name for name in self._given.keys() - self._read if not is_blank(self._given[name])]
+        own = self._spellings
+        read = {one for name in self._read for one in own[name] or own[name.partition(".")[0]]}
+        return [name for name in self.values.keys() - read if not is_blank(self.values[name])]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

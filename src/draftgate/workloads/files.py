@@ -1,7 +1,6 @@
 """The files that a path stands for: itself, those of a folder, or those that match a pattern."""
 
 import glob
-import os
 from pathlib import Path
 
 from draftgate.errors import InputError
@@ -18,8 +17,9 @@ def files_of(path: Path) -> list[Path]:
         files = [path]
         if path.is_dir() or (not path.exists() and glob.has_magic(str(path))):
             matches = [path] if path.is_dir() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-            files = sorted({file for match in matches for file in _below(Path(match))})
-            if not files:
+            found = sorted({file for match in matches for file in _below(Path(match))})
+            real = {file.resolve(): file for file in reversed(found)}  # A link adds nothing.
+            if not (files := sorted(real.values())):
                 raise InputError(f"{path} stands for no file.")
         if sum(file.stat().st_size for file in files) > MAX_BYTES:
             raise too_large(path, MAX_BYTES)
@@ -43,14 +43,15 @@ def unreadable(path: Path, error: OSError) -> InputError:
 
 
 def _below(path: Path) -> list[Path]:
+    """A link to a folder is not followed, since it may lead in a circle."""
     if not path.is_dir():
         return [path]
     return [
         file
-        for name in os.listdir(path)  # noqa: PTH208
-        if not (name.startswith(".") or any(map(Path(name.lower()).match, _ABOUT_THE_LOGS)))
+        for inner in path.iterdir()
         if not (
-            (path / name).is_symlink() and (path / name).resolve().is_relative_to(path.resolve())
+            inner.name.startswith(".") or any(map(Path(inner.name.lower()).match, _ABOUT_THE_LOGS))
         )
-        for file in _below(path / name)
+        if not (inner.is_symlink() and inner.is_dir())
+        for file in _below(inner)
     ]

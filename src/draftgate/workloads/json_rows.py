@@ -41,7 +41,7 @@ _DECODER = json.JSONDecoder(
     parse_constant=lambda _: None,  # pandas writes NaN for a missing value.
 )
 _SPACE = re.compile(r"\s*")
-_HOLDS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{"])')
+_HOLDS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[][{"\d])')
 _PYTHON_START = re.compile(r"[\[{\s]+'")
 _NESTED = (dict, list)
 _TOO_DEEP = f"the record is nested deeper than the limit of {source.MAX_NESTING} levels."
@@ -64,6 +64,9 @@ class _Cursor:
     def next_letter(self, step: int = 0) -> str:
         """So many letters further on, and past white space. Empty at the end."""
         text, start = self._text, self._at
+        if not step and text.startswith("\n{", start):
+            self._at, self.line = start + 1, self.line + 1
+            return "{"
         end = _skip_space(text, start + step)
         self.line += text.count("\n", start, end)
         self._at = end

@@ -27,6 +27,7 @@ _COLUMNS = Columns(
 )
 # Seconds since 1970 stay below this for three thousand years.
 _SECONDS_BELOW = 1e11
+_EPOCH, _EPOCH_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _OFFSETS_BELOW = 1e9  # And they have been above this since 2001.
 
 
@@ -91,7 +92,6 @@ def read_timestamps(path: str | Path, unit: Unit = "auto") -> list[float]:
     return seconds.tolist()
 
 
-@lru_cache(maxsize=64)
 def _readings(text: str) -> tuple[float, float]:
     """With the day before the month, and after it. A date without a zone is in UTC."""
     try:
@@ -102,9 +102,10 @@ def _readings(text: str) -> tuple[float, float]:
 
 
 def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)).total_seconds()
 
 
+@lru_cache(maxsize=64)
 def _date(text: str, *, day_first: bool) -> datetime:
     if re.fullmatch(r"\d\d?:[\d:.,]+( ?[ap]m)?", text, re.IGNORECASE):
         raise ValueError(f"{text!r} has no date, so its order is unknown around midnight.")

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pickle
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,7 @@ from draftgate.workloads.withheld import NO_TRAFFIC, TWICE, WithheldError
 Unreadable = Literal["refuse", "skip"]
 MAX_RECORDS, MAX_HELD_RECORDS = 10_000_000, 2_000_000
 _LABELS = ("id", "category", "document")
+_NO_LABELS = dict.fromkeys(_LABELS)
 _FEATURES = tuple(FEATURES)
 _BODIES = (
     ("model", "input"),
@@ -121,12 +122,17 @@ class _Reader:
         self._records += 1
         if self._records > self._most:
             raise self._too_many(item)
+        if item.row.size > source.MAX_RECORD_CHARS:
+            raise item.refusal(source.record_too_long())
         if item.source:
             self._log.sources[item.source] += 1
         try:
             entry = entry_of(item, self._fields, bodies=self._bodies)
             names = shapes.USUAL if item.found else self._fields
-            labels = {role: shapes.label(entry.record, names, role) for role in _LABELS}
+            labels = _NO_LABELS.copy()
+            for role in _LABELS:
+                if entry.record.among(names.names[role]):
+                    labels[role] = shapes.label(entry.record, names, role)
             if labels["id"] is not None:
                 self._refuse_repeat(item, entry, labels["id"])
             read = _Read(item, entry, self._records, labels)
@@ -212,19 +218,15 @@ class _Reader:
     @staticmethod
     def _offer(sample: Sample[_Read], read: _Read) -> None:
         entry, labels, view = read.entry, read.labels, read.entry.view
-        opening = next((one for one in entry.chat.messages if one["role"] == "user"), {})
-        group = labels["document"] or entry.conversation or opening.get("content")
-        kind: Hashable = (
-            labels["category"],
-            str(view.values.get("model")),
-            entry.route,
-            entry.api,
-            entry.outlined,
-            view.values.get("temperature") in (0, "0"),
-            *(name for name in view.among(_FEATURES) if asks_for(name, view.peek(name))),
-        )
+        if not (group := labels["document"] or entry.conversation):
+            opening, *later = entry.chat.messages
+            group = (later[0] if later and opening["role"] == "system" else opening)["content"]
+        model, heat = view.values.get("model"), view.values.get("temperature")
+        kind = [labels["category"], str(model), entry.route, entry.api, entry.outlined, heat == 0]
+        for name in view.among(_FEATURES):
+            kind.append(asks_for(name, view.peek(name)) and name)
         answer = answer_tokens(entry.record, entry.chat) or 0
-        sample.offer(read, str(group), kind, read.item.row.size, answer)
+        sample.offer(read, str(group), tuple(kind), read.item.row.size, answer)
 
     def _keep(self, read: _Read, weight: int) -> None:
         log, entry, prompt = self._log, read.entry, self._prompt(read)

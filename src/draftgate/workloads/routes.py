@@ -92,7 +92,9 @@ def _route(request: Record) -> Route | str:
         any(request.peek(name) is not None for name in _OF_RESPONSES) or objects_in(body["input"])
     ):
         return Route.RESPONSES
-    for turn in objects_in(body.get("messages")):
+    for turn in turns if type(turns := body.get("messages")) is list else ():
+        if type(turn) is not dict:
+            continue
         if type(content := turn.get("content")) is list and any(
             part.get("type") in _OF_MESSAGES or "source" in part for part in objects_in(content)
         ):

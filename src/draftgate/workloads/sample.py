@@ -19,6 +19,7 @@ MOST_REPEATS = 4  # Of one document, in a stratum, so many requests are used.
 _LETTERS_EACH = 6_400  # Longer requests make a smaller sample.
 _OF_A_KIND, _MOST_KINDS, _SHRINK = 256, 1024, 0.8
 _COUNTERS = 1 << 20  # Conversations that share one only have their runs cut elsewhere.
+_MARKS, _MOST_RECENT = 1 << 24, 1 << 17
 _STRIDE = (5**0.5 - 1) / 2  # It spreads the runs of one conversation evenly.
 
 
@@ -89,22 +90,27 @@ class Sample(Generic[T]):
 
 
 class SeenIds:
-    """Hashes of ids, which go to a nameless file once they outgrow its cache."""
+    """Hashes of ids. The older ones lie in a nameless file, which is seldom asked."""
 
     def __init__(self) -> None:
-        self._cursor = sqlite3.connect("").cursor()
-        self._cursor.executescript(
-            "PRAGMA cache_size = -32000; PRAGMA journal_mode = OFF;"
-            "CREATE TABLE seen (id INTEGER PRIMARY KEY, content, place)"
-        )
+        self._recent, self._marks = dict[int, tuple[int, str]](), bytearray(_MARKS)
+        self._stored = sqlite3.connect("")
+        self._stored.execute("CREATE TABLE seen (id INTEGER PRIMARY KEY, content, place)")
 
     def earlier(self, key: int, content: int, place: str) -> tuple[int, str] | None:
         """The content and the place that came with this key before, if it did."""
-        run = self._cursor.execute
-        if run("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", (key, content, place)).rowcount:
-            return None
-        found = run("SELECT content, place FROM seen WHERE id = ?", (key,)).fetchone()
-        return found[0], found[1]
+        marks, at, bit = self._marks, key % _MARKS, 1 << (key >> 32) % 8
+        if marks[at] & bit:
+            query = "SELECT content, place FROM seen WHERE id = ?"
+            if found := self._recent.get(key) or self._stored.execute(query, (key,)).fetchone():
+                return found
+        marks[at] |= bit
+        self._recent[key] = (content, place)
+        if len(self._recent) >= _MOST_RECENT:
+            rows = ((key, *self._recent[key]) for key in sorted(self._recent))
+            self._stored.executemany("INSERT INTO seen VALUES (?, ?, ?)", rows)
+            self._recent.clear()
+        return None
 
     def close(self) -> None:
-        self._cursor.connection.close()
+        self._stored.close()

@@ -5,13 +5,13 @@ import itertools
 import re
 from typing import Any
 
-from draftgate.workloads import source
 from draftgate.workloads.chats import (
     EMPTY,
     Chat,
     NoRequestError,
     chat_of,
     parts_of,
+    plain_chat,
     text_of,
     turns_of,
 )
@@ -25,6 +25,7 @@ _LISTS = ("messages", "conversations", "conversation", "turns")
 USUAL = Fields(None)
 _WRAPPERS = ("body", "request", "request_body")  # As in an OpenAI batch, and in a gateway's log.
 _SYSTEM = ("system", "system_prompt")
+_OF_A_CHAT = (*USUAL.names["prompt"], *_SYSTEM)
 _ENDPOINT = re.compile(r"/(completions?|generate)/?($|\?)")
 _CHAT_START = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _USER_TURN = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", re.IGNORECASE)
@@ -32,7 +33,7 @@ _USER_TURN = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", r
 
 def as_sent(values: dict[str, Any]) -> Record:
     """OpenAI's client sends what `extra_body` holds beside the other fields."""
-    if isinstance(extra := values.get("extra_body"), dict):
+    if "extra_body" in values and isinstance(extra := values["extra_body"], dict):
         return Record({name: one for name, one in (values | extra).items() if name != "extra_body"})
     return Record(values)
 
@@ -41,6 +42,8 @@ def label(record: Record, fields: Fields, role: str) -> str | None:
     """The record's id, category or document, as text."""
     for name in record.among(fields.names[role]):
         if (value := record.get(name)) is not None:
+            if type(value) is str and value.isascii():
+                return value.strip()
             if isinstance(value, bool):
                 return str(value).lower()
             if isinstance(value, dict | list):
@@ -66,7 +69,10 @@ def request_of(record: Record, fields: Fields) -> tuple[Record, Fields]:
         ):
             inner = parse_cell(inner, name)
         if isinstance(inner, dict) and (
-            "input" in inner or "inputs" in inner or any(map(fields.columns.needs, inner))
+            "messages" in inner
+            or "input" in inner
+            or "inputs" in inner
+            or any(map(fields.columns.needs, inner))
         ):
             record.get(name)
             return as_sent(inner), fields
@@ -75,6 +81,10 @@ def request_of(record: Record, fields: Fields) -> tuple[Record, Fields]:
 
 def conversation(record: Record, request: Record, fields: Fields) -> Chat:
     chosen = "prompt" in fields.chosen
+    is_usual = not chosen and request.among(_OF_A_CHAT) == ("messages",)
+    if is_usual and (chat := plain_chat(request.values.get("messages"))):
+        request.take("messages")
+        return chat
     holder = record if chosen else request
     readings = {
         name: _chat(value, name, chosen)
@@ -99,8 +109,6 @@ def conversation(record: Record, request: Record, fields: Fields) -> Chat:
         chat.prepend(_history(request))
     if chat.messages[0]["role"] != "system" and (system := request.first(_SYSTEM)) is not None:
         chat.prepend([{"role": "system", "content": "\n".join(parts_of(system))}])
-    if sum(len(message["content"] or "") for message in chat.messages) > source.MAX_RECORD_CHARS:
-        raise ValueError(source.record_too_long())
     return chat
 
 

@@ -1,5 +1,6 @@
 """Rows of delimited text and of Parquet."""
 
+import contextlib
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -60,8 +61,11 @@ def heads_a_table(text: str, header: Header) -> bool:
         return True
     if header.spaced:  # As commas are in prose.
         return False
-    row = next((line for line in _first_lines(text)[header.line :] if line.strip()), "")
-    return len(_cells(row, header.separator)) == len(header.names) > 1
+    below = (f"{line[:_MAX_HEADER_CHARS]}\n" for line in _first_lines(text)[header.line :])
+    with contextlib.suppress(csv.Error):
+        row = next(filter(any, csv.reader(below, delimiter=header.separator)), [])
+        return len(row) == len(header.names) > 1
+    return False
 
 
 def missing_header(path: Path, text: str, columns: Columns) -> InputError:

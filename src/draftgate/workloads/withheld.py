@@ -15,7 +15,6 @@ _MARKS = {
     **dict.fromkeys(("[base64_data truncated", "[TRUNCATED: Field exceeded"), SHORTENED),
     "<truncated due to size": SHORTENED,
 }
-_IN_EACH = ("litellm", "truncated", "langfuse", "TRUNCATED:", "<fully")  # A quick test first.
 _IN_ITS_PLACE = re.compile(r"\s*([\[<]+(?i:redacted|masked|hidden)[\]>]+|REDACTED|\*{3,})\s*")
 
 
@@ -26,10 +25,9 @@ class WithheldError(NoRequestError):
 
 def refuse_placeholders(text: str) -> None:
     """What a logger leaves where it took something out. A name that is masked in a text is fine."""
-    for word in _IN_EACH:
-        if word in text:
-            for mark, cause in _MARKS.items():
-                if mark in text:
-                    raise WithheldError(cause, "Have the logger keep whole requests.")
+    if "litellm" in text or "trunc" in text or "@@@" in text or "[TRUNC" in text or "<full" in text:
+        for mark, cause in _MARKS.items():
+            if mark in text:
+                raise WithheldError(cause, "Have the logger keep whole requests.")
     if len(text) < 16 and _IN_ITS_PLACE.fullmatch(text):
         raise WithheldError(REDACTED, "Have the logger keep whole requests.")

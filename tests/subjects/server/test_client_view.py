@@ -2,17 +2,19 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
 
+import pandas as pd
 import pytest
 from support.requests import user, write_log
 from support.standin import running
 from support.talker import Talker
 
 from draftgate.pipeline.status import current_basis
-from draftgate.pipeline.terminal import decision_text
+from draftgate.pipeline.terminal import closing_text, decision_text
 from draftgate.report.verdict import StudyVerdict
 from draftgate.study.verdicts import Decision
 from draftgate.subjects.server.records import Gate
@@ -184,6 +186,48 @@ def test_the_timed_body_is_the_logged_one_on_its_own_route(on):
     assert len(routes) == 4
     assert study.evidence("workload").manifest.summary["renamed"] == {"model-1": 80}
     assert "another name for the model in 80 requests" in decision_text(study.plan())
+
+
+def test_a_request_for_an_api_that_the_server_lacks_is_translated(on):
+    spelt = {"name": "find", "input_schema": QUESTION}
+    log = [
+        asked(at, system="Be brief.", max_tokens=50, tools=[spelt], **GREEDY) for at in range(24)
+    ]
+    log += [{"model": "toy", "input": f"Gate {at}?", **GREEDY} for at in range(12)]
+    study = on(log, "decision.clients=null", both={"lacks": ("/v1/messages",)}, arm={})
+    found = verdict(study)
+    assert (found.correct, found.covered) == ("identical", 1.0)
+    assert {path for path, _ in study.arms["arm"].sent} == {"/v1/chat/completions", "/v1/responses"}
+    timed = next(body for path, body in reversed(study.arms["arm"].sent) if "chat" in path)
+    assert (timed["tools"], timed["messages"][0]["content"]) == (TOOLS["tools"], "Be brief.")
+    said = " ".join(decision_text(study.plan()).split())
+    assert "Anthropic's Messages API (24) were translated" in said
+
+
+def test_nothing_of_a_customer_is_public_and_a_private_table_leads_back(on):
+    around = {"call_type": "acompletion", "model": "tuned-for-zorbex", "session_id": "zorbex"}
+    log = [asked(at, id=f"zorbex-{at}") | around for at in range(36)]
+    log += [{"id": "zorbex-x", "prompt": "Why\x1b[2J?", "zorbex's rating": 5}]
+    log += [around | {"messages": [user("redacted-by-litellm")]}] * 3
+    log += [around | asked(0, cache_hit=True)] * 9
+    study = on(log, "decision.clients=null", arm={"flaw": "always_greedy"}, exact={})
+    assert verdict(study).covered == 37 / 40
+    for job in study.results.glob("*/*/1/evidence.json"):
+        outputs = json.loads(job.read_text())["outputs"]
+        public = [job.parent / name for name, one in outputs.items() if not one["private"]]
+        shown = [pd.read_parquet(one).to_csv() for one in public if one.suffix == ".parquet"]
+        assert "zorbex" not in job.read_text() + "".join(shown)
+    assert "zorbex" not in decision_text(study.plan())
+    names = dict(study.evidence("workload").frame("aliases").values)
+    assert (names["field-1"], names["model-1"]) == ("zorbex's rating", "tuned-for-zorbex")
+    used = study.evidence("workload").frame("prompts")["prompt_id"]
+    assert {names[one] for one in used if one != "prompt-37"} == {
+        f"zorbex-{int(one[7:]) - 1}" for one in used if one != "prompt-37"
+    }
+    text = closing_text(study.plan(), study.results, of_the_log=True)
+    assert "as logged by LiteLLM (48)" in text
+    assert re.search(r'"zorbex-\d+" goes to /v1/chat/completions.*\n  "model": "toy"', text)
+    assert "\x1b" not in text
 
 
 def test_a_setting_of_the_study_overrides_the_log_and_is_named(on):

@@ -1,0 +1,508 @@
+"""One agent's request, as each gateway, tracer and API writes it, is the same request."""
+
+import base64
+import csv
+import json
+
+import pandas as pd
+import pytest
+from support.requests import user, write_log
+
+from draftgate.errors import InputError
+from draftgate.workloads import withheld
+from draftgate.workloads.bodies import completed
+from draftgate.workloads.read import read_log, read_prompts
+from draftgate.workloads.records import OwnSettings
+from draftgate.workloads.requests import Route
+from draftgate.workloads.responses import logged_answers
+from draftgate.workloads.split import split_prompts
+
+RULE, ASK, FOUND, SAID = "You time the ferries.", "When is the next to Öland?", "14:05", "Soon."
+SHAPE = {"type": "object", "properties": {"port": {"type": "string"}}}
+TOOL = {"name": "sailings", "description": "List them."}
+TOOLS = [{"type": "function", "function": TOOL | {"parameters": SHAPE}}]
+PORT = {"port": "Kalmar"}
+CALL = {"name": "sailings", "arguments": json.dumps(PORT)}
+MESSAGES = [
+    {"role": "system", "content": RULE},
+    user(ASK),
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "f1", "type": "function", "function": CALL}],
+    },
+    {"role": "tool", "content": FOUND, "tool_call_id": "f1"},
+]
+ASKED = {"temperature": 0.3, "max_tokens": 90}
+BODY = {"model": "tide", "messages": MESSAGES, "tools": TOOLS, **ASKED}
+REPLY = {"choices": [{"message": {"role": "assistant", "content": SAID}}]}
+TIME, SECONDS = "2026-05-04T08:00:00Z", 1777881600
+
+RESPONSES = {
+    **{"model": "tide", "instructions": RULE, "temperature": 0.3, "max_output_tokens": 90},
+    "tools": [{"type": "function", **TOOL, "parameters": SHAPE}],
+    "input": [
+        user([{"type": "input_text", "text": ASK}]),
+        {"type": "function_call", "call_id": "f1", "id": "item-7", **CALL},
+        {"type": "function_call_output", "call_id": "f1", "output": FOUND},
+    ],
+}
+ANTHROPIC = {
+    **{"model": "tide", "system": RULE, **ASKED, "tools": [TOOL | {"input_schema": SHAPE}]},
+    "messages": [
+        user(ASK),
+        {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": "f1", "name": "sailings", "input": PORT}],
+        },
+        user(
+            [
+                {
+                    "type": "tool_result",
+                    "tool_use_id": "f1",
+                    "content": [{"type": "text", "text": FOUND}],
+                }
+            ]
+        ),
+    ],
+}
+OLLAMA = {
+    **{"model": "tide", "tools": TOOLS, "options": {"temperature": 0.3, "num_predict": 90}},
+    "messages": [
+        *MESSAGES[:2],
+        {"role": "assistant", "tool_calls": [{"id": "f1", "function": CALL | {"arguments": PORT}}]},
+        MESSAGES[3],
+    ],
+}
+CONVERSE = {
+    "system": [{"text": RULE}, {"cachePoint": {"type": "default"}}],
+    "inferenceConfig": {"temperature": 0.3, "maxTokens": 90},
+    "toolConfig": {"tools": [{"toolSpec": TOOL | {"inputSchema": {"json": SHAPE}}}]},
+    "messages": [
+        user([{"text": ASK}]),
+        {
+            "role": "assistant",
+            "content": [{"toolUse": {"toolUseId": "f1", "name": "sailings", "input": PORT}}],
+        },
+        user([{"toolResult": {"toolUseId": "f1", "content": [{"text": FOUND}]}}]),
+    ],
+}
+
+
+def chained(kind, content, **more):
+    path = ["langchain", "schema", "messages", f"{kind}Message"]
+    return {"lc": 1, "type": "constructor", "id": path, "kwargs": {"content": content, **more}}
+
+
+LANGCHAIN = [
+    chained("System", RULE),
+    chained("Human", ASK),
+    chained(
+        "AI", "", tool_calls=[{"name": "sailings", "args": PORT, "id": "f1", "type": "tool_call"}]
+    ),
+    chained("Tool", FOUND, tool_call_id="f1"),
+]
+SPAN = {
+    **{
+        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": "talk",
+        "gen_ai.request.model": "tide",
+    },
+    **{f"gen_ai.request.{name}": one for name, one in ASKED.items()},
+    "gen_ai.system_instructions": json.dumps([{"type": "text", "content": RULE}]),
+    "gen_ai.tool.definitions": json.dumps(RESPONSES["tools"]),
+    "gen_ai.input.messages": json.dumps(
+        [
+            {"role": "user", "parts": [{"type": "text", "content": ASK}]},
+            {"role": "assistant", "parts": [{"type": "tool_call", "id": "f1", **CALL}]},
+            {
+                "role": "tool",
+                "parts": [{"type": "tool_call_response", "id": "f1", "response": FOUND}],
+            },
+        ]
+    ),
+    "gen_ai.output.messages": json.dumps(
+        [{"role": "assistant", "parts": [{"type": "text", "content": SAID}]}]
+    ),
+}
+OLDER_SPAN = {
+    **{name: one for name, one in SPAN.items() if ".request." in name or "conversation" in name},
+    **{
+        f"gen_ai.prompt.{at}.{k}": v
+        for at, one in enumerate(MESSAGES)
+        for k, v in one.items()
+        if k != "tool_calls"
+    },
+    **{f"gen_ai.prompt.2.tool_calls.0.{name}": one for name, one in (CALL | {"id": "f1"}).items()},
+    **{f"llm.request.functions.0.{name}": one for name, one in TOOL.items()},
+    "llm.request.functions.0.parameters": json.dumps(SHAPE),
+    "gen_ai.completion.0.content": SAID,
+}
+
+
+def packed(value):
+    return base64.b64encode(json.dumps(value).encode()).decode()
+
+
+def litellm(**fields):
+    around = {"id": "r1", "call_type": "acompletion", "startTime": SECONDS, "model": "tide"}
+    return around | {"session_id": "talk", "response": REPLY, "cache_hit": None} | fields
+
+
+def langfuse(given, **fields):
+    around = {"id": "r1", "type": "GENERATION", "startTime": TIME, "sessionId": "talk"}
+    around |= {"model": "tide", "modelParameters": {"temperature": "0.3", "max_tokens": 90}}
+    return (
+        around
+        | {"input": json.dumps(given), "output": json.dumps(REPLY["choices"][0]["message"])}
+        | fields
+    )
+
+
+def span(attributes):
+    return {"span_id": "r1", "start_time": TIME, "attributes": attributes}
+
+
+def batch(attributes):
+    kinds = {str: "stringValue", int: "intValue", float: "doubleValue"}
+    listed = [
+        {"key": name, "value": {kinds[type(one)]: str(one) if type(one) is int else one}}
+        for name, one in attributes.items()
+    ]
+    spans = [{"spanId": "r1", "startTimeUnixNano": f"{SECONDS}000000000", "attributes": listed}]
+    return {"resourceSpans": [{"resource": {}, "scopeSpans": [{"scope": {}, "spans": spans}]}]}
+
+
+def bedrock(body, operation):
+    output = {"outputBodyJson": {"output": {"message": {"content": [{"text": SAID}]}}}}
+    around = {
+        "schemaType": "ModelInvocationLog",
+        "requestId": "r1",
+        "timestamp": TIME,
+        "modelId": "tide",
+    }
+    return around | {"operation": operation, "input": {"inputBodyJson": body}, "output": output}
+
+
+def sglang(event, second, text=ASK, **more):
+    given = {
+        "text": text,
+        "sampling_params": {"temperature": 0.3, "max_new_tokens": 90, "stop": None},
+    }
+    return {
+        "timestamp": f"2026-05-04T08:00:0{second}",
+        "event": f"request.{event}",
+        "rid": "r1",
+        "obj": given,
+        **more,
+    }
+
+
+ADDED = {"metadata": {"user_api_key": "sk-9"}, "litellm_call_id": "c", "api_base": "http://x"}
+# The record, its source, and the field that a user might name.
+LOGS = {
+    "payload": (
+        litellm(messages=MESSAGES, model_parameters=ASKED | {"tools": TOOLS}),
+        "LiteLLM",
+        "messages",
+    ),
+    "spend": (
+        litellm(messages={}, proxy_server_request=BODY | ADDED),
+        "LiteLLM",
+        "proxy_server_request.messages",
+    ),
+    "langfuse": (langfuse({"messages": MESSAGES, "tools": TOOLS}), "Langfuse", "input"),
+    "langfuse of LangChain": (
+        langfuse([*MESSAGES, {"role": "tool", "content": TOOLS[0]}]),
+        "Langfuse",
+        "input.messages",
+    ),
+    "langsmith": (
+        {"id": "r1", "run_type": "llm", "start_time": TIME, "inputs": {"messages": [LANGCHAIN]}}
+        | {"outputs": {"generations": [[{"text": SAID}]]}, "session_id": "a project"}
+        | {
+            "extra": {
+                "invocation_params": {"model": "tide", "tools": TOOLS, **ASKED},
+                "metadata": {"thread_id": "talk"},
+            }
+        },
+        "LangSmith",
+        "inputs.messages",
+    ),
+    "helicone": (
+        {
+            "request_id": "r1",
+            "request_created_at": TIME,
+            "request_body": BODY,
+            "response_body": REPLY,
+        }
+        | {
+            "request_properties": {"Helicone-Session-Id": "talk"},
+            "target_url": "http://h/v1/chat/completions",
+        },
+        "Helicone",
+        "request_body",
+    ),
+    "span": (span(SPAN), "OpenTelemetry", "attributes.gen_ai.input.messages"),
+    "older span": (span(OLDER_SPAN), "OpenTelemetry", None),
+    "batch of spans": (batch(SPAN), "OpenTelemetry", None),
+    "converse": (bedrock(CONVERSE, "ConverseStream"), "Bedrock", "input.inputBodyJson.messages"),
+    "sagemaker": (
+        {
+            "captureData": {
+                "endpointInput": {"data": packed(BODY)},
+                "endpointOutput": {"data": packed(REPLY)},
+            }
+        }
+        | {"eventMetadata": {"eventId": "r1", "inferenceTime": TIME}},
+        "SageMaker",
+        "captureData.endpointInput.data",
+    ),
+}
+
+
+def as_cells(record):
+    return {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in record.items()}
+
+
+def saved(folder, form, *records):
+    path = folder / f"log.{form}"
+    if form == "jsonl":
+        return write_log(path, records)
+    if form == "json":
+        path.write_text(json.dumps({"data": records, "meta": {"page": 1}}, indent=1))
+    elif form == "parquet":
+        pd.DataFrame(map(as_cells, records)).to_parquet(path)
+    else:
+        with path.open("w", newline="") as file:
+            writer = csv.DictWriter(file, records[0], delimiter=";")
+            writer.writeheader()
+            writer.writerows(map(as_cells, records))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        (name, form)
+        for name in LOGS
+        for form in ("jsonl", "json", "csv", "parquet")
+        if "batch" not in name or "json" in form
+    ],
+)
+def test_a_source_gives_the_body_its_time_its_conversation_and_its_answer(tmp_path, name, form):
+    record, source, field = LOGS[name]
+    path = saved(tmp_path, form, record)
+    log = read_log(path, bodies=True)
+    (prompt,) = log.prompts
+    assert (completed(prompt).route, completed(prompt).body) == (Route.CHAT, BODY)
+    assert (log.sources, log.skipped, log.ignored) == ({source: 1}, {}, {})
+    assert (prompt.id, prompt.answer, list(log.arrivals_s)) == (
+        "r1",
+        SAID,
+        [pytest.approx(SECONDS)],
+    )
+    assert prompt.conversation == (None if source in ("Bedrock", "SageMaker") else "talk")
+    assert (prompt.messages, prompt.tools) == (MESSAGES, TOOLS)
+    assert read_prompts(path, fields=field and {"prompt": field}) == [prompt]
+    assert logged_answers(path, "output", None, "") == {1: SAID}
+
+
+@pytest.mark.parametrize("field", [False, True])
+@pytest.mark.parametrize("body", [RESPONSES, ANTHROPIC, OLLAMA, CONVERSE])
+def test_a_body_for_any_api_gives_our_engine_the_whole_chat(tmp_path, body, field):
+    fields = {"prompt": "input" if "input" in body else "messages"} if field else None
+    (prompt,) = read_prompts(write_log(tmp_path / "l.jsonl", [body]), fields=fields)
+    assert (prompt.messages, prompt.tools) == (MESSAGES, TOOLS)
+    assert prompt.settings == OwnSettings(**ASKED)
+
+
+@pytest.mark.parametrize(
+    ("record", "route", "body"),
+    [
+        (OLLAMA, Route.CHAT, BODY),
+        (
+            litellm(call_type="aresponses", messages={}, proxy_server_request=RESPONSES),
+            Route.RESPONSES,
+            RESPONSES,
+        ),
+        (bedrock(ANTHROPIC | {"anthropic_version": "v"}, "InvokeModel"), Route.MESSAGES, ANTHROPIC),
+        (
+            litellm(call_type="atext_completion", messages="Once", model_parameters=ASKED),
+            Route.COMPLETIONS,
+            {"model": "tide", "prompt": "Once", **ASKED},
+        ),
+        (
+            {"inputs": "Once", "parameters": {"max_new_tokens": 9, "details": True}},
+            Route.COMPLETIONS,
+            {"prompt": "Once", "max_tokens": 9},
+        ),
+        (
+            {
+                "model": "m",
+                "prompt": "Why?",
+                "system": RULE,
+                "format": SHAPE,
+                "options": {"num_predict": -1},
+            },
+            Route.CHAT,
+            {"model": "m", "messages": [MESSAGES[0], user("Why?")]}
+            | {
+                "response_format": {
+                    "type": "json_schema",
+                    "json_schema": {"name": "answer", "schema": SHAPE},
+                }
+            },
+        ),
+        (
+            {"model": "m", "messages": [user("What?") | {"images": ["AAAA"]}], "think": False},
+            Route.CHAT,
+            {"model": "m", "chat_template_kwargs": {"enable_thinking": False}}
+            | {
+                "messages": [
+                    user(
+                        [
+                            {"type": "text", "text": "What?"},
+                            {
+                                "type": "image_url",
+                                "image_url": {"url": "data:image/png;base64,AAAA"},
+                            },
+                        ]
+                    )
+                ]
+            },
+        ),
+    ],
+)
+def test_a_server_gets_the_route_that_was_logged_or_a_translation(tmp_path, record, route, body):
+    (prompt,) = read_log(write_log(tmp_path / "l.jsonl", [record]), bodies=True).prompts
+    assert (completed(prompt).route, completed(prompt).body) == (route, body)
+
+
+def test_a_requests_start_and_its_end_are_one_request(tmp_path):
+    out = {"text": SAID, "meta_info": {"completion_tokens": 3}}
+    events = [
+        sglang("received.openai", 0),
+        sglang("received", 1, None),
+        sglang("finished", 5, out=out),
+    ]
+    events.append(sglang("received", 2, "Still running.") | {"rid": "r2"})
+    log = read_log(write_log(tmp_path / "l.jsonl", events))
+    done, running = log.prompts
+    assert (done.messages, done.rendered, done.answer_tokens) == ([user(ASK)], True, 3)
+    assert done.settings == running.settings == OwnSettings(**ASKED)
+    assert list(log.arrivals_s) == [SECONDS + 1, SECONDS + 2]
+    assert (log.skipped, log.blank) == ({withheld.TWICE: 2}, 2)
+
+
+def test_a_record_counts_once_but_a_short_id_may_serve_two_requests(tmp_path):
+    first = LOGS["payload"][0]
+    records = [
+        first,
+        first,
+        first | {"startTime": SECONDS + 9},
+        first | {"messages": [user("And?")]},
+    ]
+    log = read_log(write_log(tmp_path / "l.jsonl", records))
+    assert (len({one.id for one in log.prompts}), log.skipped) == (3, {withheld.TWICE: 1})
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (litellm(messages=[user("redacted-by-litellm")]), withheld.REDACTED),
+        ({"messages": [user("[REDACTED]")]}, withheld.REDACTED),
+        (
+            litellm(messages=[user("Tides... (litellm_truncated skipped 70 chars) ...")]),
+            withheld.SHORTENED,
+        ),
+        (
+            langfuse("") | {"input": '[{"role": "user", "content": "When...[truncated]'},
+            withheld.SHORTENED,
+        ),
+        (
+            langfuse(
+                [user([{"type": "image_url", "image_url": {"url": "@@@langfuseMedia:id=1@@@"}}])]
+            ),
+            withheld.SHORTENED,
+        ),
+        (sglang("finished", 1, "a" * 1024 + "..." + "z" * 1024), withheld.SHORTENED),
+        (litellm(call_type="aembedding", messages=[user("oars")]), withheld.NO_TEXT),
+        (span({"gen_ai.operation.name": "embeddings"}), withheld.NO_TEXT),
+        (
+            {"url": "/v1/embeddings", "body": {"model": "m", "input": "oars", "stream": False}},
+            withheld.NO_TEXT,
+        ),
+        (litellm(messages={}, proxy_server_request={}), withheld.NO_BODY),
+        (span({"gen_ai.operation.name": "chat"}), withheld.NO_BODY),
+        (bedrock(None, "Converse"), withheld.NO_BODY),
+        (
+            {"request_created_at": TIME, "request_body": '{"helicone_message": "later"}'},
+            withheld.NO_BODY,
+        ),
+        (litellm(messages=[user(ASK)], cache_hit="True"), withheld.CACHED),
+        (langfuse({"question": ASK}, type="SPAN"), withheld.NO_CALL),
+        (span(SPAN | {"gen_ai.operation.name": "invoke_agent"}), withheld.NO_CALL),
+        ({"run_type": "chain", "inputs": {"messages": [LANGCHAIN]}}, withheld.NO_CALL),
+    ],
+)
+def test_a_record_without_a_whole_request_is_skipped_by_its_cause(tmp_path, record, cause):
+    path = write_log(tmp_path / "l.jsonl", [{"prompt": "Fine."}, record])
+    with pytest.warns(UserWarning, match=f"1 with {cause}"):
+        assert len(read_prompts(path)) == 1
+    assert read_log(path, bodies=True).blank == (cause in withheld.NO_TRAFFIC)
+    with pytest.raises(InputError, match=cause):
+        read_prompts(write_log(path, [record, record]))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [user(ASK), {"role": "assistant", "segments": ["So."]}, user("And?")]},
+        {"messages": [user({"question": ASK})]},
+        langfuse([user([{"type": "hologram", "frames": 3}])]),
+        langfuse({"contents": [{"role": "user", "parts": [{"text": ASK}]}]}),
+    ],
+)
+@pytest.mark.parametrize("bodies", [False, True])
+def test_content_that_is_not_understood_is_never_made_empty(tmp_path, record, bodies):
+    log = read_log(write_log(tmp_path / "l.jsonl", [{"prompt": "Fine."}, record]), bodies=bodies)
+    assert (len(log.prompts), log.skipped.total(), log.blank) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("held", [BODY, json.dumps(BODY), packed(BODY)])
+def test_a_named_field_that_holds_a_request_is_no_users_text(tmp_path, held):
+    path = write_log(tmp_path / "l.jsonl", [{"payload": held}])
+    (prompt,) = read_prompts(path, fields={"prompt": "payload"})
+    assert (prompt.messages, prompt.settings) == (MESSAGES, OwnSettings(**ASKED))
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"call_type": "complaint"},
+        {"type": "span", "input": "x", "start_time": TIME},
+        {"options": {"A": 1}},
+    ],
+)
+def test_a_data_set_that_shares_a_sources_names_is_no_such_log(tmp_path, beside):
+    log = read_log(
+        write_log(tmp_path / "l.jsonl", [{"messages": [user(ASK)], "model": "m"} | beside])
+    )
+    assert (log.prompts[0].messages, log.sources, log.translated) == ([user(ASK)], {}, {})
+
+
+def test_a_conversation_stays_in_one_split_and_a_greeting_links_none(tmp_path):
+    records = [
+        litellm(id=f"{talk}/{turn}", session_id=f"talk {talk}", messages=[user(text)])
+        for talk in range(32)
+        for turn, text in enumerate(["Hello", f"Berth {talk}?", f"And fare {talk}?"])
+    ]
+    prompts = read_prompts(write_log(tmp_path / "l.jsonl", records))
+    splits = split_prompts(prompts, seed=0, train=99, tune=99, test=99)
+    own = [one for split in splits.values() for one in split if one.messages != [user("Hello")]]
+    assert (
+        len({one.document for one in own})
+        == len({(one.document, one.conversation) for one in own})
+        == 32
+    )
