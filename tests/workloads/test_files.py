@@ -9,6 +9,7 @@ from support.requests import user, write_log
 from xopen import xopen
 
 from draftgate.errors import InputError
+from draftgate.evidence.public import public_line
 from draftgate.workloads import files, source
 from draftgate.workloads.read import read_log, read_prompts
 
@@ -44,7 +45,7 @@ def test_a_folder_or_a_pattern_gives_each_files_requests_once(folder, tail, foun
 
 def test_a_note_among_the_logs_is_no_file_of_prompts(folder):
     (folder / "notes").write_text("Rotated on Monday.\n")
-    with pytest.raises(InputError, match="notes is plain text"):
+    with pytest.raises(InputError, match="notes' is plain text"):
         read_log(folder)
 
 
@@ -121,7 +122,7 @@ def test_a_late_fault_is_given_its_own_line(tmp_path, monkeypatch):
     ],
 )
 def test_a_console_log_is_refused_with_the_way_to_a_proper_one(tmp_path, line, advice):
-    (path := tmp_path / "server.out").write_text(f"Loading...\n{line}\n{line}\n")
+    (path := tmp_path / "server.out").write_text(f"Loading...\n{line}\n{line}\n{line}\n")
     with pytest.raises(InputError, match=f"is the console log of .*{advice}"):
         read_prompts(path)
     path.write_text("".join(f"Why {at}?\n" for at in range(20)) + f"{line}\n")
@@ -145,3 +146,11 @@ def test_endless_white_space_is_refused(tmp_path):
     pack(path := tmp_path / "log.gz", "a" + "\n" * (source.MAX_RECORD_CHARS + 9), "gz")
     with pytest.raises(InputError, match="longer than the limit"):
         read_log(path, sample=9)
+
+
+@pytest.mark.parametrize("text", ['{"prompt": "a"', '{"prompt": "a", "Prompt": "b"}', "A note."])
+def test_an_error_keeps_the_names_of_a_folders_files_private(folder, text):
+    (folder / "zorbex.log").write_text(text)
+    with pytest.raises(InputError, match="zorbex") as caught:
+        read_log(folder)
+    assert "zorbex" not in public_line(caught.value)

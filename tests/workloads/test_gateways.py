@@ -322,6 +322,22 @@ def test_a_body_for_any_api_gives_our_engine_the_whole_chat(tmp_path, body, fiel
     [
         (OLLAMA, Route.CHAT, BODY),
         (
+            {"request": (bare := {"model": "m", "system": RULE, "messages": [user(ASK)]})},
+            Route.MESSAGES,
+            bare,
+        ),
+        (brief := {"model": "m", "input": ASK, "store": False}, Route.RESPONSES, brief),
+        (
+            langfuse([user(ASK)], metadata={"response_format": {"type": "json_object"}}),
+            Route.CHAT,
+            {
+                "model": "tide",
+                "messages": [user(ASK)],
+                "response_format": {"type": "json_object"},
+                **ASKED,
+            },
+        ),
+        (
             litellm(call_type="aresponses", messages={}, proxy_server_request=RESPONSES),
             Route.RESPONSES,
             RESPONSES,
@@ -434,6 +450,10 @@ def test_a_record_counts_once_but_a_short_id_may_serve_two_requests(tmp_path):
             withheld.NO_TEXT,
         ),
         (litellm(messages={}, proxy_server_request={}), withheld.NO_BODY),
+        ({"model": "m", "input": "oars", "keep_alive": "5m"}, withheld.NO_TEXT),
+        (litellm(call_type="aocr", messages=[user("x")], model_parameters={}), withheld.OTHER_CALL),
+        (span({k: v for k, v in OLDER_SPAN.items() if "prompt.0" not in k}), withheld.SHORTENED),
+        (span({"llm.model_name": "tide"}), withheld.NO_BODY),
         (span({"gen_ai.operation.name": "chat"}), withheld.NO_BODY),
         (bedrock(None, "Converse"), withheld.NO_BODY),
         (
@@ -460,6 +480,10 @@ def test_a_record_without_a_whole_request_is_skipped_by_its_cause(tmp_path, reco
     [
         {"messages": [user(ASK), {"role": "assistant", "segments": ["So."]}, user("And?")]},
         {"messages": [user({"question": ASK})]},
+        langfuse({"input": ASK, "chat_history": [RULE]}),
+        langfuse("") | {"input": str([user(ASK)])},
+        {"model": "m", "messages": [user(ASK) | {"images": 5}]},
+        {"model": "m", "input": ASK, "conversation": "c1"},
         langfuse([user([{"type": "hologram", "frames": 3}])]),
         langfuse({"contents": [{"role": "user", "parts": [{"text": ASK}]}]}),
     ],
@@ -506,3 +530,40 @@ def test_a_conversation_stays_in_one_split_and_a_greeting_links_none(tmp_path):
         == len({(one.document, one.conversation) for one in own})
         == 32
     )
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"model": "m", "temperature": 0.3},
+        {"dimensions": 3},
+        {"url": "https://forum.example/v2/messages"},
+        {"path": "/api/models"},
+        {"model": "m", "format": "json"},
+    ],
+)
+def test_an_instruction_keeps_its_input_whatever_stands_beside_it(tmp_path, beside):
+    path = write_log(tmp_path / "l.jsonl", [{"instruction": RULE, "input": ASK} | beside])
+    (prompt,) = read_log(path, bodies=True).prompts
+    assert completed(prompt).body["messages"] == [user(f"{RULE}\n\n{ASK}")]
+
+
+def test_pages_of_an_api_may_follow_one_another_and_overlap(tmp_path):
+    first, second = (langfuse([user(text)], id=text) for text in "ab")
+    twice = second | {"input": json.dumps(second["input"])}
+    pages = [{"data": own, "meta": {}} for own in ([first, second], [twice])]
+    log = read_log(
+        write_log(tmp_path / "l.jsonl", [*pages, *[{"request_id": 1, "prompt": "c"}] * 2])
+    )
+    assert [one.messages for one in log.prompts] == [[user(text)] for text in "abc"]
+    assert log.skipped == {withheld.TWICE: 2}
+
+
+def test_a_span_that_lost_its_tools_or_its_schema_is_known_by_what_it_kept(tmp_path):
+    bare = {name: one for name, one in SPAN.items() if "tool" not in name}
+    first = bare | {"gen_ai.input.messages": json.dumps([user(ASK)])}
+    called = first | {"gen_ai.output.messages": json.dumps([{"parts": [{"type": "tool_call"}]}])}
+    kinds = [SPAN, first, bare, called, first | {"gen_ai.output.type": "json"}]
+    records = [span(one) | {"span_id": f"s{at}"} for at, one in enumerate(kinds)]
+    prompts = read_prompts(write_log(tmp_path / "l.jsonl", records))
+    assert [one.incomplete for one in prompts] == [False, False, True, True, True]

@@ -106,3 +106,8 @@ def test_a_large_log_is_read_once_and_again_only_if_its_sample_is_damaged(
         == first.prompts
     )
     assert len(reads) == 2
+
+
+def test_no_request_loses_its_weight_among_many_kinds(tmp_path):
+    records = [{"prompt": f"No. {at // 4}", "model": f"m{at // 4 % 150}"} for at in range(3000)]
+    assert read_log(write_log(tmp_path / "l.jsonl", records), sample=400).requests == 3000

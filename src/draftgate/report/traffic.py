@@ -26,6 +26,11 @@ def traffic_caveats(basis: Basis) -> Iterator[str]:
         yield f"The log has another name for the model in {renamed}. They went to the server's own."
     if read.translated and read.routes:
         yield f"Requests for {_counted(read.translated)} were translated to OpenAI's completions."
+    if read.incomplete:
+        yield (
+            f"The log lacks the schema or the tools of {several(read.incomplete, 'request')}, so "
+            "the verdict does not speak for them. A gateway's log has whole bodies."
+        )
     if read.unhonoured:
         yield (
             f"Our engine cannot honour {_counted(read.unhonoured)}. Those requests were timed "

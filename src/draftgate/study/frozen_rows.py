@@ -40,6 +40,7 @@ class Tally:
         "files",
         "sampled",
         "source",
+        "incomplete",
         "translated",
         "skipped",
         "rejected",

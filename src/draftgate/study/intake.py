@@ -99,6 +99,7 @@ def tallies(log: Log, settings: SplitSettings, aliases: Aliases) -> Iterator[Tal
         yield Tally("sampled", "", len(log.prompts))
     for cause, count in log.skipped.items():
         yield Tally("skipped", cause, count, log.first_skipped[cause])
+    yield Tally("incomplete", "", sum(one.weight for one in log.prompts if one.incomplete))
     yield Tally("blank", "", log.blank)
     yield from (Tally("source", *pair) for pair in log.sources.most_common())
     yield from (Tally("translated", *pair) for pair in log.translated.items())

@@ -4,6 +4,7 @@ import contextlib
 import json
 import zipfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ from pydantic import TypeAdapter
 
 from draftgate.evidence.hashing import digest, replacing
 from draftgate.evidence.source import Sources
+from draftgate.host.progress import say
 from draftgate.settings.workload import SplitSettings
 from draftgate.workloads.files import files_of, format_of
 from draftgate.workloads.log import Log
 from draftgate.workloads.read import read_log
 
-SAMPLE = 20_000  # Requests.
+SAMPLE = 10_000  # Requests.
 WORTH_KEEPING = 4 << 20  # Bytes of a log.
 _FOLDER, _MOST_KEPT = ".samples", 2
 
@@ -35,7 +37,7 @@ def sampled_log(
     ):
         log = adapter.validate_python(json.loads(stored["log"].tobytes()))
         return replace(log, arrivals_s=stored["arrivals_s"])
-    log = read_log(path, **how, bodies=bodies, sample=SAMPLE)
+    log = read_log(path, **how, bodies=bodies, sample=SAMPLE, tell=partial(say, "workload"))
     if log.requests > SAMPLE or sum(file.stat().st_size for file in files) >= WORTH_KEEPING:
         text = json.dumps(adapter.dump_python(replace(log, arrivals_s=())), default=str)
         with contextlib.suppress(OSError):  # Then it is read again.

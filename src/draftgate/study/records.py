@@ -102,5 +102,6 @@ class Workload(Summary):
     renamed: dict[str, int] = {}  # By the alias of a model that the server calls otherwise.
     sources: dict[str, int] = {}  # Records, by the gateway or tracer that wrote them.
     translated: dict[str, int] = {}  # Requests, by the API that they were for.
+    incomplete: int = 0  # Requests whose schema or tools the log lacks.
     files: int = 1
     sampled: int | None = None  # The requests that were kept of a large log.

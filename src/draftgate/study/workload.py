@@ -41,6 +41,7 @@ def derive(evidence: Evidence) -> Findings:
     fitting = (drawn.size() - drawn.sum()) / tried
     blank, unmet = tally("blank").total(), tally("unhonoured")
     lost = tally("skipped").total() - tally("skipped")[REJECTED] - blank + unmet.total()
+    lost += (incomplete := tally("incomplete").total())
     covered = (1 - lost / (read - blank)) * fitting.mul(fitting.index.map(shares)).sum()
     summary = Workload(
         prompts=counts,
@@ -67,6 +68,7 @@ def derive(evidence: Evidence) -> Findings:
         routes=tally("route"),
         features=tally("feature"),
         renamed=tally("renamed"),
+        incomplete=incomplete,
         sources=tally("source"),
         translated=tally("translated"),
         files=tally("files").total() or 1,

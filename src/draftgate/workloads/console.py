@@ -43,7 +43,7 @@ def refuse_console_log(path: Path, start: str) -> None:
         name: sum(bool(re.match(pattern, line)) for line in lines)
         for name, (pattern, _) in _SERVERS.items()
     }
-    if sum(found.values()) >= max(min(2, len(lines)), len(lines) / 5):
+    if sum(found.values()) >= max(min(3, len(lines)), len(lines) / 5):
         name = next(name for name, count in found.items() if count)
         raise InputError(
             f"{path} is the console log of {name}, and no log of requests. {_SERVERS[name][1]}"

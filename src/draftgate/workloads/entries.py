@@ -1,7 +1,7 @@
 """The records of a log's files, as a stream. Each is read just far enough to know its request."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,17 @@ from draftgate.workloads.fields import Fields, Record
 from draftgate.workloads.files import files_of
 from draftgate.workloads.gateways import Recovered, answer_text, source_of
 from draftgate.workloads.json_rows import opened
-from draftgate.workloads.requests import Route
+from draftgate.workloads.requests import Route, objects_in
 from draftgate.workloads.routes import API_NAMES, OLLAMA, api_of, outline
 from draftgate.workloads.rows import read_rows
 from draftgate.workloads.source import Allowance, Row, refusal
-from draftgate.workloads.translate import NO_HISTORY, translated
+from draftgate.workloads.translate import translated
+from draftgate.workloads.turns import NO_HISTORY, calls_a_tool
 from draftgate.workloads.withheld import TWICE, WithheldError, refuse_placeholders
 
 _MOST_UNFINISHED = 10_000
 _CONVERSATIONS = ("conversation_id", "session_id", "thread_id")
+_HOLDERS = {"resourceSpans", "scopeSpans", "data"}
 _NATIVE = ("messages", "input", "inputs", "prompt")
 
 
@@ -30,7 +32,7 @@ _NATIVE = ("messages", "input", "inputs", "prompt")
 class Item:
     """A row, and what its source says of it."""
 
-    file: Path
+    file: str  # For an error.
     file_number: int  # From 1, or 0 if it is the only one.
     row: Row
     source: str = ""
@@ -62,7 +64,7 @@ class Entry:
 class Items:
     def __init__(self, path: Path, fields: Fields, encoding: str | None, most_bytes: int) -> None:
         self._fields, self._given, self._allowance = fields, encoding, Allowance(path, most_bytes)
-        self.files, self.encodings = files_of(path), set[str]()
+        self._path, self.files, self.encodings = path, files_of(path), set[str]()
 
     def __iter__(self) -> Iterator[Item]:
         """A request that has a record for its start and one for its end comes once, at its end."""
@@ -81,29 +83,43 @@ class Items:
         yield from unfinished.values()
 
     def _each(self) -> Iterator[Item]:
-        fields, kinds = self._fields, dict[bool, Path]()
-        for number, file in enumerate(self.files, len(self.files) > 1):
-            read = read_rows(file, fields.columns, self._given, self._allowance)
-            if read.is_plain is not None:
-                kinds.setdefault(read.is_plain, file)
+        fields, kinds = self._fields, dict[bool, str]()
+        for number, file in enumerate(self.files, self.files != [self._path]):
+            # A name that the user did not type may be a customer's. In quotes it stays private.
+            name = repr(str(file)) if number else str(file)
+            try:
+                read = read_rows(file, fields.columns, self._given, self._allowance)
+                self.encodings.add(read.encoding or "")
+                if read.is_plain is not None:
+                    kinds.setdefault(read.is_plain, name)
+                for row in read.rows if len(kinds) < 2 else ():
+                    for own in (row,) if _HOLDERS.isdisjoint(row.values) else self._held(row):
+                        yield self._item(Item(name, number, own))
+            except InputError as error:
+                error.args = (str(error).replace(str(file), name),)
+                raise
             if len(kinds) > 1:
                 raise InputError(
                     f"{kinds[True]} is plain text, and {kinds[False]} holds records. "
                     "Give a pattern that matches the log's files alone."
                 )
-            self.encodings.add(read.encoding or "")
-            for row in read.rows:
-                is_batch = "resourceSpans" in row.values or "scopeSpans" in row.values
-                for own in spans.unbatched(row) if is_batch else (row,):
-                    item = Item(file, number, own)
-                    if source := source_of(tuple(own.values), fields):
-                        try:
-                            item.found = source.read(Record(own.values))
-                        except (NoRequestError, ValueError) as error:
-                            item.error = error
-                        if item.found or item.error:
-                            item.source = source.name
-                    yield item
+
+    def _held(self, row: Row) -> Iterable[Row]:
+        """The spans of a batch, or the records of one of an API's pages."""
+        page = objects_in(row.values.get("data"))
+        if page and source_of(tuple(page[0]), self._fields):
+            return [Row(row.place, one, row.size // len(page)) for one in page]
+        return (row,) if "data" in row.values else spans.unbatched(row)
+
+    def _item(self, item: Item) -> Item:
+        if source := source_of(tuple(item.row.values), self._fields):
+            try:
+                item.found = source.read(Record(item.row.values))
+            except (NoRequestError, ValueError) as error:
+                item.error = error
+            if item.found or item.error:
+                item.source = source.name
+        return item
 
 
 def entry_of(item: Item, fields: Fields, *, bodies: bool) -> Entry:
@@ -172,3 +188,11 @@ def _around(item: Item, found: Recovered, fields: Fields) -> Record:
 def answer_of(entry: Entry) -> str:
     """The text that a source logged as the request's answer."""
     return answer_text(opened(entry.record.peek("answer")))
+
+
+def is_incomplete(found: Recovered | None, entry: Entry) -> bool:
+    """Its tracer's own record shows that it had a schema or tools, and does not hold them."""
+    if not found or found.retold != "":
+        return False
+    has_calls = calls_a_tool([entry.chat.messages, opened(found.answer)])
+    return found.lacks_schema or (has_calls and "tools" not in entry.view.values)

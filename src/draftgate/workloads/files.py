@@ -24,7 +24,8 @@ def files_of(path: Path) -> list[Path]:
         if sum(file.stat().st_size for file in files) > MAX_BYTES:
             raise too_large(path, MAX_BYTES)
     except OSError as error:
-        raise unreadable(Path(error.filename or path), error) from None
+        own = error.filename in (None, str(path))  # In quotes, another name stays private.
+        raise unreadable(path if own else repr(error.filename), error) from None
     return files
 
 
@@ -38,7 +39,7 @@ def too_large(path: Path, limit: int) -> InputError:
     return InputError(f"{path} holds more than the limit of {limit:,} bytes, unpacked. Use a part.")
 
 
-def unreadable(path: Path, error: OSError) -> InputError:
+def unreadable(path: Path | str, error: OSError) -> InputError:
     return InputError(f"{path} cannot be read: {error.strerror}.")
 
 

@@ -7,20 +7,23 @@ import base64
 import contextlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from draftgate.workloads import spans
+from draftgate.workloads.chats import NOT_UNDERSTOOD, NoRequestError
 from draftgate.workloads.fields import Fields, Record, field_key
-from draftgate.workloads.json_rows import opened
+from draftgate.workloads.json_rows import opened, parse_cell
 from draftgate.workloads.requests import Route, objects_in
-from draftgate.workloads.translate import Body
+from draftgate.workloads.routes import BEDROCK
+from draftgate.workloads.turns import Body
 from draftgate.workloads.withheld import (
     CACHED,
     NO_BODY,
     NO_CALL,
     NO_TEXT,
+    OTHER_CALL,
     SHORTENED,
     TWICE,
     WithheldError,
@@ -39,6 +42,7 @@ class Recovered:
     answer: Any = None  # A reply in any API's shape.
     tokens: Any = None  # Of the answer.
     unfinished: bool = False  # A later record with its id may tell more.
+    lacks_schema: bool = False  # It asked for JSON, and its tracer kept no more than that.
     withheld: WithheldError | None = None  # Why it cannot be sent, unless that record does.
 
 
@@ -62,7 +66,12 @@ def _litellm(record: Record) -> Recovered | None:
     route = _LITELLM_CALLS.get(call) or _LITELLM_CALLS.get(call.removeprefix("a"))
     if _NO_TEXT_CALLS.search(call):
         raise WithheldError(NO_TEXT)
-    if not (route or record.among(("proxy_server_request", "model_parameters"))):
+    # Its settings never stand among its own fields.
+    if record.among(("temperature", "max_tokens", "tools")):
+        return None
+    if not route:
+        if record.among(("proxy_server_request", "model_parameters")):
+            raise WithheldError(OTHER_CALL)
         return None
     if str(record.peek("cache_hit")).lower() in ("true", "t"):
         raise WithheldError(CACHED)
@@ -83,11 +92,15 @@ def _litellm(record: Record) -> Recovered | None:
     )
 
 
-def _as_sent_to(route: Route | None, turns: Any) -> Body:
+def _as_sent_to(route: Route, turns: Any) -> Body:
     """LiteLLM's payload has `messages` whatever the route, with any system text among them."""
     first = next(iter(objects_in(turns)), {})
     if route is Route.COMPLETIONS:
-        return {"prompt": first.get("content", turns)}
+        return {
+            "prompt": [one.get("content") for one in turns]
+            if len(objects_in(turns)) > 1
+            else first.get("content", turns)
+        }
     if route is Route.MESSAGES and first.get("role") == "system":
         return {"system": first.get("content"), "messages": turns[1:]}
     return {"input" if route is Route.RESPONSES else "messages": turns}
@@ -104,11 +117,14 @@ def _langfuse(record: Record) -> Recovered | None:
     if kind != "generation":
         return None
     model = record.first(("provided_model_name", "model"))
-    if "embed" in f"{model} {record.peek('name')}".lower():
+    if "embed" in str(model).lower() or str(record.peek("name")).endswith("embedding"):
         raise WithheldError(NO_TEXT)
     if not (given := _cell(record.peek("input"))):
         raise WithheldError(NO_BODY, "Export the observations with their input.")
     body = given if isinstance(given, dict) and "role" not in given else {"messages": given}
+    if "messages" not in body and not objects_in(body.get("input")):
+        raise NoRequestError(NOT_UNDERSTOOD, "its input is an application's, and has no messages.")
+    beside = {"model": model, "response_format": record.peek("metadata.response_format")}
     if isinstance(turns := body.get("messages"), dict):
         body = body | {"messages": [turns]}
     # Its handler for LangChain lists the tools among the messages.
@@ -116,7 +132,7 @@ def _langfuse(record: Record) -> Recovered | None:
         own = [one for one in objects_in(turns) if not _is_definition(one)]
         body = body | {"messages": own, "tools": [one["content"] for one in listed]}
     return Recovered(
-        body=_object(record.peek("model_parameters")) | body | {"model": model},
+        body=beside | _object(record.peek("model_parameters")) | body,
         retold="",
         id=record.peek("id"),
         time=record.peek("start_time"),
@@ -172,6 +188,9 @@ def _helicone(record: Record) -> Recovered:
     )
 
 
+_OF_A_CALL = {"gen_ai.system", "gen_ai.provider.name", "gen_ai.prompt", "llm.model_name"}
+
+
 def _open_telemetry(record: Record) -> Recovered:
     own = spans.attributes(record)
     operation = own.get("gen_ai.operation.name") or own.get("llm.request.type")
@@ -183,12 +202,19 @@ def _open_telemetry(record: Record) -> Recovered:
         if name.startswith("gen_ai.request.")
     }
     turns = _cell(own.get("gen_ai.input.messages")) or spans.numbered(own, "gen_ai.prompt")
-    if operation not in ("chat", "generate_content", "text_completion", "completion", None) or not (
-        operation or turns or asked
+    is_call = operation or turns or asked or own.keys() & _OF_A_CALL
+    if not is_call or operation not in (
+        "chat",
+        "generate_content",
+        "text_completion",
+        "completion",
+        None,
     ):
         raise WithheldError(NO_CALL)
     if not turns:
-        raise WithheldError(NO_BODY, "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.")
+        raise WithheldError(NO_BODY, "Capture each call's messages as gen_ai.input.messages.")
+    if "gen_ai.input.messages" not in own and spans.lost_attributes(record, own, turns):
+        raise WithheldError(SHORTENED, "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.")
     body = asked | {
         "n": asked.pop("choice.count", None),
         "system": _cell(own.get("gen_ai.system_instructions")),
@@ -203,6 +229,7 @@ def _open_telemetry(record: Record) -> Recovered:
     return Recovered(
         body=body,
         retold="",
+        lacks_schema=body.get("format") == "json",
         id=reply_id if len(reply_id) >= LONG_ID else record.first(("span_id", "context.span_id")),
         time=record.first(("start_time_unix_nano", "start_time", "timestamp")),
         conversation=own.get("gen_ai.conversation.id")
@@ -220,12 +247,12 @@ def _bedrock(record: Record) -> Recovered:
     if not (body := _object(record.peek("input.input_body_json"))):
         raise WithheldError(NO_BODY, "Bedrock keeps a body of over 100 KB apart, on S3.")
     is_anthropics = "anthropic_version" in body
-    is_its_own = str(record.peek("operation")).startswith("Converse") or "max_gen_len" in body
+    is_its_own = str(record.peek("operation")).startswith("Converse") or "messages" not in body
     return Recovered(
         body={name: one for name, one in body.items() if not name.startswith("anthropic_")}
         | {"model": model},
         url=Route.MESSAGES if is_anthropics else None,
-        retold="Bedrock's API" if is_its_own else None,
+        retold=BEDROCK if is_its_own else None,
         id=record.peek("request_id"),
         time=record.peek("timestamp"),
         answer=record.peek("output.output_body_json"),
@@ -253,13 +280,23 @@ def _sglang(record: Record) -> Recovered | None:
     if event not in ("request.received", "request.finished"):
         return None
     given = _object(record.peek("obj"))
+    if str(record.peek("rid")).startswith("HEALTH_CHECK"):
+        raise WithheldError(NO_CALL)
     if record.peek("out.embedding") is not None:
         raise WithheldError(NO_TEXT)
     text, withheld = given.get("text"), None
     if not text or given.get("image_data") or _SGLANG_CUT.fullmatch(str(text)):
         withheld = WithheldError(SHORTENED if text else NO_BODY, "Log with --log-requests-level 3.")
     return Recovered(
-        body={"prompt": text, "sampling_params": given.get("sampling_params")},
+        body={
+            "prompt": text,
+            **{name: given.get(name) for name in ("sampling_params", "lora_path")},
+        }
+        | {
+            "logprobs": (given.get("top_logprobs_num") or 1)
+            if given.get("return_logprob")
+            else None
+        },
         withheld=withheld,
         retold="SGLang's own API",
         id=record.first(("rid", "obj.rid")),
@@ -275,7 +312,7 @@ class Source:
     name: str
     read: Callable[[Record], Recovered | None]
     marks: tuple[tuple[str, ...], ...]  # Its records have all the names of one of these groups.
-    holds: tuple[str, ...] = field(default=())  # Where its prompts are, as a user might name it.
+    holds: tuple[str, ...] = ()  # Where its prompts are, as a user might name it.
 
 
 _IN_A_SPAN = ("gen_ai.input.messages", "gen_ai.prompt.0.content")
@@ -350,9 +387,14 @@ def answer_text(reply: Any) -> str:
 
 def _cell(value: Any) -> Any:
     """JSON that does not end was cut short by its logger."""
+    if isinstance(value, str) and value.startswith(('"{', '"[')):  # It was made JSON twice.
+        with contextlib.suppress(ValueError):
+            value = parse_cell(value, "")
     if isinstance(value := opened(value), str):
         refuse_placeholders(value)
-        if re.match(r'\s*(\[\s*)*\{\s*\\?"', value):
+        if re.match(r"[\[{\s]+'|<not serializable", value):
+            raise NoRequestError(NOT_UNDERSTOOD, "its input is as Python prints it, and no JSON.")
+        if re.match(r'[\s"[]*\{\s*\\?"', value):
             raise WithheldError(SHORTENED, "Have the logger keep whole requests.")
         return None if value.strip() in ("null", "[]") else value
     return value

@@ -3,8 +3,9 @@
 import contextlib
 import os
 import pickle
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from draftgate.workloads import files, moments, shapes, source
 from draftgate.workloads.asked import answer_tokens, own_settings
 from draftgate.workloads.bodies import beyond_the_engine, is_for_completions, logged_request
 from draftgate.workloads.chats import EMPTY, LETTERS_A_TOKEN, NoRequestError
-from draftgate.workloads.entries import Entry, Item, Items, answer_of, entry_of
+from draftgate.workloads.entries import Entry, Item, Items, answer_of, entry_of, is_incomplete
 from draftgate.workloads.fields import AmbiguousError, Fields, is_blank, listed
 from draftgate.workloads.gateways import LONG_ID, MARKS
 from draftgate.workloads.log import Log
@@ -25,6 +26,7 @@ from draftgate.workloads.withheld import NO_TRAFFIC, TWICE, WithheldError
 
 Unreadable = Literal["refuse", "skip"]
 MAX_RECORDS, MAX_HELD_RECORDS = 10_000_000, 2_000_000
+_QUIET_S = 10
 _LABELS = ("id", "category", "document")
 _NO_LABELS = dict.fromkeys(_LABELS)
 _FEATURES = tuple(FEATURES)
@@ -69,6 +71,7 @@ def read_log(
     encoding: str | None = None,
     bodies: bool = False,
     sample: int | None = None,
+    tell: Callable[[str], None] | None = None,
 ) -> Log:
     """With `bodies`, each prompt keeps the whole request that was logged.
 
@@ -78,10 +81,14 @@ def read_log(
         raise ConfigError(f"unreadable must be refuse or skip, not {unreadable!r}")
     path, names = Path(path).expanduser(), Fields(fields, MARKS + _BODIES)
     items = Items(path, names, encoding, files.MAX_BYTES if sample else source.MAX_HELD_BYTES)
+    due = time.monotonic() + _QUIET_S
     with contextlib.closing(SeenIds()) as seen:
         reader = _Reader(names, seen, sample, skips=unreadable == "skip", bodies=bodies)
-        for item in items:
+        for count, item in enumerate(items, 1):
             reader.add(item)
+            if tell and not count % 1024 and time.monotonic() > due:
+                tell(f"has read {count:,} records")
+                due = time.monotonic() + _QUIET_S
     log = reader.finish(path)
     log.files = len(items.files)
     log.encoding = source.WINDOWS if source.WINDOWS in items.encodings else max(items.encodings)
@@ -134,7 +141,9 @@ class _Reader:
                 if entry.record.among(names.names[role]):
                     labels[role] = shapes.label(entry.record, names, role)
             if labels["id"] is not None:
-                self._refuse_repeat(item, entry, labels["id"])
+                self._refuse_repeat(item, entry, labels["id"], unique=not item.found)
+            elif entry.record.among(("request_id",)) and (own := entry.record.get("request_id")):
+                self._refuse_repeat(item, entry, str(own), unique=False)
             read = _Read(item, entry, self._records, labels)
             self._note_arrival(entry)
             if self._unseen:
@@ -189,12 +198,12 @@ class _Reader:
             self._faults[is_traffic] = item.refusal(str(error))
             self._faults[is_traffic].__context__ = error  # It tells whose words are quoted.
 
-    def _refuse_repeat(self, item: Item, entry: Entry, name: str) -> None:
+    def _refuse_repeat(self, item: Item, entry: Entry, name: str, *, unique: bool) -> None:
         messages = entry.chat.messages
         content = key = hash((name, len(messages), messages[-1]["content"]))
-        if not item.found:
+        if unique:
             key = hash(name)
-        elif len(name) < LONG_ID:  # A gateway takes its ids from servers, which may use one again.
+        elif item.found and len(name) < LONG_ID:  # Its server may use an id again.
             key = hash((content, str(item.found.time)))
         if earlier := self._seen.earlier(key, content, item.place):
             if earlier[0] == content:
@@ -236,7 +245,7 @@ class _Reader:
         if self._bodies:
             logged = logged_request(record, request, entry.route, prompt, outlined=entry.outlined)
             prompt = replace(prompt, logged=logged)
-        elif beyond := beyond_the_engine(request):
+        elif not prompt.incomplete and (beyond := beyond_the_engine(request)):
             log.unhonoured[" and ".join(sorted(beyond))] += weight
         if entry.api:
             log.translated[entry.api] += weight
@@ -271,6 +280,7 @@ class _Reader:
             number=read.number,
             conversation=None if entry.conversation is None else str(entry.conversation),
             answer=answer,
+            incomplete=is_incomplete(read.item.found, entry),
         )
 
     def _one_copy(self, tools: list[Any] | None) -> list[Any] | None:

@@ -38,6 +38,7 @@ class Prompt:
     answer_tokens: int | None = None  # Of the answer that was logged, counted or estimated.
     logged: LoggedRequest | None = field(default=None, compare=False)  # If read for a server.
     number: int = field(default=0, compare=False)  # Of its record in the log, from 1.
+    incomplete: bool = False  # The log lacks its schema or its tools.
     turn: int = 1  # Of its record, if it was made of `later_turns`.
     weight: int = 1  # The requests that it stands for, where only a sample is kept.
     conversation: str | None = None  # As the log names it.

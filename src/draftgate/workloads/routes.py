@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,30 +14,27 @@ from draftgate.workloads.requests import MEDIA, Route, objects_in
 from draftgate.workloads.withheld import NO_CALL, NO_TEXT, WithheldError
 
 PLACES = ("url", "endpoint", "path")
-_OF_RESPONSES = {"instructions", "max_output_tokens", "temperature", "tools", "text", "stream"}
-_OF_MESSAGES = ("tool_use", "tool_result", "thinking")
-OLLAMA = "Ollama's API"
+OLLAMA, BEDROCK, TGI = "Ollama's API", "Bedrock's API", "TGI's API"
 API_NAMES = {Route.RESPONSES: "OpenAI's Responses API", Route.MESSAGES: "Anthropic's Messages API"}
-_FOR_NO_TEXT = re.compile(
-    r"(^|/v\d+|/api|/deployments/[^/]+)/(embed|embeddings?|rerank|score|moderations|(audio|images)/\w+)$"
+_API = (
+    r"(^|/v\d\w*|^/api|:\d+/api|/openai|/deployments/[^/]+)/"  # What stands before a route's name.
 )
-_FOR_NO_MODEL = re.compile(
-    r"(^|/v\d+|/api)/(health\w*|metrics|models|tags|(de)?tokenize|messages/count_tokens)$"
-)
-_TELLING = (
-    "encoding_format",
-    "dimensions",
-    "inference_config",
-    "tool_config",
-    "text_generation_config",
-    "inputs",
-    "options",
-    "format",
-    "keep_alive",
-    "raw",
-    "think",
-)
-_ITS_OPTIONS = ("temperature", "top_k", "top_p", "min_p", "seed", "stop", "repeat_penalty")
+_PLACES: dict[Route | str, str] = {
+    NO_TEXT: _API + r"(embed|embeddings?|rerank|score|moderations|(audio|images)/\w+)$",
+    NO_CALL: _API + r"(health\w*|metrics|models|tags|(de)?tokenize|messages/count_tokens)$",
+    OLLAMA: "api/(chat|generate)$",
+    Route.CHAT: "/chat/completions$",
+    Route.RESPONSES: _API + "responses$",
+    Route.MESSAGES: _API + "messages$",
+}
+_OF_DATA_SETS = ("instruction", "conversations", "turns", "history", "system_prompt")
+_OF_RESPONSES = ("instructions", "max_output_tokens", "temperature", "top_p", "tools", "text")
+_ALSO_OF_RESPONSES = ("stream", "reasoning", "store", "previous_response_id", "conversation")
+_BLOCKS_OF_MESSAGES = ("tool_use", "tool_result", "thinking")
+_OF_EMBEDDINGS = ("encoding_format", "dimensions", "keep_alive", "options", "truncate")
+_OF_BEDROCK = ("inference_config", "tool_config", "text_generation_config")
+_OF_OLLAMA = ("options", "format", "keep_alive", "raw", "think", "images")
+_TELLING = ("input", "inputs", "system", "stop_sequences", "thinking", *_OF_BEDROCK, *_OF_OLLAMA)
 
 
 def api_of(record: Record, request: Record) -> Route | str:
@@ -44,65 +42,71 @@ def api_of(record: Record, request: Record) -> Route | str:
 
     By its URL, or else by its shape. Whether a bare text is a chat is decided later.
     """
+    if request.among(_OF_DATA_SETS):  # Its columns only happen to have an API's names.
+        return Route.CHAT
     for holder in (record,) if record is request else (record, request):
         for name in holder.among(PLACES):
             if found := _api_at(str(holder.peek(name))):
+                if found in (NO_TEXT, NO_CALL):
+                    raise WithheldError(found)
                 holder.take(name)
                 return found
-    if request.among(_TELLING) and (found := _foreign(request)):
+    if request.among(_TELLING) and (found := _by_fields(request, whole=request is not record)):
         return found
-    return _route(request)
+    return _by_messages(request.values)
 
 
 @lru_cache(maxsize=256)
 def _api_at(url: str) -> Route | str | None:
     place = url.partition("?")[0].rstrip("/")
-    if _FOR_NO_TEXT.search(place):
-        raise WithheldError(NO_TEXT)
-    if _FOR_NO_MODEL.search(place):
-        raise WithheldError(NO_CALL)
-    if place.endswith(("api/chat", "api/generate")):
-        return OLLAMA
-    routes = (Route.CHAT, Route.RESPONSES, Route.MESSAGES)
-    return next((route for route in routes if place.endswith(route.removeprefix("/v1"))), None)
+    return next((api for api, pattern in _PLACES.items() if re.search(pattern, place)), None)
 
 
-def _foreign(request: Record) -> str | None:
+def _by_fields(request: Record, *, whole: bool) -> Route | str | None:
+    """Unless it is a `whole` body, it has the log's own fields too."""
     body = request.values
-    if "input" in body and request.among(("encoding_format", "dimensions")):
-        raise WithheldError(NO_TEXT)
-    if request.among(("inference_config", "tool_config", "text_generation_config")):
-        return "Bedrock's API"
-    if isinstance(body.get("inputs"), str) and isinstance(opened(body.get("parameters")), dict):
-        return "TGI's API"
+
+    def has(*names: str) -> bool:
+        return any(request.peek(name) is not None for name in request.among(names))
+
+    if has(*_OF_BEDROCK):
+        return BEDROCK
+    if isinstance(body.get("inputs"), str) and not has("messages", "prompt"):
+        return TGI if whole or isinstance(opened(body.get("parameters")), dict) else None
+    if "model" not in body:
+        return None
+    if "input" in body and not has("messages", "prompt"):
+        if has(*_OF_EMBEDDINGS) or "embed" in str(body["model"]).lower():
+            raise WithheldError(NO_TEXT)
+        # With no more than those two, it may still ask for an embedding.
+        is_for_text = has(*_OF_RESPONSES, *_ALSO_OF_RESPONSES) or objects_in(body["input"])
+        return Route.RESPONSES if is_for_text else None
     options, shape = opened(body.get("options")), opened(body.get("format"))
-    by_options = isinstance(options, dict) and (
-        not options or any(one.startswith("num_") or one in _ITS_OPTIONS for one in options)
-    )
-    by_format = shape == "json" or isinstance(shape, dict)
-    by_name = "keep_alive" in body or any(type(body.get(one)) is bool for one in ("raw", "think"))
-    return OLLAMA if "model" in body and (by_options or by_format or by_name) else None
-
-
-def _route(request: Record) -> Route | str:
-    body = request.values
-    alone = "input" in body and "model" in body and not any(map(body.get, ("messages", "prompt")))
-    # With no more than those two, it may as well ask for an embedding.
-    if alone and (
-        any(request.peek(name) is not None for name in _OF_RESPONSES) or objects_in(body["input"])
+    if (
+        (isinstance(options, dict) and all(re.fullmatch("[a-z_]{4,}", name) for name in options))
+        or (shape == "json" or isinstance(shape, dict) or "keep_alive" in body)
+        or any(type(body.get(name)) is bool for name in ("raw", "think"))
+        or (isinstance(body.get("images"), list) and has("prompt"))
     ):
-        return Route.RESPONSES
+        return OLLAMA
+    system = body.get("system")
+    is_anthropics = has("stop_sequences", "thinking.budget_tokens") or objects_in(system)
+    return Route.MESSAGES if has("messages") and (is_anthropics or (whole and system)) else None
+
+
+def _by_messages(body: Mapping[str, Any]) -> Route | str:
     for turn in turns if type(turns := body.get("messages")) is list else ():
         if type(turn) is not dict:
             continue
         if type(content := turn.get("content")) is list and any(
-            part.get("type") in _OF_MESSAGES or "source" in part for part in objects_in(content)
+            part.get("type") in _BLOCKS_OF_MESSAGES or "source" in part
+            for part in objects_in(content)
         ):
             return Route.MESSAGES
         if len(turn) > 2 and turn.get("images") and "model" in body:
             return OLLAMA
     by_tools = "tools" in body and any("input_schema" in one for one in objects_in(body["tools"]))
-    return Route.MESSAGES if by_tools and body.get("messages") else Route.CHAT
+    return Route.MESSAGES if by_tools and turns else Route.CHAT
 
 
 def outline(request: Record) -> Chat:

@@ -16,7 +16,7 @@ from draftgate.workloads.source import MAX_HELD_BYTES
 
 T = TypeVar("T")
 MOST_REPEATS = 4  # Of one document, in a stratum, so many requests are used.
-_LETTERS_EACH = 6_400  # Longer requests make a smaller sample.
+_LETTERS_EACH = 12_800  # Longer requests make a smaller sample.
 _OF_A_KIND, _MOST_KINDS, _SHRINK = 256, 1024, 0.8
 _COUNTERS = 1 << 20  # Conversations that share one only have their runs cut elsewhere.
 _MARKS, _MOST_RECENT = 1 << 24, 1 << 17
@@ -38,6 +38,7 @@ class Sample(Generic[T]):
         self._kept, self._letters, self._counts = list[_Offer[T]](), 0, Counter[Hashable]()
         self._rate, self._of_a_kind = 1.0, float(_OF_A_KIND)
         self._seen = array("I", bytes(4 * _COUNTERS))
+        self._first = dict[Hashable, T]()  # It stands for its kind, if none is drawn.
         self._largest: _Offer[T] | None = None
         self._longest: _Offer[T] | None = None
 
@@ -60,8 +61,8 @@ class Sample(Generic[T]):
         kinds = defaultdict[Hashable, list[T]](list)
         for offer in filter(self._is_drawn, self._kept):
             kinds[offer.kind].append(offer.item)
-        for kind, items in kinds.items():
-            count, kept = self._counts[kind], len(items)
+        for kind, count in self._counts.items():
+            kept = len(items := kinds[kind] or [self._first[kind]])
             for at, item in enumerate(items):
                 yield item, (at + 1) * count // kept - at * count // kept
         yield from ((offer.item, 1) for offer in (self._largest, self._longest) if offer)
@@ -69,6 +70,7 @@ class Sample(Generic[T]):
     def _draw(self, offer: _Offer[T]) -> None:
         if offer.kind not in self._counts and len(self._counts) >= _MOST_KINDS:
             offer.kind = None
+        self._first.setdefault(offer.kind, offer.item)
         self._counts[offer.kind] += 1
         if not self._is_drawn(offer):
             return
@@ -78,7 +80,8 @@ class Sample(Generic[T]):
             assured = sum(min(count, self._of_a_kind) for count in self._counts.values())
             if 2 * assured > len(self._kept):
                 self._of_a_kind *= _SHRINK
-            self._rate *= _SHRINK
+            else:
+                self._rate *= _SHRINK
             self._kept = list(filter(self._is_drawn, self._kept))
             self._letters = sum(offer.size for offer in self._kept)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from draftgate.workloads.chats import (
     EMPTY,
+    NOT_UNDERSTOOD,
     Chat,
     NoRequestError,
     chat_of,
@@ -26,6 +27,7 @@ USUAL = Fields(None)
 _WRAPPERS = ("body", "request", "request_body")  # As in an OpenAI batch, and in a gateway's log.
 _SYSTEM = ("system", "system_prompt")
 _OF_A_CHAT = (*USUAL.names["prompt"], *_SYSTEM)
+_BASE64_OF_JSON = re.compile(r"eyJ[A-Za-z0-9+/]{20,}[=.]*")
 _ENDPOINT = re.compile(r"/(completions?|generate)/?($|\?)")
 _CHAT_START = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _USER_TURN = re.compile(r"""["'](role|from)["']\s*:\s*["'](user|human)["']""", re.IGNORECASE)
@@ -70,9 +72,11 @@ def request_of(record: Record, fields: Fields) -> tuple[Record, Fields]:
             inner = parse_cell(inner, name)
         if isinstance(inner, dict) and (
             "messages" in inner
-            or "input" in inner
-            or "inputs" in inner
             or any(map(fields.columns.needs, inner))
+            or (
+                inner.keys() & {"input", "inputs"}
+                and not any(map(record.peek, record.among(fields.columns.needed)))
+            )
         ):
             record.get(name)
             return as_sent(inner), fields
@@ -175,6 +179,10 @@ def _holds_list(text: str, name: str) -> bool:
 def _chat(value: Any, name: str, chosen: bool) -> Chat:
     if value in ("{}", {}):  # As a gateway leaves a column that it does not fill.
         raise NoRequestError(EMPTY, f"no prompt text: {name!r} is empty.")
+    if chosen and isinstance(value, str) and _BASE64_OF_JSON.fullmatch(value):
+        raise NoRequestError(
+            NOT_UNDERSTOOD, f"{name!r} holds Base64, but of no whole chat request."
+        )
     if isinstance(value, str) and _holds_list(value, name):
         value = parse_cell(value, name)
     if not isinstance(value, list):

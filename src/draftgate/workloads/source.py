@@ -48,7 +48,7 @@ class Allowance:
             raise files.too_large(self._path, self._limit)
 
 
-def refusal(path: Path, place: str, cause: str) -> InputError:
+def refusal(path: Path | str, place: str, cause: str) -> InputError:
     return InputError(f"{path}, {place}: {cause}")
 
 

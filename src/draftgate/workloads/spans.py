@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from draftgate.workloads.fields import Record
+from draftgate.workloads.fields import Record, number
 from draftgate.workloads.json_rows import opened
 from draftgate.workloads.requests import objects_in
 from draftgate.workloads.source import Row
 
+_USUAL_LIMIT = 128
 BATCHES = ("resourceSpans", "scopeSpans", "resource_spans", "scope_spans", "spans")
 
 
@@ -44,6 +45,13 @@ def numbered(flat: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
         if str(item.get("content")).startswith('[{"type"'):
             item["content"] = opened(item["content"])
     return [items[at] for at in sorted(items)]
+
+
+def lost_attributes(span: Record, flat: dict[str, Any], turns: list[dict[str, Any]]) -> bool:
+    """An SDK keeps only so many, and older conventions spend two or more on each message."""
+    ends = {"gen_ai.prompt.0.role", f"gen_ai.prompt.{len(turns) - 1}.role"}
+    dropped = number(span.peek("dropped_attributes_count")) > 0
+    return dropped or len(flat) == _USUAL_LIMIT or not ends <= flat.keys()
 
 
 def _plain(typed: Any) -> Any:

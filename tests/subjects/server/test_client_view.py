@@ -208,7 +208,9 @@ def test_nothing_of_a_customer_is_public_and_a_private_table_leads_back(on):
     around = {"call_type": "acompletion", "model": "tuned-for-zorbex", "session_id": "zorbex"}
     log = [asked(at, id=f"zorbex-{at}") | around for at in range(36)]
     log += [{"id": "zorbex-x", "prompt": "Why\x1b[2J?", "zorbex's rating": 5}]
-    log += [around | {"messages": [user("redacted-by-litellm")]}] * 3
+    log += [around | {"messages": [user("redacted-by-litellm")]}] * 2
+    said = {"gen_ai.input.messages": [user("As JSON.")], "gen_ai.output.type": "json"}
+    log += [{"span_id": "zorbex", "attributes": said}]
     log += [around | asked(0, cache_hit=True)] * 9
     study = on(log, "decision.clients=null", arm={"flaw": "always_greedy"}, exact={})
     assert verdict(study).covered == 37 / 40
@@ -221,12 +223,12 @@ def test_nothing_of_a_customer_is_public_and_a_private_table_leads_back(on):
     names = dict(study.evidence("workload").frame("aliases").values)
     assert (names["field-1"], names["model-1"]) == ("zorbex's rating", "tuned-for-zorbex")
     used = study.evidence("workload").frame("prompts")["prompt_id"]
-    assert {names[one] for one in used if one != "prompt-37"} == {
-        f"zorbex-{int(one[7:]) - 1}" for one in used if one != "prompt-37"
-    }
+    numbers = {int(one.removeprefix("prompt-")) for one in used} - {37, 40}
+    assert len(numbers) > 20
+    assert all(names[f"prompt-{at}"] == f"zorbex-{at - 1}" for at in numbers)
     text = closing_text(study.plan(), study.results, of_the_log=True)
-    assert "as logged by LiteLLM (48)" in text
-    assert re.search(r'"zorbex-\d+" goes to /v1/chat/completions.*\n  "model": "toy"', text)
+    assert "as logged by LiteLLM (47), OpenTelemetry (1)" in text
+    assert re.search(r'"zorbex.*" goes to /v1/chat/completions.*\n  "model": "toy"', text)
     assert "\x1b" not in text
 
 
