@@ -1,5 +1,7 @@
 """A user's log, from the file to the verdict."""
 
+import json
+
 import pytest
 from support.requests import TOOLS, WITH_TOOL, assistant, checkpoint, user, write_log
 from support.requests import run_jobs as run_jobs
@@ -16,7 +18,8 @@ SYSTEM = {"role": "system", "content": "You run the counter of a village bakery.
 
 
 def frozen(workload):
-    return {one.prompt_id: one for one in workload.rows("prompt_text", Encoded)}
+    own = dict(workload.frame("aliases").values)
+    return {own[one.prompt_id]: one for one in workload.rows("prompt_text", Encoded)}
 
 
 def bakery(count=40):
@@ -90,6 +93,25 @@ def test_the_date_is_frozen_and_in_the_key(tmp_path, run_jobs):
     ]
     assert years == ["2026", "2031"]
     assert runs[0].manifest.key != runs[1].manifest.key
+
+
+@pytest.mark.parametrize(("samples", "temperature"), [(True, 0.6), (False, 0)])
+def test_a_request_that_says_nothing_has_the_checkpoints_temperature_and_its_logged_length(
+    tmp_path, run_jobs, samples, temperature
+):
+    model = checkpoint(tmp_path / "model")
+    own = {"do_sample": samples, "temperature": 0.6}
+    (model / "generation_config.json").write_text(json.dumps(own))
+    records = [{"prompt": f"{at} buns", "completion_tokens": 70 + at} for at in range(4)]
+    pattern = write_log(tmp_path / "calls.jsonl.1", records).with_name("calls*")
+    settings = [f"target.model={model}", f"workload.path={pattern}"]
+    prompts = frozen(run_jobs("workload", *settings, *EVERY))
+    decoding = Plan([*settings, f"results_dir={tmp_path / 'own'}"]).config.decoding
+    asked = {name: one.query(decoding) for name, one in prompts.items()}
+    assert {name: one.max_new_tokens for name, one in asked.items()} == {
+        f"prompt-{at + 1}": 70 + at for at in range(4)
+    }
+    assert {one.sampling.temperature for one in asked.values()} == {temperature}
 
 
 def test_a_later_turn_has_the_targets_own_answer_as_its_history(tmp_path, run_jobs):
@@ -181,7 +203,7 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
     assert "ended while the model was still thinking" in said
 
     requests = timing.frame("requests").query("condition == 'measured' and arm != 'generate'")
-    number = requests["prompt_id"].str[1:].astype(int)
+    number = requests["prompt_id"].str.removeprefix("prompt-").astype(int) - 1
     full = requests["stop_reason"] == "length"
     assert (requests["output_tokens"] == 6 + number % 5)[full].all()
     assert full.any()

@@ -55,7 +55,7 @@ def _unwrapped(turn: Body) -> Body:
     elif "role" not in turn and turn.get("type") in ("human", "ai", "system", "tool"):
         kind, fields = turn["type"], turn.get("data") or turn
     elif "additional_kwargs" in turn:
-        kind, fields = turn.get("role"), turn
+        kind, fields = str(turn.get("role")), turn
     else:
         return turn
     return (

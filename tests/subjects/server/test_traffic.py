@@ -15,7 +15,8 @@ SYSTEM = {"role": "system", "content": "You keep the tide tables of a small harb
 
 
 def frozen(workload):
-    return {one.prompt_id: one.tokens for one in workload.rows("prompt_text", Encoded)}
+    own = dict(workload.frame("aliases").values)
+    return {own[one.prompt_id]: one.tokens for one in workload.rows("prompt_text", Encoded)}
 
 
 def notes(study):
@@ -98,7 +99,8 @@ def test_each_request_is_sent_with_its_own_settings_and_may_reuse_a_prompt(
     timing = study.evidence("server_timing")
     requests = timing.frame("requests")
     assert len(timed) >= len(requests) / 2 > 0
-    number, full = requests["prompt_id"].astype(int), requests["stop_reason"] == "length"
+    number = requests["prompt_id"].str.removeprefix("prompt-").astype(int) - 1
+    full = requests["stop_reason"] == "length"
     assert (requests["output_tokens"] == 9 + number % 4)[full].all()
     assert ((requests["identity"] == "sampled") == (number % 2 == 1)).all()
     assert 0.6 < (share := timing.manifest.summary["reused_share"]) < 1
