@@ -567,3 +567,10 @@ def test_a_span_that_lost_its_tools_or_its_schema_is_known_by_what_it_kept(tmp_p
     records = [span(one) | {"span_id": f"s{at}"} for at, one in enumerate(kinds)]
     prompts = read_prompts(write_log(tmp_path / "l.jsonl", records))
     assert [one.incomplete for one in prompts] == [False, False, True, True, True]
+
+
+def test_a_spreadsheets_count_of_days_is_a_gateways_date(tmp_path):
+    record = LOGS["spend"][0] | {"startTime": 46146 + 1 / 3, "call_type": " ACompletion"}
+    assert list(read_log(saved(tmp_path, "csv", record)).arrivals_s) == [
+        pytest.approx(SECONDS, abs=0.1)
+    ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from draftgate.errors import InputError
-from draftgate.workloads import shapes, spans
+from draftgate.workloads import moments, shapes, spans
 from draftgate.workloads.bodies import with_lists
 from draftgate.workloads.chats import NOT_TEXT, Chat, NoRequestError
 from draftgate.workloads.fields import Fields, Record
@@ -178,7 +178,7 @@ def _around(item: Item, found: Recovered, fields: Fields) -> Record:
     is_completion = "messages" not in found.body and "prompt" in found.body
     values |= {
         "url": found.url or (Route.COMPLETIONS if is_completion else None),
-        "timestamp": found.time,
+        "timestamp": moments.without_day_count(found.time),
         "completion_tokens": found.tokens or None,
         "answer": found.answer,
     }

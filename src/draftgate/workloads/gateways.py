@@ -62,7 +62,7 @@ _NO_TEXT_CALLS = re.compile("embed|rerank|image_|transcription|speech|moderation
 
 
 def _litellm(record: Record) -> Recovered | None:
-    call = str(record.peek("call_type"))
+    call = _word(record, "call_type")
     route = _LITELLM_CALLS.get(call) or _LITELLM_CALLS.get(call.removeprefix("a"))
     if _NO_TEXT_CALLS.search(call):
         raise WithheldError(NO_TEXT)
@@ -73,7 +73,7 @@ def _litellm(record: Record) -> Recovered | None:
         if record.among(("proxy_server_request", "model_parameters")):
             raise WithheldError(OTHER_CALL)
         return None
-    if str(record.peek("cache_hit")).lower() in ("true", "t"):
+    if _word(record, "cache_hit") in ("true", "t"):
         raise WithheldError(CACHED)
     body = _object(record.peek("proxy_server_request"))
     if not (body := _object(body.get("body")) or body):
@@ -110,7 +110,7 @@ _LANGFUSE_TYPES = re.compile("span|event|agent|tool|chain|retriever|evaluator|gu
 
 
 def _langfuse(record: Record) -> Recovered | None:
-    if (kind := str(record.peek("type")).lower()) == "embedding":
+    if (kind := _word(record, "type")) == "embedding":
         raise WithheldError(NO_TEXT)
     if _LANGFUSE_TYPES.fullmatch(kind):
         raise WithheldError(NO_CALL)
@@ -150,7 +150,7 @@ def _is_definition(turn: Body) -> bool:
 
 
 def _langsmith(record: Record) -> Recovered:
-    if (kind := record.peek("run_type")) != "llm":
+    if (kind := _word(record, "run_type")) != "llm":
         raise WithheldError(NO_TEXT if kind == "embedding" else NO_CALL)
     if not (body := _object(record.peek("inputs"))):
         raise WithheldError(NO_BODY, "Trace with the inputs shown.")
@@ -383,6 +383,10 @@ def answer_text(reply: Any) -> str:
         )
         return next(filter(None, found), "")
     return reply if isinstance(reply, str) else ""
+
+
+def _word(record: Record, name: str) -> str:
+    return str(record.peek(name)).strip().lower()
 
 
 def _cell(value: Any) -> Any:

@@ -66,6 +66,13 @@ def in_ms(record: Record, name: str) -> bool:
     return is_offset and record.among(_MOONCAKE) == _MOONCAKE
 
 
+def without_day_count(moment: Any) -> Any:
+    """A spreadsheet may have made a gateway's date into days since 1899. It gives seconds."""
+    if type(moment) is str and ":" in moment:
+        return moment
+    return (days - 25_569) * 86_400 if 40_000 < (days := number(moment)) < 80_000 else moment
+
+
 def read_timestamps(path: str | Path, unit: Unit = "auto") -> list[float]:
     """Seconds, from one time a line or from a `timestamp` field."""
     path, clock = Path(path).expanduser(), Clock()
