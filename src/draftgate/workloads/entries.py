@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from draftgate.errors import InputError
-from draftgate.workloads import moments, shapes, spans
+from draftgate.workloads import moments, shapes
 from draftgate.workloads.bodies import with_lists
 from draftgate.workloads.chats import NOT_TEXT, Chat, NoRequestError
 from draftgate.workloads.fields import Fields, Record
 from draftgate.workloads.files import files_of
-from draftgate.workloads.gateways import Recovered, answer_text, source_of
+from draftgate.workloads.gateways import spans
+from draftgate.workloads.gateways.known import source_of
+from draftgate.workloads.gateways.recovered import Recovered, answer_text
 from draftgate.workloads.json_rows import opened
 from draftgate.workloads.requests import Route, objects_in
 from draftgate.workloads.routes import API_NAMES, OLLAMA, api_of, outline

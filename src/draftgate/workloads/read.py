@@ -17,7 +17,8 @@ from draftgate.workloads.bodies import beyond_the_engine, is_for_completions, lo
 from draftgate.workloads.chats import EMPTY, LETTERS_A_TOKEN, NoRequestError
 from draftgate.workloads.entries import Entry, Item, Items, answer_of, entry_of, is_incomplete
 from draftgate.workloads.fields import AmbiguousError, Fields, is_blank, listed
-from draftgate.workloads.gateways import LONG_ID, MARKS
+from draftgate.workloads.gateways.known import MARKS
+from draftgate.workloads.gateways.recovered import LONG_ID
 from draftgate.workloads.log import Log
 from draftgate.workloads.records import Prompt, derived_document
 from draftgate.workloads.requests import FEATURES, Route, asks_for

@@ -7,7 +7,7 @@ from draftgate.errors import InputError
 from draftgate.workloads.duplicates import duplicate_pairs
 from draftgate.workloads.entries import Items
 from draftgate.workloads.fields import Fields
-from draftgate.workloads.gateways import MARKS
+from draftgate.workloads.gateways.known import MARKS
 from draftgate.workloads.read import read_log
 from draftgate.workloads.records import Prompt
 from draftgate.workloads.source import MAX_HELD_BYTES

@@ -17,7 +17,7 @@ from draftgate.workloads.chats import (
     turns_of,
 )
 from draftgate.workloads.fields import AmbiguousError, Fields, Record
-from draftgate.workloads.gateways import unpacked
+from draftgate.workloads.gateways.recovered import unpacked
 from draftgate.workloads.json_rows import opened, parse_cell
 from draftgate.workloads.records import Messages
 from draftgate.workloads.routes import PLACES
