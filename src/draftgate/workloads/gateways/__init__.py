@@ -1,1 +1,1 @@
-"""The logs of gateways, tracers and hosts. To add one, write its function and list it in `known`."""
+"""The logs of gateways, tracers and hosts. To add one, list its function in `known`."""
