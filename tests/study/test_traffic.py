@@ -19,7 +19,9 @@ SYSTEM = {"role": "system", "content": "You run the counter of a village bakery.
 
 def frozen(workload):
     own = dict(workload.frame("aliases").values)
-    return {own[one.prompt_id]: one for one in workload.rows("prompt_text", Encoded)}
+    return {
+        own.get(one.prompt_id, one.prompt_id): one for one in workload.rows("prompt_text", Encoded)
+    }
 
 
 def bakery(count=40):
@@ -238,7 +240,8 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
     assert decided["overall"]["speedup"] == in_the_mix(requests[requests["repeat"] == 0])
 
     served = Finished(fresh.attempts("serving_replay")[-1]).frame("served")
-    assert (served["max_new_tokens"] == 6 + served["prompt_id"].str[1:].astype(int) % 5).all()
+    number = served["prompt_id"].str.removeprefix("prompt-").astype(int) - 1
+    assert (served["max_new_tokens"] == 6 + number % 5).all()
     logged = served.query("arrivals == 'timestamps' and speculation and repeat == 0")
     assert logged["arrival_ms"].tolist() == pytest.approx([0, 20, 40, 60, 80, 100])
 

@@ -75,7 +75,7 @@ def toy_code(tmp_path_factory):
     (package / "report" / "comparison.py").write_text(_COMPARISON)
     toy.append("pipeline/jobs.py", _JOBS)
     toy.append("report/basis.py", "Basis.training = None")
-    toy.append("pipeline/terminal.py", "def closing_text(plan, page, _): return f'Report: {page}'")
+    toy.append("pipeline/terminal.py", "def closing_text(plan, page, *_): return f'Report: {page}'")
     return toy
 
 

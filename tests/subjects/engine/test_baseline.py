@@ -137,7 +137,7 @@ def test_an_over_long_prompt_is_refused_by_name_or_skipped_and_counted(fresh):
     (fresh.work / "mine.jsonl").write_text("\n".join(map(json.dumps, lines)))
     settings = ["workload.path=mine.jsonl", "workload.max_prompt_tokens=99"]
     refused = fresh.snakemake("workload", "--no-hooks", settings=settings, check=False)
-    assert "prompt long has" in refused.stderr
+    assert "prompt 'long' has" in refused.stderr
     fresh.snakemake("workload", "--no-hooks", settings=[*settings, "workload.overlong=skip"])
     assert fresh.evidence("workload")["summary"]["skipped_overlong"] == 1
     assert table(fresh, "workload", "prompts")["document"].str.fullmatch(r"document-\d").all()
