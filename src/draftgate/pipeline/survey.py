@@ -61,8 +61,8 @@ def survey(config: Config) -> Survey:
         prompts = sampled_log(path, content, settings, config.results, bodies=bodies).prompts
         found = _of(by_length(prompts)[0] if settings.by_length else prompts, settings)
         text = found.model_dump_json()
-    except InputError:
-        text = ""
+    except InputError as error:
+        text = None if isinstance(error.__context__, OSError) else ""  # That may pass.
         raise
     finally:
         with contextlib.suppress(OSError):
