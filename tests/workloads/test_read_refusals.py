@@ -115,6 +115,13 @@ def test_an_oversized_record_is_refused(tmp_path, name, form):
     assert "line 2: the record is longer than the limit" in message
 
 
+def test_an_oversized_record_is_refused_among_small_ones_in_parquet(tmp_path):
+    texts = ["a", "b" * (source.MAX_RECORD_CHARS + 1), "c"]
+    pq.write_table(pa.table({"prompt": texts}), tmp_path / "p.parquet")
+    with pytest.raises(InputError, match="row 2: the record is longer than the limit"):
+        read_prompts(tmp_path / "p.parquet")
+
+
 def test_too_many_records_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(read, "MAX_HELD_RECORDS", 2)
     assert "line 3: more than the limit of 2" in refusal(tmp_path / "p.txt", "a\nb\nc\n")

@@ -19,7 +19,7 @@ from draftgate.workloads.json_rows import opened
 from draftgate.workloads.requests import Route, objects_in
 from draftgate.workloads.routes import API_NAMES, OLLAMA, api_of, outline
 from draftgate.workloads.rows import read_rows
-from draftgate.workloads.source import Allowance, Row, refusal
+from draftgate.workloads.source import MAX_RECORD_CHARS, Allowance, Row, record_too_long, refusal
 from draftgate.workloads.translate import translated
 from draftgate.workloads.turns import NO_HISTORY, calls_a_tool
 from draftgate.workloads.withheld import TWICE, WithheldError, refuse_placeholders
@@ -141,8 +141,7 @@ def entry_of(item: Item, fields: Fields, *, bodies: bool) -> Entry:
     else:
         record = shapes.as_sent(with_lists(item.row.values))
         request, fields = shapes.request_of(record, fields)
-        names = record.among(_CONVERSATIONS)
-        conversation = record.first(names) if names else None
+        conversation = record.first(_CONVERSATIONS)
     api = found.retold if found and found.retold is not None else api_of(record, request)
     if "prompt" in fields.chosen and fields.chosen["prompt"].rpartition(".")[2] not in _NATIVE:
         api = Route.CHAT  # The user means another text than the request's.
@@ -158,8 +157,12 @@ def entry_of(item: Item, fields: Fields, *, bodies: bool) -> Entry:
             raise
         chat, outlined = outline(view), True
         refuse_placeholders(str(view.values))
+    letters = 0
     for message in chat.messages:
-        refuse_placeholders(message["content"] or "")
+        refuse_placeholders(text := message["content"] or "")
+        letters += len(text)
+    if letters > MAX_RECORD_CHARS:  # In Parquet, or in a wrapped list, a row's size is only a mean.
+        raise ValueError(record_too_long())
     if api is Route.CHAT or (bodies and route is not Route.CHAT):
         return Entry(record, request, view, route, chat, outlined, None, [], conversation)
     left += request.unread() if request is not record else []
