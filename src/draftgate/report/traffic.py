@@ -22,7 +22,8 @@ def traffic_caveats(basis: Basis) -> Iterator[str]:
         )
     if not (read and read.shares):
         return
-    if renamed := several(sum(read.renamed.values()), "request") if read.renamed else "":
+    if read.renamed:
+        renamed = several(sum(read.renamed.values()), "request")
         yield f"The log has another name for the model in {renamed}. They went to the server's own."
     if read.translated and read.routes:
         yield f"Requests for {_counted(read.translated)} were translated to OpenAI's completions."

@@ -49,9 +49,9 @@ def read_workload(job: Job) -> tuple[Log, dict[str, str]]:
     if job.has_input("prompts"):
         path, content = Path(job.input("prompts")), digest(job.input_hashes["prompts"])
         log = sampled_log(path, content, settings, job.results, bodies=asked.bodies)
+        bounds = stratified(log, settings)
     else:
-        log = shipped_log(job, settings)
-    bounds = stratified(log, settings) if job.has_input("prompts") else {}
+        log, bounds = shipped_log(job, settings), {}
     unstated = "not stated; set workload.rights"
     job.data_rights = settings.rights or (
         unstated if job.has_input("prompts") else "model-written, CC0-1.0"

@@ -32,9 +32,10 @@ def read_rows(
     content = source.pieces(path, allowance)
     refuse_lfs_pointer(path, start := next(content, b""))
     suffix = files.format_of(path)
-    if start.startswith(b"PAR1") and b"\0" in start and _starts_with(path, start[:4]):
+    is_parquet = start.startswith(b"PAR1") and b"\0" in start
+    if is_parquet and _starts_with(path, start[:4]):
         return Rows(table_rows.parquet_rows(path, path, allowance))
-    if suffix == ".parquet" or (start.startswith(b"PAR1") and b"\0" in start):
+    if suffix == ".parquet" or is_parquet:  # It is packed, or damaged.
         unpacked = io.BytesIO(b"".join(source.pieces(path, Allowance(path, source.MAX_HELD_BYTES))))
         return Rows(table_rows.parquet_rows(path, unpacked, allowance))
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or start[257:262] == b"ustar":

@@ -68,7 +68,7 @@ def _unwrapped(turn: Body) -> Body:
 def _turn(given: Body) -> Messages:
     """The results of tools that it holds come first, each as a message."""
     role = _ROLES.get(role := str(given["role"]).lower(), role)
-    calls = {at: _call(one) for at, one in enumerate(objects_in(given.get("tool_calls")))}
+    calls = [*map(_call, objects_in(given.get("tool_calls")))]
     content = given.get("content", given.get("parts"))
     if content is None and not (calls or given.get("function_call") or "content" in given):
         raise NoRequestError(NOT_UNDERSTOOD, f"a message from {role!r} has no content.")
@@ -83,10 +83,9 @@ def _turn(given: Body) -> Messages:
         if kind in _RESULTS:
             results.append(_result(fields))
         elif kind in _CALLS:
-            if (call := _call(fields.values))["id"] not in (
-                one["id"] for one in calls.values()
-            ) or not call["id"]:
-                calls[len(calls)] = call
+            call = _call(fields.values)  # LangChain may list it in both places.
+            if not call["id"] or all(call["id"] != known["id"] for known in calls):
+                calls.append(call)
         elif kind in _THOUGHTS:
             thought = fields.first(("thinking", "reasoning_text.text", "content", "summary"))
             turn["reasoning_content"] = _text(thought)
@@ -96,7 +95,7 @@ def _turn(given: Body) -> Messages:
     if results and not (parts or calls):
         return results
     if calls:
-        turn["tool_calls"] = [{k: v for k, v in one.items() if v} for one in calls.values()]
+        turn["tool_calls"] = [{k: v for k, v in one.items() if v} for one in calls]
     plain = len(parts) <= 1 and all(part["type"] == "text" for part in parts)
     return [*results, {"role": role, "content": _text(parts) if plain else parts} | turn]
 

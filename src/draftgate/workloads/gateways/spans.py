@@ -9,7 +9,7 @@ from draftgate.workloads.requests import objects_in
 from draftgate.workloads.source import Row
 
 _USUAL_LIMIT = 128
-BATCHES = ("resourceSpans", "scopeSpans", "resource_spans", "scope_spans", "spans")
+BATCHES = ("resourceSpans", "scopeSpans", "spans")
 
 
 def unbatched(row: Row) -> Iterator[Row]:
