@@ -12,6 +12,7 @@ study:
   id: own
   experiment: own  # Its experiment in MLflow.
   smoke: false  # true: labelled as a smoke test everywhere, and never says go.
+  minutes: 15  # For a whole server study, starts included. null: every step at its full size.
 
 seed: 0
 results_dir: results
@@ -142,7 +143,7 @@ decision:
   min_speedup: 1.05  # Serve if the whole interval is at or above this.
   min_headroom: 1.25  # Run a pilot if a perfect drafter would beat the best free one by this.
   max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
-  max_minutes: 6  # Of requests after the first look, while the answer is not settled.
+  max_minutes: null  # Of requests after the first look. null: what study.minutes leaves, or 6.
   strata_minutes: 0.75  # Of those, the most that may go to open strata once it is.
   clients: 4  # In the check under load. null: no check.
   schedules: 4  # Of that check, each of two requests a client.
@@ -155,12 +156,12 @@ server:  # Measure a server in place of our own engine: see docs/servers.md.
     remembers: null  # It may keep something of a request. null: judge by its flags.
   directory: null  # Where commands start. null: here, or beside the --configfile that has them.
   arms: {}  # By name, each with a command, a url, flags to add, a model, or request fields.
-  presets: null  # The dialect's own arms. null: all of them, if no arm is given.
-  draft_model: null  # A smaller model, for one more arm.
+  presets: null  # The dialect's own arms. With no arm and no preset, the best flags are searched.
+  draft_model: null  # A smaller model or a trained head, or a list of them.
   model: null  # Its name there, if the server has several.
   local_tokenizer: false  # true: encode with target.model, which our own engine's stages need.
   together: null  # All servers run at once. null: if they fit in memory.
-  block: 12  # Otherwise each answers this many prompts in turn.
+  block: null  # Otherwise each answers this many prompts in turn. null: with the fewest starts.
   warm_requests: 6  # Of the train split, sent to each server before it is timed.
   clients: [2]  # Loads to try besides decision.clients.
   api_key_env: DRAFTGATE_API_KEY  # The variable that holds the key, if one is needed.

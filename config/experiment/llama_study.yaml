@@ -4,6 +4,7 @@
 study:
   id: DG-004
   experiment: llama_study
+  minutes: null
 
 workload:
   path: spec_bench.jsonl
@@ -35,6 +36,7 @@ server:
       flags: --spec-type draft-eagle3 -md head.gguf --spec-draft-n-max 3
     eagle_one:
       flags: --spec-type draft-eagle3 -md head.gguf --spec-draft-n-max 1
+  block: 12
   clients: []
   gate:
     draws: 200

@@ -25,7 +25,7 @@ from draftgate.study.records import Requests
 from draftgate.subjects.engine.arms import free_recipes
 from draftgate.subjects.engine.records import Swept
 from draftgate.subjects.engine.target import open_target
-from draftgate.subjects.server.records import Gate, OnServers
+from draftgate.subjects.server.records import Gate, endpoints_in
 from draftgate.targets.folder import is_head
 from draftgate.targets.protocol import Target, anatomy_of
 
@@ -78,7 +78,7 @@ def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
     for spelt in (name, PILOT_PREFIX + name):
         if found := [arm for arm in arms if spelt in (arm, arm.partition("@")[0])]:
             return str(found[0])
-    if Gate.JOB in jobs and (server := jobs[Gate.JOB].settings(OnServers).servers.get(name)):
+    if Gate.JOB in jobs and (server := endpoints_in(jobs[Gate.JOB].manifest).get(name)):
         line = server.line or server.url
         raise ConfigError(f"{name} is a server, so there is nothing to load. It is: {line}")
     if not arms:

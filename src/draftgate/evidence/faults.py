@@ -34,7 +34,7 @@ STANDING = Table("standing_faults", StandingFault)
 _SIGHTINGS = "faults.jsonl"  # Of an attempt that has no manifest yet.
 # These say how long to measure and how to judge speed, so no wrong output can come of them.
 _BUDGETS = {
-    *("statistics", "thresholds", "max_minutes", "strata_minutes"),
+    *("statistics", "thresholds", "minutes", "max_minutes", "strata_minutes"),
     *("documents", "clients", "schedules"),
 }
 

@@ -1,7 +1,9 @@
 """What a long piece of work tells its user: a bar on a terminal, and plain lines in a log."""
 
+import contextlib
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -11,11 +13,35 @@ from tqdm import tqdm
 T = TypeVar("T")
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt} of {total_fmt}, {remaining} left"
 _INSTANT_S = 0.002  # An item that takes less was done by an earlier start, or passed over.
+_SILENCE_S = 15.0
+_spoken = threading.Event()
 
 
 def say(label: str, message: str) -> None:
     tqdm.write(f"[{label}] {message}", file=sys.stderr)
     sys.stderr.flush()
+    _spoken.set()
+
+
+@contextlib.contextmanager
+def never_silent(label: str) -> Iterator[None]:
+    """A line goes out whenever none has for a while."""
+    began, ended = time.monotonic(), threading.Event()
+
+    def watch() -> None:
+        while not ended.is_set():
+            if not _spoken.wait(_SILENCE_S):
+                say(label, f"is at work, {duration(time.monotonic() - began)} so far")
+            _spoken.clear()
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        while watcher.is_alive():
+            _spoken.set()
+            watcher.join(0.01)
 
 
 def duration(seconds: float) -> str:

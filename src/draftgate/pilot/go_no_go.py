@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from draftgate.backends.servers.flags import Drafting, drafting_of
 from draftgate.evidence.names import CURVE_MARK, POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings, Finished
@@ -19,16 +20,16 @@ from draftgate.pilot.records import (
     Quality,
     Trained,
 )
-from draftgate.pilot.server_drafting import Drafting, drafting_of
-from draftgate.pilot.server_price import ServerCosts, ServerPrice, row_steps
+from draftgate.pilot.server_price import ServerCosts, ServerPrice
 from draftgate.pilot.training_decision import Case, PilotThresholds, Sample, training_decision
 from draftgate.pilot.verdict import Figures, GoNoGo, PassCosts, TrainCause, Training, TrainingRow
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.interval import Ratio
+from draftgate.stats.spent import row_steps
 from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.study.verdicts import Decision, ServingRow, Timed
-from draftgate.subjects.server.records import OnServers
+from draftgate.subjects.server.records import Gate, endpoints_of
 
 SERVING = Table("serving", ServingRow)
 TRAINING = Table("training", (TrainingRow, Trend))
@@ -160,7 +161,7 @@ def _server_price(evidence: Evidence, chosen: str) -> ServerPrice:
         reason = "a server loads only an EAGLE-3 head, and this pilot trained none"
         step = "add eagle to pilot.bases, and see why it was skipped"
         raise _NoFiguresError(TrainCause.NO_HEAD, reason, step)
-    servers = timing.settings(OnServers).servers
+    servers = endpoints_of(timing)
     drafting = {arm: drafting_of(servers[arm].line) for arm in servers.keys() - {ORDINARY}}
     if drafting[chosen] is Drafting.EAGLE:
         reason = f"the server's best arm, {chosen}, is an EAGLE head already"
@@ -179,6 +180,9 @@ def _server_price(evidence: Evidence, chosen: str) -> ServerPrice:
                 timed = _measured(timing)
                 costs = ServerCosts.of(timed[timed["arm"] == ORDINARY], steps)
                 return ServerPrice(agreements, costs, bootstrap_of(evidence))
+    if (searched := timing.summary_of(Gate).searched) and searched.row_steps is not None:
+        costs = ServerCosts.of(_measured(timing).query(f"arm == '{ORDINARY}'"), searched.row_steps)
+        return ServerPrice(agreements, costs, bootstrap_of(evidence))
     reason = "no n-gram arm's drafts were counted, so what a row costs the server is not known"
     raise _NoFiguresError(TrainCause.NO_ROW_COST, reason, step)
 

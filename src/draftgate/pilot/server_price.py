@@ -17,6 +17,7 @@ from draftgate.pilot.training_decision import Case, Sample
 from draftgate.stats.bootstrap import Bootstrap, throughput_ratio
 from draftgate.stats.interval import Ratio, leave_each_out
 from draftgate.stats.mix import weights
+from draftgate.stats.spent import mean_step_ms
 
 LONGEST_CHAIN = 6
 
@@ -47,26 +48,8 @@ class ServerCosts:
     def of(cls, ordinary: pd.DataFrame, row_steps: float) -> "ServerCosts":
         """From the ordinary server's timed requests, and a row's cost in steps."""
         means = ordinary.groupby("stratum")[["prefill_ms", "output_tokens"]].mean()
-        step_ms, decoded = _step_ms(ordinary), means["output_tokens"] - 1
+        step_ms, decoded = mean_step_ms(ordinary), means["output_tokens"] - 1
         return cls(means["prefill_ms"].to_dict(), decoded.to_dict(), step_ms, row_steps * step_ms)
-
-
-def row_steps(ordinary: pd.DataFrame, arm: pd.DataFrame) -> float | None:
-    """What one draft token costs, in steps. None unless the server counted some.
-
-    The arm must have no model of its own, whose time would be taken for that of the rows.
-    """
-    counts = arm[["drafted", "accepted"]]
-    if counts.isna().to_numpy().any() or not counts["drafted"].sum():
-        return None
-    passes = (arm["output_tokens"] - 1 - arm["accepted"]).sum()
-    steps = (arm["total_ms"] - arm["prefill_ms"]).sum() / _step_ms(ordinary)
-    return max(float((steps - passes) / arm["drafted"].sum()), 0.0)
-
-
-def _step_ms(ordinary: pd.DataFrame) -> float:
-    decode_ms = (ordinary["total_ms"] - ordinary["prefill_ms"]).sum()
-    return float(decode_ms / max((ordinary["output_tokens"] - 1).sum(), 1))
 
 
 @dataclass(frozen=True, slots=True)

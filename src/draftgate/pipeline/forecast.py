@@ -41,7 +41,7 @@ def _times(plan: Plan, jobs: list[str]) -> str:
     if plan.config.server.dialect:
         return (
             f"To run: {', '.join(dict.fromkeys(plan.specs[job].stage for job in jobs))}.\n"
-            "A server's speed is not known beforehand, so each job says how long it has left."
+            "The plan follows, after a few requests have shown the server's speed."
         )
     try:
         seconds, basis = expected_seconds(plan, jobs)

@@ -43,7 +43,7 @@ from draftgate.evidence.view import Findings
 from draftgate.host.contention import Contention, watch_contention
 from draftgate.host.machine import device_of, this_machine
 from draftgate.host.memory import gpu_peak_bytes, process_peak_bytes
-from draftgate.host.progress import say
+from draftgate.host.progress import never_silent, say
 
 _RUNNER = "draftgate.pipeline.runner"
 
@@ -131,7 +131,9 @@ def _execute(
     # Read when torch is imported, which the stage does. Snakemake sets them to its own count.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
     usage = Usage(spec)
-    with watch_contention() as contention, usage.watched():
+    on_servers = "servers" in spec.ingredients.settings
+    speaking = never_silent(spec.name) if on_servers else contextlib.nullcontext()
+    with watch_contention() as contention, usage.watched(), speaking:
         findings = _find(spec, job)
     for table, rows in findings.tables.items():
         job.write(table, rows, derived=True)

@@ -7,6 +7,7 @@ from typing import Self
 from draftgate.report.basis import Basis, arm_of
 from draftgate.report.blocks import Answer
 from draftgate.report.checked import covered_share, private_files, what_was_checked
+from draftgate.report.searched import about_own_setting, coverage, why_it_gains_little
 from draftgate.report.text import clipped, interval, several, times
 from draftgate.report.traffic import traffic_caveats
 from draftgate.report.verdict import StudyVerdict
@@ -125,6 +126,8 @@ def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:
     if overall := decision.overall:
         exceptions = [row for row in decision.serving if row.verdict != overall.verdict]
         sentences = [_overall(overall, decision.min_speedup), *_by_kind(decision, exceptions)]
+        if decision.spent and overall.verdict is Serve.OFF:
+            sentences += filter(None, [why_it_gains_little(decision.spent)])
     else:
         sentences = list(_by_kind(decision, decision.serving))
         if verdict.serve is Serve.INCONCLUSIVE and is_advised(decision):
@@ -200,11 +203,14 @@ def _settings(basis: Basis, verdict: StudyVerdict) -> Answer:
     label, load, caveats = _load(basis, decision)
     label, lead = (label, "Use") if advised else ("none", "None is advised. The best tried was")
     if launch := decision.launch:
-        text = f"{lead} the server setting named {decision.arm}. {load}"
+        text = (
+            f"{about_own_setting(decision)} {lead} the server setting named {decision.arm}. {load}"
+        )
+        caveats += coverage(decision.searched) if decision.searched else ()
         started = launch.flags or ("" if launch.request else launch.command or launch.url)
         if launch.request:
             caveats.append(f"Its requests also have {launch.request}.")
-        return Answer(question, label, text, caveats, started or launch.request or "")
+        return Answer(question, label, text.lstrip(), caveats, started or launch.request or "")
     cap = decision.arm.partition("@")[2]
     text = f"{lead} {decision.arm}"
     if cap:

@@ -8,7 +8,7 @@ from draftgate.evidence.records import Manifest
 from draftgate.pilot.records import Candidates, Entry, PilotSweep
 from draftgate.settings.server import ORDINARY
 from draftgate.subjects.engine.records import FreeDrafters, Swept
-from draftgate.subjects.server.records import Gate, OnServers
+from draftgate.subjects.server.records import Gate, endpoints_in
 
 _CLASSES = {
     "lookup.PromptLookup": "guesses what followed the last few tokens earlier in the request",
@@ -38,7 +38,7 @@ def drafter_meanings(jobs: Mapping[str, Manifest]) -> dict[str, str]:
     if pilot := jobs.get(PilotSweep.JOB):
         meanings |= _trained(pilot.settings_as(Candidates).arms)
     if (gate := jobs.get(Gate.JOB)) and not gate.ruled_out:  # A study may have no server.
-        for name, server in gate.settings_as(OnServers).servers.items():
+        for name, server in endpoints_in(gate).items():
             if name != ORDINARY:
                 what = f"the server with {server.flags}"
                 meanings[name] = f"is {what if server.flags else 'your speculative server'}"

@@ -103,13 +103,13 @@ def name_rows(axes: Any, names: list[str]) -> None:
     axes.grid(axis="x")
 
 
-def legend(figure: Figure) -> None:
+def legend(figure: Figure, most_across: int = 7) -> None:
     """One for the whole figure, under it."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
-    across = min(len(entries), 2 if is_narrow(figure) else 7)
+    across = min(len(entries), 2 if is_narrow(figure) else most_across)
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(entries) / across) - 1))
     figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=across)
 

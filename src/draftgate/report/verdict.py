@@ -4,6 +4,8 @@ from typing import Self
 
 from draftgate.evidence.records import Record
 from draftgate.report.basis import Basis
+from draftgate.report.searched import keeps_own_setting
+from draftgate.settings.server import YOURS
 from draftgate.stats.outcomes import ArmOutcome, Correct, Serve, Train
 from draftgate.study.verdicts import Decision
 from draftgate.subjects.server.records import Gate
@@ -34,6 +36,9 @@ class StudyVerdict(Record):
     arms: dict[str, ArmOutcome] = {}
     covered: float | None = None
     considered: int = 0
+    searched: dict[str, int] = {}  # Settings, by method.
+    not_searched: dict[str, str] = {}  # With the reason.
+    keep: bool | None = None  # The setting with which the user's own command speculates.
     capacity: Capacity | None = None
     decided: bool = False  # A serving decision is current.
     approximate: bool = False
@@ -64,6 +69,11 @@ class StudyVerdict(Record):
             "speedup": None if faulty else _speedup(decision),
             "covered": decision.covered,
             "considered": decision.considered,
+            "searched": decision.searched.methods if decision.searched else {},
+            "not_searched": decision.searched.not_searched if decision.searched else {},
+            "keep": False
+            if basis.arms.get(YOURS) is ArmOutcome.FAULT
+            else keeps_own_setting(decision),
             "decided": True,
             "smoke": decision.smoke,
         }

@@ -61,10 +61,12 @@ def _config(settings: Sequence[Setting]) -> Config:
         for setting in settings:
             if not _chooses_a_file(setting):
                 _merge(composed, setting)
-        tree = OmegaConf.to_container(composed, resolve=True)
+        tree: Any = OmegaConf.to_container(composed, resolve=True)
         given = dict(flattened({setting.key: setting.value for setting in settings}))
         _leave_to_the_log(tree, given.keys() | _keys_of(groups.get("experiment")))
         _default_by_subject(tree)
+        if isinstance(study := tree.get("study"), dict):
+            study["minutes_given"] = "study.minutes" in given
         return Config.model_validate(tree)
     except HydraException as error:
         raise ConfigError(" ".join(str(error).split())) from error
@@ -133,10 +135,12 @@ def _leave_to_the_log(tree: Any, given: set[str]) -> None:
 def _default_by_subject(tree: Any) -> None:
     """A server is measured as production runs it."""
     on_server = isinstance(tree.get("server"), dict) and bool(tree["server"].get("dialect"))
+    timed = isinstance(tree.get("study"), dict) and tree["study"].get("minutes")
     for section, key, for_server, for_engine in (
         ("workload", "max_prompt_tokens", None, 2048),
         ("workload", "overlong", "skip", "refuse"),
         ("decoding", "prompt_reuse", True, False),
+        ("decision", "max_minutes", timed or 6, 6),
     ):
         if isinstance(tree.get(section), dict) and tree[section].get(key) is None:
             tree[section][key] = for_server if on_server else for_engine

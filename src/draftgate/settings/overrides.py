@@ -33,7 +33,8 @@ class Setting:
         key = spelt.lstrip("+~")
         if not (equals or spelt.startswith("~")):
             raise ConfigError(f"a setting has the form KEY=VALUE, not {masked(word)!r}")
-        if is_text_key(key) and not _is_hydras(text):
+        listed = key == "server.draft_model" and text.startswith("[") and text.endswith("]")
+        if is_text_key(key) and not (listed or _is_hydras(text)):
             return cls(key, _escaped(text), word)
         try:
             [override] = OverridesParser.create().parse_overrides([word])

@@ -11,6 +11,7 @@ from draftgate.settings.baseline import Name
 from draftgate.settings.secrets import withhold
 
 ORDINARY = "ordinary"
+YOURS = "your_command"  # The arm of a user whose ordinary command speculates.
 DIALECTS = {
     "llama.cpp": "draftgate.backends.servers.llama_cpp.LlamaCpp",
     "vllm": "draftgate.backends.servers.vllm.Vllm",
@@ -107,10 +108,10 @@ class ServerSettings(DialectSettings, ConnectionSettings):
     ordinary: Endpoint
     arms: dict[Name, Endpoint | None]
     presets: list[Name] | None
-    draft_model: Text | None
+    draft_model: Text | list[Text] | None
     local_tokenizer: bool
     together: bool | None
-    block: Count
+    block: Count | None
     max_output_tokens: Count = 8192
     warm_requests: Natural = 6
     clients: list[Count]
@@ -119,6 +120,11 @@ class ServerSettings(DialectSettings, ConnectionSettings):
     @property
     def given_arms(self) -> dict[str, Endpoint]:
         return {name: arm for name, arm in self.arms.items() if arm is not None}
+
+    @property
+    def draft_models(self) -> list[str]:
+        given = self.draft_model or []
+        return [given] if isinstance(given, str) else [*dict.fromkeys(given)]
 
     @model_validator(mode="after")
     def _names_servers(self) -> Self:

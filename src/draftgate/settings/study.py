@@ -1,6 +1,6 @@
 """Which study a run belongs to, and what it may be quoted for."""
 
-from draftgate.settings.base import Section, Text
+from draftgate.settings.base import Positive, Section, Text
 
 # By experiment. Each id's settings are in config/declared/.
 PRESPECIFIED = {
@@ -21,6 +21,8 @@ class StudySettings(Section):
     id: Text
     experiment: Text
     smoke: bool
+    minutes: Positive | None = None  # For a whole server study.
+    minutes_given: bool = False  # No setting. A study that cannot keep to those does not start.
     prespecified: bool = False  # No setting: it is true only of the config that was declared.
 
     @property

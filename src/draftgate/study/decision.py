@@ -5,10 +5,14 @@ from dataclasses import asdict, replace
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.settings.server import ORDINARY
+from draftgate.stats.acceptance import ratio
 from draftgate.stats.load_gain import Gain, limit, load_gain
 from draftgate.stats.load_rows import Load
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
+from draftgate.stats.spent import mean_ms, row_steps
 from draftgate.study.client_checks import added
+from draftgate.study.prompts import traffic_shares
 from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests
 from draftgate.study.subject import choice_of
 from draftgate.study.verdicts import (
@@ -20,6 +24,7 @@ from draftgate.study.verdicts import (
     Rounding,
     ServerAnswer,
     ServingRow,
+    Spent,
 )
 from draftgate.workloads.split import is_common
 
@@ -103,6 +108,8 @@ def derive(evidence: Evidence) -> Findings:
         caveats=caveats,
         checked=checked,
         against_itself=choice.against_itself,
+        searched=choice.searched,
+        spent=_spent(evidence.upstream(jobs.timed_by)) if choice.launch else None,
         server=None
         if choice.launch is None
         else ServerAnswer(
@@ -118,6 +125,25 @@ def derive(evidence: Evidence) -> Findings:
     verdicts = f"{overall.verdict}; under load: {load.verdict}"
     reason = f"{study.caveat}{timed.policy}; {choice.arm}: {verdicts}"
     return Findings("passed", reason, summary, {SERVING: timed.serving})
+
+
+def _spent(timing: Evidence) -> Spent | None:
+    measured, shares = (
+        timing.frame("requests").query("condition == 'measured'"),
+        traffic_shares(timing),
+    )
+    if measured.empty:
+        return None
+    ordinary, arm = (measured[(measured["arm"] == ORDINARY) == side] for side in (True, False))
+    ordinary_ms, counted = mean_ms(ordinary, shares), arm["drafted"].notna().all()
+    return Spent(
+        prefill_share=ordinary_ms[0] / sum(ordinary_ms),
+        ordinary_ms=ordinary_ms,
+        arm_ms=mean_ms(arm, shares),
+        drafted_share=ratio(arm["drafted"].sum(), arm["output_tokens"].sum()) if counted else None,
+        hit_rate=ratio(arm["accepted"].sum(), arm["drafted"].sum()) if counted else None,
+        token_steps=row_steps(ordinary, arm) if ordinary_ms[1] > 0 else None,
+    )
 
 
 def _of_the_timing(timed: Judged) -> Iterator[str]:

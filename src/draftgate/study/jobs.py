@@ -62,6 +62,7 @@ class Chain:
     loaded_by: str = "load_check"
     timed_before: str | None = None
     stage: str = "serving_decision"
+    minutes: float | None = None  # For the whole study.
 
     def timed(self, name: str, module: str, *settings: Record) -> JobDefinition:
         config = self.config
@@ -85,6 +86,7 @@ class Chain:
             max_minutes=asked.max_minutes,
             strata_minutes=asked.strata_minutes,
             timed_before=self.timed_before,
+            minutes=self.minutes,
         )
         yield self.timed(self.timed_by, "study.timing", timing)
         load = LoadJob(chosen_by=self.chosen_by, clients=[*self.clients], schedules=asked.schedules)

@@ -7,6 +7,7 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.arrivals import closed_loop
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.load_rows import Load
+from draftgate.study.clock import seconds_left
 from draftgate.study.load_pairs import Pair, replay_pairs, replayed_findings, schedule_seed
 from draftgate.study.prompts import by_document, in_mix, mix_of
 from draftgate.study.records import LoadJob, Requests
@@ -14,6 +15,12 @@ from draftgate.study.subject import Memory, Subject, choice_of, open_subject
 from draftgate.study.timer import unrepeated
 
 _WAVES = 2  # Requests a client. A last wave that was not full would run at a lighter load.
+_LEAST_SCHEDULES = 3
+
+
+def least_pairs(clients: int) -> int:
+    """The requests that each side gets, however little time is left."""
+    return _LEAST_SCHEDULES * clients
 
 
 def measure(job: Job) -> None:
@@ -25,22 +32,44 @@ def measure(job: Job) -> None:
         replay_pairs(subject, arm, sorted(pairs, key=lambda pair: (pair.repeat, pair.load.level)))
 
 
+def _affordable(subject: Subject) -> tuple[list[int], int, int]:
+    """The loads, schedules and waves that `study.minutes` leaves. The first load always stays."""
+    job, asked = subject.job, subject.job.settings(LoadJob)
+    first, fewest = asked.clients[:1], min(asked.schedules, _LEAST_SCHEDULES)
+    sizes = [
+        (loads, asked.schedules, waves) for loads in (asked.clients, first) for waves in (_WAVES, 1)
+    ]
+    fitting = (
+        (loads, schedules, waves)
+        for loads, schedules, waves in sizes
+        if subject.expected_s(sum(loads) * schedules * waves, loaded=True) <= seconds_left(job)
+    )
+    loads, schedules, waves = size = next(fitting, (first, fewest, 1))
+    if size != sizes[0]:
+        job.say(
+            f"has time for {schedules} schedules of {waves} request(s) a client, with "
+            f"{' and '.join(map(str, loads))} clients; raise study.minutes for more"
+        )
+    return size
+
+
 def _pairs(subject: Subject, arms: Sequence[str]) -> Iterator[Pair]:
     """Arms that may remember are sent no prompt twice."""
     job, memory = subject.job, subject.memory(arms)
-    load, asked, once = job.settings(LoadJob), job.settings(Requests), memory is not Memory.NONE
+    asked, once = job.settings(Requests), memory is not Memory.NONE
+    loads, schedules, waves = _affordable(subject)
     pool = in_mix(job, unrepeated(subject, arms, subject.load_prompts(arms)))
     # A prompt that came at two loads would cost a restart in between.
-    plenty = once and len(pool) >= 2 * _WAVES * load.schedules * sum(load.clients)
-    for at, clients in enumerate(load.clients):
-        most = min(load.schedules, len(pool) // clients) if once else load.schedules
+    plenty = once and len(pool) >= 2 * waves * schedules * sum(loads)
+    for at, clients in enumerate(loads):
+        most = min(schedules, len(pool) // clients) if once else schedules
         for repeat, group in enumerate(by_document(pool, most) if most else []):
-            if not (count := clients * (min(_WAVES, len(group) // clients) if once else _WAVES)):
+            if not (count := clients * (min(waves, len(group) // clients) if once else waves)):
                 continue
             mix = mix_of(group, asked.decoding, [asked.decoding.max_new_tokens])
             schedule = closed_loop(mix, count, clients, schedule_seed(asked.seed, repeat))
             yield Pair(Load("closed_loop", clients), repeat, repeat, repeat + at, schedule, clients)
-            if plenty or memory is Memory.LASTING:
+            if plenty or memory is Memory.LASTING or (once and subject.spares_starts):
                 used = {arrival.prompt_id for arrival in schedule}
                 pool = [prompt for prompt in pool if prompt.prompt_id not in used]
 

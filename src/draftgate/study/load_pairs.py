@@ -1,5 +1,6 @@
 """One schedule with speculation off and on, and the rows that it leaves."""
 
+import itertools
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -100,17 +101,24 @@ def replay_pairs(subject: Subject, arm: str, pairs: Sequence[Pair]) -> None:
         warm = replace(mix_of(tune, asked.decoding, [WARM_UP_TOKENS]), budgets={})
         for name, own in sides.items():
             subject.replay(name, closed_loop(warm, batch, batch, seed=0), own, batch, 0)
-    job.in_shards(TABLES, pairs, lambda pair: _replayed(subject, sides, pair))
+    turns = [[*pairs]] if subject.spares_starts else [[pair] for pair in pairs]
+    job.in_shards(TABLES, turns, lambda turn: _replayed(subject, sides, turn))
 
 
-def _replayed(subject: Subject, sides: Mapping[str, Sampling], pair: Pair) -> Rows:
+def _replayed(subject: Subject, sides: Mapping[str, Sampling], turn: Sequence[Pair]) -> Rows:
+    """One side has all these schedules before the other. The audit comes last."""
     rows: dict[Table, list[Any]] = {table: [] for table in TABLES}
-    arms, load, replays = [*sides], pair.load, dict[bool, Replay]()
-    if any(subject.senders(arms, arrival.prompt) for arrival in pair.schedule):
+    arms = [*sides]
+    pairs = [
+        (pair, dict[bool, Replay]())
+        for pair in turn
+        if not any(subject.senders(arms, arrival.prompt) for arrival in pair.schedule)
+    ]
+    if not pairs:
         return rows
-    side = {on: Pairing(pair.repeat, on, pair.group) for on in (False, True)}
+    order = counterbalanced([False, True], 1 if subject.spares_starts else turn[0].turn % 2)
     with subject.turn(arms, load=True):
-        for place, on in enumerate(counterbalanced([False, True], pair.turn % 2)):
+        for (place, on), (pair, replays) in itertools.product(enumerate(order), pairs):
             restart_peak()
             with watch_contention() as others:
                 replays[on] = replay = subject.replay(
@@ -118,8 +126,23 @@ def _replayed(subject: Subject, sides: Mapping[str, Sampling], pair: Pair) -> Ro
                 )
             cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
             window = Window(place, replay.wall_ms, replay.busy_ms, stretch_peak_bytes(), cores)
-            rows[REPLAYS].append((load, side[on], window))
-            rows[BURSTS] += [(load, side[on], burst) for burst in replay.bursts]
+            side = Pairing(pair.repeat, on, pair.group)
+            rows[REPLAYS].append((pair.load, side, window))
+            rows[BURSTS] += [(pair.load, side, burst) for burst in replay.bursts]
+    for pair, replays in pairs:
+        _audit(subject, sides, pair, replays, rows)
+    return rows
+
+
+def _audit(
+    subject: Subject,
+    sides: Mapping[str, Sampling],
+    pair: Pair,
+    replays: Mapping[bool, Replay],
+    rows: dict[Table, list[Any]],
+) -> None:
+    arms, load = [*sides], pair.load
+    side = {on: Pairing(pair.repeat, on, pair.group) for on in (False, True)}
     for index, asked in enumerate(pair.schedule):
         results = {on: own.delivered(index) for on, own in replays.items() if index in own.results}
         ruling, number = Ruling("unpaired", check="none"), Numbered(index)
@@ -144,7 +167,6 @@ def _replayed(subject: Subject, sides: Mapping[str, Sampling], pair: Pair) -> Ro
         for on, result in results.items():
             rows[OUTPUTS].append((load, side[on], number, Tokens(result.tokens)))
             rows[ROUNDS] += [(load, side[on], number, to_microseconds(r)) for r in result.rounds]
-    return rows
 
 
 def replayed_findings(evidence: Evidence, arm: str) -> Findings:

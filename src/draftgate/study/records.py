@@ -50,6 +50,7 @@ class TimingJob(RuleSettings, AfterChoice):
     max_minutes: float
     strata_minutes: float
     timed_before: str | None = None  # A job whose timings of the chosen arm count too.
+    minutes: float | None = None  # For the whole study.
 
 
 class LoadJob(AfterChoice):

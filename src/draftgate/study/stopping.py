@@ -7,6 +7,7 @@ has settled, and after the time that is left for them.
 """
 
 import bisect
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,13 +46,16 @@ def looks_of(first: int, available: int) -> list[int]:
 class StoppingRule:
     """It sees only retained rows, so a job that resumes stops where it would have."""
 
-    def __init__(self, sample: Sample, settings: TimingJob, timed_before: int = 0) -> None:
-        """`timed_before` counts the draws that an earlier job timed."""
+    def __init__(
+        self, sample: Sample, settings: TimingJob, first_look: int = 0, stops: Sequence[int] = ()
+    ) -> None:
+        """`first_look` is the least that it may be. The clock ended a timing at each of `stops`."""
         self._sample, self._settings = sample, settings
         available = len(sample.stratum_of)
         asked = (settings.documents or available) * min(len(sample.strata), _STRATA_IN_FIRST_LOOK)
-        self.looks = looks_of(max(sample.first_look, asked, timed_before), available)
+        self.looks = looks_of(max(sample.first_look, asked, first_look), available)
         self._error = 1 - settings.statistics.confidence
+        self._stops = sorted({*stops})
         self._judged = np.flatnonzero(np.bincount(sample.stratum_of) >= MIN_DOCUMENTS)
         self._overall_ms = 60e3 * settings.max_minutes
         self._strata_ms = min(self._overall_ms, 60e3 * settings.strata_minutes)
@@ -94,18 +98,26 @@ class StoppingRule:
     def overall(self, pairs: Pairs) -> ServingRow:
         """On all that was timed. Between two looks, that stands in for the later one."""
         counted, numbers = replace(pairs, ms=pairs.counted_ms), self._numbers(pairs)
-        taken = self.looks[: 1 + bisect.bisect_left(self.looks, numbers.max(initial=0))]
+        errors = self._errors()
+        taken = [*errors][: 1 + bisect.bisect_left([*errors], numbers.max(initial=0))]
         *earlier, row = (
-            self._judge(
-                POOLED, counted.where(numbers <= look), 1 - self._error * look / sum(self.looks)
-            )
-            for look in taken
+            self._judge(POOLED, counted.where(numbers <= look), 1 - errors[look]) for look in taken
         )
         settled = next((look for look in earlier if look.ended is Ended.SETTLED), row)
         if row.verdict is not settled.verdict:
             reason = Cause.CONTRADICTED.sentence(first=settled.documents, earlier=settled.verdict)
             row = replace(row, verdict=Serve.INCONCLUSIVE, cause=Cause.CONTRADICTED, reason=reason)
         return self._with_end(replace(row, looks=len(self.looks)), pairs, self._overall_ms)
+
+    def _errors(self) -> dict[int, float]:
+        """By look. A stop takes half of what the next look has left, since more time may follow."""
+        errors = {}
+        for before, look in itertools.pairwise([0, *self.looks]):
+            left = self._error * look / sum(self.looks)
+            for stop in (stop for stop in self._stops if before < stop < look):
+                errors[stop] = left = left / 2
+            errors[look] = left
+        return errors
 
     def strata(self, pairs: Pairs) -> list[ServingRow]:
         if len(names := self._sample.strata) == 1:
@@ -190,7 +202,11 @@ class StoppingRule:
         """An open verdict says what ended its timing."""
         if row.verdict is not Serve.INCONCLUSIVE:
             return row
-        if len(pairs.places) == len(self._sample.prompts) or self._spent_ms(pairs) < most_ms:
+        is_whole = math.isinf(most_ms) or len(pairs.places) == len(self._sample.prompts)
+        if not is_whole and self._numbers(pairs).max(initial=0) in self._stops:
+            reason = f"{row.reason}; study.minutes ended the timing"
+            return replace(row, ended=Ended.OUT_OF_TIME, reason=reason)
+        if is_whole or self._spent_ms(pairs) < most_ms:
             return replace(
                 row,
                 ended=Ended.OUT_OF_DOCUMENTS,

@@ -92,6 +92,15 @@ class Subject(ABC):
         """One arm answers a whole block before the next does."""
         return ([prompt] for prompt in prompts)
 
+    @property
+    def spares_starts(self) -> bool:
+        """Its arms cannot be up together, and it is to switch between them as seldom as is fair."""
+        return False
+
+    def expected_s(self, pairs: int, *, loaded: bool = False) -> float:
+        """For a job that times so many requests on each of two arms. 0 if that is not known."""
+        return 0.0
+
     def turn(self, arms: Sequence[str], *, load: bool) -> contextlib.AbstractContextManager[None]:
         """Around all that these arms do with one block, or with one schedule of a `load`."""
         return contextlib.nullcontext()

@@ -1,6 +1,7 @@
 """The paired timer on any subject: its warm-up, its audit, and the rows that it leaves."""
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,10 +10,11 @@ from typing import Any
 
 import pandas as pd
 
-from draftgate.backends.protocol import Query
+from draftgate.backends.protocol import Backend, Query
 from draftgate.evidence.faults import note_fault
 from draftgate.evidence.job import Rows, Shards
 from draftgate.evidence.tables import Table
+from draftgate.evidence.view import Finished
 from draftgate.host.contention import watch_contention
 from draftgate.host.progress import track
 from draftgate.measure.ruling import REFUSED, Ruling
@@ -21,11 +23,12 @@ from draftgate.settings.server import ORDINARY
 from draftgate.study import client_checks, timed_rows
 from draftgate.study.prompts import Encoded, prompts_of
 from draftgate.study.records import Requests
-from draftgate.study.subject import Details, Memory, Subject
+from draftgate.study.subject import Details, Memory, Prompts, Subject
 from draftgate.study.timed_rows import WARM_UP_TOKENS, Condition, RequestKey, RequestRow
 from draftgate.workloads.text import copied_share, loops
 
 _TABLES = [*timed_rows.TABLES, *client_checks.TABLES]
+_PARTS = 3  # Of a visit that spares starts. With fewer, the machine's drift could not be judged.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,22 @@ class PairedTimer:
     def requests(self) -> pd.DataFrame:
         return self._shards.so_far(timed_rows.REQUESTS).to_pandas()
 
+    def go_on_from(self, earlier: Finished) -> None:
+        """Its rows count as this job's own."""
+
+        def rows() -> Rows:
+            kept = {table: earlier.records(table.name) for table in _TABLES}
+            return {
+                table: [(one,) * len(table.row) for one in own]
+                if isinstance(table.row, tuple)
+                else own
+                for table, own in kept.items()
+            }
+
+        self._shards.add(rows)
+        numbers = self.requests["request"].str.partition(".")[0]
+        self._shards.count += max(map(int, numbers), default=0)
+
     def time(self, visit: Visit) -> None:
         # The order changes within each stratum, so that no stratum always has one arm first.
         stratum = visit.prompts[0].stratum if len(visit.prompts) == 1 else ""
@@ -76,28 +95,32 @@ class PairedTimer:
         tokens = [prompt.tokens for prompt in visit.prompts]
         senders = [subject.senders(arms, own) for own in tokens]
         timed: list[list[tuple[int, Query, str, Call]]] = [[] for _ in visit.prompts]
+        count = min(_PARTS, len(tokens)) if subject.spares_starts else 1
+        part_of = [at * count // len(tokens) for at in range(len(tokens))]
         with subject.turn(arms, load=False), watch_contention() as others:
-            for repeat, turn in enumerate(visit.turns):
-                queries = [self._query(prompt, visit, repeat) for prompt in visit.prompts]
+            for (repeat, turn), part in itertools.product(enumerate(visit.turns), range(count)):
+                places = [at for at, own in enumerate(part_of) if own == part]
+                queries = [self._query(visit.prompts[at], visit, repeat) for at in places]
                 calls = time_block(
                     [*dict.fromkeys(turn)],
-                    lambda arm: subject.backend(arm, tokens),
+                    partial(_ready, subject, [tokens[at] for at in places]),
                     queries,
-                    first_turn + repeat,
+                    # The ordinary side comes last, and so is up for the audit.
+                    (count - part) % 2 if count > 1 else first_turn + repeat,
                 )
                 calls = subject.evened(calls)
                 for arm, apart in visit.timed_apart.items():
                     calls[arm] = [replace(one, place=len(calls)) for one in apart[repeat:][:1]]
                 for arm, own in calls.items():
-                    for at, call in enumerate(own):
-                        timed[at].append((repeat, queries[at], arm, call))
+                    for at, query, call in zip(places, queries, own, strict=False):
+                        timed[at].append((repeat, query, arm, call))
         other_cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
-        block = self._shards.count if len(visit.prompts) > 1 else None
 
         for at, prompt in enumerate(visit.prompts):
             firsts = {arm: call.result for *_, arm, call in reversed(timed[at])}
             details = [subject.details(arm, prompt, call.result) for *_, arm, call in timed[at]]
             condition = visit.condition
+            block = _PARTS * self._shards.count + part_of[at] if len(tokens) > 1 else None
             resent = "this" in senders[at] or any(detail.tries > 1 for detail in details)
             if resent and condition == "measured":
                 condition = "retried"
@@ -149,6 +172,10 @@ def time_visits(
         timer.faults_fail = faults_fail
         for visit in track(visits, subject.job.ingredients.job):
             timer.time(visit)
+
+
+def _ready(subject: Subject, prompts: Prompts, arm: str) -> Backend:
+    return subject.backend(arm, prompts)
 
 
 def shortened(query: Query) -> Query:

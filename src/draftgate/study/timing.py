@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from time import monotonic
 
 import pandas as pd
 
@@ -12,13 +13,15 @@ from draftgate.host.progress import track
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.outcomes import Cause, Serve
 from draftgate.study.audited import timed_findings, timed_summary
+from draftgate.study.clock import SITTINGS, Sitting, earlier_timing, seconds_left
+from draftgate.study.load import least_pairs
 from draftgate.study.pairs import Pairs
 from draftgate.study.prompts import prompts_of
 from draftgate.study.reading import retimed
 from draftgate.study.records import OnSubject, TimingJob, Workload
 from draftgate.study.sample import Sample
 from draftgate.study.stopping import StoppingRule
-from draftgate.study.subject import choice_of, open_subject
+from draftgate.study.subject import Subject, choice_of, open_subject
 from draftgate.study.timed_rows import drafter_and_cap
 from draftgate.study.timer import Visit, paired_timer, unrepeated
 from draftgate.study.verdicts import Judged, ServingRow, Stalls
@@ -30,13 +33,19 @@ class _Timing:
     """What is declared before the first request."""
 
     def __init__(self, evidence: Evidence) -> None:
-        settings = evidence.settings(TimingJob)
+        self._settings = settings = evidence.settings(TimingJob)
         self.sample, self.choice = Sample.of(evidence), choice_of(evidence)
-        self._before, draws = [], 0
+        self._before, self.timed_before = [], 0
         if settings.timed_before:
             self._before = [evidence.upstream(settings.timed_before).frame("requests")]
-            draws = len({*self.sample.draw_of[self.pairs().places]})
-        self.rule = StoppingRule(self.sample, settings, draws)
+            self.timed_before = self.draws(self.pairs())
+
+    def rule(self, first_look: int, sittings: Sequence[Sitting]) -> StoppingRule:
+        stops = [one.draws for one in sittings if one.cut_short]
+        return StoppingRule(self.sample, self._settings, first_look, stops)
+
+    def draws(self, pairs: Pairs) -> int:
+        return len({*self.sample.draw_of[pairs.places]})
 
     def requests(self, *own: pd.DataFrame) -> pd.DataFrame:
         frames = [*self._before, *own]
@@ -50,11 +59,23 @@ def measure(job: Job) -> None:
     timing, test = _Timing(job), {prompt.prompt_id: prompt for prompt in prompts_of(job, "test")}
     order = [test[listed.prompt_id] for listed in timing.sample.prompts]
     arms = [ORDINARY, *map(timing.choice.arm_for, timing.sample.strata)]
-    warmups = job.settings(OnSubject).warmups
+    warmups, began = job.settings(OnSubject).warmups, monotonic()
+    earlier = earlier_timing(job) if job.settings(TimingJob).minutes else None
+    sittings = earlier.rows(SITTINGS.name, Sitting) if earlier else []
+    earlier_s = earlier.manifest.seconds + sittings[-1].earlier_s if earlier else 0.0
     with open_subject(job) as subject, paired_timer(subject, arms, warmups) as timer:
         usable = {prompt.prompt_id for prompt in unrepeated(subject, arms, order)}
+        load_pairs = least_pairs(job.config["decision"]["clients"] or 0)
+        left_s = seconds_left(job) - earlier_s - subject.expected_s(load_pairs, loaded=True)
+        first_look = sittings[0].first_look if sittings else _first_look(timing, subject, left_s)
+        rule, cut_short = timing.rule(first_look, sittings), False
+        if earlier:
+            timer.go_on_from(earlier)
+        elif subject.spares_starts and math.isfinite(left_s):
+            left_s = 0.0  # The first look has all the time. Another would take more starts.
 
         def time(places: Sequence[int], most_ms: float, *, again: bool = False) -> Pairs:
+            nonlocal cut_short
             prompts = [order[place] for place in places if order[place].prompt_id in usable]
             blocks = [*subject.blocks(prompts)] if not again or subject.can_retime(arms) else []
             until_ms = _spent_ms(timer.requests) + most_ms
@@ -62,11 +83,24 @@ def measure(job: Job) -> None:
                 so_far = timer.requests
                 if _spent_ms(so_far) >= until_ms or (so_far["identity"] == "mismatch").any():
                     break
+                if math.isfinite(most_ms) and monotonic() - began > left_s:
+                    cut_short = True
+                    break
                 pair = [ORDINARY, timing.choice.arm_for(block[0].stratum)]
                 timer.time(Visit(block, [pair], "retimed" if again else "measured"))
             return timing.pairs(timer.requests)
 
-        timing.rule.run(time, timing.pairs(timer.requests))
+        draws = timing.draws(rule.run(time, timing.pairs(timer.requests)))
+    job.write(SITTINGS, [*sittings, Sitting(first_look, draws, cut_short, earlier_s)])
+
+
+def _first_look(timing: _Timing, subject: Subject, seconds: float) -> int:
+    """Where each look takes several starts, the first is as large as the time allows."""
+    if not subject.spares_starts:
+        return timing.timed_before
+    draws = timing.sample.draw_of
+    fitting = sum(subject.expected_s(count + 1) <= seconds for count in range(len(draws)))
+    return len({*draws[:fitting]})
 
 
 def _spent_ms(requests: pd.DataFrame) -> float:
@@ -81,9 +115,11 @@ def derive(evidence: Evidence) -> Findings:
         return found
     timing, own = _Timing(evidence), evidence.frame("requests")
     requests, pairs, choice = timing.requests(own), timing.pairs(own), timing.choice
-    serving = [_of_arm(row, choice.arm_for(row.stratum)) for row in timing.rule.strata(pairs)]
+    sittings = evidence.rows(SITTINGS.name, Sitting)
+    rule = timing.rule(sittings[0].first_look, sittings)
+    serving = [_of_arm(row, choice.arm_for(row.stratum)) for row in rule.strata(pairs)]
     arms = {choice.arm_for(row.stratum) for row in serving}
-    overall = _of_arm(timing.rule.overall(pairs), arms.pop() if len(arms) == 1 else "")
+    overall = _of_arm(rule.overall(pairs), arms.pop() if len(arms) == 1 else "")
     strata = set(evidence.upstream(Workload.JOB).frame("mix")["stratum"])
     serving += [
         ServingRow(name, Serve.INCONCLUSIVE, "it has no test prompts", Cause.NOT_TIMED)

@@ -42,6 +42,29 @@ class ClientChecks(Record):
         return self.unscored > _FEW + TIMES_ITS_OWN * self.expected
 
 
+class Searched(Record):
+    """What the search for a server's flags covered. Its speed-ups are of the tune split."""
+
+    arm: str | None  # The first finalist to pass the gate.
+    methods: dict[str, int]  # The settings of each that were priced or timed.
+    not_searched: dict[str, str]  # With the reason.
+    raced: int
+    predicted: float | None  # For that arm.
+    yours: float | None  # For the user's own setting, if their command speculates.
+    row_steps: float | None  # What a token of a lookup's draft costs.
+
+
+class Spent(Record):
+    """Where the time of a server's test requests went."""
+
+    prefill_share: float  # Of the ordinary server's.
+    ordinary_ms: tuple[float, float]  # A mean request's prefill, and its decoding.
+    arm_ms: tuple[float, float]
+    drafted_share: float | None  # Drafted tokens for each token of output.
+    hit_rate: float | None
+    token_steps: float | None  # What a drafted token costs, and so the hit rate that repays it.
+
+
 class Choice(Summary):
     """Of the job that chooses on the tune split. Later jobs need no other word of the subject."""
 
@@ -57,6 +80,7 @@ class Choice(Summary):
     caveats: list[str] = []  # What the evidence could not see.
     checked: ClientChecks | None = None  # In the gate.
     against_itself: ClientChecks | None = None  # The ordinary server there, under load.
+    searched: Searched | None = None
 
     def arm_for(self, stratum: str) -> str:
         return self.by_stratum.get(stratum, self.arm)
@@ -202,3 +226,5 @@ class Decision(Summary):
     server: ServerAnswer | None
     checked: ClientChecks | None = None  # In the gate, the timing and the load.
     against_itself: ClientChecks | None = None
+    searched: Searched | None = None
+    spent: Spent | None = None

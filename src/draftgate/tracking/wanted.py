@@ -15,7 +15,7 @@ from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.studies import Study
 from draftgate.settings.study import StudySettings
 from draftgate.subjects.engine.records import Baseline
-from draftgate.subjects.server.records import Gate, OnServers
+from draftgate.subjects.server.records import Gate, endpoints_in
 from draftgate.tracking.arms import PAIRED_GAIN, timed_arms, trained_as
 from draftgate.tracking.descriptions import describe_arm, describe_job, describe_study
 from draftgate.tracking.entries import REPORT, Entry, File, linked, name_of
@@ -201,7 +201,7 @@ def _arms(entry: Entry, job: Wanted, entries: Mapping[str, Entry]) -> Iterator[W
     tags = {name: one for name, one in job.tags.items() if name.partition(".")[0] in _ARM_TAGS}
     read = (entries[name].manifest for name in job.links.values() if name in entries)
     jobs = {manifest.job: manifest for manifest in read if manifest and not manifest.ruled_out}
-    servers = jobs[Gate.JOB].settings_as(OnServers).servers if Gate.JOB in jobs else {}
+    servers = endpoints_in(jobs[Gate.JOB]) if Gate.JOB in jobs else {}
     meanings = {} if servers else drafter_meanings(jobs)
     old = "" if tags["current"] == "true" else "old: "
     for arm in arms:

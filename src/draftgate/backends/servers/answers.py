@@ -29,6 +29,7 @@ class Progress:
     prompt_ms: float | None = None  # The part of it before the first token.
     reused_tokens: int | None = None
     completion: Completion | None = None  # Of a logged request, whose tokens are all unseen.
+    ids: list[int] = field(default_factory=list)  # Of those tokens, if they were asked for.
     sent: tuple[str, dict[str, Any]] = field(default_factory=lambda: ("", {}))  # Path and body.
 
     @classmethod

@@ -1,13 +1,16 @@
 """llama-server. Prompts of ids go to its own `/completion`."""
 
 import functools
+import itertools
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import UNSEEN, Progress, Scores
+from draftgate.backends.servers.checkpoints import Kind
 from draftgate.backends.servers.server import (
     TOP,
     Description,
@@ -16,6 +19,8 @@ from draftgate.backends.servers.server import (
     chat_body,
     seed_of,
 )
+from draftgate.backends.servers.settings import AND, Setting
+from draftgate.drafters.server_lookups import KeptMatch, LastFollower, LatestMatch
 from draftgate.errors import ServerError
 from draftgate.workloads.encode import plain_text
 from draftgate.workloads.records import Prompt
@@ -29,11 +34,21 @@ _NEUTRAL = {
     "return_tokens": True,
 }
 _LONGEST_CHARACTER = 4  # Bytes.
+_MATCHES, _LENGTHS = (1, 2, 3, 4, 5, 6, 8, 12), (1, 2, 3, 4, 6, 7, 11, 16, 24, 48)
+_SURE = (0.5, 0.8)  # A draft ends at a token to which its drafter gives less of a chance.
+_SURE_LENGTH = 7
 
 
-def _sized(method: str) -> str:
+def _sized(method: str, match: int = 3, length: int = 8) -> str:
     """Its own sizes wait for a match of 12 tokens, and so hardly ever draft."""
-    return f"--spec-type {method} --spec-{method}-size-n 3 --spec-{method}-size-m 8"
+    return f"--spec-type {method} --spec-{method}-size-n {match} --spec-{method}-size-m {length}"
+
+
+def _chained(match: int, length: int, least: int = 1) -> str:
+    sizes = {"match": match, "min": least, "max": length}
+    return "--spec-type ngram-mod " + " ".join(
+        f"--spec-ngram-mod-n-{name} {size}" for name, size in sizes.items()
+    )
 
 
 class LlamaCpp(Server):
@@ -45,14 +60,69 @@ class LlamaCpp(Server):
         "ngram_simple": _sized("ngram-simple"),
         "ngram_map": _sized("ngram-map-k"),
         "ngram_map4": _sized("ngram-map-k4v"),
-        "ngram_mod": "--spec-type ngram-mod --spec-ngram-mod-n-match 8 "
-        "--spec-ngram-mod-n-min 2 --spec-ngram-mod-n-max 16",
+        "ngram_mod": _chained(8, 16, least=2),
         "ngram_cache": "--spec-type ngram-cache",
     }
+    METHODS: ClassVar = {
+        Kind.MODEL: "draft-simple",
+        **{
+            kind: f"draft-{kind.name.lower()}"
+            for kind in (Kind.EAGLE3, Kind.DFLASH, Kind.DSPARK, Kind.MTP)
+        },
+    }
+    LISTS_METHODS = True
+    COUNTING_FLAGS = "--metrics"
+    IDS_FIELDS: ClassVar = {"verbose": True, "return_tokens": True}
+    STREAMS_IDS = False
 
     @classmethod
-    def draft_flags(cls, model: str) -> str:
-        return f"--spec-type draft-simple -md {shlex.quote(model)} --spec-draft-n-max 4"
+    def lookups(cls) -> Iterator[Setting]:
+        for match, length in itertools.product(_MATCHES, _LENGTHS):
+            rules: dict[str, Any] = {"ngram-mod": LastFollower}
+            if length >= match:  # Or it never drafts.
+                rules["ngram-simple"] = LatestMatch
+            if match in (2, 3, 4, 6) and length in (3, 7, 16, 48):
+                rules["ngram-map-k"] = KeptMatch
+                rules["ngram-map-k4v"] = functools.partial(KeptMatch, votes=True)
+            for method, rule in rules.items():
+                own = _chained if rule is LastFollower else functools.partial(_sized, method)
+                name = f"{method.replace('-', '_')}_{match}_{length}"
+                sized = functools.partial(rule, match, length)
+                yield Setting(name, method, own(match, length), length, sized)
+        yield Setting("ngram_cache", "ngram-cache", cls.PRESETS["ngram_cache"], 8)
+
+    @classmethod
+    def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
+        named = f" -md {shlex.quote(model)}" if model else ""
+        sizes = f"--spec-draft-n-max {length} --spec-draft-p-min 0"  # Older builds have 0.75.
+        return f"--spec-type {cls.METHODS[kind]}{named} {sizes}"
+
+    @classmethod
+    def variants(cls, drafting: Setting, lookup: Setting | None) -> Iterator[Setting]:
+        """A drafter that stops when it is unsure; and one that drafts where a lookup cannot."""
+        model = drafting.flags.rpartition(" --spec-draft-n-max ")[0]
+        length = max(_SURE_LENGTH, drafting.length or 0)
+        sure = [
+            replace(
+                drafting,
+                name=f"{drafting.drafter}_{length}_p{round(100 * chance)}",
+                method=f"{drafting.method}, p-min",
+                flags=f"{model} --spec-draft-n-max {length} --spec-draft-p-min {chance}",
+                length=length,
+            )
+            for chance in _SURE
+        ]
+        yield from sure
+        if not lookup:
+            return
+        sizes = lookup.flags.removeprefix(f"--spec-type {lookup.method}")
+        for one in (drafting, sure[0]):
+            yield replace(
+                one,
+                name=f"{one.name}_{lookup.name}",
+                method=f"{one.method}{AND}{lookup.method}",
+                flags=one.flags.replace("--spec-type ", f"--spec-type {lookup.method},", 1) + sizes,
+            )
 
     @classmethod
     def forgets(cls, command: str) -> bool:

@@ -1,7 +1,9 @@
 """From an entry of the config to a server that answers: start it or reach it, and identify it."""
 
+import contextlib
 import os
 import pkgutil
+import subprocess
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,7 +26,7 @@ from draftgate.settings.server import (
     Endpoint,
 )
 
-_READY_POLL_S = 0.1
+_READY_POLL_S, _HELP_S = 0.1, 10.0
 
 
 def dialect_of(settings: DialectSettings) -> type[Server]:
@@ -71,6 +73,19 @@ def open_server(
         close_server(server)
         raise
     return server
+
+
+def help_of(endpoint: Endpoint, connecting: ConnectionSettings, log: Path) -> str:
+    """What its command prints for `--help`. A script may start a server instead, which is ended."""
+    command, port = Command.of(endpoint, connecting.directory), free_port()
+    secrets = [*secrets_in(restored(endpoint.line))]
+    words, environment = [*command.listening_on(port), "--help"], command.environment(port)
+    with (
+        Child(Orders(words, environment, str(log), secrets, str(command.folder))) as child,
+        contextlib.suppress(subprocess.TimeoutExpired),
+    ):
+        child.wait(_HELP_S)
+    return log.read_text(errors="replace")
 
 
 def close_server(server: Server) -> None:

@@ -10,14 +10,17 @@ import queue
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import CANCELLED, Answer, Progress, Scores
+from draftgate.backends.servers.checkpoints import Kind
 from draftgate.backends.servers.connection import Connection, Fault
+from draftgate.backends.servers.counters import Counters, read_counters
 from draftgate.backends.servers.replies import Completion
+from draftgate.backends.servers.settings import Setting
 from draftgate.backends.servers.streams import UNENDED, Bursts, OnTokens, read_reply
 from draftgate.errors import ServerError
 from draftgate.settings.server import ClientSettings
@@ -59,6 +62,7 @@ class RequestOptions:
     cached: bool = False  # The server may use its prompt cache.
     scored: bool = False  # For a prompt of ids.
     alternatives: int = 0  # For a logged request: so many log-probabilities at each token.
+    ids: bool = False  # For a logged request: its tokens too, if the server can show them.
 
 
 class Server(ABC):
@@ -69,15 +73,30 @@ class Server(ABC):
     KEY_VARIABLE: ClassVar[str] = ""  # Where the server itself looks for its API key.
     BUILD_FILES: ClassVar[Sequence[str]] = ()  # Patterns, from the folder of its program.
     PRESETS: ClassVar[Mapping[str, str]] = {}  # The flags of each method that needs no training.
+    METHODS: ClassVar[Mapping[Kind, str]] = {}  # Its name for each kind of drafter that it runs.
+    LISTS_METHODS: ClassVar[bool] = False  # In its `--help`.
+    COUNTING_FLAGS: ClassVar[str] = ""  # With these, its counters show acceptance by position.
+    IDS_FIELDS: ClassVar[Mapping[str, Any]] = {}  # With these, a logged request's reply has ids.
+    STREAMS_IDS: ClassVar[bool] = True  # Otherwise only a whole reply has them.
 
     def __init__(self, connection: Connection, settings: ClientSettings) -> None:
         self.connection, self.settings = connection, settings
         self._arrived: queue.SimpleQueue[tuple[_Pending, list[int] | None]] = queue.SimpleQueue()
 
     @classmethod
-    def draft_flags(cls, model: str) -> str | None:
-        """The flags that make `model` its draft model."""
-        return None
+    def lookups(cls) -> Iterator[Setting]:
+        """What the search may try of the methods that need no drafter."""
+        return (Setting(name, name, flags) for name, flags in cls.PRESETS.items())
+
+    @classmethod
+    def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
+        """For a kind of `METHODS`. No `model` is the target's own layers."""
+        raise NotImplementedError
+
+    @classmethod
+    def variants(cls, drafting: Setting, lookup: Setting | None) -> Iterator[Setting]:
+        """Of a drafter at its best length, those whose speed no replay or counter can foresee."""
+        return iter(())
 
     @classmethod
     def forgets(cls, command: str) -> bool:
@@ -104,6 +123,7 @@ class Server(ABC):
 
     def read_counts(self, event: Any, progress: Progress) -> None:
         """What it adds to the reply of a logged request. These are llama-server's."""
+        progress.ids += (event.get("__verbose") or {}).get("tokens") or []
         if timings := event.get("timings"):
             progress.drafted = timings.get("draft_n", 0)
             progress.accepted = timings.get("draft_n_accepted", 0)
@@ -143,6 +163,8 @@ class Server(ABC):
             added |= {"logprobs": True, "top_logprobs": options.alternatives}
         elif options.alternatives and logged.route is Route.COMPLETIONS:
             added["logprobs"] = options.alternatives
+        if options.ids:
+            added |= self.IDS_FIELDS
         if not options.cached:
             added |= self.uncached()
         return logged.route, {"model": self.model} | logged.body | added | self.settings.fields
@@ -163,6 +185,16 @@ class Server(ABC):
         with contextlib.suppress(Fault, KeyError):  # Not every server can.
             return self.text_of(tokens)
         return ""
+
+    def counters(self) -> Counters | None:
+        """None if it keeps no statistics, or a gateway hides them."""
+        try:
+            counters = read_counters(self.connection.page("/metrics"))
+        except Fault as fault:
+            if fault.status in (401, 403, *_NO_ROUTE):
+                return None
+            raise
+        return None if counters.generated is None else counters
 
     def draft_totals(self) -> tuple[int, int] | None:
         """Tokens drafted and accepted since it started, if its replies don't say."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Progress
+from draftgate.backends.servers.checkpoints import Kind
 from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
@@ -29,14 +30,20 @@ class Sglang(Server):
         "ngram": "--speculative-algorithm NGRAM --speculative-num-draft-tokens 8",
         "ngram_wide": "--speculative-algorithm NGRAM --speculative-num-draft-tokens 16",
     }
+    METHODS: ClassVar = {
+        Kind.MODEL: "STANDALONE",
+        Kind.MTP: "NEXTN",
+        **{kind: kind.name for kind in (Kind.EAGLE, Kind.EAGLE3, Kind.DFLASH, Kind.DSPARK)},
+    }
 
     @classmethod
-    def draft_flags(cls, model: str) -> str:
-        return (
-            "--speculative-algorithm STANDALONE "
-            f"--speculative-draft-model-path {shlex.quote(model)} "
-            "--speculative-num-steps 4 --speculative-eagle-topk 1 --speculative-num-draft-tokens 5"
-        )
+    def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
+        words = ["--speculative-algorithm", cls.METHODS[kind]]
+        if model:
+            words += ["--speculative-draft-model-path", model]
+        if kind not in (Kind.DFLASH, Kind.DSPARK):  # These draft a block in one step.
+            words += ["--speculative-num-steps", str(length), "--speculative-eagle-topk", "1"]
+        return shlex.join([*words, "--speculative-num-draft-tokens", str(length + 1)])
 
     @classmethod
     def forgets(cls, command: str) -> bool:

@@ -1,16 +1,18 @@
 """vLLM. Prompts of ids go to `/v1/completions`."""
 
+import itertools
 import json
 import re
 import shlex
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Progress
+from draftgate.backends.servers.checkpoints import Kind
 from draftgate.backends.servers.connection import Fault
-from draftgate.backends.servers.counters import Counters, read_counters
 from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
@@ -20,6 +22,8 @@ from draftgate.backends.servers.server import (
     seed_of,
     tokenize_body,
 )
+from draftgate.backends.servers.settings import Setting
+from draftgate.drafters.server_lookups import LongestMatch
 from draftgate.workloads.records import Prompt
 
 
@@ -38,17 +42,32 @@ class Vllm(Server):
         "suffix": _flags("suffix", 16),
     }
 
+    METHODS: ClassVar = {
+        Kind.MODEL: "draft_model",
+        **{kind: kind.name.lower() for kind in Kind if kind is not Kind.MODEL},
+    }
+    IDS_FIELDS: ClassVar = {"return_token_ids": True}
+
     @classmethod
-    def draft_flags(cls, model: str) -> str:
-        return _flags("draft_model", 4, model=model)
+    def lookups(cls) -> Iterator[Setting]:
+        for least, most in itertools.combinations_with_replacement((1, 2, 3, 4, 6, 8), 2):
+            for length in (1, 2, 3, 4, 6, 8, 12):
+                flags = _flags("ngram", length, prompt_lookup_min=least, prompt_lookup_max=most)
+                rule = partial(LongestMatch, least, most, length)
+                yield Setting(f"ngram_{least}_{most}_{length}", "ngram", flags, length, rule)
+        yield Setting("suffix", "suffix", cls.PRESETS["suffix"], 16)
+
+    @classmethod
+    def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
+        return _flags(cls.METHODS[kind], length, **({"model": model} if model else {}))
 
     @classmethod
     def forgets(cls, command: str) -> bool:
-        local = "ngram|ngram_gpu|draft_model|eagle|eagle3|mtp|medusa"
+        local = "ngram|ngram_gpu|draft_model|eagle|eagle3|mtp|medusa|dflash|dspark"
         return bool(re.search(rf"method\W+({local})\b", command))
 
     def describe(self) -> Description:
-        counters, cards = self._counters(), self.cards()
+        counters, cards = self.counters(), self.cards()
         if not (model := next((card for card in cards if card["id"] == self.model), None)):
             served = ", ".join(card["id"] for card in cards)
             raise Fault(f"does not serve {self.model}, but {served}")
@@ -104,20 +123,12 @@ class Vllm(Server):
         self.read_counts(event, progress)
 
     def read_counts(self, event: Any, progress: Progress) -> None:
+        if progress.completion and event.get("choices"):
+            progress.ids += event["choices"][0].get("token_ids") or []
         if own := (event.get("metrics") or {}).get("speculative_decoding"):
             progress.drafted = own["num_draft_tokens"]
             progress.accepted = own["num_accepted_draft_tokens"]
 
     def draft_totals(self) -> tuple[int, int] | None:
-        counters = self._counters()
+        counters = self.counters()
         return (counters.drafted, counters.accepted) if counters else None
-
-    def _counters(self) -> Counters | None:
-        """None if it keeps no statistics, or a gateway hides them."""
-        try:
-            counters = read_counters(self.connection.page("/metrics"))
-        except Fault as fault:
-            if fault.status in (401, 403, 404):
-                return None
-            raise
-        return None if counters.generated is None else counters

@@ -15,7 +15,7 @@ from draftgate.report.text import (
     share,
     times,
 )
-from draftgate.subjects.server.records import Gate, OnServers, ServerBaseline
+from draftgate.subjects.server.records import Gate, ServerBaseline, endpoints_in
 
 _IDENTITIES = {"near_tie": "rounding", "mismatch": "fault", "unpaired": "not explained"}
 
@@ -116,7 +116,7 @@ def _speed(sources: Sources) -> Iterator[Block]:
 def _servers(sources: Sources) -> Iterator[Block]:
     if not (rows := sources.rows(Gate.JOB, "servers")):
         return
-    given = sources.jobs[Gate.JOB].settings(OnServers).servers
+    given = endpoints_in(sources.jobs[Gate.JOB].manifest)
     yield Table.of(
         rows,
         {

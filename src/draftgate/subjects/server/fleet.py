@@ -1,18 +1,25 @@
 """The servers of one job: which of them run, and what each has been sent since it started."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from draftgate.backends.servers.running import close_server, dialect_of, identify, open_server
+from draftgate.backends.servers.running import (
+    close_server,
+    dialect_of,
+    help_of,
+    identify,
+    open_server,
+)
 from draftgate.backends.servers.server import Server
 from draftgate.errors import EvidenceError
 from draftgate.evidence.job import Job
 from draftgate.host.machine import free_bytes
-from draftgate.settings.server import ORDINARY, ConnectionSettings
+from draftgate.settings.server import ORDINARY, ConnectionSettings, Endpoint
 from draftgate.subjects.server.ledger import Ledger
-from draftgate.subjects.server.records import OnServers
+from draftgate.subjects.server.records import OnServers, endpoints_of
 
 _HEADROOM = 1.25  # A speculative server holds more than the ordinary one.
 
@@ -37,15 +44,15 @@ class Fleet:
     ) -> None:
         self._job, self.together, self._warm_up = job, together, warm_up
         asked = job.settings(OnServers)
-        self.endpoints, self._client, self._identities = (
-            asked.servers,
-            asked.client,
-            asked.identities,
-        )
+        self._client, self._identities = asked.client, asked.identities
+        self.endpoints = endpoints_of(job)
         self.dialect = dialect_of(self._client)
         self._connecting = ConnectionSettings(
             **{key: job.config["server"][key] for key in ConnectionSettings.model_fields}
         )
+        self.directory = Path(self._connecting.directory or "").expanduser()
+        self.start_s = 0.0  # Of the last start.
+        self._fresh_bytes: dict[str, int] = {}  # Resident, before its first request.
         self._open: dict[str, Server] = {}
         self._sent: dict[str, set[tuple[int, ...]]] = {}
         self._ledgers = {
@@ -79,7 +86,10 @@ class Fleet:
             for other in [] if self.together or endpoint.url else self._ours():
                 self._close(other)
             log = self._job.folder / "logs" / f"{name}.log"
+            began = time.monotonic()
             self._open[name] = open_server(name, endpoint, self._client, self._connecting, log)
+            self.start_s = time.monotonic() - began
+            self._fresh_bytes[name] = self.resident_bytes(name) or 0
             self._check_identity(name)
             if self._warm_up:
                 self._warm_up(self._open[name])
@@ -90,6 +100,24 @@ class Fleet:
 
     def ordinary(self) -> Server:
         return self.server(ORDINARY)
+
+    def add(self, name: str, flags: str) -> None:
+        """An arm of the ordinary command. One of that name with other flags is stopped."""
+        endpoint = Endpoint(command=self.endpoints[ORDINARY].command, flags=flags)
+        remembers = self._client.reuse or not self.dialect.forgets(endpoint.line)
+        endpoint = endpoint.model_copy(update={"remembers": remembers})
+        if self.endpoints.get(name, endpoint) != endpoint:
+            self.release(name)
+        self.endpoints[name] = endpoint
+
+    def help(self) -> str:
+        log = self._job.folder / "logs" / "ordinary.help.log"
+        return help_of(self.endpoints[ORDINARY], self._connecting, log)
+
+    def extra_bytes(self, name: str) -> int | None:
+        """What it held beyond the ordinary server, when each had just started."""
+        own, ordinary = (self._fresh_bytes.get(one) for one in (name, ORDINARY))
+        return max(0, own - ordinary) if own and ordinary else None
 
     def release(self, name: str) -> None:
         """Stop a server that will not be needed again."""
@@ -111,14 +139,15 @@ class Fleet:
             name, said.build, Path(said.model).name, said.context, self.resident_bytes(name)
         )
 
-    def would_fit_together(self) -> bool:
-        """Judged while the ordinary server alone has been started."""
-        others = sum(not one.url for name, one in self.endpoints.items() if name != ORDINARY)
-        if (resident := self.resident_bytes(ORDINARY)) is None:
-            return others <= 1
+    def room(self) -> int:
+        """For so many more servers. Judged while the ordinary one alone has been started."""
+        if not (resident := self.resident_bytes(ORDINARY)):
+            return 1
         free = free_bytes()
         taken = [resident, *(a - b for a, b in zip(self._free_before[1:], free[1:], strict=False))]
-        return all(_HEADROOM * others * own <= left for own, left in zip(taken, free, strict=False))
+        return min(
+            int(left / (_HEADROOM * own)) for own, left in zip(taken, free, strict=False) if own > 0
+        )
 
     def _ours(self) -> list[str]:
         return [name for name in self._open if not self.endpoints[name].url]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftgate.backends.servers.command import Command, model_files
+from draftgate.backends.servers.flags import draft_models, without_speculation
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -18,7 +19,8 @@ from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.records import Record
 from draftgate.settings.root import Config
-from draftgate.settings.server import ORDINARY, ClientSettings, Endpoint, ServerSettings
+from draftgate.settings.secrets import restored
+from draftgate.settings.server import ORDINARY, YOURS, ClientSettings, Endpoint, ServerSettings
 from draftgate.study.definition import TABLE_LIBRARIES, JobDefinition
 from draftgate.study.inputs import local_input
 from draftgate.study.jobs import Chain, workload
@@ -27,6 +29,7 @@ from draftgate.subjects.server.records import (
     GateJob,
     InBlocks,
     OnServers,
+    SearchSettings,
     ServerBaseline,
 )
 
@@ -51,10 +54,14 @@ class ServerStudy:
                 f"{settings.dialect} shows no ids for server.local_tokenizer to match"
             )
         self._presets = self._preset_arms(settings)
-        given = {ORDINARY: settings.ordinary, **settings.given_arms, **self._presets}
+        self._ordinary, yours = _parted(settings.ordinary)
+        given = {ORDINARY: self._ordinary, **yours, **settings.given_arms, **self._presets}
+        self._search = self._search_settings(settings)
         self._servers = {name: self._resolved(name, one) for name, one in given.items()}
         self._identities: dict[str, str] = {}
         self._files = {name: self._local_files(name, one) for name, one in self._servers.items()}
+        for model in self._search.draft_models:
+            self._files[model] = model_files(str(_beside(settings, model)))
         loads = dict.fromkeys([*config.decision.loads, *settings.clients])
         self._chain = Chain(
             config=config,
@@ -70,6 +77,7 @@ class ServerStudy:
             timed_by="server_timing",
             loaded_by="server_load",
             stage=ServerBaseline.JOB,
+            minutes=config.study.minutes,
         )
 
     def workload(self) -> JobDefinition:
@@ -86,12 +94,14 @@ class ServerStudy:
             presets=[*self._presets],
             unhashed=[
                 name
-                for name, files in self._files.items()
-                if not any(file.is_dir() or file.suffix.lower() in _WEIGHTS for file in files)
+                for name in self._servers
+                if not any(
+                    file.is_dir() or file.suffix.lower() in _WEIGHTS for file in self._files[name]
+                )
             ],
         )
         job = JobDefinition(name=Gate.JOB, module="subjects.server.server_gate", timed=True)
-        return self._on_servers(job, self._servers, settings)
+        return self._on_servers(job, self._servers, settings, self._search)
 
     def baseline(self) -> Iterator[JobDefinition]:
         chain = self._chain
@@ -113,7 +123,8 @@ class ServerStudy:
             servers={name: self._servers[name] for name in names},
             identities={name: one for name, one in self._identities.items() if name in names},
         )
-        files = dict.fromkeys(file for name in names for file in self._files[name])
+        drafters = self._search.draft_models if job.name != "workload" else []
+        files = dict.fromkeys(file for name in (*names, *drafters) for file in self._files[name])
         inputs = {
             f"server.{number}.{file.name}": local_input("folder" if file.is_dir() else "file", file)
             for number, file in enumerate(files, 1)
@@ -127,30 +138,32 @@ class ServerStudy:
         )
 
     def _preset_arms(self, settings: ServerSettings) -> dict[str, Endpoint]:
-        """With no arm given, every preset of the dialect."""
-        known = dict(self._dialect.PRESETS)
-        names = settings.presets
-        if names is None:
-            names = [] if settings.given_arms else [*known]
+        known, names = self._dialect.PRESETS, settings.presets or []
         if unknown := set(names) - known.keys():
             choices = ", ".join(known) or "none"
             raise ConfigError(f"server.presets: no {min(unknown)}; the dialect has {choices}")
-        flags = {name: known[name] for name in names}
-        if settings.draft_model:
-            if not (own := self._dialect.draft_flags(settings.draft_model)):
-                raise ConfigError(f"server.draft_model: {settings.dialect} has no flags for one")
-            flags["draft_model"] = own
-        if not (flags or settings.given_arms):
+        return {name: Endpoint(flags=known[name]) for name in names if name not in settings.arms}
+
+    def _search_settings(self, settings: ServerSettings) -> SearchSettings:
+        models, command = settings.draft_models, settings.ordinary.command or ""
+        if models and not self._dialect.METHODS:
+            raise ConfigError(f"server.draft_model: {settings.dialect} has no flags for one")
+        for model in models:
+            if model.lower().endswith(".gguf") and not _beside(settings, model).is_file():
+                raise ConfigError(f"server.draft_model: there is no file {model}")
+        if settings.presets is None and not settings.given_arms and self._dialect.PRESETS:
+            yours = [one for one in draft_models(command) if _beside(settings, one).exists()]
+            models, clients = [*dict.fromkeys([*models, *yours])], self._config.decision.clients
+            return SearchSettings(searches=True, draft_models=models, clients=clients or 1)
+        speculates = self._ordinary != settings.ordinary
+        if not (models or speculates or self._presets or settings.given_arms):
             raise ConfigError(
                 "there is no speculative server; add one, as server.arms.NAME.command=..."
             )
-        return {
-            name: Endpoint(flags=own) for name, own in flags.items() if name not in settings.arms
-        }
+        return SearchSettings(draft_models=models)
 
     def _resolved(self, name: str, given: Endpoint) -> Endpoint:
-        ordinary = self._config.server.ordinary
-        place = {"command": ordinary.command, "url": ordinary.url}
+        place = {"command": self._ordinary.command, "url": self._ordinary.url}
         endpoint = given if given.command or given.url else given.model_copy(update=place)
         drafter_may = name != ORDINARY and (
             endpoint.url or not self._dialect.forgets(endpoint.line)
@@ -184,3 +197,15 @@ class ServerStudy:
                 write_text(record, json.dumps(known, indent=1))
         identity, model = known.get(endpoint.url, ["unreached", ""])
         return identity, model
+
+
+def _parted(given: Endpoint) -> tuple[Endpoint, dict[str, Endpoint]]:
+    """The ordinary server and, if the user's command speculates, that command as an arm."""
+    command = restored(given.command or "")
+    if (plain := without_speculation(command)) == command:
+        return given, {}
+    return Endpoint.model_validate(given.model_dump() | {"command": plain}), {YOURS: given}
+
+
+def _beside(settings: ServerSettings, model: str) -> Path:
+    return Path(settings.directory or "").expanduser() / Path(model).expanduser()

@@ -1,14 +1,16 @@
 """The settings and summaries of a server study's own jobs."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from draftgate.evidence.records import Record, Summary
+from draftgate.evidence.records import Manifest, Record, Summary
+from draftgate.evidence.view import Evidence
 from draftgate.settings.server import ClientSettings, Endpoint, GateSettings
 from draftgate.stats.compared import Allowance
 from draftgate.stats.load_rows import Limit
 from draftgate.stats.outcomes import ArmOutcome
 from draftgate.study.records import Requests
-from draftgate.study.verdicts import ClientChecks, ServingRow
+from draftgate.study.verdicts import ClientChecks, Searched, ServingRow
 
 PAGE = "differences.html"
 
@@ -26,8 +28,34 @@ class OnServers(Record):
 
 
 class InBlocks(Record):
-    block: int  # Prompts that a server answers in its turn, unless all run together.
+    block: int | None  # Prompts that a server answers in its turn, unless all run together.
     warm_requests: int = 0
+
+
+class SearchSettings(Record):
+    searches: bool = False  # The user named no arm and no preset.
+    draft_models: list[str] = []
+    clients: int = 1  # The load at which settings are raced too.
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """The ordinary server's, from a short probe."""
+
+    start_s: float
+    cold_s: float  # A prefill that no cache helps.
+    prefill_s: float  # A usual one.
+    step_s: float
+    tokens: float  # Of a usual output.
+
+    @property
+    def request_s(self) -> float:
+        return self.prefill_s + self.tokens * self.step_s
+
+    def paired_s(self, pairs: int, starts: int, warm_requests: int) -> float:
+        """For so many requests on each of two servers, and their audit."""
+        ready_s = self.start_s + self.cold_s + warm_requests * (self.prefill_s + 8 * self.step_s)
+        return starts * ready_s + 2.2 * pairs * self.request_s
 
 
 class GateJob(Requests):
@@ -72,10 +100,29 @@ class Gate(Summary):
     reference: Reference | None = None
     allowance: Allowance | None = None
     checked: dict[str, ClientChecks] = {}  # The ordinary server's is of itself, under load.
+    found: dict[str, Endpoint] = {}  # Arms whose flags the gate worked out itself.
+    searched: Searched | None = None
+    pace: Pace | None = None
 
     @property
     def passed(self) -> list[str]:
         return [arm for arm, outcome in self.arms.items() if outcome.passed]
+
+    @property
+    def contenders(self) -> list[str]:
+        """For the verdict. A search has already chosen."""
+        return [self.searched.arm] if self.searched and self.searched.arm else self.passed
+
+
+def endpoints_in(gate: Manifest) -> dict[str, Endpoint]:
+    found = gate.summary_as(Gate).found if gate.summary else {}
+    return gate.settings_as(OnServers).servers | found
+
+
+def endpoints_of(job: Evidence) -> dict[str, Endpoint]:
+    """Those that were planned and, after the gate, those that it found."""
+    gated = Gate.JOB in job.upstream_names
+    return job.settings(OnServers).servers | (job.summary_of(Gate).found if gated else {})
 
 
 class ServerBaseline(Summary):

@@ -12,27 +12,32 @@ from draftgate.study.sweep import LiveChoice, choose, time_arms
 from draftgate.study.verdicts import Launch
 from draftgate.subjects.server.fleet import ServerRow
 from draftgate.subjects.server.gate.verdict import ArmRow
-from draftgate.subjects.server.records import Gate, GateJob, OnServers
+from draftgate.subjects.server.records import Gate, GateJob, OnServers, endpoints_of
 from draftgate.subjects.server.subject import ServerSubject
 
 
 def measure(job: Job) -> None:
-    if len(arms := job.summary_of(Gate).passed) > 1:
+    if len(arms := job.summary_of(Gate).contenders) > 1:
         with ServerSubject(job) as subject:
             time_arms(subject, arms)
 
 
 def derive(evidence: Evidence) -> Findings:
-    if len((gate := evidence.summary_of(Gate)).passed) > 1:
+    if len((gate := evidence.summary_of(Gate)).contenders) > 1:
         return choose(evidence, gate.arms, lambda arm: _from_the_gate(evidence, arm))
-    (arm,) = gate.passed
-    summary = LiveChoice(arm=arm, arms=gate.arms, considered=1, **_from_the_gate(evidence, arm))
-    return Findings("passed", f"{arm} is the only arm", summary)
+    (arm,) = gate.contenders
+    considered = sum(gate.searched.methods.values()) if gate.searched else 1
+    known = _from_the_gate(evidence, arm)
+    summary = LiveChoice(
+        arm=arm, arms=gate.arms, considered=considered, searched=gate.searched, **known
+    )
+    reason = f"the best of {considered} settings" if gate.searched else "the only arm"
+    return Findings("passed", f"{arm} is {reason}", summary)
 
 
 def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
     gated, gate = evidence.upstream(Gate.JOB), evidence.summary_of(Gate)
-    endpoints = gated.settings(OnServers).servers
+    endpoints = endpoints_of(evidence)
     server = next(row for row in gated.rows("servers", ServerRow) if row.arm == arm)
     found = next(row for row in gated.rows("arms", ArmRow) if row.arm == arm)
     claim = f"in the gate's greedy requests, {found.reason}"
@@ -60,7 +65,7 @@ def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
 
 
 def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
-    pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers
+    pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers | gate.found
     if urls := " and ".join(name for name in pair if endpoints[name].url):
         yield (
             f"Reached by URL: {urls}. We could not see its flags or hardware, other traffic or "
@@ -87,4 +92,4 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
     if not gate.together:
         yield "The servers took turns in blocks, which widens the intervals"
     for name, reason in gate.left_out.items():
-        yield f"The preset {name} was left out: {reason}"
+        yield f"We left out {name}: {reason}"

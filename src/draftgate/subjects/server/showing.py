@@ -2,6 +2,7 @@
 
 import json
 import pprint
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,17 @@ import jinja2
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.job import Job
 from draftgate.measure.ruling import shared_length
-from draftgate.settings.server import ORDINARY
+from draftgate.settings.server import ORDINARY, Endpoint
 from draftgate.stats.leanings import leaning_faults
 from draftgate.study.client_checks import COMPARED, DIFFERENCES
-from draftgate.subjects.server.records import PAGE, OnServers, script_name
+from draftgate.subjects.server.records import PAGE, script_name
 
 _HERE = Path(__file__).parent
 _MOST_SHOWN = 200
 _KINDS = {"mismatch": "fault", "unpaired": "not explained", "near_tie": "rounding"}
 
 
-def show_differences(job: Job) -> None:
+def show_differences(job: Job, servers: Mapping[str, Endpoint]) -> None:
     if DIFFERENCES.file not in job.outputs:
         return
     compared = job.frame(COMPARED.name)
@@ -34,7 +35,7 @@ def show_differences(job: Job) -> None:
         _keep(job, PAGE, _page(job.ingredients.job, rows))
     for arm in {row.arm for row in rows if row.breach or row.arm in leaning}:
         row = next(row for row in rows if row.arm == arm)
-        _keep(job, script_name(arm), _script(job, row, row.breach or leaning[arm]))
+        _keep(job, script_name(arm), _script(servers, row, row.breach or leaning[arm]))
 
 
 def _page(job: str, rows: list[Any]) -> str:
@@ -65,8 +66,7 @@ def _parts(expected: dict[str, Any], actual: dict[str, Any]) -> list[tuple[str, 
     return parts
 
 
-def _script(job: Job, row: Any, how: str) -> str:
-    servers = job.settings(OnServers).servers
+def _script(servers: Mapping[str, Endpoint], row: Any, how: str) -> str:
     case = {
         "fault": how,
         "servers": {

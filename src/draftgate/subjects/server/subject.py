@@ -49,7 +49,7 @@ class ServerSubject(Subject):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._fleet.__exit__(kind)
         if kind is None:
-            show_differences(self.job)
+            show_differences(self.job, self._fleet.endpoints)
 
     def _warm_up(self, server: Server) -> None:
         """Every server's cache gets the same train requests. A drafter also needs their answers."""
@@ -61,7 +61,7 @@ class ServerSubject(Subject):
             server.answer(query if learns or not short else short)
 
     def arms(self) -> list[str]:
-        return self._gate.passed
+        return self._gate.contenders
 
     def backend(self, arm: str, prompts: Prompts = ()) -> Server:
         server = self._fleet.server(arm, prompts)
@@ -72,9 +72,24 @@ class ServerSubject(Subject):
         own, ordinary = (cast(Answer, side).seen for side in (actual, expected))
         return self._referee.judge(query, own, ordinary)
 
+    @property
+    def spares_starts(self) -> bool:
+        ours = sum(not one.url for one in self._fleet.endpoints.values())
+        return not (self._fleet.together or self.job.settings(InBlocks).block or ours < 2)
+
+    def can_retime(self, arms: Sequence[str]) -> bool:
+        return not self.spares_starts and super().can_retime(arms)
+
+    def expected_s(self, pairs: int, *, loaded: bool = False) -> float:
+        starts = 4 if self.spares_starts and not loaded else 2
+        pace = self._gate.pace
+        return pace.paired_s(pairs, starts, len(self._warm)) if pace and pairs else 0.0
+
     def blocks(self, prompts: Sequence[Encoded]) -> Iterable[Sequence[Encoded]]:
         """At least two, since an interval needs their spread."""
-        most = 1 if self._fleet.together else self.job.settings(InBlocks).block
+        if self.spares_starts:
+            return [prompts] if prompts else []
+        most = 1 if self._fleet.together else self.job.settings(InBlocks).block or 1
         size = max(1, min(most, math.ceil(len(prompts) / 2)))
         return (prompts[at : at + size] for at in range(0, len(prompts), size))
 

@@ -6,6 +6,7 @@ from draftgate.evidence.tables import Table
 from draftgate.measure.ruling import Identity, Mismatch
 from draftgate.study.timed_rows import Tokens
 from draftgate.subjects.server.fleet import ServerRow
+from draftgate.subjects.server.records import Pace
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Setup:
     reference: str  # A `Reference`, as JSON.
     expected_rate: float  # Of changed tokens, by its noise.
     accepted: int  # Of the log's requests that were tried.
+    room: int = 0  # For so many servers beside the ordinary one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,14 @@ class LeftOut:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class Found:
+    arm: str
+    endpoint: str  # As JSON.
+
+
+PACE = Table("pace", Pace)
+FOUND = Table("found", Found)
 NOISE = Table("noise", Noise)
 SETUP = Table("setup", Setup)
 CASES = Table("cases", Kept, private=True)

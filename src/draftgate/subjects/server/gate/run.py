@@ -1,6 +1,7 @@
 """Run the server gate: the ordinary server's answers and noise, and then each server's trial."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import partial
@@ -13,7 +14,7 @@ from draftgate.backends.servers.answers import Answer, Progress
 from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.faults import note_fault
-from draftgate.evidence.job import Job, Rows
+from draftgate.evidence.job import Job, Rows, Shards
 from draftgate.evidence.tables import Table
 from draftgate.host.progress import track
 from draftgate.measure.ruling import REFUSED, Ruling
@@ -29,19 +30,24 @@ from draftgate.subjects.server.audit.parting import is_penalised
 from draftgate.subjects.server.audit.promises import lost_in_stream
 from draftgate.subjects.server.audit.referee import Referee, sides_of
 from draftgate.subjects.server.fleet import Fleet
-from draftgate.subjects.server.gate import cases, records, reference
+from draftgate.subjects.server.gate import cases, plan, records, reference
 from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, ECHO, ECHOED, Case
+from draftgate.subjects.server.gate.entrants import named_arms, next_finalists
 from draftgate.subjects.server.gate.verdict import own_rounding, why_no_reference
-from draftgate.subjects.server.records import GateJob, Reference
+from draftgate.subjects.server.records import GateJob, OnServers, Pace, Reference, SearchSettings
+from draftgate.subjects.server.search import records as searched
+from draftgate.subjects.server.search.race import Race
 from draftgate.subjects.server.showing import show_differences
 from draftgate.subjects.server.workload import PROBES
 
 _SAME_IDS = 12
-_SHORT_PROMPT = 2048  # Tokens. The noise takes a whole prefill for each sample.
+# Tokens of a prompt of ids. The noise takes a whole prefill for each sample, so of all but one
+# prompt only the end is sent. Logged requests are sent whole.
+_LONG_PROMPT, _PROMPT_END = 2048, 256
 _CASE = TypeAdapter(Case)
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
 _TRIAL = [
-    *(records.CHECKS, records.SERVERS, records.LEFT_OUT),
+    *(records.CHECKS, records.SERVERS, records.LEFT_OUT, records.FOUND),
     *(records.OUTPUTS, records.MISMATCHES, *client_checks.TABLES),
 ]
 
@@ -50,11 +56,15 @@ class ServerGate:
     def __init__(self, job: Job) -> None:
         self._job, self._fleet = job, Fleet(job)
         self._asked = asked = job.settings(GateJob)
-        self._settings = asked.gate
+        self._settings, self._search = asked.gate, job.settings(SearchSettings)
+        # From the train split if there is one, so that no server sees a prompt before its timing.
+        self._unseen = prompts_of(job, "train") or prompts_of(job, "tune")
+        self._began = time.monotonic()
 
     def run(self) -> None:
         job, settings = self._job, self._settings
         with self._fleet as fleet:
+            least = self._plan()
             # The limit is fixed here, before any arm has answered.
             job.in_shards(_REFERENCE, [ORDINARY], lambda _: self._reference())
             (setup,) = job.rows("setup", records.Setup)
@@ -69,18 +79,49 @@ class ServerGate:
                 )
                 known, allowance = own_rounding(job, compared)
                 referee = Referee(fleet.ordinary, known, allowance)
-                arms = [name for name in fleet.endpoints if name != ORDINARY]
-                for arm in track(
-                    [] if why_no_reference(job, checks, compared) else arms, job.ingredients.job
-                ):
-                    shards.add(partial(self._trial, arm, referee, known.alternatives))
-        show_differences(job)
+                if not why_no_reference(job, checks, compared):
+                    for arm in self._arms(shards, setup, least):
+                        shards.add(partial(self._trial, arm, referee, known.alternatives))
+        show_differences(job, fleet.endpoints)
+
+    @property
+    def _spent_s(self) -> float:
+        return time.monotonic() - self._began + sum(one.seconds for one in self._job.earlier_shards)
+
+    def _plan(self) -> plan.Shares:
+        job, fleet = self._job, self._fleet
+        with job.shards([records.PACE]) as shards:
+            shards.add(lambda: {records.PACE: [plan.probe(job, fleet, self._unseen)]})
+        (pace,) = job.rows(records.PACE.name, Pace)
+        fleet.together = self._room() >= self._arms_at_once
+        least = plan.least_shares(job, fleet, pace, len(self._named()), self._spent_s)
+        plan.announce(job, least, pace)
+        return least
+
+    @property
+    def _arms_at_once(self) -> int:
+        ours = sum(not one.url for name, one in self._fleet.endpoints.items() if name != ORDINARY)
+        return 1 if self._search.searches else ours + len(self._search.draft_models)
+
+    def _room(self) -> int:
+        if (together := self._asked.together) is False:
+            return -1
+        self._fleet.ordinary()
+        return max(self._fleet.room(), self._arms_at_once if together else 0)
+
+    def _arms(self, shards: Shards, setup: records.Setup, least: plan.Shares) -> Iterable[str]:
+        job, fleet = self._job, self._fleet
+        if not self._search.searches:
+            return track(named_arms(job, fleet, shards), job.ingredients.job)
+        seconds = plan.search_seconds(job, least, self._spent_s)
+        lanes = setup.room if setup.together else 0
+        with job.shards(searched.TABLES) as race:
+            race.add(lambda: Race(job, fleet, lanes, seconds).run())
+        return next_finalists(job, fleet, shards)
 
     def _reference(self) -> Rows:
         fleet, settings, ordinary = self._fleet, self._settings, self._fleet.ordinary()
-        # From the train split if there is one, so that no server sees a prompt before its timing.
-        unseen = prompts_of(self._job, "train") or prompts_of(self._job, "tune")
-        named, budget = self._named(unseen), settings.max_new_tokens
+        named, budget = self._named(), settings.max_new_tokens
         requests = {one.prompt_id: one.query.request for one in named if one.query.request}
         self._job.say(f"asks the ordinary server {len(named)} of the requests, in several ways")
         top = reference.alternatives(ordinary)
@@ -106,7 +147,7 @@ class ServerGate:
         drawn = cases.draws(taken, settings.draws, budget, self._asked.seed)
         logged += cases.answered([*drawn], ordinary, top)
         if ordinary.SHOWS_IDS:
-            outputs, of_ids = self._of_ids(ordinary, unseen)
+            outputs, of_ids = self._of_ids(ordinary)
             noises += reference.noise_of_prefill(ordinary, outputs, settings.noise_samples)
             scores += [[*row.values()] for *_, seen in outputs for row in seen.scores]
         else:
@@ -129,9 +170,10 @@ class ServerGate:
                 if not twin.features
             ),
         )
-        together = self._asked.together
+        room = self._room()
         setup = records.Setup(
-            together=fleet.would_fit_together() if together is None else together,
+            together=room >= self._arms_at_once,
+            room=room,
             shows_ids=ordinary.SHOWS_IDS,
             server=ordinary.NAME,
             reference=known.model_dump_json(),
@@ -145,14 +187,14 @@ class ServerGate:
             records.SETUP: [setup],
         }
 
-    def _named(self, unseen: list[Encoded]) -> list[Case]:
+    def _named(self) -> list[Case]:
         """The log's extremes and features, and then usual requests of each stratum."""
         workload, asked = self._job.upstream("workload"), self._asked
         probes = workload.rows(PROBES.name, Encoded)
         named = [*zip(workload.frame(PROBES.name)["case"], probes, strict=True)]
         ids, strata = ({getattr(one, name) for one in probes} for name in ("prompt_id", "stratum"))
         others = sorted(
-            (one for one in unseen if one.prompt_id not in ids),
+            (one for one in self._unseen if one.prompt_id not in ids),
             key=lambda one: one.stratum in strata,
         )
         count = max(asked.gate.prompts // 2, 2 * asked.gate.prompts - len(named))
@@ -164,18 +206,21 @@ class ServerGate:
             for name, prompt in named
         ]
 
-    def _of_ids(
-        self, ordinary: Server, unseen: list[Encoded]
-    ) -> tuple[list[tuple[str, Query, Progress]], list[Case]]:
+    def _of_ids(self, ordinary: Server) -> tuple[list[tuple[str, Query, Progress]], list[Case]]:
         """Outputs with their scores, and the cases in which every token is audited."""
         workload, budget = self._job.upstream("workload"), self._settings.max_new_tokens
         echo = workload.rows("built_in", Tokens)[0].tokens
         if "target" in workload.manifest.inputs:
             _check_tokenizer(ordinary, echo)
         context = self._fleet.row(ORDINARY).context
-        room = min(_SHORT_PROMPT, context - budget - LONGEST_DRAFT) if context else _SHORT_PROMPT
-        prompts = spread([one for one in unseen if len(one.tokens) <= room], self._settings.prompts)
-        queries = {one.prompt_id: Query(one.tokens, budget) for one in prompts}
+        room = min(_LONG_PROMPT, context - budget - LONGEST_DRAFT) if context else _LONG_PROMPT
+        prompts = spread(
+            [one for one in self._unseen if len(one.tokens) <= room], self._settings.prompts
+        )
+        queries = {
+            one.prompt_id: Query(one.tokens if one is prompts[-1] else _end_of(one.tokens), budget)
+            for one in prompts
+        }
         outputs = [
             (prompt_id, query, ordinary.exchange(query, RequestOptions(scored=True)).seen)
             for prompt_id, query in (queries or {BUILT_IN: Query(echo, budget)}).items()
@@ -191,17 +236,18 @@ class ServerGate:
         loaded = [
             replace(case, name=cases.CONCURRENT, loaded=True) for case in (*short, *whole[:2])
         ]
-        return outputs, [*whole, *edges, *short, later, *loaded]
+        return outputs[:-1] or outputs, [*whole, *edges, *short, later, *loaded]
 
     def _trial(self, name: str, referee: Referee, alternatives: int) -> Rows:
         job, fleet = self._job, self._fleet
         asked = [_CASE.validate_json(one.case) for one in job.rows("cases", records.Kept)]
+        is_found = name not in job.settings(OnServers).servers
         try:
             server = fleet.server(name)
         except ServerError as error:  # This build may not have that preset's method.
-            if name not in self._asked.presets:
+            if name not in self._asked.presets and not is_found:
                 raise
-            job.say(f"leaves out the preset {name}: {error}")
+            job.say(f"leaves out {name}: {error}")
             return {records.LEFT_OUT: [records.LeftOut(name, error.cause)]}
         if name == ORDINARY:  # It has just answered the others.
             asked = [one for one in asked if one.name != DRAWN]
@@ -216,6 +262,8 @@ class ServerGate:
         rows: dict[Table, list[Any]] = {table: [] for table in _TRIAL}
         answers = cases.answers_to(asked, server, alternatives)
         rows[records.SERVERS].append(fleet.row(name))
+        if is_found:
+            rows[records.FOUND].append(records.Found(name, fleet.endpoints[name].model_dump_json()))
         _drop_partial_scores([answer for case, answer in answers if case.name == DRAWN])
         for case, answer, ruling in self._rulings(name, referee, answers):
             key = records.Asked(name, case.name, case.prompt_id)
@@ -255,6 +303,11 @@ class ServerGate:
                 ruling = _held_to_its_stream(ruling, seen, expected, *streams[case.prompt_id])
             streams[case.prompt_id] = seen, expected, ruling
             yield case, answer, ruling
+
+
+def _end_of(tokens: list[int]) -> list[int]:
+    """With the first, which a model may need as its BOS."""
+    return tokens[:1] + tokens[1:][-_PROMPT_END:]
 
 
 def _echoed(budget: int, stop: tuple[str, ...]) -> Query:

@@ -9,15 +9,17 @@ from scipy.stats import norm
 from draftgate.evidence.faults import inherited_faults
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.settings.server import ORDINARY
+from draftgate.settings.server import ORDINARY, Endpoint
 from draftgate.stats.compared import Allowance
 from draftgate.stats.leanings import leaning_faults, once_each
 from draftgate.stats.outcomes import ArmOutcome
 from draftgate.study.client_checks import COMPARED, counted
 from draftgate.subjects.engine.stochastic.binomial import POWER
 from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, EOS, STOP_STRING
-from draftgate.subjects.server.gate.records import LeftOut, Setup
-from draftgate.subjects.server.records import Gate, GateJob, Law, Reference
+from draftgate.subjects.server.gate.records import FOUND, PACE, Found, LeftOut, Setup
+from draftgate.subjects.server.records import Gate, GateJob, Law, Pace, Reference, SearchSettings
+from draftgate.subjects.server.search.records import STANDINGS
+from draftgate.subjects.server.search.summary import searched
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,27 +73,44 @@ def why_no_reference(evidence: Evidence, checks: pd.DataFrame, compared: pd.Data
     return "the ordinary server drafts too; take speculation out of it" if row.drafted else ""
 
 
-def verdict(evidence: Evidence) -> Findings:
-    (setup,), noises = evidence.rows("setup", Setup), list(evidence.frame("noise")["nats"])
-    checks, compared = evidence.frame("checks"), evidence.frame(COMPARED.name)
-    reference, allowance = own_rounding(evidence, compared)
-    of_arms = compared[compared["arm"] != ORDINARY]
-    leaning, earlier = leaning_faults(of_arms), inherited_faults(evidence)
+def arm_rows(evidence: Evidence, checks: pd.DataFrame, compared: pd.DataFrame) -> list[ArmRow]:
+    """A finalist is judged before the next is tried, so it shares its error rate with none."""
+    of_arms, earlier = compared[compared["arm"] != ORDINARY], inherited_faults(evidence)
+    in_turn = evidence.settings(SearchSettings).searches
+    groups = [own for _, own in of_arms.groupby("arm")] if in_turn else [of_arms]
+    leaning = {arm: how for own in groups for arm, how in leaning_faults(own).items()}
+    limit = own_rounding(evidence, compared)[0].limit
     rows = [
-        _arm(str(name), own, leaning.get(str(name), ""), reference.limit)
+        _arm(str(name), own, leaning.get(str(name), ""), limit)
         for name, own in checks.groupby("arm", sort=False)
     ]
-    rows = [
+    return [
         replace(row, outcome=ArmOutcome.FAULT, reason=earlier[row.arm])
         if row.arm in earlier
         else row
         for row in rows
     ]
+
+
+def verdict(evidence: Evidence) -> Findings:
+    (setup,), noises = evidence.rows("setup", Setup), list(evidence.frame("noise")["nats"])
+    checks, compared = evidence.frame("checks"), evidence.frame(COMPARED.name)
+    reference, allowance = own_rounding(evidence, compared)
+    of_arms = compared[compared["arm"] != ORDINARY]
+    rows = arm_rows(evidence, checks, compared)
     arms = [row for row in rows if row.arm != ORDINARY]
     of_log = compared[compared["prompt_id"] != BUILT_IN]
     counts = {str(name): counted(own) for name, own in of_log.groupby("arm", sort=False)}
     loaded = of_log[(of_log["arm"] == ORDINARY) & of_log["loaded"]]
+    has_raced = (evidence.folder / STANDINGS.file).exists()
+    passed = [row.arm for row in arms if row.outcome.passed]
     summary = Gate(
+        found={
+            one.arm: Endpoint.model_validate_json(one.endpoint)
+            for one in evidence.rows(FOUND.name, Found)
+        },
+        searched=searched(evidence, passed) if has_raced else None,
+        pace=evidence.rows(PACE.name, Pace)[0],
         arms={row.arm: row.outcome for row in arms},
         left_out={one.arm: one.reason for one in evidence.rows("left_out", LeftOut)},
         server=setup.server,
@@ -111,7 +130,9 @@ def verdict(evidence: Evidence) -> Findings:
     faults = {row.arm: row.reason for row in arms if row.outcome is ArmOutcome.FAULT}
     if not summary.passed:
         reasons = "; ".join(f"{row.arm}: {row.outcome}, {row.reason}" for row in arms)
-        reason = f"no arm is left to time. {reasons or 'None of the presets started'}"
+        missing = summary.left_out | (summary.searched.not_searched if summary.searched else {})
+        unstarted = "; ".join(f"{what}: {why}" for what, why in missing.items())
+        reason = f"no arm is left to time. {reasons or unstarted}"
         return Findings("failed", reason, summary, {ARMS: rows}, faults)
     outcomes = ", ".join(f"{row.arm} {row.outcome}" for row in arms)
     reason = f"{outcomes}; limit {reference.limit:.2f} nats"

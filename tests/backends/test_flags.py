@@ -1,9 +1,10 @@
 import pytest
 
+from draftgate.backends.servers.checkpoints import Kind
+from draftgate.backends.servers.flags import Drafting, drafting_of
 from draftgate.backends.servers.llama_cpp import LlamaCpp
 from draftgate.backends.servers.sglang import Sglang
 from draftgate.backends.servers.vllm import Vllm
-from draftgate.pilot.server_drafting import Drafting, drafting_of
 from draftgate.pilot.server_flags import head_commands
 
 
@@ -12,7 +13,7 @@ from draftgate.pilot.server_flags import head_commands
 def test_a_file_s_name_says_nothing_of_how_a_server_drafts(dialect, name):
     for flags in dialect.PRESETS.values():
         assert drafting_of(f"serve --model {name} {flags}") is Drafting.NO_MODEL
-    assert drafting_of(dialect.draft_flags(name)) is Drafting.OTHER_MODEL
+    assert drafting_of(dialect.draft_flags(Kind.MODEL, name, 4)) is Drafting.OTHER_MODEL
 
 
 @pytest.mark.parametrize("server", ["vLLM", "SGLang", "llama-server"])

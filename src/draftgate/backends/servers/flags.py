@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shlex
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -20,6 +21,12 @@ _MODELS = {
 }
 _EAGLE = {"eagle", "eagle3", "draft-eagle3"}
 _WITHOUT_A_MODEL = ("none", "ngram", "suffix")  # How such methods' names begin.
+# These choose a method and its sizes. Others, as for a drafter's device, do nothing by themselves.
+_SPECULATIVE = re.compile(
+    r"--spec-(default|ngram-.*|synth-.*|draft-(n-m..|p-min|sampling))|--draft-p-min"
+    r"|(-sc|--speculative-config)(\..*)?"
+    r"|--speculative-(num-.*|eagle-topk|ngram-.*|dflash-.*|adaptive|accept-.*)"
+)
 
 
 class Drafting(Enum):
@@ -34,10 +41,32 @@ def drafting_of(command: str) -> Drafting:
     methods = set(named.lower().split(",")) - {""}
     if methods & _EAGLE:
         return Drafting.EAGLE
-    models = {value for flag, value in values if flag in _MODELS} - {"ngram", "[ngram]"}
-    if models or not all(method.startswith(_WITHOUT_A_MODEL) for method in methods):
+    if draft_models(command) or not all(method.startswith(_WITHOUT_A_MODEL) for method in methods):
         return Drafting.OTHER_MODEL
     return Drafting.NO_MODEL
+
+
+def draft_models(command: str) -> list[str]:
+    models = [value for flag, value in _values(command) if flag in _MODELS]
+    return [model for model in models if model not in ("ngram", "[ngram]")]
+
+
+def without_speculation(command: str) -> str:
+    """The same text, if it does not speculate."""
+    values = list(_values(command))
+    methods = {value.lower() for flag, value in values if flag in _METHODS} - {"none"}
+    if not (methods or any(flag in {*_MODELS, "--spec-default"} for flag, _ in values)):
+        return command
+    kept, takes_value = [], False
+    for word in shlex.split(command):
+        flag, joined, _ = word.replace("_", "-").partition("=")
+        if flag in _METHODS | _MODELS or _SPECULATIVE.fullmatch(flag):
+            takes_value = not joined
+            continue
+        if not takes_value or re.match(r"--?[a-z]", word):
+            kept.append(word)
+        takes_value = False
+    return shlex.join(kept)
 
 
 def _values(command: str) -> Iterator[tuple[str, str]]:
