@@ -1,7 +1,7 @@
 import pytest
 
 from draftgate.backends.servers.checkpoints import Kind
-from draftgate.backends.servers.flags import Drafting, drafting_of
+from draftgate.backends.servers.flags import Drafting, drafting_of, without_speculation
 from draftgate.backends.servers.llama_cpp import LlamaCpp
 from draftgate.backends.servers.sglang import Sglang
 from draftgate.backends.servers.vllm import Vllm
@@ -36,3 +36,20 @@ def test_the_flags_of_an_exported_head_are_those_of_an_eagle_head(server, tmp_pa
 )
 def test_each_spelling_of_a_method_is_read(command, drafting):
     assert drafting_of(command) is drafting
+
+
+@pytest.mark.parametrize(
+    ("command", "plain"),
+    [
+        ("s -m a --spec-type ngram-mod --spec-ngram-mod-n-max 8 -t 2", "s -m a -t 2"),
+        ("s --spec-default -m a", "s -m a"),
+        ("s -md 'my small.gguf' -ngld 99 --spec-draft-n-max=4 --jinja", "s -ngld 99 --jinja"),
+        ("LLAMA_ARG_SPEC_TYPE=draft-mtp A=1 s -m a", "A=1 s -m a"),
+        ("""vllm serve --speculative_config '{"method": "mtp"}' m""", "vllm serve m"),
+        ("vllm serve m -sc.method mtp -sc.num_speculative_tokens=2", "vllm serve m"),
+        ("sgl --speculative-algorithm NGRAM --speculative-num-draft-tokens 8 --tp 2", "sgl --tp 2"),
+        ('s  --spec-type none  -m "a"', 's  --spec-type none  -m "a"'),
+    ],
+)
+def test_a_command_loses_its_speculation_and_nothing_else(command, plain):
+    assert without_speculation(command) == plain

@@ -1,6 +1,8 @@
 import itertools
 import os
+import queue
 import termios
+import threading
 
 from draftgate.host import progress
 
@@ -25,3 +27,14 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     os.close(terminal)
     assert shown.startswith("\r[job]   0%|")
     assert "\n" not in shown
+
+
+def test_silent_work_says_that_it_goes_on_until_it_ends(monkeypatch):
+    said = queue.SimpleQueue()
+    monkeypatch.setattr(progress, "_SILENCE_S", 0.01)
+    monkeypatch.setattr(progress, "say", lambda *line: said.put(line))
+    before = threading.active_count()
+    with progress.never_silent("job"):
+        lines = [said.get(timeout=30) for _ in range(2)]
+    assert all(label == "job" and line.startswith("is at work") for label, line in lines)
+    assert threading.active_count() <= before

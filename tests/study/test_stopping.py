@@ -1,14 +1,16 @@
+import itertools
+import math
 from collections import Counter
 
 import numpy as np
 import pytest
-from support.studies import Bench, listed
+from support.studies import Bench, listed, settings
 
 from draftgate.stats.outcomes import Cause, Ended, Serve
 from draftgate.study.frozen_rows import PromptRow
 from draftgate.study.prompts import Encoded, by_document, spread
 from draftgate.study.sample import Sample
-from draftgate.study.stopping import looks_of
+from draftgate.study.stopping import StoppingRule, looks_of
 
 ONE = Sample(listed(all=128), {}, 0)
 STRATA = ("clear", "late", "never", "loses")
@@ -40,6 +42,24 @@ def test_timing_goes_on_until_a_look_settles_it(speedup, verdict, documents, end
 def test_the_budget_counts_from_the_first_look(minutes, documents):
     row = Bench(ONE, steady(ONE, 1.05)).overall(f"decision.max_minutes={minutes}")
     assert (row.documents, row.ended) == (documents, Ended.OUT_OF_TIME)
+
+
+def test_an_ordinary_output_that_we_cut_off_neither_flatters_the_arm_nor_is_timed_again():
+    ms, endless = steady(ONE, 0.9), np.arange(128) == 3
+    ms[3] = 15e3, 130e3
+    loops = np.stack([endless, endless], axis=1)
+    rule, pairs = Bench(ONE, ms, columns={"endless": endless, "loops": loops}).run()
+    row = rule.overall(pairs)
+    assert (row.verdict, row.speedup) == (Serve.OFF, pytest.approx(0.9, abs=0.05))
+    assert np.isnan(pairs.again_ms[3]).all()
+
+
+def test_each_stop_by_the_clock_takes_half_of_what_its_look_has_left():
+    bench, errors = Bench(ONE, steady(ONE, 1.05)), []
+    rule = StoppingRule(ONE, settings(), stops=[40, 50])
+    for first, last in itertools.pairwise([0, 40, 50, 64]):
+        errors.append(1 - rule.overall(bench(range(first, last), math.inf)).confidence)
+    assert errors == pytest.approx([0.05 * 64 / 224 * share for share in (0.5, 0.25, 0.25)])
 
 
 def test_once_the_answer_is_settled_only_open_strata_are_timed_further():

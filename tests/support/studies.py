@@ -69,7 +69,10 @@ class Bench:
         usual = {
             "tokens": np.full((count, 2), 64.0),
             "loops": np.zeros((count, 2), bool),
-            **{name: np.zeros(count, bool) for name in ("resent", "sampled", "sent_before")},
+            **{
+                name: np.zeros(count, bool)
+                for name in ("resent", "endless", "sampled", "sent_before")
+            },
             "other_cores": np.zeros(count),
             "blocks": np.full(count, np.nan),
         }

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.measure.ruling import RAN_ON
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
 from draftgate.stats.load_gain import Gain, limit, load_gain
@@ -132,7 +133,8 @@ def _spent(timing: Evidence) -> Spent | None:
         timing.frame("requests").query("condition == 'measured'"),
         traffic_shares(timing),
     )
-    if measured.empty:
+    cut = measured.loc[measured["stop_reason"] == RAN_ON, "prompt_id"]  # These have no counts.
+    if (measured := measured[~measured["prompt_id"].isin(cut)]).empty:
         return None
     ordinary, arm = (measured[(measured["arm"] == ORDINARY) == side] for side in (True, False))
     ordinary_ms, counted = mean_ms(ordinary, shares), arm["drafted"].notna().all()

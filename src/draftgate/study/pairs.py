@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
+from draftgate.measure.ruling import RAN_ON
 from draftgate.settings.server import ORDINARY
 from draftgate.study.sample import Sample
 from draftgate.study.verdicts import Choice
@@ -24,6 +25,7 @@ class Pairs:
     again_ms: np.ndarray  # Of a second timing, for as many tokens. NaN if there was none.
     loops: np.ndarray
     resent: np.ndarray  # A request had to be sent again, so the pair counts in no figure.
+    endless: np.ndarray  # The ordinary output cycled until we hung up, so its time says nothing.
     sampled: np.ndarray
     sent_before: np.ndarray
     other_cores: np.ndarray
@@ -41,15 +43,17 @@ class Pairs:
         def both(timings: list[pd.DataFrame], column: str) -> np.ndarray:
             return np.array([side[column].reindex(arm.index) for side in timings], float).T
 
-        tokens = both(first, "output_tokens")
+        tokens, loops = both(first, "output_tokens"), both(first, "loops") > 0
+        ends = first[1]["stop_reason"].reindex(arm.index)
         return cls(
             places=arm.index.map(places).to_numpy(int),
             tokens=tokens,
             ms=both(first, "total_ms"),
             again_ms=both(again, "total_ms")
             * np.maximum(1, tokens / both(again, "output_tokens").clip(1)),
-            loops=both(first, "loops") > 0,
+            loops=loops,
             resent=(arm["condition"] == "retried").to_numpy(bool),
+            endless=(ends == RAN_ON).to_numpy(bool) & loops[:, 1],
             sampled=(arm["identity"] == "sampled").to_numpy(bool),
             sent_before=arm["sent_before"].to_numpy(bool),
             other_cores=arm["other_cores"].to_numpy(float),
@@ -82,7 +86,7 @@ class Pairs:
             usual[strata == stratum] = np.median(ratios[strata == stratum])
         apart, done = abs(ratios - usual), np.isfinite(self.again_ms[:, 0])
         far = apart > max(np.log(_STALL), _OUTLYING * np.median(apart))
-        wanted = np.flatnonzero(far & ~done & ~self.resent)
+        wanted = np.flatnonzero(far & ~done & ~self.resent & ~self.endless)
         at_stake_ms = (self.ms.max(axis=1) * -np.expm1(-apart))[wanted]
         room = max(0, len(ratios) // 8 - done.sum())
         return np.asarray(self.places[wanted[np.argsort(-at_stake_ms)][:room]])

@@ -139,7 +139,7 @@ class StoppingRule:
             return ServingRow(name, Serve.INCONCLUSIVE, cause.sentence(resent=1), cause)
         looping = pairs.loops[:, 0] | pairs.loops[:, 1]
         draws = np.unique(self._sample.draw_of[pairs.places])
-        speedup = plain = self._speedup(pairs, np.ones_like(looping), confidence)
+        speedup = plain = self._speedup(pairs, ~pairs.endless | pairs.endless.all(), confidence)
         if looping.any():
             plain = self._speedup(pairs, ~looping, confidence)
         documents = self._sample.documents_among(draws)

@@ -10,11 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support.mtp import write_mtp_model
 from support.requests import run_jobs as run_jobs
 from support.standin import running
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import UNSEEN
+from draftgate.backends.servers.llama_cpp import LlamaCpp
 from draftgate.backends.servers.running import close_server, open_server
 from draftgate.backends.servers.server import RequestOptions
 from draftgate.bench.gguf_file import write_gguf
@@ -200,9 +202,33 @@ def test_planted_faults_are_caught_and_honest_drafts_are_timed(study, commands, 
 def test_every_preset_starts_and_none_has_a_fault(study, commands):
     draft = commands["other"].split()[2]
     study.on("llama.cpp", commands["same"], f"server.draft_model={draft}")
+    study.settings.append(f"server.presets=[{','.join(LlamaCpp.PRESETS)}]")
     summary = study.run("server_gate").manifest.summary
     assert (len(summary["arms"]), summary["left_out"]) == (6, {})
     assert "fault" not in summary["arms"].values()
+
+
+@pytest.mark.slow
+def test_our_replay_gives_the_counts_of_the_real_lookups(study, commands):
+    settings = "decoding.max_new_tokens=96", "decision.clients=null"
+    gate = study.on("llama.cpp", commands["same"], *settings).run("server_gate")
+    assert sum(gate.manifest.summary["searched"]["methods"].values()) > 100
+    assert gate.manifest.verdict == "passed"
+    laps = gate.frame("laps").dropna()
+    exact = laps[laps["arm"].str.match("ngram_(simple|mod)")]
+    assert exact["drafted"].sum() > 0
+    assert exact["replayed_drafted"].sum() == pytest.approx(exact["drafted"].sum(), rel=0.15)
+
+
+@pytest.mark.slow
+def test_a_checkpoints_own_mtp_layers_are_found_and_run(study, commands, tmp_path):
+    write_mtp_model(tmp_path / "mtp.gguf")
+    study.on("llama.cpp", f"llama-server -m {tmp_path / 'mtp.gguf'} -t 1 -c 4096 -np 1")
+    gate = study.run("server_gate", "decision.clients=null")
+    assert gate.manifest.summary["searched"]["methods"]["MTP layers"] == 8
+    assert gate.frame("laps").query("arm == 'mtp_8'")["drafted"].sum() > 0
+    own = gate.frame("standings").set_index("arm").loc["mtp_3", "flags"]
+    assert own.startswith("--spec-type draft-mtp --spec-draft-n-max 3")
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from draftgate.backends.servers.server import (
     chat_body,
     seed_of,
 )
-from draftgate.backends.servers.settings import AND, Setting
+from draftgate.backends.servers.settings import Setting
 from draftgate.drafters.server_lookups import KeptMatch, LastFollower, LatestMatch
 from draftgate.errors import ServerError
 from draftgate.workloads.encode import plain_text
@@ -106,9 +106,10 @@ class LlamaCpp(Server):
             replace(
                 drafting,
                 name=f"{drafting.drafter}_{length}_p{round(100 * chance)}",
-                method=f"{drafting.method}, p-min",
+                method=f"{drafting.method} with p-min",
                 flags=f"{model} --spec-draft-n-max {length} --spec-draft-p-min {chance}",
                 length=length,
+                builds_on=(drafting,),
             )
             for chance in _SURE
         ]
@@ -120,7 +121,8 @@ class LlamaCpp(Server):
             yield replace(
                 one,
                 name=f"{one.name}_{lookup.name}",
-                method=f"{one.method}{AND}{lookup.method}",
+                method=f"{one.method} + {lookup.method}",
+                builds_on=(drafting, lookup),
                 flags=one.flags.replace("--spec-type ", f"--spec-type {lookup.method},", 1) + sizes,
             )
 
@@ -144,6 +146,9 @@ class LlamaCpp(Server):
 
     def text_of(self, tokens: Sequence[int]) -> str:
         return str(self.connection.ask("/detokenize", {"tokens": list(tokens)})["content"])
+
+    def ids_of(self, text: str) -> list[int]:
+        return self._tokenize(text, add_special=False)
 
     def uncached(self) -> dict[str, Any]:
         return {"cache_prompt": False}

@@ -113,6 +113,10 @@ class Server(ABC):
     def text_of(self, tokens: Sequence[int]) -> str:
         return ""
 
+    def ids_of(self, text: str) -> list[int]:
+        """Of an output whose reply shows none. Empty if the search has no use for them."""
+        return []
+
     def request(self, query: Query, options: RequestOptions) -> tuple[str, dict[str, Any]]:
         """The path and the body for a prompt of ids. Every sampling default is overridden."""
         raise NotImplementedError

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 from draftgate.drafters.server_lookups import Lookup
 
-AND = " + "  # Between the methods of a combination.
-
 
 @dataclass(frozen=True, slots=True)
 class Setting:
@@ -16,3 +14,4 @@ class Setting:
     length: int | None = None  # Of its longest draft.
     rule: Callable[[], Lookup] | None = None  # To replay it.
     drafter: str = ""  # The name of the model that drafts, if one does.
+    builds_on: tuple["Setting", ...] = ()  # Of a variant or a combination; its drafter first.

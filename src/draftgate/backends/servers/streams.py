@@ -16,6 +16,7 @@ Bursts = list[tuple[float, int]]
 OnTokens = Callable[[list[int]], bool]
 UNENDED = "ended a reply before its output had ended"
 _CYCLE_LETTERS, _CYCLES = 256, 8  # An output whose end stands in it so often has no other.
+_LOOK_LETTERS = 64
 
 
 def read_reply(
@@ -38,7 +39,7 @@ def read_reply(
         if not request.body["stream"] or (letters := len(text := reply.text)) == before:
             continue
         chunks.append((at_ms, letters - before))
-        cycles = letters // _CYCLE_LETTERS > before // _CYCLE_LETTERS and _cycles(text)
+        cycles = letters // _LOOK_LETTERS > before // _LOOK_LETTERS and _cycles(text)
         if letters > most or (cycles and not request.budget):
             progress.reason = RAN_ON
         elif on_tokens and not on_tokens([UNSEEN]):
@@ -52,7 +53,9 @@ def read_reply(
 
 
 def _cycles(text: str) -> bool:
-    return text.count(text[-_CYCLE_LETTERS:]) >= _CYCLES
+    """Escaped, a letter of another script is about as long as the tokens that it takes."""
+    escaped = text.encode("unicode_escape")
+    return escaped.count(escaped[-_CYCLE_LETTERS:]) >= _CYCLES
 
 
 def _conclude(progress: Progress, reply: Completion) -> None:

@@ -52,10 +52,12 @@ class Pace:
     def request_s(self) -> float:
         return self.prefill_s + self.tokens * self.step_s
 
-    def paired_s(self, pairs: int, starts: int, warm_requests: int) -> float:
-        """For so many requests on each of two servers, and their audit."""
+    def paired_s(
+        self, pairs: int, starts: int, warm_requests: int, *, loaded: bool = False
+    ) -> float:
+        """For so many requests on each of two servers, and their audit. A load misses the cache."""
         ready_s = self.start_s + self.cold_s + warm_requests * (self.prefill_s + 8 * self.step_s)
-        return starts * ready_s + 2.2 * pairs * self.request_s
+        return starts * ready_s + (3.0 if loaded else 2.3) * pairs * self.request_s
 
 
 class GateJob(Requests):

@@ -83,7 +83,9 @@ class ServerSubject(Subject):
     def expected_s(self, pairs: int, *, loaded: bool = False) -> float:
         starts = 4 if self.spares_starts and not loaded else 2
         pace = self._gate.pace
-        return pace.paired_s(pairs, starts, len(self._warm)) if pace and pairs else 0.0
+        return (
+            pace.paired_s(pairs, starts, len(self._warm), loaded=loaded) if pace and pairs else 0.0
+        )
 
     def blocks(self, prompts: Sequence[Encoded]) -> Iterable[Sequence[Encoded]]:
         """At least two, since an interval needs their spread."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from draftgate.backends.servers.settings import AND
 from draftgate.evidence.faults import inherited_faults
 from draftgate.evidence.job import Job, Shards
 from draftgate.settings.server import ORDINARY, YOURS
@@ -35,8 +34,8 @@ def next_finalists(job: Job, fleet: Fleet, shards: Shards) -> Iterator[str]:
     table, tried = job.rows(STANDINGS.name, Standing), list[str]()
     faulty = {*inherited_faults(job)}
     for row in sorted((row for row in table if row.place), key=lambda row: row.place or 0):
-        spoiled = {part for one in table if one.arm in faulty for part in _parts(one)}
-        if len(tried) == _MOST_FINALISTS or (row.arm not in faulty and spoiled & _parts(row)):
+        spoiled = {part for one in table if one.arm in faulty for part in one.parts}
+        if len(tried) == _MOST_FINALISTS or (row.arm not in faulty and spoiled & {*row.parts}):
             continue
         if row.arm != YOURS:
             fleet.add(row.arm, row.flags)
@@ -50,7 +49,3 @@ def next_finalists(job: Job, fleet: Fleet, shards: Shards) -> Iterator[str]:
             break
     if YOURS in fleet.endpoints and YOURS not in tried:  # It is in service, so it is always tried.
         yield YOURS
-
-
-def _parts(row: Standing) -> set[str]:
-    return {part.partition(",")[0] for part in row.method.split(AND)}

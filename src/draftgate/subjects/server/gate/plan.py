@@ -76,17 +76,17 @@ def least_shares(job: Job, fleet: Fleet, pace: Pace, cases: int, spent_s: float)
     answers_s += 4 * pace.cold_s
     choosing_s = 0.0
     if search.searches:
-        entrants = 2 + 2 * len(search.draft_models)
+        entrants = 4 + 2 * len(search.draft_models)
         choosing_s = entrants * pace.paired_s(LEAST_RECORDED // 2, 1, 0)
     elif arms > 1:
         choosing_s = (1 + arms) / 2 * pace.paired_s(len(prompts_of(job, "tune")), 2, warm)
     load = least_pairs(job.config["decision"]["clients"] or 0)
     return Shares(
         spent=seconds_spent(job) + spent_s,
-        gate=arms * (pace.start_s + answers_s) + 1.5 * answers_s,
+        gate=arms * (pace.start_s + 1.3 * answers_s) + 1.7 * answers_s,
         search=choosing_s,
         timing=pace.paired_s(min(FIRST_LOOK, test), 2 if fleet.together else 4, warm),
-        load=pace.paired_s(load, 2, warm) if load else 0.0,
+        load=pace.paired_s(load, 2, warm, loaded=True) if load else 0.0,
     )
 
 
@@ -94,7 +94,7 @@ def announce(job: Job, least: Shares, pace: Pace) -> None:
     """A study that cannot keep to the minutes that the user gave ends here."""
     study, searches = job.config["study"], job.settings(SearchSettings).searches
     job.say(
-        f"finds that the {ORDINARY} server starts in {duration(pace.start_s)}, and takes about "
+        f"finds that the {ORDINARY} server starts in {pace.start_s:.1f} s, and takes about "
         f"{pace.request_s:.1f} s a request"
     )
     if not (minutes := study["minutes"]):
@@ -125,6 +125,6 @@ def announce(job: Job, least: Shares, pace: Pace) -> None:
 
 def search_seconds(job: Job, least: Shares, spent_s: float) -> float:
     """The ordinary server's part of the gate took `spent_s`, which shows what an arm's will."""
-    later_s = 0.6 * spent_s + least.timing + least.load
+    later_s = 0.75 * spent_s + least.timing + least.load
     spare_s = seconds_left(job) - spent_s - later_s - least.search
     return least.search + _SEARCH_SHARE * max(0.0, spare_s)

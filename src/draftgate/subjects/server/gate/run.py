@@ -43,7 +43,7 @@ from draftgate.subjects.server.workload import PROBES
 _SAME_IDS = 12
 # Tokens of a prompt of ids. The noise takes a whole prefill for each sample, so of all but one
 # prompt only the end is sent. Logged requests are sent whole.
-_LONG_PROMPT, _PROMPT_END = 2048, 256
+_LONG_PROMPT, _PROMPT_END = 2048, 96
 _CASE = TypeAdapter(Case)
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
 _TRIAL = [

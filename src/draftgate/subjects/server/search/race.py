@@ -71,7 +71,7 @@ class Race:
         if YOURS in self._fleet.endpoints:
             self._owed[YOURS] = None
             self._standings.add(Setting(YOURS, "your command", ""))
-        counted = self._standings.recordings[0].ids
+        counted = self._standings.recordings[0].lap.drafted is not None
         for drafter in drafters:
             setting = self._found.setting(drafter, drafter.longest if counted else NAMED_LENGTH)
             self._standings.add(setting)
@@ -234,7 +234,6 @@ class Race:
             for best in [one for one in ranked if one.drafter == drafter][:1]:
                 for variant in self._fleet.dialect.variants(best, lookup):
                     standings.add(variant)
-                    standings.alike[variant.name] = best.name
 
     def _retire(self, name: str) -> None:
         self._retired.add(name)
@@ -243,13 +242,12 @@ class Race:
 
     def _rows(self) -> Rows:
         standings = self._standings
-        table = [row for row in standings.table() if row.prompts or row.predicted]
-        for method in {one.method for one in standings.settings.values()} - {
-            row.method for row in table
-        }:
-            late = "study.minutes left no time for it" if time.monotonic() > self._until else ""
-            hopeless = "it could not have caught up with the leader"
-            self._found.missing[method] = (late or hopeless) if self._lanes else _BY_TURNS
+        every = standings.table()
+        table = [row for row in every if row.prompts or row.predicted]
+        hopeful = {row.method for row in self._hopeful(every)} if every else set()
+        for method in {row.method for row in every} - {row.method for row in table}:
+            why = "study.minutes left no time" if self._lanes else _BY_TURNS
+            self._found.missing[method] = why if method in hopeful else "too far behind to win"
         running = [] if self._lanes else [*self._runners]
         places = {row.arm: at for at, row in enumerate(finalists(table, running), 1)}
         for name in [*self._runners] if self._lanes else ():  # The gate gets a fresh server.

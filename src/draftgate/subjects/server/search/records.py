@@ -35,6 +35,7 @@ class Standing:
 
     arm: str
     method: str
+    parts: list[str]  # The plain methods that it is made of.
     flags: str
     length: int | None
     predicted: float | None  # From its drafts on every recorded output, and their prices.

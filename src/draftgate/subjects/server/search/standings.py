@@ -36,7 +36,6 @@ class Standings:
         self.settings: dict[str, Setting] = {}
         self.laps: list[Lap] = []
         self.counts: dict[str, Counts] = {}  # For each token of each recording.
-        self.alike: dict[str, str] = {}  # For a setting without counts, one that it resembles.
         self.crowding = 1.0  # An ordinary step under load, over one alone.
         laps = [one.lap for one in recordings]
         weights = np.array([one.weight for one in recordings])
@@ -50,11 +49,13 @@ class Standings:
     def add(self, setting: Setting) -> None:
         """With its replay, if it has a rule and the server showed its tokens."""
         self.settings[setting.name] = setting
-        if setting.rule and all(one.ids for one in self.recordings):
+        if setting.rule and any(one.ids for one in self.recordings):
             rule = setting.rule()
             counts = [
                 np.array(counts_on(rule, one.query.prompt, one.ids, one.query.max_new_tokens))
-                / max(1, len(one.ids) - 1)
+                / (len(one.ids) - 1)
+                if len(one.ids) > 1
+                else np.array(Counts(1, 0, 0, 0))
                 for one in self.recordings
             ]
             self.counts[setting.name] = Counts(*np.array(counts).T)
@@ -69,7 +70,11 @@ class Standings:
         self.counts[setting.name] = Counts(*np.array([passes, passes, length * passes, 1 - passes]))
 
     def drop(self, method: str) -> None:
-        self.settings = {name: one for name, one in self.settings.items() if one.method != method}
+        self.settings = {
+            name: one
+            for name, one in self.settings.items()
+            if method not in (part.method for part in (one, *one.builds_on))
+        }
 
     def table(self) -> list[Standing]:
         """The fastest first."""
@@ -124,7 +129,7 @@ class Standings:
         laps = {one.name: self._alone(one.name) for one in settings}
         raced = [lap for own in laps.values() for lap in own]
         agrees = _agrees(raced)
-        steps = {one.name: self._steps(one.name, prices) for one in settings}
+        steps = {one.name: self._steps(one, prices) for one in settings}
         prefill = self._prefill_ratio(settings[0].drafter)
         found = {
             name: self._raced(own, steps[name][0], prefill) for name, own in laps.items() if own
@@ -150,6 +155,7 @@ class Standings:
             yield Standing(
                 arm=name,
                 method=setting.method,
+                parts=[one.method for one in setting.builds_on or [setting]],
                 flags=setting.flags,
                 length=setting.length,
                 predicted=predicted if counts else None,
@@ -166,13 +172,14 @@ class Standings:
     def _alone(self, name: str) -> list[Lap]:
         return [lap for lap in self.laps if lap.arm == name and lap.clients == 1]
 
-    def _steps(self, name: str, prices: dict[str, tuple[Prices, Prices]]) -> list[np.ndarray]:
-        """For each token of each recording, alone and under load."""
-        name = self.alike.get(name, name)
-        if name not in self.counts or name not in self.settings:
-            return [np.ones(len(self._contexts))] * 2
-        own = prices[self.settings[name].drafter]
-        return [one.of(self.counts[name], self._contexts) for one in own]
+    def _steps(self, setting: Setting, prices: dict[str, tuple[Prices, Prices]]) -> np.ndarray:
+        """[(alone, loaded), recordings], for each token. Without counts it is a guess."""
+        if counts := self.counts.get(setting.name):
+            return np.array([one.of(counts, self._contexts) for one in prices[setting.drafter]])
+        if not (parts := [self._steps(one, prices) for one in setting.builds_on]):
+            return np.ones((2, len(self._contexts)))
+        # A drafter that loses takes from what a lookup beside it gains.
+        return np.asarray(np.min(parts, axis=0) * np.maximum(1, parts[0]) ** (len(parts) - 1))
 
     def _prefill_ratio(self, drafter: str) -> float:
         """A model that drafts reads the prompt too."""

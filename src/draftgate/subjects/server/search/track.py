@@ -139,7 +139,10 @@ def _options(server: Server) -> RequestOptions:
 
 
 def _ask(server: Server, query: Query) -> Answer:
-    return server.counted(query, _options(server))
+    answer = server.counted(query, _options(server))
+    if not (seen := answer.seen).ids:  # An older build. Its text lacks the markup of a call.
+        seen.ids = server.connection.persist(lambda: server.ids_of(seen.text))[0]
+    return answer
 
 
 def _lap(arm: str, prompt_id: str, query: Query, answer: Answer) -> Lap:
