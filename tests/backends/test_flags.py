@@ -48,7 +48,11 @@ def test_each_spelling_of_a_method_is_read(command, drafting):
         ("""vllm serve --speculative_config '{"method": "mtp"}' m""", "vllm serve m"),
         ("vllm serve m -sc.method mtp -sc.num_speculative_tokens=2", "vllm serve m"),
         ("sgl --speculative-algorithm NGRAM --speculative-num-draft-tokens 8 --tp 2", "sgl --tp 2"),
-        ('s  --spec-type none  -m "a"', 's  --spec-type none  -m "a"'),
+        ("s  --spec-type none  -md d", "s  --spec-type none  -md d"),
+        (
+            """PASSWORD='a b' s --spec-default --api-key "it's" ~/m""",
+            """PASSWORD='a b' s --api-key "it's" ~/m""",
+        ),
     ],
 )
 def test_a_command_loses_its_speculation_and_nothing_else(command, plain):

@@ -37,6 +37,8 @@ _BUDGETS = {
     *("statistics", "thresholds", "minutes", "max_minutes", "strata_minutes"),
     *("documents", "clients", "schedules"),
 }
+# Their keys hold such settings. A later job's own key has the servers.
+_BUDGETED = ("server_gate", "server_sweep", "server_timing")
 
 
 class _Sighting(Record):
@@ -47,7 +49,7 @@ class _Sighting(Record):
 def scope_of(ingredients: Ingredients) -> str:
     """A job's key, without what cannot cause a fault."""
     settings = {name: one for name, one in ingredients.settings.items() if name not in _BUDGETS}
-    upstream = {job: key for job, key in ingredients.upstream.items() if job != "server_timing"}
+    upstream = {job: key for job, key in ingredients.upstream.items() if job not in _BUDGETED}
     return ingredients.model_copy(update={"settings": settings, "upstream": upstream}).key
 
 

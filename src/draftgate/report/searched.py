@@ -65,6 +65,8 @@ def about_own_setting(decision: Decision) -> str:
         return f"{lead}: keep that setting."
     if decision.overall.verdict is Serve.OFF:
         return f"{lead}: take that setting out, as not even the best one pays."
-    own = decision.searched.yours if decision.searched else None
-    behind = f", at {times(own)}" if own else ""
-    return f"{lead}: replace that setting, which was behind on the tune split{behind}."
+    cause = {
+        ArmOutcome.NO_DRAFTS: "it never drafted",
+        ArmOutcome.UNEXPLAINED: "its outputs changed where nothing shows why",
+    }.get(decision.arms[YOURS], "another did better on the tune split")
+    return f"{lead}: replace that setting, as {cause}."

@@ -74,16 +74,22 @@ def measure(job: Job) -> None:
         elif subject.spares_starts and math.isfinite(left_s):
             left_s = 0.0  # The first look has all the time. Another would take more starts.
 
+        def seconds_to_go() -> float:
+            return left_s - (monotonic() - began) - sum(one.seconds for one in job.earlier_shards)
+
         def time(places: Sequence[int], most_ms: float, *, again: bool = False) -> Pairs:
             nonlocal cut_short
             prompts = [order[place] for place in places if order[place].prompt_id in usable]
+            if subject.spares_starts and math.isfinite(most_ms):  # They are one block.
+                fitting = 0 if cut_short else _fitting(subject, len(prompts), seconds_to_go())
+                cut_short, prompts = cut_short or fitting < len(prompts), prompts[:fitting]
             blocks = [*subject.blocks(prompts)] if not again or subject.can_retime(arms) else []
             until_ms = _spent_ms(timer.requests) + most_ms
             for block in track(blocks, job.ingredients.job):
                 so_far = timer.requests
                 if _spent_ms(so_far) >= until_ms or (so_far["identity"] == "mismatch").any():
                     break
-                if math.isfinite(most_ms) and monotonic() - began > left_s:
+                if math.isfinite(most_ms) and seconds_to_go() < 0:
                     cut_short = True
                     break
                 pair = [ORDINARY, timing.choice.arm_for(block[0].stratum)]
@@ -99,8 +105,11 @@ def _first_look(timing: _Timing, subject: Subject, seconds: float) -> int:
     if not subject.spares_starts:
         return timing.timed_before
     draws = timing.sample.draw_of
-    fitting = sum(subject.expected_s(count + 1) <= seconds for count in range(len(draws)))
-    return len({*draws[:fitting]})
+    return len({*draws[: _fitting(subject, len(draws), seconds)]})
+
+
+def _fitting(subject: Subject, most: int, seconds: float) -> int:
+    return sum(subject.expected_s(count + 1) <= seconds for count in range(most))
 
 
 def _spent_ms(requests: pd.DataFrame) -> float:

@@ -50,7 +50,6 @@ class Searched(Record):
     not_searched: dict[str, str]  # With the reason.
     raced: int
     predicted: float | None  # For that arm.
-    yours: float | None  # For the user's own setting, if their command speculates.
     row_steps: float | None  # What a token of a lookup's draft costs.
 
 

@@ -8,9 +8,11 @@ import pytest
 from support.requests import assistant, user, write_log
 
 from draftgate.errors import ConfigError
+from draftgate.evidence.faults import scope_of
 from draftgate.evidence.verify import verify
 from draftgate.pipeline.publish import refresh_report
 from draftgate.pipeline.terminal import decision_text
+from draftgate.subjects.server.gate import plan
 
 pytestmark = pytest.mark.slow
 
@@ -91,6 +93,7 @@ def test_a_method_whose_counters_belie_our_replay_is_judged_only_live(study, com
     study.on("vllm", other, *SMALL, ALONE, "workload.shipped=[open]").run("server_gate")
     table = standings(study)
     assert set(table["replay_agrees"].dropna()) == {False}
+    assert study.evidence("server_gate").manifest.summary["searched"]["methods"]["ngram"] <= 3
     assert (table.loc[table["place"] == 1, "prompts"] > 0).all()
 
 
@@ -114,6 +117,31 @@ def test_a_finalist_with_a_fault_gives_way_to_another_method(copying, command, d
     assert (first.startswith("ngram"), outcome) == (True, "fault")
     assert (second.startswith("draft_model"), later) == (True, "identical")
     assert study.run("server_sweep").manifest.summary["arm"] == second
+
+
+def test_the_leaders_method_is_raced_however_late_it_is(copying, command, drafter, monkeypatch):
+    monkeypatch.setattr(plan, "search_seconds", lambda *_: 0.0)
+    settings = *SMALL, ALONE, f"server.draft_model={drafter('small')}"
+    gate = copying.on("vllm", f"{command} --step-ms 4", *settings).run("server_gate")
+    assert gate.manifest.summary["searched"]["arm"].startswith("ngram")
+
+
+def test_answers_of_one_token_still_get_their_off(copying, command):
+    study = copying.on("vllm", command, *SMALL, ALONE, "decoding.max_new_tokens=1")
+    assert study.run().manifest.summary["overall"]["verdict"] == "off"
+
+
+def test_another_load_clears_no_fault_of_the_timing(study, command):
+    study.on("vllm", command)
+    specs = [study.plan(f"decision.clients={count}").specs["server_timing"] for count in (4, 8)]
+    assert specs[0].key != specs[1].key
+    assert scope_of(specs[0].ingredients) == scope_of(specs[1].ingredients)
+
+
+def test_a_fault_in_the_users_own_setting_rules_out_its_method(study, command):
+    own = flags("ngram", 4, prompt_lookup_min=2, prompt_lookup_max=4)
+    gate = study.on("vllm", f"{command} --faulty-method ngram {own}", *SMALL, ALONE).run().manifest
+    assert gate.summary["arms"] == {"your_command": "fault"}
 
 
 def test_a_fault_is_not_tried_again_at_another_size(study, command):

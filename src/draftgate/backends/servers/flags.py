@@ -27,6 +27,7 @@ _SPECULATIVE = re.compile(
     r"|(-sc|--speculative-config)(\..*)?"
     r"|--speculative-(num-.*|eagle-topk|ngram-.*|dflash-.*|adaptive|accept-.*)"
 )
+_TYPED_WORD = re.compile(r"""(?:[^ \t\r\n'"\\]|\\.|'[^']*'|"(?:\\.|[^"\\])*")+""", re.DOTALL)
 
 
 class Drafting(Enum):
@@ -36,9 +37,7 @@ class Drafting(Enum):
 
 
 def drafting_of(command: str) -> Drafting:
-    values = list(_values(command))
-    named = ",".join(value for flag, value in values if flag in _METHODS)
-    methods = set(named.lower().split(",")) - {""}
+    methods = methods_in(command)
     if methods & _EAGLE:
         return Drafting.EAGLE
     if draft_models(command) or not all(method.startswith(_WITHOUT_A_MODEL) for method in methods):
@@ -51,22 +50,28 @@ def draft_models(command: str) -> list[str]:
     return [model for model in models if model not in ("ngram", "[ngram]")]
 
 
-def without_speculation(command: str) -> str:
-    """The same text, if it does not speculate."""
+def methods_in(command: str) -> set[str]:
     values = list(_values(command))
-    methods = {value.lower() for flag, value in values if flag in _METHODS} - {"none"}
-    if not (methods or any(flag in {*_MODELS, "--spec-default"} for flag, _ in values)):
+    named = ",".join(value for flag, value in values if flag in _METHODS).lower().split(",")
+    return {*named, *("ngram-mod" for flag, _ in values if flag == "--spec-default")} - {""}
+
+
+def without_speculation(command: str) -> str:
+    """The other words keep their quotes, by which credentials are found."""
+    methods = methods_in(command)
+    if methods == {"none"} or not (methods or draft_models(command)):
         return command
     kept, takes_value = [], False
-    for word in shlex.split(command):
+    for typed in _TYPED_WORD.findall(command):
+        (word,) = shlex.split(typed)
         flag, joined, _ = word.replace("_", "-").partition("=")
         if flag in _METHODS | _MODELS or _SPECULATIVE.fullmatch(flag):
             takes_value = not joined
             continue
         if not takes_value or re.match(r"--?[a-z]", word):
-            kept.append(word)
+            kept.append(typed)
         takes_value = False
-    return shlex.join(kept)
+    return " ".join(kept)
 
 
 def _values(command: str) -> Iterator[tuple[str, str]]:

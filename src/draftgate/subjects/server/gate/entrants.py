@@ -31,21 +31,25 @@ def named_arms(job: Job, fleet: Fleet, shards: Shards) -> list[str]:
 
 def next_finalists(job: Job, fleet: Fleet, shards: Shards) -> Iterator[str]:
     """Until one passes. A method with a fault gets no second try under another setting."""
-    table, tried = job.rows(STANDINGS.name, Standing), list[str]()
-    faulty = {*inherited_faults(job)}
-    for row in sorted((row for row in table if row.place), key=lambda row: row.place or 0):
-        spoiled = {part for one in table if one.arm in faulty for part in one.parts}
-        if len(tried) == _MOST_FINALISTS or (row.arm not in faulty and spoiled & {*row.parts}):
-            continue
-        if row.arm != YOURS:
-            fleet.add(row.arm, row.flags)
-        tried.append(row.arm)
-        yield row.arm
+
+    def outcomes() -> dict[str, ArmOutcome]:
         checks, compared = (shards.so_far(one).to_pandas() for one in (records.CHECKS, COMPARED))
-        outcomes = {one.arm: one.outcome for one in arm_rows(job, checks, compared)}
-        if outcomes.get(row.arm) is ArmOutcome.FAULT:
-            faulty.add(row.arm)
-        elif row.arm in outcomes and outcomes[row.arm].passed:
-            break
-    if YOURS in fleet.endpoints and YOURS not in tried:  # It is in service, so it is always tried.
+        return {one.arm: one.outcome for one in arm_rows(job, checks, compared)}
+
+    if YOURS in fleet.endpoints:  # It is in service, so it is always tried.
         yield YOURS
+    if not (table := job.rows(STANDINGS.name, Standing)):  # Any method will show why.
+        name, flags = next(iter(fleet.dialect.PRESETS.items()))
+        fleet.add(name, flags)
+        yield name
+    tries = 0
+    for row in sorted((row for row in table if row.place), key=lambda row: row.place or 0):
+        wrong = {arm for arm, outcome in outcomes().items() if outcome is ArmOutcome.FAULT}
+        wrong |= inherited_faults(job).keys() - {row.arm}
+        spoiled = {part for one in table if one.arm in wrong for part in one.parts}
+        if row.arm != YOURS and tries < _MOST_FINALISTS and spoiled.isdisjoint(row.parts):
+            tries += 1
+            fleet.add(row.arm, row.flags)
+            yield row.arm
+        if (outcome := outcomes().get(row.arm)) and outcome.passed:
+            return

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from draftgate.backends.servers.answers import Answer
+from draftgate.backends.servers.answers import CANCELLED, Answer
 from draftgate.backends.servers.server import RequestOptions
 from draftgate.errors import ConfigError
 from draftgate.evidence.job import Job
@@ -20,6 +20,7 @@ from draftgate.subjects.server.records import GateJob, Pace, SearchSettings
 from draftgate.subjects.server.search.track import LEAST_RECORDED
 
 _PROBE_S, _PROBE_REQUESTS = 20.0, 6
+_UNHEARD = 4  # An answer on which we hang up is taken to be so many times as long.
 _SEARCH_SHARE = 0.4  # Of the time that is spare. The rest is for the timing, and then the load.
 _MARGIN = 1.25  # Of the figure that is advised, over the least.
 
@@ -28,6 +29,7 @@ def probe(job: Job, fleet: Fleet, prompts: list[Encoded]) -> Pace:
     """We hang up on a long answer. These are the requests that later warm each server."""
     asked, server, answers = job.settings(GateJob), fleet.ordinary(), list[Answer]()
     options, until = RequestOptions(stream=True, cached=server.settings.reuse), math.inf
+    lengths: list[int] = []
     for prompt in spread(prompts, _PROBE_REQUESTS):
         if len(answers) > 1 and time.monotonic() > until:
             break
@@ -35,13 +37,15 @@ def probe(job: Job, fleet: Fleet, prompts: list[Encoded]) -> Pace:
         last = max(until, time.monotonic() + _PROBE_S / 2)
         query = prompt.query(asked.decoding, asked.seed)
         answer = server.exchange(query, options, lambda _, last=last: time.monotonic() < last)  # type: ignore[misc]
-        answers += [answer] if answer.tokens else []
+        if count := len(answer.tokens):
+            answers.append(answer)
+            cut = answer.stop_reason == CANCELLED
+            lengths.append(min(query.max_new_tokens, _UNHEARD * count) if cut else count)
     if not answers:
         return Pace(fleet.start_s, 0, 0, 0, 0)
     prefills_s = [(one.seen.prompt_ms or one.prefill_ms) / 1e3 for one in answers]
     decode_s = sum(one.total_ms for one in answers) / 1e3 - sum(prefills_s)
-    tokens = fmean(len(one.tokens) for one in answers)
-    step_s = max(0.0, decode_s) / len(answers) / tokens
+    step_s, tokens = max(0.0, decode_s) / sum(len(one.tokens) for one in answers), fmean(lengths)
     return Pace(fleet.start_s, prefills_s[0], fmean(prefills_s[1:] or prefills_s), step_s, tokens)
 
 

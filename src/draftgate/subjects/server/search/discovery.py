@@ -21,10 +21,11 @@ class Drafter:
     kind: Kind
     model: str | None  # None: the target's own layers.
     longest: int
+    shown: str = ""  # Its file's name, and its number if another has that name.
 
     @property
     def label(self) -> str:
-        return f"{self.kind} {Path(self.model).name}" if self.model else str(self.kind)
+        return f"{self.kind} {self.shown}".rstrip()
 
 
 @dataclass
@@ -48,7 +49,8 @@ class Discovery:
 
     def drafters(self) -> Iterator[Drafter]:
         """One whose file cannot be read is taken for a small model, and left to the server."""
-        for number, model in enumerate(self.models, 1):
+        names = [Path(model).name for model in self.models]
+        for number, (model, name) in enumerate(zip(self.models, names, strict=True), 1):
             is_file = model.lower().endswith(".gguf")
             found = read_checkpoint(model, self.fleet.directory, download=not is_file)
             found = found or Checkpoint()
@@ -58,6 +60,7 @@ class Discovery:
                 kind=found.kind,
                 model=model,
                 longest=(found.block or _BLOCK) - 1 if in_blocks else _LONGEST,
+                shown=name if names.count(name) == 1 else f"{name} no. {number}",
             )
             if misfit := self._target and found.misfit(self._target):
                 self.missing[drafter.label] = f"it does not fit the target, as {misfit}"

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from draftgate.backends.servers.command import added_flags
 from draftgate.backends.servers.settings import Setting
 from draftgate.errors import ServerError
 from draftgate.evidence.job import Job, Rows
@@ -70,7 +71,8 @@ class Race:
         """A drafter's long run shows its acceptance by position, and so prices every length."""
         if YOURS in self._fleet.endpoints:
             self._owed[YOURS] = None
-            self._standings.add(Setting(YOURS, "your command", ""))
+            flags = added_flags(self._fleet.endpoints[ORDINARY], self._fleet.endpoints[YOURS])
+            self._standings.add(Setting(YOURS, "your command", flags or ""))
         counted = self._standings.recordings[0].lap.drafted is not None
         for drafter in drafters:
             setting = self._found.setting(drafter, drafter.longest if counted else NAMED_LENGTH)
@@ -98,14 +100,13 @@ class Race:
         most = max(1, min(_LANES, self._lanes))
         if owed := [name for name in self._owed if name in self._standings.settings]:
             return owed[:most]
-        raced = [row for row in table if row.prompts]
-        if not table or (raced and time.monotonic() > self._until):
+        raced = {row.method for row in table if row.prompts}
+        if not table:
             return []
-        if not self._lanes:
-            looked_up = any(row.method in self._lookup_methods() for row in raced)
-            best = table[0]
-            is_new = best.method in self._lookup_methods() and not looked_up
-            return [best.arm] if is_new and best.arm not in self._retired else []
+        if not self._lanes or (raced and time.monotonic() > self._until):
+            # However late it is, a leader cannot be chosen until its method has run.
+            leader = next((row for row in table if row.predicted or row.prompts), table[0])
+            return [] if leader.method in raced or leader.arm in self._retired else [leader.arm]
         hopeful = self._hopeful(table)
         open_ = [row.arm for row in hopeful if row.arm not in self._retired]
         if len(hopeful) == 1 and hopeful[0].prompts >= 2 * _STINT:
@@ -113,10 +114,6 @@ class Race:
         for name in self._runners.keys() - set(open_[: max(most, self._lanes)]):
             self._retire(name)
         return open_[:most]
-
-    def _lookup_methods(self) -> set[str]:
-        settings = self._standings.settings.values()
-        return {one.method for one in settings if not one.drafter and one.name != YOURS}
 
     def _hopeful(self, table: list[Standing]) -> list[Standing]:
         """Those that can win for one client, or tie there and win under load, by their hopes."""
@@ -248,6 +245,8 @@ class Race:
         for method in {row.method for row in every} - {row.method for row in table}:
             why = "study.minutes left no time" if self._lanes else _BY_TURNS
             self._found.missing[method] = why if method in hopeful else "too far behind to win"
+        for method in {row.method for row in table if row.replay_agrees is False}:
+            self._found.missing[f"other sizes of {method}"] = "the server's counts belie our replay"
         running = [] if self._lanes else [*self._runners]
         places = {row.arm: at for at, row in enumerate(finalists(table, running), 1)}
         for name in [*self._runners] if self._lanes else ():  # The gate gets a fresh server.

@@ -35,7 +35,7 @@ class Standing:
 
     arm: str
     method: str
-    parts: list[str]  # The plain methods that it is made of.
+    parts: list[str]  # The methods that its flags name.
     flags: str
     length: int | None
     predicted: float | None  # From its drafts on every recorded output, and their prices.

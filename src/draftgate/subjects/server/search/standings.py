@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from draftgate.backends.protocol import Query
+from draftgate.backends.servers.flags import methods_in
 from draftgate.backends.servers.settings import Setting
 from draftgate.measure.recorded import Counts, counts_on
 from draftgate.subjects.server.search.prices import NOISE, Prices, assumed_prices, passes_a_token
@@ -155,7 +156,7 @@ class Standings:
             yield Standing(
                 arm=name,
                 method=setting.method,
-                parts=[one.method for one in setting.builds_on or [setting]],
+                parts=sorted(methods_in(setting.flags) or [setting.method]),
                 flags=setting.flags,
                 length=setting.length,
                 predicted=predicted if counts else None,
