@@ -126,8 +126,13 @@ def test_the_leaders_method_is_raced_however_late_it_is(copying, command, drafte
     assert gate.manifest.summary["searched"]["arm"].startswith("ngram")
 
 
-def test_answers_of_one_token_still_get_their_off(copying, command):
-    study = copying.on("vllm", command, *SMALL, ALONE, "decoding.max_new_tokens=1")
+def test_answers_of_one_token_still_get_their_off(study, command, tmp_path):
+    asked = (
+        {"messages": [user(random.Random(at).randbytes(20).hex())], "max_tokens": 1}
+        for at in range(24)
+    )
+    log = write_log(tmp_path / "log.jsonl", asked)
+    study.on("vllm", command, ALONE, f"workload.path={log}", "decoding.from_log=[max_tokens]")
     assert study.run().manifest.summary["overall"]["verdict"] == "off"
 
 
