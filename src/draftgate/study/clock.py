@@ -12,7 +12,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Finished
 
 _BETWEEN_JOBS_S = 3.0
-CLOSING_S = 30.0  # Planning, the decision, the report and MLflow.
+CLOSING_S = 20.0  # Planning, the decision, the report and MLflow.
 _ALLOWANCES = ("minutes", "max_minutes")
 
 

@@ -15,7 +15,7 @@ from draftgate.study.subject import Memory, Subject, choice_of, open_subject
 from draftgate.study.timer import unrepeated
 
 _WAVES = 2  # Requests a client. A last wave that was not full would run at a lighter load.
-_LEAST_SCHEDULES = 3
+_LEAST_SCHEDULES = 2
 
 
 def least_pairs(clients: int) -> int:
@@ -39,6 +39,7 @@ def _affordable(subject: Subject) -> tuple[list[int], int, int]:
     sizes = [
         (loads, asked.schedules, waves) for loads in (asked.clients, first) for waves in (_WAVES, 1)
     ]
+    sizes += [(first, count, 1) for count in range(asked.schedules - 1, fewest, -1)]
     fitting = (
         (loads, schedules, waves)
         for loads, schedules, waves in sizes

@@ -53,4 +53,4 @@ def test_the_load_test_shrinks_to_the_time_that_is_left(study, serve, command, m
     monkeypatch.setattr(load, "seconds_left", lambda job: 0.0)
     study.on("vllm", f"{command} --step-ms 1", "decision.schedules=4", arm=f"{command} --spec")
     served = study.run("server_load").frame("served").query("speculation")
-    assert served.groupby("level").size().to_dict() == {4: 12}
+    assert served.groupby("level").size().to_dict() == {4: 8}

@@ -188,8 +188,8 @@ def test_servers_that_take_turns_are_started_ten_times(study, command, record):
 
 def test_minutes_that_are_too_few_are_refused_with_the_figure_that_would_do(study, command, record):
     study.on("vllm", f"{command} --step-ms 20", *SMALL)
-    with pytest.raises(ConfigError, match=r"study.minutes=0.6 is too short.*minutes=\d+ would do"):
-        study.run("server_gate", "study.minutes=0.6")
+    with pytest.raises(ConfigError, match=r"study.minutes=0.4 is too short.*minutes=\d+ would do"):
+        study.run("server_gate", "study.minutes=0.4")
     assert starts(record) == 2  # No arm was started.
     assert (
         study.plan().specs["server_gate"].key

@@ -4,19 +4,24 @@ import hashlib
 import itertools
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from support import standin
 from support.tracked import runs_of
 
 from draftgate.cli import main
+from draftgate.decoding.trace import Result
 from draftgate.errors import EvidenceError, ServerError
 from draftgate.evidence.verify import verify
+from draftgate.measure.timer import Call
 from draftgate.pipeline import runner
 from draftgate.pipeline.publish import publish
 from draftgate.pipeline.status import stage_statuses
 from draftgate.pipeline.terminal import decision_text
+from draftgate.settings.server import Endpoint
 from draftgate.study.prompts import Encoded
+from draftgate.subjects.server.subject import ServerSubject
 
 pytestmark = pytest.mark.slow
 
@@ -72,6 +77,22 @@ def test_two_equal_servers_never_get_an_on(study, serve):
     ]
     assert any("nothing proves that it speculated" in one for one in summary["server"]["caveats"])
     assert "Should I serve it? Yes" not in decision_text(study.plan())
+
+
+def test_an_arm_gets_no_credit_for_a_cache_hit_that_the_ordinary_server_missed():
+    def call(prefill_ms, reused):
+        return Call(0, Result([1], "eos", [], prefill_ms, prefill_ms + 50, reused_tokens=reused), 0)
+
+    endpoints = dict.fromkeys(("ordinary", "arm"), Endpoint(command="serve"))
+    subject = ServerSubject.__new__(ServerSubject)
+    subject._fleet = SimpleNamespace(endpoints=endpoints)
+    calls = {
+        "ordinary": [call(900, 10), call(100, 500), call(200, 10)],
+        "arm": [call(100, 500), call(900, 10), call(190, 10)],
+    }
+    evened = subject.evened(calls)
+    assert [one.result.total_ms for one in evened["arm"]] == [950, 950, 240]
+    assert [one.result.total_ms for one in evened["ordinary"]] == [950, 150, 250]
 
 
 def test_a_fault_that_begins_after_the_gate_ends_the_timing(study, serve):

@@ -102,12 +102,20 @@ class ServerSubject(Subject):
         yield
 
     def evened(self, calls: dict[str, list[Call]]) -> dict[str, list[Call]]:
-        """On one server, a later arm finds its prompt cached, and is charged what it saved."""
+        """An arm is charged the prefill that a cache saved it alone.
+
+        On one server, the later side finds its prompt there. On two, a hit can be luck.
+        """
         first: dict[object, list[Call]] = {}
         for arm, own in calls.items():
             earlier = first.setdefault(self._cache_of(arm), own)
             calls[arm] = [
                 _with_prefill(call, other) for call, other in zip(own, earlier, strict=True)
+            ]
+        for arm in calls.keys() - {ORDINARY} if ORDINARY in calls else ():
+            calls[arm] = [
+                _with_prefill(call, other) if _had_more_cached(call, other) else call
+                for call, other in zip(calls[arm], calls[ORDINARY], strict=True)
             ]
         return calls
 
@@ -176,6 +184,11 @@ class ServerSubject(Subject):
             child = self._fleet.server(arm).connection.child
             raise ServerError(failed.reason.partition(": ")[2], child.tail() if child else "")
         return replay
+
+
+def _had_more_cached(call: Call, other: Call) -> bool:
+    own, theirs = call.result.reused_tokens, other.result.reused_tokens
+    return own is not None and theirs is not None and own > theirs
 
 
 def _with_prefill(call: Call, first: Call) -> Call:

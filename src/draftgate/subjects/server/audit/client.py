@@ -36,9 +36,18 @@ _LIKELY, _LOGPROB_NATS = math.log(0.05), 0.1
 
 
 class ClientAudit:
-    def __init__(self, ordinary: Callable[[], Server], reference: Reference) -> None:
-        """`ordinary` is called only for a greedy output that differs."""
+    def __init__(
+        self,
+        ordinary: Callable[[], Server],
+        reference: Reference,
+        whole: dict[str, Completion] | None = None,
+    ) -> None:
+        """`ordinary` is called only for a greedy output that differs.
+
+        `whole` keeps its scored answers that ended by themselves, for a request that comes again.
+        """
         self._ordinary, self._reference = ordinary, reference
+        self._whole = {} if whole is None else whole
 
     def judge(self, request: LoggedRequest, own: Completion, theirs: Completion) -> Ruling:
         if theirs.refusal:
@@ -110,7 +119,11 @@ class ClientAudit:
         self, twin: LoggedRequest, own: Completion, agreed: int, unscored: Parting
     ) -> Parting:
         """Against the ordinary server's answer when it is asked again, with its scores."""
-        again, reference = self._scored(twin), self._reference
+        again, reference = self._whole.get(key := twin.with_budget(None).dumps()), self._reference
+        if not again or _tokens(again) > (twin.budget or math.inf):
+            again = self._scored(twin)
+        if not again.refusal and again.first.finish != LENGTH:
+            self._whole[key] = again
         # A whole reply may lack white space that a stream has.
         alike = _squeezed(own) == _squeezed(again) and own.output_tokens == again.output_tokens
         if not again.refusal and (alike or _same(twin, own, again, reference.context)):

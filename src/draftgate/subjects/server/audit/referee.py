@@ -7,6 +7,7 @@ from typing import Any
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Progress
+from draftgate.backends.servers.replies import Completion
 from draftgate.backends.servers.server import Server
 from draftgate.measure.ruling import Ruling, Sides
 from draftgate.stats.compared import Allowance, Compared
@@ -17,10 +18,14 @@ from draftgate.subjects.server.records import Reference
 
 class Referee:
     def __init__(
-        self, ordinary: Callable[[], Server], reference: Reference, allowance: Allowance
+        self,
+        ordinary: Callable[[], Server],
+        reference: Reference,
+        allowance: Allowance,
+        whole: dict[str, Completion] | None = None,
     ) -> None:
         self._reference, self._allowance = reference, allowance
-        self._client = ClientAudit(ordinary, reference)
+        self._client = ClientAudit(ordinary, reference, whole)
         self._tokens = TokenAudit(ordinary, reference.limit)
 
     def judge(

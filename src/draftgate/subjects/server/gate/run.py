@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Answer, Progress
+from draftgate.backends.servers.replies import Completion
 from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.faults import note_fault
@@ -62,7 +63,7 @@ class ServerGate:
         self._began = time.monotonic()
 
     def run(self) -> None:
-        job, settings = self._job, self._settings
+        job, settings, scored = self._job, self._settings, dict[str, Completion]()
         with self._fleet as fleet:
             least = self._plan()
             # The limit is fixed here, before any arm has answered.
@@ -71,14 +72,14 @@ class ServerGate:
             fleet.together, known = setup.together, Reference.model_validate_json(setup.reference)
             with job.shards(_TRIAL) as shards:
                 if setup.accepted and known.limit <= settings.ceiling:
-                    itself = Referee(fleet.ordinary, known, Allowance(0, 0, 0))
+                    itself = Referee(fleet.ordinary, known, Allowance(0, 0, 0), scored)
                     shards.add(partial(self._trial, ORDINARY, itself, 0))
                 checks, compared = (
                     shards.so_far(table).to_pandas()
                     for table in (records.CHECKS, client_checks.COMPARED)
                 )
                 known, allowance = own_rounding(job, compared)
-                referee = Referee(fleet.ordinary, known, allowance)
+                referee = Referee(fleet.ordinary, known, allowance, scored)
                 if not why_no_reference(job, checks, compared):
                     for arm in self._arms(shards, setup, least):
                         shards.add(partial(self._trial, arm, referee, known.alternatives))

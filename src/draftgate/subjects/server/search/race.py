@@ -29,6 +29,7 @@ _STINT, _LANES = 3, 3  # Requests in a row; settings that are timed side by side
 _ERRORS = 1.5  # A setting can still win if it is within so many of the leader.
 _WORTH_A_START = 1.005  # What a setting must be predicted to gain on the best raced of its method.
 _MOST_OF_A_METHOD = 3
+_MOST_HOPE = 0.025  # Or every setting without a price would go before those that have one.
 _BY_TURNS = "the servers do not fit in memory together, and it would take another start"
 
 
@@ -134,7 +135,7 @@ class Race:
                     continue
                 entered.add(row.method)
             hopeful.append(row)
-        return sorted(hopeful, key=lambda row: -row.estimate * math.exp(row.error))
+        return sorted(hopeful, key=lambda row: -row.estimate * math.exp(min(row.error, _MOST_HOPE)))
 
     def _stint(self, heat: list[str]) -> None:
         standings, fleet = self._standings, self._fleet
