@@ -147,6 +147,14 @@ decision:
   strata_minutes: 0.75  # Of those, the most that may go to open strata once it is.
   clients: 4  # In the check under load. null: no check.
   schedules: 4  # Of that check, each of two requests a client.
+  # The rest are for a server: see docs/load.md.
+  load_requests: 256  # At each further load, if there is time. 0: closed loops alone.
+  replicas: 1  # The servers that shared the log's requests.
+  slo:  # Capacity is the highest rate that keeps these limits, in seconds.
+    request_p95_s: null
+    first_token_p95_s: null
+    token_gap_p95_s: null
+  price_per_hour: null  # Of one server, for the cost of a million tokens.
 
 server:  # Measure a server in place of our own engine: see docs/servers.md.
   dialect: null  # llama.cpp, vllm, sglang or openai

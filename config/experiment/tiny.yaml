@@ -42,3 +42,4 @@ statistics:
 
 decision:
   min_headroom: 0.0
+  load_requests: 24

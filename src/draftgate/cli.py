@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from draftgate.commands import advise, bench, workflow
+from draftgate.commands import advise, bench, check, workflow
 from draftgate.errors import DraftgateError
 from draftgate.host.folders import redirect_caches
 
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="Is speculative decoding correct, should I serve it, should I train for it?",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (workflow, bench, advise):
+    for module in (workflow, check, bench, advise):
         module.register(commands)
     # argparse cannot take one list of words from both sides of a flag.
     arguments, rest = parser.parse_known_args(argv)

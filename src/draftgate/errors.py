@@ -37,6 +37,10 @@ class ServerError(DraftgateError):
         self.cause = cause
 
 
+class UnreachedError(ServerError):
+    """Nothing answered at a server's address."""
+
+
 class TurnedAwayError(ServerError):
     """A server that works had no room for a request."""
 

@@ -4,6 +4,8 @@ import re
 import pytest
 
 from draftgate.backends.servers.command import Command
+from draftgate.backends.servers.footprint import footprint
+from draftgate.backends.servers.llama_cpp import LlamaCpp
 from draftgate.cli import main
 from draftgate.errors import ConfigError
 from draftgate.pipeline.plan import Plan
@@ -86,7 +88,7 @@ server:
 """
     server = loaded(folder, text).server
     command = Command.of(server.ordinary, server.directory)
-    assert (command.program, command.named_files()) == (folder / "serve.sh", [folder / "m.gguf"])
+    assert footprint(command, LlamaCpp).files == [folder / "serve.sh", folder / "m.gguf"]
     assert command.value("--api-key") == "hunter2"
     assert server.arms["one"].flags == "--spec-type 'a b'"
     spec = Plan(with_files([folder / "study.yaml"], [])).specs["server_gate"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from draftgate.decoding.trace import Result
 from draftgate.workloads.requests import LoggedRequest
@@ -58,3 +58,10 @@ class ConcurrentBackend(Backend, Protocol):
 
     def poll(self) -> Sequence[tuple[Reply, list[int]]]:
         """Let the submitted requests advance, and give the tokens that each has gained."""
+
+
+@runtime_checkable
+class RemoteBackend(ConcurrentBackend, Protocol):
+    """It works whether or not it is polled."""
+
+    def poll_within(self, seconds: float) -> Sequence[tuple[Reply, list[int]]]: ...

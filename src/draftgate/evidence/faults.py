@@ -35,7 +35,7 @@ _SIGHTINGS = "faults.jsonl"  # Of an attempt that has no manifest yet.
 # These say how long to measure and how to judge speed, so no wrong output can come of them.
 _BUDGETS = {
     *("statistics", "thresholds", "minutes", "max_minutes", "strata_minutes"),
-    *("documents", "clients", "schedules"),
+    *("documents", "clients", "schedules", "load_requests", "replicas", "slo", "tolerance"),
 }
 # Their keys hold such settings. A later job's own key has the servers.
 _BUDGETED = ("server_gate", "server_sweep", "server_timing")

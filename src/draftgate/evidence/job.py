@@ -58,6 +58,8 @@ class Job(Evidence):
         self.engine: dict[str, Any] | None = None
         self.data_rights: str | None = None
         self.earlier_shards: list[ShardRecord] = []  # Measured by starts that did not finish.
+        # It raises if what was just measured is not what the key says. No shard is saved then.
+        self.vouch: Callable[[], None] = lambda: None
 
     @property
     def results(self) -> Path:
@@ -121,7 +123,7 @@ class Job(Evidence):
     @contextlib.contextmanager
     def shards(self, tables: Sequence[Table]) -> Iterator["Shards"]:
         """For work that depends on its own rows so far. The tables are written at the end."""
-        yield (shards := Shards(self.folder / "shards", tables, self.earlier_shards))
+        yield (shards := Shards(self, tables))
         for table in tables:
             self._write(table, shards.so_far(table), derived=False)
 
@@ -136,17 +138,17 @@ class Job(Evidence):
 class Shards:
     """Rows are saved as they come, so a job that is started again does only the rest."""
 
-    def __init__(self, folder: Path, tables: Sequence[Table], earlier: list[ShardRecord]) -> None:
-        self._folder, self._tables, self._earlier = folder, tables, earlier
+    def __init__(self, job: Job, tables: Sequence[Table]) -> None:
+        self._job, self._tables = job, tables
         self._pieces = {table: [table.arrow([])] for table in tables}
         self.count = 0
 
     def add(self, work: Callable[[], Rows]) -> None:
-        shard = self._folder / f"{self._tables[0].name}-{self.count}"
+        shard = self._job.folder / "shards" / f"{self._tables[0].name}-{self.count}"
         if record := _whole_shard(shard):
-            self._earlier.append(record)
+            self._job.earlier_shards.append(record)
         else:
-            _measure_shard(shard, self._tables, work)
+            _measure_shard(shard, self._tables, work, self._job.vouch)
         for table, pieces in self._pieces.items():
             pieces.append(pq.read_table(shard / table.file))
         self.count += 1
@@ -155,10 +157,13 @@ class Shards:
         return pa.concat_tables(self._pieces[table])
 
 
-def _measure_shard(shard: Path, tables: Sequence[Table], work: Callable[[], Rows]) -> None:
+def _measure_shard(
+    shard: Path, tables: Sequence[Table], work: Callable[[], Rows], vouch: Callable[[], None]
+) -> None:
     began = time.monotonic()
     with watch_contention() as others:
         rows = work()
+        vouch()
         for table in tables:
             write_table(shard / table.file, table.arrow(rows.get(table, [])))
     hashes = {table.file: file_hash(shard / table.file) for table in tables}

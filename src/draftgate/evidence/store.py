@@ -73,7 +73,7 @@ class Store:
 
     def finished(self, job: str = "*") -> Iterator[Path]:
         """The folder of every attempt that has a manifest."""
-        for path in sorted(self.root.glob(f"{job}/*/[0-9]*/{MANIFEST}")):
+        for path in sorted(self.root.glob(f"{job}/{'[0-9a-f]' * 16}/[0-9]*/{MANIFEST}")):
             yield path.parent
 
     def standing(self, job: str, key: str) -> Standing:

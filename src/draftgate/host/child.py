@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
@@ -99,12 +100,21 @@ class Child:
 
     def hosts(self, port: int) -> set[str]:
         """The addresses at which it listens on that port."""
-        found = set()
+        links: list[Any] = []
+        with contextlib.suppress(psutil.Error):  # A container's processes are not its own.
+            links += psutil.net_connections("tcp")
         for member in self._family():
             with contextlib.suppress(psutil.Error):
-                links = (one for one in member.net_connections() if one.status == "LISTEN")
-                found |= {one.laddr.ip for one in links if one.laddr.port == port}
-        return found
+                links += member.net_connections()
+        return {one.laddr.ip for one in links if one.status == "LISTEN" and one.laddr.port == port}
+
+    def devices(self) -> set[str]:
+        """The device files that it has open, where the system shows them."""
+        found = set()
+        for member in self._family():
+            with contextlib.suppress(OSError):
+                found |= {os.path.realpath(one) for one in Path(f"/proc/{member.pid}/fd").iterdir()}
+        return {path for path in found if path.startswith("/dev/")}
 
     def resident_bytes(self) -> int:
         total = 0

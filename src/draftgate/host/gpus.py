@@ -4,10 +4,12 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+_OTHER_MAKERS = ("/dev/kfd", "/dev/accel", "/dev/davinci", "/dev/neuron", "/dev/vfio")
+_ANY_GPU = ("/dev/nvidia", "/dev/nvgpu", "/dev/dri/", "/dev/dxg")
 _LIST_NAMES = (
     "from torch import cuda\nfor n in range(cuda.device_count()): print(cuda.get_device_name(n))"
 )
@@ -72,3 +74,10 @@ def _names_from_cuda() -> list[str]:
     """In a process of its own: planning loads no torch, and CUDA does not survive a fork."""
     done = subprocess.run([sys.executable, "-c", _LIST_NAMES], capture_output=True, text=True)
     return [] if done.returncode else done.stdout.splitlines()
+
+
+def is_unseen(devices: Collection[str], *, nvml_saw_it: bool) -> bool:
+    """A program with these device files open uses an accelerator whose memory we cannot see."""
+    if sys.platform == "darwin" or any(path.startswith(_OTHER_MAKERS) for path in devices):
+        return True
+    return not nvml_saw_it and any(path.startswith(_ANY_GPU) for path in devices)

@@ -10,12 +10,14 @@ import fcntl
 import json
 import os
 import select
+import shlex
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -26,7 +28,13 @@ _OWNERS = "DRAFTGATE_OWNERS"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _WATCH_S = 0.1
 _SEARCH_S = 2.0  # A search for new process groups reads every process of the machine.
-_KILL_S = 5.0
+_KILL_S, _CLEANUP_S = 5.0, 30.0
+# It runs its command when its input ends, and so also if the keeper is killed. A container may
+# still be in the making then, hence the second try.
+_WARDEN = """exec 3<&0; (
+  trap "" HUP INT TERM PIPE; read _
+  for pause in 0.3 0; do eval "$CLEANUP" >/dev/null 2>&1; sleep $pause; done
+) <&3 &"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +47,7 @@ class Orders:
     # It stays in the terminal's process group, keeps its stdout, and is stopped as by Ctrl-C.
     foreground: bool = False
     grace_s: float = 5.0  # From being asked to stop until it is killed.
+    cleanup: list[str] = field(default_factory=list)  # A command for what no signal can end.
 
 
 def own_servers() -> None:
@@ -65,6 +74,28 @@ def _prctl(option: int, value: int) -> None:
 
 def _descendants() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
+
+
+@contextlib.contextmanager
+def _warden(orders: Orders) -> Iterator[None]:
+    """Its shell is no descendant of ours, so nothing that ends those ends it."""
+    if not orders.cleanup:
+        yield
+        return
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", _WARDEN],
+        cwd=orders.folder,
+        env=orders.environment | {"CLEANUP": shlex.join(orders.cleanup)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    shell.wait()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            shell.communicate(timeout=_CLEANUP_S)
 
 
 def _groups() -> set[int]:
@@ -170,6 +201,11 @@ def main() -> int:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, lambda got, _: signals.append(got))
     orders = Orders(**json.loads(sys.stdin.readline()))
+    with _warden(orders):
+        return _keep(orders, signals)
+
+
+def _keep(orders: Orders, signals: list[int]) -> int:
     _prctl(
         _PR_SET_CHILD_SUBREAPER, 1
     )  # A worker whose parent dies becomes ours, and stays in sight.
@@ -185,6 +221,17 @@ def main() -> int:
     copying = threading.Thread(target=_copy, args=(output, orders), daemon=True)
     copying.start()
     status = _watch(program, orders, signals)
+    if orders.cleanup:  # At once, since a keeper above this one allows only a few seconds.
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(
+                orders.cleanup,
+                cwd=orders.folder,
+                env=orders.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_CLEANUP_S,
+                start_new_session=True,
+            )
     # What a foreground program leaves on purpose, such as a shared SSH connection, may stay.
     if signals or status is None or status < 0 or not orders.foreground:
         _end(program, orders, signals)

@@ -6,6 +6,7 @@ A seed gives the same requests under every kind of arrival and at every load.
 import bisect
 import itertools
 import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -23,6 +24,7 @@ class Mix:
     cancel_share: float = 0.0  # These clients hang up somewhere inside their output.
     own: Mapping[str, Query] = field(default_factory=dict)  # For its sampling and stop strings.
     budgets: Mapping[str, int] = field(default_factory=dict)  # In place of a dealt length.
+    turns: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # Conversation and depth.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,7 @@ class Arrival:
     arrival_ms: float | None  # None: when a client's last request ends, as in a closed loop.
     seed: int = 0
     own: Query | None = None
+    after: int | None = None  # An earlier turn. It arrives no sooner than that one has ended.
 
     def query(self, sampling: Sampling) -> Query:
         """With a sampling of its own, it takes only the lenience from the one given."""
@@ -84,6 +87,9 @@ def _arrivals(mix: Mix, arrivals_ms: Sequence[float | None], seed: int) -> list[
     count, draws = len(arrivals_ms), random.Random(f"{seed} requests")
     ids = list(mix.prompts)
     names = [ids[index] for index in _dealt(len(ids), count, draws)]
+    earlier = _put_in_turn(names, mix.turns)
+    if None in arrivals_ms or not any(arrivals_ms):  # A closed loop keeps all its clients busy.
+        earlier = {}
     lengths = [mix.output_tokens[index] for index in _dealt(len(mix.output_tokens), count, draws)]
     lengths = [mix.budgets.get(name, dealt) for name, dealt in zip(names, lengths, strict=True)]
     leaving = draws.sample(range(count), round(mix.cancel_share * count))
@@ -97,9 +103,25 @@ def _arrivals(mix: Mix, arrivals_ms: Sequence[float | None], seed: int) -> list[
             at_ms,
             draws.getrandbits(63),
             mix.own.get(name),
+            earlier.get(index),
         )
         for index, (name, length, at_ms) in enumerate(zip(names, lengths, arrivals_ms, strict=True))
     ]
+
+
+def _put_in_turn(names: list[str], turns: Mapping[str, tuple[str, int]]) -> dict[int, int]:
+    """Sorts each conversation among its places. Gives the place that each later turn follows."""
+    places, earlier = defaultdict[str, list[int]](list), dict[int, int]()
+    for at, name in enumerate(names):
+        if name in turns:
+            places[turns[name][0]].append(at)
+    for own in places.values():
+        for at, name in zip(
+            own, sorted((names[at] for at in own), key=turns.__getitem__), strict=True
+        ):
+            names[at] = name
+        earlier |= {b: a for a, b in itertools.pairwise(own) if turns[names[a]] < turns[names[b]]}
+    return earlier
 
 
 def _dealt(size: int, count: int, draws: random.Random) -> list[int]:

@@ -11,12 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from draftgate.backends.protocol import ConcurrentBackend, Reply, Sampling
+from draftgate.backends.protocol import ConcurrentBackend, RemoteBackend, Reply, Sampling
 from draftgate.decoding.trace import Result
 from draftgate.errors import DraftgateError, TurnedAwayError
 from draftgate.evidence.public import public_line
 from draftgate.measure.arrivals import Arrival
 from draftgate.stats.load_rows import Burst, Outcome, Status
+
+# A server with nothing to do waits no longer than this. The rest of the pause is skipped.
+_LONGEST_IDLE_MS = 50.0
 
 
 class Clock(Protocol):
@@ -63,6 +66,7 @@ class LoadReplay:
     ) -> None:
         self._backend, self._sampling, self._clock = backend, sampling, clock or WallClock()
         self._max_batch, self._room = max_batch, max_batch + max_queue
+        self._remote = backend if isinstance(backend, RemoteBackend) else None
 
     def run(self, schedule: Sequence[Arrival]) -> Replay:
         self._schedule = schedule
@@ -74,17 +78,22 @@ class LoadReplay:
         self._queue: deque[Outcome] = deque()
         self._running: dict[Reply, Outcome] = {}
         self._rows: dict[int, Outcome] = {}
+        self._ended: set[int] = set()
+        self._held: dict[int, list[int]] = {}  # Later turns, by the one that they wait for.
         self._bursts: list[Burst] = []
         self._results: dict[int, Result] = {}
         self._began_ms, self._busy_ms = self._clock.now_ms(), 0.0
         while self._timed or self._queue or self._running:
             if not self._queue and not self._running:
                 due_ms = self._timed[0][0]
+                if self._remote:
+                    self._began_ms -= max(due_ms - self._now_ms() - _LONGEST_IDLE_MS, 0.0)
                 self._clock.sleep_ms(max(due_ms - self._now_ms(), 0.0))
                 self._notice(max(due_ms, self._now_ms()))
-            # One at a time, so that waiting behind another's prefill counts as queueing.
-            if self._queue and len(self._running) < self._max_batch:
+            while self._queue and len(self._running) < self._max_batch:
                 self._admit(self._queue.popleft())
+                if not self._remote:  # Waiting behind another's prefill is to count as queueing.
+                    break
             if self._running:
                 self._step()
         rows = [self._rows[index] for index in range(len(self._schedule))]
@@ -96,10 +105,20 @@ class LoadReplay:
 
     def _arrive(self, at_ms: float, index: int) -> None:
         one, lenient = self._schedule[index], self._sampling.lenience > 0
+        if one.after is not None and one.after not in self._ended:
+            self._held.setdefault(one.after, []).append(index)
+            return
         row = Outcome(index, one.prompt_id, len(one.prompt), one.max_new_tokens, at_ms, lenient)
         self._rows[index] = row
         if len(self._queue) + len(self._running) < self._room:
             self._queue.append(row)
+        else:
+            self._release(index, at_ms)
+
+    def _release(self, index: int, now_ms: float) -> None:
+        self._ended.add(index)
+        for later in self._held.pop(index, []):
+            self._arrive(now_ms, later)
 
     def _admit(self, row: Outcome) -> None:
         one, row.queue_ms = self._schedule[row.request], self._now_ms() - row.arrival_ms
@@ -110,7 +129,10 @@ class LoadReplay:
 
     def _step(self) -> None:
         began_ms = self._now_ms()
-        emitted = self._backend.poll()
+        due_s = max(self._timed[0][0] - began_ms, 0.0) / 1e3 if self._timed else 1.0
+        emitted = (
+            self._remote.poll_within(min(due_s, 1.0)) if self._remote else self._backend.poll()
+        )
         now_ms = self._now_ms()
         self._busy_ms += now_ms - began_ms
         self._notice(now_ms)  # These arrived while the requests that now end still held a place.
@@ -151,6 +173,7 @@ class LoadReplay:
             row.queue_ms = None
         else:
             row.completion_ms = now_ms - row.arrival_ms
+        self._release(row.request, now_ms)
         if self._following:
             self._arrive(now_ms, self._following.popleft())
 

@@ -35,6 +35,7 @@ class _Frozen(BaseModel):
     overrides: list[str]
     config: dict[str, Any]
     specs: dict[str, Spec]
+    unreached: list[str] = []
 
 
 class Plan:
@@ -48,6 +49,7 @@ class Plan:
             raise ConfigError("results_dir: Snakemake takes { } < > in a path for placeholders")
         edges = rule_edges()
         for job in definitions(self.config):
+            self.unreached += [name for name in job.unreached if name not in self.unreached]
             if job.module.endswith(NOT_IN_STUDY):
                 self.specs[job.name] = self.spec(job, Edges())
             elif rule := edges.get(job.rule):
@@ -70,6 +72,7 @@ class Plan:
         self.root = config.results
         self.jobs_folder = self.root / ".jobs"  # Specs and locks; no evidence.
         self.specs: dict[str, Spec] = {}
+        self.unreached: list[str] = []  # Servers that could not say what they are now.
         self._sources, self.frozen = Sources(), False
 
     @classmethod
@@ -77,7 +80,7 @@ class Plan:
         """The plan as it was frozen, whatever this host and the config say now."""
         frozen, plan = _Frozen.model_validate_json(path.read_bytes()), cls.__new__(cls)
         plan._begin(frozen.overrides, Config.model_validate(frozen.config))
-        plan.specs, plan.frozen = frozen.specs, True
+        plan.specs, plan.unreached, plan.frozen = frozen.specs, frozen.unreached, True
         return plan
 
     @classmethod
@@ -122,7 +125,9 @@ class Plan:
     def as_argument(self, folder: Path) -> str:
         """Freeze the plan in `folder`. The word for `--config` survives any shell's quoting."""
         config, path = self.config.model_dump(mode="json"), self.file_in(folder)
-        frozen = _Frozen(overrides=self.overrides, config=config, specs=self.specs)
+        frozen = _Frozen(
+            overrides=self.overrides, config=config, specs=self.specs, unreached=self.unreached
+        )
         write_text(path, frozen.model_dump_json())
         return f"{_FROZEN}={quote(str(path.absolute()))}"
 

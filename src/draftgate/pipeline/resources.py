@@ -1,6 +1,8 @@
 """What a job asks of a cluster. A profile's `default-resources` and `set-resources` come first."""
 
 import functools
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,8 @@ from draftgate.targets.choices import Dtype
 
 _LEAST_MB = 8000  # For any job that runs a model.
 _BESIDE_WEIGHTS_MB = 4000  # Libraries, caches and logits.
+_ON_THE_CPU = re.compile(r"(-ngl|gpu-layers)[ =]0\b|(-dev|--device)[ =](none|cpu)\b")
+_PARALLEL = re.compile(r"(?:-[tpd]p|[-_]parallel[-_]size|-[tpd]p-size)[ =](\d+)")
 _BYTES_EACH = {"bfloat16": 2, "float16": 2, "float64": 8}
 
 
@@ -59,8 +63,18 @@ def _parameters(model: Input) -> float:
 
 def _gpus(spec: Spec) -> int:
     """Slurm numbers a job's GPUs from 0, so `cuda:1` needs two."""
+    if "servers" in spec.ingredients.settings:
+        return max(map(_gpus_of_server, spec.ingredients.settings["servers"].values()))
     kind, _, index = (device_of(spec.ingredients.settings) or "").partition(":")
     return int(index or 0) + 1 if kind == "cuda" else 0
+
+
+def _gpus_of_server(server: dict[str, Any]) -> int:
+    """Unless its command says that it runs on the CPU. Left without one, it would do so unseen."""
+    line = " ".join(filter(None, [server["command"], server["flags"]]))
+    if not line or _ON_THE_CPU.search(line):
+        return 0
+    return math.prod(int(size) for size in _PARALLEL.findall(line))
 
 
 def requests(plan: Plan, defaults: Any) -> dict[str, Callable[..., Any]]:

@@ -41,6 +41,11 @@ def stage_statuses(plan: Plan, store: Store) -> dict[str, Status]:
         elif statuses[stage].state == "passed" and (names := _outside_key(plan, store, stage)):
             reason = f"{statuses[stage].reason}; {outside_key_note(names)}"
             statuses[stage] = replace(statuses[stage], reason=reason)
+        if plan.unreached and statuses[stage].state == "passed":
+            reason = (
+                f"{statuses[stage].reason}; {' and '.join(plan.unreached)} cannot be reached now"
+            )
+            statuses[stage] = replace(statuses[stage], reason=reason)
     return statuses
 
 
@@ -62,6 +67,7 @@ def report_spec(plan: Plan, store: Store) -> Spec:
         statistics=config.statistics,
         seed=config.seed,
         set_aside=config.set_aside,
+        unreached=plan.unreached,
         overrides=[redact_override(override) for override in plan.departures or plan.changes],
         stages={
             name: StageState(status.state, redact_text(status.reason, paths))
@@ -83,7 +89,7 @@ def current_basis(plan: Plan) -> Basis:
     jobs = {
         job: found for job, found in _current(plan, store).items() if not plan.specs[job].left_out
     }
-    return Basis(jobs, failures(stage_statuses(plan, store)), _faults(plan))
+    return Basis(jobs, failures(stage_statuses(plan, store)), _faults(plan), plan.unreached)
 
 
 def _current(plan: Plan, store: Store) -> dict[str, Manifest]:

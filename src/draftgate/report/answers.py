@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from draftgate.report.at_load import capacity_change, headlines, load_caveats, p95_change
 from draftgate.report.basis import Basis, arm_of
 from draftgate.report.blocks import Answer
 from draftgate.report.checked import covered_share, private_files, what_was_checked
@@ -63,9 +64,14 @@ def gain(value: float | None, low: float | None, high: float | None, bar: float)
 def _correct(basis: Basis, verdict: StudyVerdict) -> Answer:
     answer = _outputs(basis, verdict)
     checked = what_was_checked(basis.decision) if basis.decision else ""
+    if basis.unreached and basis.jobs:
+        checked += (
+            f" But {_listed(basis.unreached, 'servers')} cannot be reached now: every answer here "
+            "is for the server as it was when it was measured."
+        )
     return replace(
         answer,
-        text=f"{answer.text} {checked}".rstrip(),
+        text=f"{answer.text} {checked.strip()}".rstrip(),
         caveats=[*answer.caveats, *private_files(basis)],
     )
 
@@ -132,6 +138,12 @@ def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:
         sentences = list(_by_kind(decision, decision.serving))
         if verdict.serve is Serve.INCONCLUSIVE and is_advised(decision):
             label = "on in part"
+    if traffic := decision.traffic:
+        if at_load := traffic.gain:
+            figure = gain(at_load.gain, at_load.low, at_load.high, decision.min_speedup)
+            sentences.insert(1, f"At your log's load it gives {figure}.")
+        sentences += map(p95_change, headlines(traffic))
+        sentences += [capacity_change(traffic.capacity)] if traffic.capacity else []
     return Answer(question, label, " ".join(sentences), list(_serve_caveats(basis, decision)))
 
 
@@ -206,6 +218,7 @@ def _settings(basis: Basis, verdict: StudyVerdict) -> Answer:
         text = (
             f"{about_own_setting(decision)} {lead} the server setting named {decision.arm}. {load}"
         )
+        caveats[:0] = load_caveats(decision)
         caveats += coverage(decision.searched) if decision.searched else ()
         started = launch.flags or ("" if launch.request else launch.command or launch.url)
         if launch.request:
@@ -228,6 +241,8 @@ def is_advised(decision: Decision) -> bool:
 def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
     """The heaviest load at which it is shown to pay, a sentence, and its caveats."""
     load, alone = decision.load, "one request at a time"
+    if decision.traffic and decision.traffic.gain and load.verdict is not Serve.ON:
+        alone = "at your log's load"
     if load.clients is None:
         return alone, "Several clients at once were not tried.", []
     limit, where = decision.limit, "Over all the loads tried"
@@ -245,7 +260,7 @@ def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
         return (
             label,
             f"With {clients} at once it pays: {figure}.",
-            caveats or ["Try your own load."],
+            caveats or ([] if decision.traffic else ["Try your own load."]),
         )
     label = f"up to {most} clients" if 1 < most < load.clients else alone
     ending = "it does not pay" if load.verdict is Serve.OFF else "it is not shown to pay"

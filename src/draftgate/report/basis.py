@@ -31,6 +31,7 @@ class Basis:
     jobs: Mapping[str, Manifest]  # Those that are current, whatever their verdict.
     failed: Mapping[str, str] = field(default_factory=dict)  # The reason of each failed stage.
     faults: Sequence[StandingFault] = ()  # Those that stand, of any arm.
+    unreached: Sequence[str] = ()  # Servers that were down when the run was planned.
 
     def passed(self, *jobs: str) -> Manifest | None:
         """The first of these jobs that did."""

@@ -11,6 +11,7 @@ from draftgate.report.glossary import explained
 from draftgate.report.html import to_html
 from draftgate.report.markdown import to_markdown
 from draftgate.report.sections import (
+    at_load,
     costs,
     decision,
     failures,
@@ -38,6 +39,7 @@ SECTIONS = [
     title,
     failures,
     decision,
+    at_load,
     search,
     server,
     speedup,

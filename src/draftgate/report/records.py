@@ -27,6 +27,7 @@ class Progress(Record):
     stages: dict[str, StageState] = {}
     faults: list[StandingFault] = []
     set_aside: list[str] = []
+    unreached: list[str] = []
 
 
 class ReportJob(Requests, Intervals, Progress):

@@ -57,7 +57,9 @@ class Sources:
     @cached_property
     def basis(self) -> Basis:
         manifests = {name: job.manifest for name, job in self.jobs.items()}
-        return Basis(manifests, failures(self.settings.stages), self.settings.faults)
+        return Basis(
+            manifests, failures(self.settings.stages), self.settings.faults, self.settings.unreached
+        )
 
     @cached_property
     def answers(self) -> Answers:

@@ -3,11 +3,12 @@
 from typing import Self
 
 from draftgate.evidence.records import Record
+from draftgate.report.at_load import headlines
 from draftgate.report.basis import Basis
 from draftgate.report.searched import keeps_own_setting
 from draftgate.settings.server import YOURS
 from draftgate.stats.outcomes import ArmOutcome, Correct, Serve, Train
-from draftgate.study.verdicts import Decision
+from draftgate.study.verdicts import AtLoad, Decision
 from draftgate.subjects.server.records import Gate
 
 VERDICT_FILE = "verdict.json"
@@ -24,6 +25,11 @@ class Capacity(Record):
 
     ordinary: float
     arm: float
+    within_slo: bool  # Otherwise it is the throughput when saturated.
+    at_least: bool  # Saturation was not reached.
+    ordinary_interval: tuple[float, float]
+    arm_interval: tuple[float, float]
+    per_million_tokens: tuple[float | None, float | None] | None  # The ordinary side's first.
 
 
 class StudyVerdict(Record):
@@ -40,9 +46,11 @@ class StudyVerdict(Record):
     not_searched: dict[str, str] = {}  # With the reason.
     keep: bool | None = None  # The setting with which the user's own command speculates.
     capacity: Capacity | None = None
+    latency: list[AtLoad] = []  # At the log's arrivals and its peak, or else at random ones.
     decided: bool = False  # A serving decision is current.
     approximate: bool = False
     smoke: bool | None = None
+    unreached: list[str] = []  # Servers that are down, and may have changed since.
     failed: list[str] = []  # Stages.
     faults: list[str] = []  # The attempts that make `correct` a fault.
 
@@ -57,6 +65,7 @@ class StudyVerdict(Record):
             train=Train.INCONCLUSIVE if faulty and train is Train.GO else train,
             arms=basis.arms,
             approximate=_approximate(basis),
+            unreached=list(basis.unreached),
             failed=list(basis.failed),
             faults=sorted({fault.attempt for fault in basis.disqualifying}),
         )
@@ -74,6 +83,8 @@ class StudyVerdict(Record):
             "keep": False
             if basis.arms.get(YOURS) is ArmOutcome.FAULT
             else keeps_own_setting(decision),
+            "capacity": None if faulty else _capacity(decision),
+            "latency": headlines(decision.traffic) if decision.traffic and not faulty else [],
             "decided": True,
             "smoke": decision.smoke,
         }
@@ -113,3 +124,18 @@ def _speedup(decision: Decision) -> Speedup | None:
     if len(rows) != 1 or rows[0].speedup is None:
         return None
     return Speedup(value=rows[0].speedup, low=rows[0].low, high=rows[0].high)
+
+
+def _capacity(decision: Decision) -> Capacity | None:
+    if not (found := decision.traffic and decision.traffic.capacity):
+        return None
+    ordinary, arm = found.rates
+    return Capacity(
+        ordinary=ordinary.value,
+        arm=arm.value,
+        within_slo=found.within_slo is not None,
+        at_least=ordinary.at_least or arm.at_least,
+        ordinary_interval=(ordinary.low, ordinary.high),
+        arm_interval=(arm.low, arm.high),
+        per_million_tokens=found.per_million_tokens,
+    )

@@ -95,6 +95,11 @@ class Config(Section):
             raise ValueError("subject: a study has one; set either this or server.dialect")
         if self.server.dialect and self.decoding.lenience:
             raise ValueError("decoding.lenience is a setting of our own engine, and of no server")
+        asked = self.decision
+        if (asked.slo or asked.price_per_hour) and not (self.server.dialect and asked.clients):
+            raise ValueError("decision.slo and price_per_hour need a server, and decision.clients")
+        if asked.slo and not asked.load_requests:
+            raise ValueError("decision.slo needs decision.load_requests above 0")
         if unknown := set(self.timing.every_cap) - self.drafters.keys():
             raise ValueError(f"timing.every_cap: there is no drafter {min(unknown)}")
         if self.timing.generate_repeats > self.timing.repeats:

@@ -5,19 +5,23 @@ from typing import Literal
 
 # dropped: turned away, by our full queue or by a server's 429 or 503. It has no times.
 Status = Literal["completed", "cancelled", "failed", "dropped"]
-Arrivals = Literal["closed_loop", "poisson", "timestamps"]
+Arrivals = Literal["closed_loop", "poisson", "timestamps", "peak", "rate", "saturation"]
 
 
 @dataclass(frozen=True, slots=True)
 class Load:
     arrivals: Arrivals
-    level: float  # Clients; a share of ordinary decoding's capacity; or 1, for timestamps.
+    # Clients; for poisson, a share of ordinary decoding's capacity; for rate, requests a second.
+    level: float
 
     @property
     def name(self) -> str:
-        if self.arrivals == "closed_loop":
-            return f"{self.level:g} client{'s' * (self.level != 1)}"
-        return f"Poisson load {self.level:g}" if self.arrivals == "poisson" else "your timestamps"
+        return {
+            "poisson": f"Poisson load {self.level:g}",
+            "rate": f"{self.level:.3g} a second, at random",
+            "timestamps": "your timestamps",
+            "peak": "your log's peak",
+        }.get(self.arrivals, f"{self.level:g} client{'s' * (self.level != 1)}")
 
 
 @dataclass(slots=True)

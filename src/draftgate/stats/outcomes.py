@@ -66,6 +66,10 @@ class Cause(StrEnum):
     ONE_GROUP = auto()
     PARTLY_COVERED = auto()
     UNEXPLAINED = auto()
+    AT_YOUR_LOAD = auto()
+    LOAD_UNTRIED = auto()
+    ONLY_UNDER_LOAD = auto()
+    BREAKS_SLO = auto()
 
     @property
     def by_the_bar(self) -> bool:
@@ -99,4 +103,8 @@ _SENTENCES = {
     Cause.ONE_GROUP: "one repeat, block or document gives no interval",
     Cause.PARTLY_COVERED: "it pays where it was measured, which is only {covered}% of the requests",
     Cause.UNEXPLAINED: "it is faster, but outputs differ and nothing shows that to be rounding",
+    Cause.AT_YOUR_LOAD: "at your log's load, {why}",
+    Cause.LOAD_UNTRIED: "it pays for one request at a time, but your log's load was not replayed",
+    Cause.ONLY_UNDER_LOAD: "it pays at your log's load, but is below {bar:g}x without a queue",
+    Cause.BREAKS_SLO: "at your log's load it breaks decision.slo, which the ordinary server keeps",
 }

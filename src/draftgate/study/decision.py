@@ -16,6 +16,7 @@ from draftgate.study.client_checks import added
 from draftgate.study.prompts import traffic_shares
 from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests
 from draftgate.study.subject import choice_of
+from draftgate.study.traffic import at_the_logs_load, traffic_of
 from draftgate.study.verdicts import (
     Choice,
     Decision,
@@ -66,7 +67,8 @@ def derive(evidence: Evidence) -> Findings:
             f"{timed.retried} of the test prompts had to be sent again, and count in no figure"
         )
     caveats[:0] = _of_the_timing(timed)
-    overall = timed.overall
+    traffic = traffic_of(replays := evidence.upstream(jobs.loaded_by), jobs)
+    overall = at_the_logs_load(timed.overall, traffic, replays, jobs.thresholds.min_speedup)
     if overall.verdict is Serve.ON and correct is Correct.CANNOT_TELL:
         cause = Cause.UNEXPLAINED
         overall = replace(overall, verdict=Serve.INCONCLUSIVE, cause=cause, reason=cause.sentence())
@@ -110,6 +112,8 @@ def derive(evidence: Evidence) -> Findings:
         checked=checked,
         against_itself=choice.against_itself,
         searched=choice.searched,
+        traffic=traffic,
+        side_effects=choice.side_effects,
         spent=_spent(evidence.upstream(jobs.timed_by)) if choice.launch else None,
         server=None
         if choice.launch is None
@@ -183,8 +187,11 @@ def load_curve(evidence: Evidence) -> dict[Load, Gain]:
         )
     }
     if loaded.manifest.verdict == "passed":
-        served, confidence = loaded.frame("served"), jobs.statistics.confidence
-        for level, replays in loaded.frame("replays").groupby("level"):
+        served, every = (
+            loaded.frame(name).query("arrivals == 'closed_loop'") for name in ("served", "replays")
+        )
+        confidence = jobs.statistics.confidence
+        for level, replays in every.groupby("level"):
             own = served[served["level"] == level]
             curve[Load("closed_loop", level)] = load_gain(replays, own, confidence, jobs.thresholds)
     return curve

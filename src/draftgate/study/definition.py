@@ -22,6 +22,7 @@ class JobDefinition:
     libraries: Sequence[str] = TABLE_LIBRARIES
     on_machine: bool = False  # Its numbers depend on the hardware and the thread count.
     timed: bool = False  # The same, and it has the machine to itself.
+    unreached: Sequence[str] = ()  # Servers that are down. Its key has their last identity.
 
     @property
     def rule(self) -> str:

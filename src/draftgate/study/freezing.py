@@ -136,7 +136,7 @@ class Freezer:
                     prompt_id=self.public_id(prompt),
                     split="",
                     stratum=prompt.stratum,
-                    document="",
+                    document=prompt.document,
                 )
         return None
 
@@ -158,6 +158,7 @@ class Freezer:
             **names,
             **own,
             tokens=tokens,
+            depth=len(prompt.messages),
             opens_thought=in_thought(self._encoder.decode(tokens[-_ENDING_TOKENS:])),
             request=completed(prompt).dumps() if self._asked.bodies else None,
         )

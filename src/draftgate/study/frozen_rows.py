@@ -38,6 +38,7 @@ class Tally:
     kind: Literal[
         "read",
         "files",
+        "arrivals",
         "sampled",
         "source",
         "incomplete",

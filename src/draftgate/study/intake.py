@@ -95,6 +95,8 @@ def tallies(log: Log, settings: SplitSettings, aliases: Aliases) -> Iterator[Tal
     guessed = "" if settings.encoding else log.encoding or ""
     yield Tally("read", guessed, log.requests + log.skipped.total())
     yield Tally("files", "", log.files)
+    if len(log.arrivals_s) and np.ptp(log.arrivals_s):
+        yield Tally("arrivals", "", len(log.arrivals_s))
     if len(log.prompts) < log.requests:
         yield Tally("sampled", "", len(log.prompts))
     for cause, count in log.skipped.items():

@@ -89,7 +89,15 @@ class Chain:
             minutes=self.minutes,
         )
         yield self.timed(self.timed_by, "study.timing", timing)
-        load = LoadJob(chosen_by=self.chosen_by, clients=[*self.clients], schedules=asked.schedules)
+        load = LoadJob(
+            chosen_by=self.chosen_by,
+            timed_by=self.timed_by,
+            clients=[*self.clients],
+            schedules=asked.schedules,
+            load_requests=asked.load_requests if config.server.dialect else 0,
+            replicas=asked.replicas,
+            slo=asked.slo,
+        )
         yield self.timed(self.loaded_by, "study.load", load)
 
     @property
@@ -101,6 +109,7 @@ class Chain:
             chosen_by=self.chosen_by,
             timed_by=self.timed_by,
             loaded_by=self.loaded_by,
+            price_per_hour=self.config.decision.price_per_hour,
         )
 
     def decision(self, without: Collection[str] = ()) -> JobDefinition:

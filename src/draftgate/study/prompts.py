@@ -31,6 +31,7 @@ class Encoded:
     stop: Sequence[str] | None = None
     opens_thought: bool = False  # The template leaves a thinking model inside a thought.
     request: str | None = None  # What a server is sent: a `LoggedRequest`.
+    depth: int = 1  # Its messages. Within a document, one with more is a later turn.
 
     @property
     def own(self) -> OwnSettings:
@@ -126,6 +127,7 @@ def mix_of(
         output_tokens=output_tokens,
         cancel_share=cancel_share,
         own=own,
+        turns={one.prompt_id: (one.document, one.depth) for one in prompts if one.request},
         budgets={
             one.prompt_id: own[one.prompt_id].max_new_tokens
             for one in prompts

@@ -1,7 +1,7 @@
 """The settings that many jobs share, and what the workload job says of the prompts."""
 
 from draftgate.evidence.records import Record, Summary
-from draftgate.settings.decision import Thresholds
+from draftgate.settings.decision import Slo, Thresholds
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.statistics import StatisticsSettings
 from draftgate.settings.study import StudySettings
@@ -56,11 +56,16 @@ class TimingJob(RuleSettings, AfterChoice):
 class LoadJob(AfterChoice):
     clients: list[int]
     schedules: int
+    load_requests: int = 0  # Without any, there are only closed loops.
+    replicas: int = 1
+    slo: Slo = Slo()
+    timed_by: str = ""
 
 
 class DecisionJob(RuleSettings, AfterChoice):
     timed_by: str
     loaded_by: str
+    price_per_hour: float | None = None
 
 
 class WorkloadJob(Seeded):
@@ -105,4 +110,5 @@ class Workload(Summary):
     translated: dict[str, int] = {}  # Requests, by the API that they were for.
     incomplete: int = 0  # Requests whose schema or tools the log lacks.
     files: int = 1
+    arrivals: int = 0  # Requests with a time, if the times differ.
     sampled: int | None = None  # The requests that were kept of a large log.

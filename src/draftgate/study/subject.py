@@ -134,6 +134,10 @@ class Subject(ABC):
     def load_prompts(self, arms: Sequence[str]) -> list[Encoded]:
         return prompts_of(self.job, "test")
 
+    def spare_prompts(self) -> list[Encoded]:
+        """Held out like those, for loads that take more."""
+        return []
+
     def replay(
         self, arm: str, schedule: Sequence[Arrival], sampling: Sampling, batch: int, queue: int
     ) -> Replay:

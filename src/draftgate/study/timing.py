@@ -14,7 +14,7 @@ from draftgate.settings.server import ORDINARY
 from draftgate.stats.outcomes import Cause, Serve
 from draftgate.study.audited import timed_findings, timed_summary
 from draftgate.study.clock import SITTINGS, Sitting, earlier_timing, seconds_left
-from draftgate.study.load import least_pairs
+from draftgate.study.load import reserved_s
 from draftgate.study.pairs import Pairs
 from draftgate.study.prompts import prompts_of
 from draftgate.study.reading import retimed
@@ -65,8 +65,7 @@ def measure(job: Job) -> None:
     earlier_s = earlier.manifest.seconds + sittings[-1].earlier_s if earlier else 0.0
     with open_subject(job) as subject, paired_timer(subject, arms, warmups) as timer:
         usable = {prompt.prompt_id for prompt in unrepeated(subject, arms, order)}
-        load_pairs = least_pairs(job.config["decision"]["clients"] or 0)
-        left_s = seconds_left(job) - earlier_s - subject.expected_s(load_pairs, loaded=True)
+        left_s = seconds_left(job) - earlier_s - reserved_s(subject)
         first_look = sittings[0].first_look if sittings else _first_look(timing, subject, left_s)
         rule, cut_short = timing.rule(first_look, sittings), False
         if earlier:

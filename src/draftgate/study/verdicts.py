@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from draftgate.evidence.records import Record, Summary
+from draftgate.settings.decision import Slo
+from draftgate.stats.capacity import Rate
 from draftgate.stats.compared import TIMES_ITS_OWN
-from draftgate.stats.load_rows import Limit
+from draftgate.stats.load_gain import Gain
+from draftgate.stats.load_rows import Limit, Load
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve
 
 _FEW = 2
@@ -51,6 +54,8 @@ class Searched(Record):
     raced: int
     predicted: float | None  # For that arm.
     row_steps: float | None  # What a token of a lookup's draft costs.
+    clients: int = 1
+    best_loaded: str | None = None  # Flags that the prices favour at `clients`. Empty: none pays.
 
 
 class Spent(Record):
@@ -80,6 +85,7 @@ class Choice(Summary):
     checked: ClientChecks | None = None  # In the gate.
     against_itself: ClientChecks | None = None  # The ordinary server there, under load.
     searched: Searched | None = None
+    side_effects: list[str] = []  # What its method changes besides.
 
     def arm_for(self, stratum: str) -> str:
         return self.by_stratum.get(stratum, self.arm)
@@ -146,6 +152,55 @@ class LoadCheck(Record):
     low: float | None = None
     high: float | None = None
     throughput_gain: float | None = None
+
+
+class Percentiles(Record):
+    p50_s: float
+    p95_s: float
+
+
+class ClientsSaw(Record):
+    """One side at one load. A request that was lost is in no percentile."""
+
+    requests: int
+    errors: int
+    dropped: int  # Turned away, with 429 or 503.
+    request: Percentiles | None
+    first_token: Percentiles | None
+    token_gap: Percentiles | None
+    keeps_slo: bool | None = None
+
+
+class AtLoad(Record):
+    """Arrivals that do not wait for the server, the same on both sides."""
+
+    load: Load
+    per_s: float  # Of the stretches that were replayed.
+    ordinary: ClientsSaw
+    arm: ClientsSaw
+    too_few: bool  # For a p95 to be more than a guess.
+    client_late_s: float  # The p95 of our own delay in sending, which every latency includes.
+
+
+class Capacity(Record):
+    slo: Slo
+    saturated: tuple[Rate, Rate]  # Each pair is the ordinary side's, and then the arm's.
+    within_slo: tuple[Rate, Rate] | None
+    per_million_tokens: tuple[float | None, float | None] | None  # Of output, at `rates`.
+
+    @property
+    def rates(self) -> tuple[Rate, Rate]:
+        return self.within_slo or self.saturated
+
+
+class Traffic(Record):
+    """What a server does at the log's own load, and how much it can take."""
+
+    mean_per_s: float | None = None  # These three need times in the log.
+    peak_per_s: float | None = None
+    gain: Gain | None = None  # Over its stretches and its peak.
+    loads: list[AtLoad] = []  # The first is the headline.
+    capacity: Capacity | None = None
 
 
 class Rounding(Record):
@@ -227,3 +282,5 @@ class Decision(Summary):
     against_itself: ClientChecks | None = None
     searched: Searched | None = None
     spent: Spent | None = None
+    traffic: Traffic | None = None
+    side_effects: list[str] = []

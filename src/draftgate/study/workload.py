@@ -71,6 +71,7 @@ def derive(evidence: Evidence) -> Findings:
         incomplete=incomplete,
         sources=tally("source"),
         translated=tally("translated"),
+        arrivals=tally("arrivals").total(),
         files=tally("files").total() or 1,
         sampled=tally("sampled").total() or None,
     )

@@ -36,6 +36,8 @@ def log_artifacts(files: Mapping[str, File], uri: str, tracking_uri: str) -> Non
 
 
 def remove_artifacts(uri: str, tracking_uri: str | None = None) -> None:
+    if uri.startswith("dbfs:"):  # Databricks cannot. No private file goes there.
+        return
     store = get_artifact_repository(uri, tracking_uri)
     held = {found.path for found in store.list_artifacts()}
     for name in filter(held.__contains__, _OURS):

@@ -13,6 +13,7 @@ from draftgate.evidence.hashing import digest
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.records import Manifest
 from draftgate.pilot.verdict import Training
+from draftgate.report.at_load import headlines
 from draftgate.report.studies import Study
 from draftgate.report.text import flattened
 from draftgate.study.verdicts import Decision, ServingRow
@@ -91,6 +92,11 @@ def decision_metrics(decision: Decision, training: Training | None) -> list[Poin
     if (load := decision.load).clients is not None:
         points += with_interval(("load", "gain"), load.gain, load.low, load.high)
         points.append(Point("load/clients", load.clients))
+    for at in headlines(decision.traffic)[:1] if decision.traffic else ():
+        points += numbers(at.model_dump(include={"per_s", "ordinary", "arm"}), ("latency",))
+    if capacity := decision.traffic and decision.traffic.capacity:
+        for side, rate in zip(("ordinary", "arm"), capacity.rates, strict=True):
+            points += with_interval(("capacity", side), rate.value, rate.low, rate.high)
     if training and (figures := training.figures):
         points += with_interval(("training", "gain"), figures.gain, figures.low, figures.high)
     return points

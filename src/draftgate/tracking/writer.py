@@ -52,7 +52,7 @@ def write_local(database: Database, wanted: Sequence[Wanted]) -> str:
 def write_shared(address: str, wanted: Sequence[Wanted]) -> str:
     """To a store that other results folders may log to as well. Their runs are left alone."""
     client, origins = MlflowClient(address), {one.name: one.origin for one in wanted}
-    names = {_experiment_name(one, is_shared=True) for one in [*wanted, gone("")]}
+    names = {_experiment_name(one, address) for one in [*wanted, gone("")]}
     ids = [found.experiment_id for found in map(client.get_experiment_by_name, names) if found]
     found = _search(client, ids, f"tags.`{_SOURCE}` = 'draftgate'")
     own = (run for run in found if origins.get(_name(run)) == run.data.tags.get(_ORIGIN))
@@ -77,7 +77,7 @@ def _write(
         if one.name not in runs:
             title = clipped(one_line(one.title), 250)
             tags = {_NAME: one.name, _ORIGIN: one.origin, _SOURCE: "draftgate", TITLE: title}
-            where = experiment(_experiment_name(one, is_shared=not local))
+            where = experiment(_experiment_name(one, None if local else client.tracking_uri))
             runs[one.name] = client.create_run(where, ms(one.started), tags, title)
     for one in wanted:
         folder = local and local.artifacts_of(runs[one.name].info.run_id)
@@ -91,9 +91,17 @@ def _write(
     return studies_view(with_studies[-1]) if with_studies else ""
 
 
-def _experiment_name(wanted: Wanted, *, is_shared: bool) -> str:
+def _experiment_name(wanted: Wanted, shared: str | None) -> str:
+    """`shared` is the address of a team's store."""
     name = clipped(one_line(wanted.experiment or "unknown"), 240)
-    return (os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"draftgate {name}") if is_shared else name
+    if not shared:
+        return name
+    if shared.startswith("databricks"):  # Its experiments are files of a workspace.
+        return (
+            os.environ.get("MLFLOW_EXPERIMENT_NAME")
+            or f"/Shared/draftgate {name.replace('/', ' ')}"
+        )
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"draftgate {name}"
 
 
 def _create(database: Database) -> None:

@@ -21,6 +21,7 @@ class Study:
         self.settings = [
             *("experiment=tiny", f"results_dir={self.results}", "decision.max_contention=100"),
             *("server.gate.prompts=2", "server.gate.noise_samples=8", "decision.schedules=2"),
+            "decision.load_requests=0",
         ]
 
     def on(self, dialect, ordinary, *settings, **arms):

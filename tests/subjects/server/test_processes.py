@@ -54,7 +54,7 @@ def alive(record):
     ],
 )
 def test_a_usual_command_is_made_to_listen_on_loopback(given, run):
-    assert Command.of(Endpoint(command=given)).listening_on(7) == run.split()
+    assert Command.of(Endpoint(command=given)).orders(7, 8000, "log", []).words == run.split()
 
 
 @pytest.mark.parametrize(

@@ -214,7 +214,7 @@ def test_a_changed_server_behind_the_same_url_is_noticed(study, serve):
     status = stage_statuses(plan, plan.store())["server_gate"]
     assert (status.state, status.reason) == ("stale", "changed: setting identities.arm")
     runner.run(planned.specs["server_sweep"], planned.root)
-    with pytest.raises(EvidenceError, match="not what answered at its URL"):
+    with pytest.raises(EvidenceError, match="is not what answered at its URL"):
         runner.run(planned.specs["server_timing"], planned.root)
 
 

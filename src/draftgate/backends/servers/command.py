@@ -1,23 +1,23 @@
-"""A server's command: the words to run, and the local files that they name."""
+"""A server's command: the words to run, where, and with which variables."""
 
-import contextlib
 import difflib
-import json
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from draftgate.backends.servers.containers import Container
 from draftgate.errors import ConfigError
 from draftgate.host.child import LOOPBACK
+from draftgate.host.keeper import Orders
 from draftgate.settings.secrets import restored
 from draftgate.settings.server import Endpoint
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_READ_SUFFIXES = {".gguf", ".safetensors", ".jinja", ".py", ".sh", ".yaml", ".yml"}
 # Snakemake sets these for its jobs. A server is to have its own defaults, or the command's.
 _THREAD_VARIABLE = re.compile(r"(OMP|GOTO|OPENBLAS|MKL|NUMEXPR)_NUM_THREADS|VECLIB_MAXIMUM_THREADS")
 
@@ -32,6 +32,8 @@ class Command:
     def of(cls, endpoint: Endpoint, directory: str | None = None) -> "Command":
         parts = (restored(part) for part in (endpoint.command, endpoint.flags) if part)
         words, variables = shlex.split(" ".join(parts)), {}
+        if len(words) > 1 and Path(words[0]).name == "env" and _ASSIGNMENT.match(words[1]):
+            del words[0]
         while words and _ASSIGNMENT.match(words[0]):
             name, _, value = words.pop(0).partition("=")
             variables[name] = value
@@ -63,41 +65,37 @@ class Command:
         at = _value_at(self.words, flag)
         return None if at is None else self.words[at].removeprefix(f"{flag}=")
 
-    def listening_on(self, port: int) -> list[str]:
-        """A user's usual command, made to listen on loopback at that port."""
-        words = [word.replace("{port}", str(port)) for word in self.words]
-        if words == self.words and not any("{port}" in one for one in self.variables.values()):
-            _set(words, "--port", str(port))
-        # vLLM alone listens everywhere by default. Another program might not know the flag.
-        is_vllm = any(Path(word).name.partition(".entrypoints")[0] == "vllm" for word in words)
-        if is_vllm or self.value("--host"):
-            _set(words, "--host", LOOPBACK)
-        return words
+    @property
+    def container(self) -> Container | None:
+        return Container.of(self.words)
 
-    def build_files(self, patterns: Sequence[str]) -> list[Path]:
-        folders = {self.program.parent, self.program.resolve().parent}
-        found = {file for folder in folders for one in patterns for file in folder.glob(one)}
-        libraries = {file.resolve() for file in found if file.is_file()}
-        return [self.program.resolve(), *sorted(libraries)]
+    def on_host(self, path: str) -> Path | None:
+        """A path as its server sees it. None if that lies in a container alone."""
+        mounted = container.on_host(path) if (container := self.container) else path
+        return None if mounted is None else self.folder / os.path.expanduser(mounted)  # noqa: PTH111
 
-    def named_files(self) -> list[Path]:
-        """Its models, templates and scripts. Any other file may be one that it writes."""
-        texts = (text for word in self.words[1:] for text in _texts(word))
-        found = (file for text in texts for file in model_files(str(self.folder / text)))
-        return list(dict.fromkeys(found))
-
-
-def model_files(text: str) -> list[Path]:
-    """What `text` names, if it is a checkpoint's folder or a file that a server reads."""
-    with contextlib.suppress(OSError, ValueError):  # It need not be a path at all.
-        path = Path(text)
-        if any((path / name).is_file() for name in ("config.json", "adapter_config.json")):
-            return [path]
-        if path.suffix.lower() in _READ_SUFFIXES and path.is_file():
-            stem = re.sub(r"-\d{5}-of-\d{5}\.gguf$", "-", path.name)
-            split = (one for one in path.parent.glob("*-of-*.gguf") if one.name.startswith(stem))
-            return [path] if stem == path.name else sorted(split)
-    return []
+    def orders(
+        self, port: int, usual_port: int | None, log: Path, secrets: Iterable[str]
+    ) -> Orders:
+        """To start a user's usual command so that it listens on loopback, at `port`."""
+        words, cleanup = [word.replace("{port}", str(port)) for word in self.words], []
+        is_placed = words != self.words or any("{port}" in one for one in self.variables.values())
+        container = Container.of(words)
+        if not container or container.shares_network:
+            own = container.arguments if container else words
+            if not is_placed:
+                _set(own, "--port", str(port))
+            # These listen everywhere by default. Another program might not know the flag.
+            is_vllm = any(Path(word).name.partition(".entrypoints")[0] == "vllm" for word in words)
+            if is_vllm or (container and usual_port) or _value_at(own, "--host") is not None:
+                _set(own, "--host", LOOPBACK)
+        if container:
+            name = f"draftgate-{uuid.uuid4().hex[:12]}"
+            words, cleanup = container.words(name, port, usual_port), container.removal(name)
+        environment, folder = self.environment(port), str(self.folder)
+        return Orders(
+            words, environment, str(log), [*filter(None, secrets)], folder, cleanup=cleanup
+        )
 
 
 def added_flags(ordinary: Endpoint, arm: Endpoint) -> str | None:
@@ -109,16 +107,6 @@ def added_flags(ordinary: Endpoint, arm: Endpoint) -> str | None:
     if any(kind in ("replace", "delete") for kind, *_ in steps):
         return None
     return shlex.join(word for kind, _, _, a, b in steps if kind == "insert" for word in after[a:b])
-
-
-def _texts(word: str) -> Iterator[str]:
-    """The word, what follows its `=`, and the values of JSON in either."""
-    for text in (word, word.partition("=")[2]) if "=" in word else (word,):
-        yield text or word
-        with contextlib.suppress(ValueError, AttributeError):
-            yield from (
-                value for value in json.loads(text).values() if value and isinstance(value, str)
-            )
 
 
 def _value_at(words: Sequence[str], flag: str) -> int | None:

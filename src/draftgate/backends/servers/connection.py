@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import httpx2
 import tenacity
 
-from draftgate.errors import ServerError, TurnedAwayError
+from draftgate.errors import ServerError, TurnedAwayError, UnreachedError
 from draftgate.host.child import Child, is_loopback
 from draftgate.settings.secrets import MASK
 from draftgate.settings.server import ConnectionSettings
@@ -30,9 +30,11 @@ class Fault(Exception):
         retryable: bool = False,
         status: int = 0,
         pause_s: float = 0,
+        kind: type[ServerError] = ServerError,
     ) -> None:
         super().__init__(cause)
         self.words, self.retryable, self.status, self.pause_s = words, retryable, status, pause_s
+        self.kind = TurnedAwayError if status in _TURNED_AWAY else kind
 
 
 class _Bounded(httpx2.SyncByteStream):
@@ -61,7 +63,7 @@ class Connection:
         secrets: Collection[str] = (),
         child: Child | None = None,
     ) -> None:
-        self.name, self.child = name, child
+        self.name, self.child, self.port = name, child, httpx2.URL(url).port
         self._settings, self._secrets = settings, sorted(secrets, key=len, reverse=True)
         self._client = httpx2.Client(
             base_url=url,
@@ -116,20 +118,21 @@ class Connection:
         except Fault as fault:
             tries = trying.statistics["attempt_number"]
             cause = f"{fault}, in {tries} tries" if tries > 1 else str(fault)
-            raise self.error(cause, fault.words, turned_away=fault.status in _TURNED_AWAY) from None
+            raise self.error(cause, fault.words, fault.kind) from None
         except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
             cause = "gave a reply of another shape; is server.dialect right?"
             raise self.error(cause, f"{type(error).__name__}: {error}") from None
 
-    def error(self, cause: str, words: str = "", *, turned_away: bool = False) -> ServerError:
+    def error(
+        self, cause: str, words: str = "", kind: type[ServerError] = ServerError
+    ) -> ServerError:
         """A server that is dying gets a moment to exit, since its status is the better cause."""
-        if self.child and not turned_away and (ending := self.child.ending(wait_s=1.0)):
+        if self.child and kind is not TurnedAwayError and (ending := self.child.ending(wait_s=1.0)):
             cause, words = ending, ""
         detail: Iterable[str] = [
             words and f"It said: {self.masked(words)}",
             self.child.tail() if self.child else "",
         ]
-        kind = TurnedAwayError if turned_away else ServerError
         return kind(f"the server `{self.name}` {cause}", "\n".join(filter(None, detail)))
 
     def _exchange(self, path: str, body: Any, *, stream: bool) -> Iterator[str]:
@@ -149,9 +152,12 @@ class Connection:
                     raise self._refusal(path, response)
                 yield response.text
         except httpx2.TimeoutException:
-            raise Fault(f"did not finish {path} within server.timeout_s, {limit_s:g} s") from None
+            cause = f"did not finish {path} within server.timeout_s, {limit_s:g} s"
+            raise Fault(cause, kind=UnreachedError) from None
         except httpx2.ConnectError as error:
-            raise Fault("cannot be reached", str(error), retryable=True) from None
+            raise Fault(
+                "cannot be reached", str(error), retryable=True, kind=UnreachedError
+            ) from None
         except httpx2.LocalProtocolError:  # Its text would quote the header.
             raise Fault(
                 "cannot be sent its API key, which holds a line break or the like"

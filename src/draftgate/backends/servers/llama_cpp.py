@@ -4,8 +4,9 @@ import functools
 import itertools
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
@@ -55,6 +56,8 @@ class LlamaCpp(Server):
     NAME = "llama.cpp"
     SEED_IS_FREE = True
     KEY_VARIABLE = "LLAMA_API_KEY"
+    VARIABLES = ("LLAMA_", "GGML_")
+    PORT = 8080
     BUILD_FILES = ("libllama*", "libggml*", "../lib/libllama*", "../lib/libggml*")
     PRESETS: ClassVar = {
         "ngram_simple": _sized("ngram-simple"),
@@ -125,6 +128,11 @@ class LlamaCpp(Server):
                 builds_on=(drafting, lookup),
                 flags=one.flags.replace("--spec-type ", f"--spec-type {lookup.method},", 1) + sizes,
             )
+
+    @classmethod
+    def settings_files(cls, environment: Mapping[str, str]) -> Iterator[Path]:
+        own = environment.get("XDG_CONFIG_HOME") or Path(environment.get("HOME", ""), ".config")
+        return (Path(folder, "llama.cpp", "config.ini") for folder in ("/etc", own))
 
     @classmethod
     def forgets(cls, command: str) -> bool:

@@ -14,6 +14,7 @@ class OpenAI(Server):
     NAME = "an OpenAI-compatible server"
     SHOWS_IDS = False
     HEALTH = "/v1/models"
+    VARIABLES = ("LLAMA_", "GGML_", "VLLM_", "SGLANG_", "OLLAMA_")
 
     def describe(self) -> Description:
         card: dict[str, Any] = next((one for one in self.cards() if one["id"] == self.model), {})

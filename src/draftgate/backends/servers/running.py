@@ -3,8 +3,10 @@
 import contextlib
 import os
 import pkgutil
+import shlex
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,11 +14,11 @@ import psutil
 
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.connection import Connection, Fault
+from draftgate.backends.servers.footprint import variables_digest
 from draftgate.backends.servers.server import Description, Server
 from draftgate.errors import ConfigError
 from draftgate.evidence.hashing import digest
 from draftgate.host.child import LOOPBACK, Child, free_port, is_loopback, listener
-from draftgate.host.keeper import Orders
 from draftgate.settings.secrets import masked, restored, secrets_in
 from draftgate.settings.server import (
     DIALECTS,
@@ -58,12 +60,12 @@ def open_server(
         url = given[0]
     else:
         command, url = Command.of(endpoint, connecting.directory), f"http://{LOOPBACK}:{port}"
-        environment = command.environment(port)
-        own_key = command.value("--api-key") or environment.get(dialect.KEY_VARIABLE, "")
+        environment, variable = command.environment(port), dialect.KEY_VARIABLE
+        own_key = command.value("--api-key") or environment.get(variable, "")
+        own_key = own_key or (command.value(variable) if variable else "") or ""
         secrets |= {key, own_key, environment.get("HF_TOKEN", "")}
         key = own_key.split(",")[0] or key
-        words, folder = command.listening_on(port), str(command.folder)
-        child = Child(Orders(words, environment, str(log), [*secrets - {""}], folder))
+        child = Child(command.orders(port, dialect.PORT, log, secrets))
     connection = Connection(name, url, connecting, key, (secrets | {key}) - {""}, child)
     own = {"model": endpoint.model or settings.model, "fields": endpoint.fields}
     server = dialect(connection, settings.model_copy(update=own))
@@ -75,13 +77,11 @@ def open_server(
     return server
 
 
-def help_of(endpoint: Endpoint, connecting: ConnectionSettings, log: Path) -> str:
-    """What its command prints for `--help`. A script may start a server instead, which is ended."""
-    command, port = Command.of(endpoint, connecting.directory), free_port()
-    secrets = [*secrets_in(restored(endpoint.line))]
-    words, environment = [*command.listening_on(port), "--help"], command.environment(port)
+def help_of(command: Command, dialect: type[Server], log: Path) -> str:
+    """What it prints for `--help`. A script may start a server instead, which is ended."""
+    orders = command.orders(free_port(), dialect.PORT, log, secrets_in(shlex.join(command.words)))
     with (
-        Child(Orders(words, environment, str(log), secrets, str(command.folder))) as child,
+        Child(replace(orders, words=[*orders.words, "--help"])) as child,
         contextlib.suppress(subprocess.TimeoutExpired),
     ):
         child.wait(_HELP_S)
@@ -97,10 +97,11 @@ def close_server(server: Server) -> None:
 def identify(server: Server, endpoint: Endpoint) -> tuple[Description, str]:
     """What it says of itself, and a hash that changes when a server behind a URL is changed."""
     said, _ = server.connection.persist(server.describe)
-    command: list[str] = []
+    parts = [said.build, said.model, said.context, said.details]
     if process := process_behind(endpoint):
-        command = process.as_dict(["cmdline"])["cmdline"] or []
-    parts = [said.build, said.model, said.context, said.details, masked(" ".join(command))]
+        own = process.as_dict(["cmdline", "environ"])
+        parts += [masked(" ".join(own["cmdline"] or []))]
+        parts += [variables_digest(own["environ"] or {}, type(server))]
     return said, digest(parts)[:16]
 
 

@@ -12,6 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
@@ -70,7 +71,9 @@ class Server(ABC):
     SHOWS_IDS: ClassVar[bool] = True
     SEED_IS_FREE: ClassVar[bool] = False  # It changes neither the kernels nor the batching.
     HEALTH: ClassVar[str] = "/health"
-    KEY_VARIABLE: ClassVar[str] = ""  # Where the server itself looks for its API key.
+    KEY_VARIABLE: ClassVar[str] = ""  # Where in its environment it looks for its API key.
+    VARIABLES: ClassVar[tuple[str, ...]] = ()  # How the names of its settings begin there.
+    PORT: ClassVar[int | None] = None  # Where it listens by default.
     BUILD_FILES: ClassVar[Sequence[str]] = ()  # Patterns, from the folder of its program.
     PRESETS: ClassVar[Mapping[str, str]] = {}  # The flags of each method that needs no training.
     METHODS: ClassVar[Mapping[Kind, str]] = {}  # Its name for each kind of drafter that it runs.
@@ -96,6 +99,21 @@ class Server(ABC):
     @classmethod
     def variants(cls, drafting: Setting, lookup: Setting | None) -> Iterator[Setting]:
         """Of a drafter at its best length, those whose speed no replay or counter can foresee."""
+        return iter(())
+
+    @classmethod
+    def by_batch_size(cls, flags: str, lengths: Mapping[int, int]) -> str | None:
+        """These flags, with a draft length from each batch size on. None if it cannot do that."""
+        return None
+
+    @classmethod
+    def side_effects(cls, command: str) -> Iterator[str]:
+        """What the method in this command changes, besides speculating."""
+        return iter(())
+
+    @classmethod
+    def settings_files(cls, environment: Mapping[str, str]) -> Iterator[Path]:
+        """Those that it reads without being told to."""
         return iter(())
 
     @classmethod
@@ -297,8 +315,11 @@ class Server(ABC):
         return pending
 
     def poll(self) -> list[tuple["_Pending", list[int]]]:
+        return self.poll_within(_POLL_S)
+
+    def poll_within(self, seconds: float) -> list[tuple["_Pending", list[int]]]:
         try:
-            pending, tokens = self._arrived.get(timeout=_POLL_S)
+            pending, tokens = self._arrived.get(timeout=seconds)
         except queue.Empty:
             return []
         if tokens is None:

@@ -3,12 +3,13 @@
 import re
 import shlex
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Progress
 from draftgate.backends.servers.checkpoints import Kind
+from draftgate.backends.servers.flags import methods_in
 from draftgate.backends.servers.server import (
     NO_PENALTIES,
     TOP,
@@ -25,6 +26,8 @@ _TELLING = ("speculative_", "dtype", "quantization", "kv_cache_dtype", "tp_size"
 
 class Sglang(Server):
     NAME = "SGLang"
+    VARIABLES = ("SGLANG_", "SGL_")
+    PORT = 30000
     BUILD_FILES = ("../lib/python*/*-packages/sglang*.dist-info/RECORD",)
     PRESETS: ClassVar = {
         "ngram": "--speculative-algorithm NGRAM --speculative-num-draft-tokens 8",
@@ -44,6 +47,13 @@ class Sglang(Server):
         if kind not in (Kind.DFLASH, Kind.DSPARK):  # These draft a block in one step.
             words += ["--speculative-num-steps", str(length), "--speculative-eagle-topk", "1"]
         return shlex.join([*words, "--speculative-num-draft-tokens", str(length + 1)])
+
+    @classmethod
+    def side_effects(cls, command: str) -> Iterator[str]:
+        if (methods := methods_in(command)) and "--max-running-requests" not in command:
+            yield "SGLang then runs at most 48 requests at once, without --max-running-requests"
+        if "ngram" in methods and "--enable-mixed-chunk" in command:
+            yield "SGLang then ignores --enable-mixed-chunk"
 
     @classmethod
     def forgets(cls, command: str) -> bool:

@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -26,6 +26,8 @@ from draftgate.backends.servers.settings import Setting
 from draftgate.drafters.server_lookups import LongestMatch
 from draftgate.workloads.records import Prompt
 
+_ANY_BATCH = 65536
+
 
 def _flags(method: str, tokens: int, **others: Any) -> str:
     config = {"method": method, "num_speculative_tokens": tokens, **others}
@@ -35,6 +37,8 @@ def _flags(method: str, tokens: int, **others: Any) -> str:
 class Vllm(Server):
     NAME = "vLLM"
     KEY_VARIABLE = "VLLM_API_KEY"
+    VARIABLES = ("VLLM_",)
+    PORT = 8000
     BUILD_FILES = ("../lib/python*/*-packages/vllm*.dist-info/RECORD",)
     PRESETS: ClassVar = {
         "ngram": _flags("ngram", 4, prompt_lookup_min=2, prompt_lookup_max=4),
@@ -60,6 +64,18 @@ class Vllm(Server):
     @classmethod
     def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
         return _flags(cls.METHODS[kind], length, **({"model": model} if model else {}))
+
+    @classmethod
+    def by_batch_size(cls, flags: str, lengths: Mapping[int, int]) -> str:
+        config = json.loads(shlex.split(flags)[1])
+        ends = [*(size - 1 for size in [*lengths][1:]), _ANY_BATCH]
+        table = [
+            [size, end, length] for (size, length), end in zip(lengths.items(), ends, strict=True)
+        ]
+        config |= {"num_speculative_tokens": max(lengths.values())}
+        return _flags(
+            config.pop("method"), 0, **config, num_speculative_tokens_per_batch_size=table
+        )
 
     @classmethod
     def forgets(cls, command: str) -> bool:

@@ -5,6 +5,7 @@ written, since vLLM, SGLang and llama.cpp all read it.
 """
 
 import json
+import logging
 import pickle
 import re
 from collections.abc import Mapping
@@ -143,7 +144,13 @@ def _config(
         raise UnsupportedError(f"{name} has {feature}, which draftgate's EAGLE-3 head does not")
     # SpecForge and SGLang count the layers whose outputs are read, and all others the inputs.
     outputs = (given.get("eagle_config") or {}).get(_LAYER_IDS) or ()
-    layers = [one + 1 for one in outputs] or given.get(_LAYER_IDS) or default_layers(target_layers)
+    of_sglang, of_others = [one + 1 for one in outputs], given.get(_LAYER_IDS)
+    layers = of_others or of_sglang or default_layers(target_layers)
+    if of_sglang and of_sglang != [*(of_others or default_layers(target_layers))]:
+        logging.getLogger(__name__).warning(
+            "%s: we read the inputs of layers %s. SGLang would read %s, and vLLM and llama.cpp %s",
+            *(name, [*layers], of_sglang, [*(of_others or default_layers(target_layers))]),
+        )
     return EagleConfig(
         layers=list(layers),
         target_vocab_size=layer.vocab_size,

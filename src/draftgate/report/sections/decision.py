@@ -67,6 +67,8 @@ def _method(decision: Decision) -> Iterator[str]:
     yield f"The arm was chosen beforehand{among}, on the tune split."
     if decision.overall:
         yield "The first row is the answer, and weighs each stratum by its share of the traffic."
+    if decision.traffic and decision.traffic.gain:
+        yield "That answer also rests on the replay of your log's arrivals."
     yield (
         "Each verdict is taken at one of its declared looks, on the documents counted here. Other "
         "tables count the documents of their own job, and pay for no looks, so their figures "

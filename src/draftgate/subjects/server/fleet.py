@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from draftgate.backends.servers.command import Command
+from draftgate.backends.servers.footprint import identity_of
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -16,6 +18,8 @@ from draftgate.backends.servers.running import (
 from draftgate.backends.servers.server import Server
 from draftgate.errors import EvidenceError
 from draftgate.evidence.job import Job
+from draftgate.host.child import listener
+from draftgate.host.gpus import is_unseen
 from draftgate.host.machine import free_bytes
 from draftgate.settings.server import ORDINARY, ConnectionSettings, Endpoint
 from draftgate.subjects.server.ledger import Ledger
@@ -30,7 +34,8 @@ class ServerRow:
     build: str
     model: str  # Its last name only.
     context: int | None
-    resident_bytes: int | None  # None for a URL.
+    resident_bytes: int | None  # None for a URL, and for a container.
+    build_in_key: bool = True  # The program that really answers was hashed.
 
 
 class Fleet:
@@ -43,14 +48,13 @@ class Fleet:
         self, job: Job, *, together: bool = False, warm_up: Callable[[Server], object] | None = None
     ) -> None:
         self._job, self.together, self._warm_up = job, together, warm_up
-        asked = job.settings(OnServers)
-        self._client, self._identities = asked.client, asked.identities
+        self._planned = job.settings(OnServers)
+        self._client = self._planned.client
         self.endpoints = endpoints_of(job)
         self.dialect = dialect_of(self._client)
         self._connecting = ConnectionSettings(
             **{key: job.config["server"][key] for key in ConnectionSettings.model_fields}
         )
-        self.directory = Path(self._connecting.directory or "").expanduser()
         self.start_s = 0.0  # Of the last start.
         self._fresh_bytes: dict[str, int] = {}  # Resident, before its first request.
         self._open: dict[str, Server] = {}
@@ -65,12 +69,13 @@ class Fleet:
     def __enter__(self) -> Self:
         for name in self._job.ingredients.inputs:
             self._job.input(name)
+        self._job.vouch = self._check_urls
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            for name in self._open if kind is None else ():
-                self._check_identity(name)
+            if kind is None:
+                self._check_urls()
         finally:
             for name in [*self._open]:
                 self._close(name)
@@ -112,7 +117,14 @@ class Fleet:
 
     def help(self) -> str:
         log = self._job.folder / "logs" / "ordinary.help.log"
-        return help_of(self.endpoints[ORDINARY], self._connecting, log)
+        return help_of(self.command(ORDINARY), self.dialect, log)
+
+    def command(self, name: str) -> Command:
+        return Command.of(self.endpoints[name], self._connecting.directory)
+
+    def is_in_sight(self, name: str) -> bool:
+        """Its processes are our own, so we see their memory and their work."""
+        return not (self.endpoints[name].url or self.command(name).container)
 
     def extra_bytes(self, name: str) -> int | None:
         """What it held beyond the ordinary server, when each had just started."""
@@ -131,23 +143,34 @@ class Fleet:
 
     def resident_bytes(self, name: str) -> int | None:
         child = self._open[name].connection.child if name in self._open else None
-        return child.resident_bytes() if child else None
+        return child.resident_bytes() if child and self.is_in_sight(name) else None
 
     def row(self, name: str) -> ServerRow:
-        said, _ = identify(self.server(name), self.endpoints[name])
-        return ServerRow(
-            name, said.build, Path(said.model).name, said.context, self.resident_bytes(name)
-        )
+        server = self.server(name)
+        said, _ = server.connection.persist(server.describe)
+        model, resident = Path(said.model).name, self.resident_bytes(name)
+        return ServerRow(name, said.build, model, said.context, resident, self._is_hashed(name))
 
     def room(self) -> int:
         """For so many more servers. Judged while the ordinary one alone has been started."""
-        if not (resident := self.resident_bytes(ORDINARY)):
+        if not (child := self._open[ORDINARY].connection.child):
             return 1
-        free = free_bytes()
-        taken = [resident, *(a - b for a, b in zip(self._free_before[1:], free[1:], strict=False))]
-        return min(
-            int(left / (_HEADROOM * own)) for own, left in zip(taken, free, strict=False) if own > 0
-        )
+        resident, free = self.resident_bytes(ORDINARY), free_bytes()
+        on_gpus = [a - b for a, b in zip(self._free_before[1:], free[1:], strict=False)]
+        if not resident or is_unseen(child.devices(), nvml_saw_it=max(on_gpus, default=0) > 0):
+            return 0
+        taken = zip([resident, *on_gpus], free, strict=False)
+        return min(int(left / (_HEADROOM * own)) for own, left in taken if own > 0)
+
+    def _is_hashed(self, name: str) -> bool:
+        if not self.is_in_sight(name):
+            return True
+        files = [Path(self._job.input(one)) for one in self._job.ingredients.inputs]
+        process = listener(self._open[name].connection.port or 0)
+        program = Path((process and process.as_dict(["exe"])["exe"]) or "")
+        if program.name.lower().startswith("python"):
+            return any(file.name == "RECORD" or file.suffix == ".py" for file in files)
+        return program in files
 
     def _ours(self) -> list[str]:
         return [name for name in self._open if not self.endpoints[name].url]
@@ -156,10 +179,19 @@ class Fleet:
         self._sent.pop(name, None)
         close_server(self._open.pop(name))
 
+    def _check_urls(self) -> None:
+        for name in self._open.keys() - set(self._ours()):
+            self._check_identity(name)
+
     def _check_identity(self, name: str) -> None:
-        planned = self._identities
-        if name in planned and identify(self._open[name], self.endpoints[name])[1] != planned[name]:
+        """An arm that the gate found has the ordinary server's command."""
+        endpoint, planned = self.endpoints[name], self._planned.identities
+        if endpoint.url:
+            found, what = identify(self._open[name], endpoint)[1], "what answered at its URL"
+        else:
+            found = identity_of(self.command(name), self.dialect)
+            what = "the image, with the variables, that its command had"
+        if found != planned.get(name if name in self._planned.servers else ORDINARY, ""):
             raise EvidenceError(
-                f"the server `{name}` is not what answered at its URL when this run was planned; "
-                "start the run again"
+                f"the server `{name}` is not {what} when this run was planned; start the run again"
             )

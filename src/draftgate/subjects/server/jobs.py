@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from draftgate.backends.servers.command import Command, model_files
+from draftgate.backends.servers.command import Command, added_flags
 from draftgate.backends.servers.flags import draft_models, without_speculation
+from draftgate.backends.servers.footprint import Footprint, footprint, identity_of, model_files
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -15,7 +16,7 @@ from draftgate.backends.servers.running import (
     is_local,
     open_server,
 )
-from draftgate.errors import ConfigError, ServerError
+from draftgate.errors import ConfigError, ServerError, UnreachedError
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.records import Record
 from draftgate.settings.root import Config
@@ -25,6 +26,8 @@ from draftgate.study.definition import TABLE_LIBRARIES, JobDefinition
 from draftgate.study.inputs import local_input
 from draftgate.study.jobs import Chain, workload
 from draftgate.subjects.server.records import (
+    Check,
+    CheckJob,
     Gate,
     GateJob,
     InBlocks,
@@ -35,7 +38,7 @@ from draftgate.subjects.server.records import (
 
 _LIBRARIES = (*TABLE_LIBRARIES, "httpx2", "jsonschema")
 _PROBE_S = 5.0
-_WEIGHTS = (".gguf", ".safetensors")
+_UNKNOWN = "unknown"  # No job can pass with this identity, so no evidence has it.
 
 
 class ServerStudy:
@@ -54,14 +57,15 @@ class ServerStudy:
                 f"{settings.dialect} shows no ids for server.local_tokenizer to match"
             )
         self._presets = self._preset_arms(settings)
-        self._ordinary, yours = _parted(settings.ordinary)
+        self._ordinary, yours = parted(settings.ordinary)
         given = {ORDINARY: self._ordinary, **yours, **settings.given_arms, **self._presets}
         self._search = self._search_settings(settings)
         self._servers = {name: self._resolved(name, one) for name, one in given.items()}
         self._identities: dict[str, str] = {}
-        self._files = {name: self._local_files(name, one) for name, one in self._servers.items()}
+        self._unreached: list[str] = []
+        self._footprints = {name: self._footprint(name, one) for name, one in self._servers.items()}
         for model in self._search.draft_models:
-            self._files[model] = model_files(str(_beside(settings, model)))
+            self._footprints[model] = Footprint(model_files(self._on_host(model)), has_model=False)
         loads = dict.fromkeys([*config.decision.loads, *settings.clients])
         self._chain = Chain(
             config=config,
@@ -84,7 +88,7 @@ class ServerStudy:
         own = workload(self._config, encodes=self._config.server.local_tokenizer)
         return self._on_servers(replace(own, module="subjects.server.workload"), [ORDINARY])
 
-    def gate(self) -> JobDefinition:
+    def gate(self, *, brief: bool = False) -> JobDefinition:
         config = self._config
         settings = GateJob(
             seed=config.seed,
@@ -92,16 +96,37 @@ class ServerStudy:
             gate=config.server.gate,
             together=config.server.together,
             presets=[*self._presets],
-            unhashed=[
-                name
-                for name in self._servers
-                if not any(
-                    file.is_dir() or file.suffix.lower() in _WEIGHTS for file in self._files[name]
-                )
-            ],
+            brief=brief,
+            unhashed=[name for name in self._servers if not self._footprints[name].has_model],
         )
         job = JobDefinition(name=Gate.JOB, module="subjects.server.server_gate", timed=True)
         return self._on_servers(job, self._servers, settings, self._search)
+
+    def check(self, old: Endpoint | None, tolerance: float) -> JobDefinition:
+        """The last job to be defined: an `old` build adds a server for each arm."""
+        bases = dict.fromkeys([*self._servers][1:], ORDINARY)
+        for arm in bases if old else ():
+            assert old
+            bases[arm] = name = f"{arm} (old)"
+            self._servers[name] = self._resolved(name, self._as_before(self._servers[arm], old))
+            self._footprints[name] = self._footprint(name, self._servers[name])
+        most_cores = self._config.decision.max_contention
+        asked = CheckJob(bases=bases, tolerance=tolerance, max_contention=most_cores)
+        return self._chain.timed(Check.JOB, "subjects.server.server_check", asked)
+
+    def _as_before(self, arm: Endpoint, old: Endpoint) -> Endpoint:
+        """The old command gets the arm's flags, unless it speculates as it is."""
+        is_plain = old.command and parted(old)[0] == old
+        flags = added_flags(self._ordinary, arm) or added_flags(parted(arm)[0], arm)
+        flags = flags if is_plain else None
+        return arm.model_copy(
+            update={
+                "command": old.command,
+                "url": old.url,
+                "flags": flags or None,
+                "remembers": None,
+            }
+        )
 
     def baseline(self) -> Iterator[JobDefinition]:
         chain = self._chain
@@ -121,10 +146,14 @@ class ServerStudy:
         servers = OnServers(
             client=self._client,
             servers={name: self._servers[name] for name in names},
-            identities={name: one for name, one in self._identities.items() if name in names},
+            identities={
+                name: one for name, one in self._identities.items() if one and name in names
+            },
         )
         drafters = self._search.draft_models if job.name != "workload" else []
-        files = dict.fromkeys(file for name in (*names, *drafters) for file in self._files[name])
+        files = dict.fromkeys(
+            file for name in (*names, *drafters) for file in self._footprints[name].files
+        )
         inputs = {
             f"server.{number}.{file.name}": local_input("folder" if file.is_dir() else "file", file)
             for number, file in enumerate(files, 1)
@@ -135,6 +164,7 @@ class ServerStudy:
             inputs={**job.inputs, **inputs},
             classes=[self._config.server.dialect_class],
             libraries=_LIBRARIES,
+            unreached=self._unreached,
         )
 
     def _preset_arms(self, settings: ServerSettings) -> dict[str, Endpoint]:
@@ -149,10 +179,10 @@ class ServerStudy:
         if models and not self._dialect.METHODS:
             raise ConfigError(f"server.draft_model: {settings.dialect} has no flags for one")
         for model in models:
-            if model.lower().endswith(".gguf") and not _beside(settings, model).is_file():
-                raise ConfigError(f"server.draft_model: there is no file {model}")
+            if model.lower().endswith(".gguf") and not model_files(self._on_host(model)):
+                raise ConfigError(f"server.draft_model: there is no file {model} for the server")
         if settings.presets is None and not settings.given_arms and self._dialect.PRESETS:
-            yours = [one for one in draft_models(command) if _beside(settings, one).exists()]
+            yours = [one for one in draft_models(command) if model_files(self._on_host(one))]
             models, clients = [*dict.fromkeys([*models, *yours])], self._config.decision.clients
             return SearchSettings(searches=True, draft_models=models, clients=clients or 1)
         speculates = self._ordinary != settings.ordinary
@@ -172,12 +202,18 @@ class ServerStudy:
         remembers = bool(drafter_may or cache_may) if given.remembers is None else given.remembers
         return endpoint.model_copy(update={"remembers": remembers})
 
-    def _local_files(self, name: str, endpoint: Endpoint) -> list[Path]:
+    def _on_host(self, model: str) -> Path | None:
+        return Command.of(self._ordinary, self._config.server.directory).on_host(model)
+
+    def _footprint(self, name: str, endpoint: Endpoint) -> Footprint:
         if not endpoint.url:
             command = Command.of(endpoint, self._config.server.directory)
-            return [*command.build_files(self._dialect.BUILD_FILES), *command.named_files()]
+            found = footprint(command, self._dialect)
+            self._identities[name] = identity_of(command, self._dialect)
+            return found
         self._identities[name], model = self._probe(name, endpoint)
-        return model_files(model) if is_local(endpoint) and Path(model).is_absolute() else []
+        files = model_files(model) if is_local(endpoint) and Path(model).is_absolute() else []
+        return Footprint(files, has_model=bool(files))
 
     def _probe(self, name: str, endpoint: Endpoint) -> tuple[str, str]:
         """Its identity and its model. While it is down, those that it had when it last answered."""
@@ -186,26 +222,27 @@ class ServerStudy:
             known = json.loads(record.read_bytes())
         brief = {"timeout_s": _PROBE_S, "start_timeout_s": 0.0}
         connecting = self._config.server.model_copy(update=brief)
-        with contextlib.suppress(ServerError):
+        try:
             server = open_server(name, endpoint, self._client, connecting, record)
             try:
                 said, identity = identify(server, endpoint)
             finally:
                 close_server(server)
-            if known.get(endpoint.url) != [identity, said.model]:
-                known[endpoint.url] = [identity, said.model]
-                write_text(record, json.dumps(known, indent=1))
-        identity, model = known.get(endpoint.url, ["unreached", ""])
-        return identity, model
+        except UnreachedError:
+            self._unreached.append(name)
+            identity, model = known.get(endpoint.url, [_UNKNOWN, ""])
+            return identity, model
+        except ServerError:  # Something answers, and will not say what it is.
+            return _UNKNOWN, ""
+        if known.get(endpoint.url) != [identity, said.model]:
+            known[endpoint.url] = [identity, said.model]
+            write_text(record, json.dumps(known, indent=1))
+        return identity, said.model
 
 
-def _parted(given: Endpoint) -> tuple[Endpoint, dict[str, Endpoint]]:
+def parted(given: Endpoint) -> tuple[Endpoint, dict[str, Endpoint]]:
     """The ordinary server and, if the user's command speculates, that command as an arm."""
     command = restored(given.command or "")
     if (plain := without_speculation(command)) == command:
         return given, {}
     return Endpoint.model_validate(given.model_dump() | {"command": plain}), {YOURS: given}
-
-
-def _beside(settings: ServerSettings, model: str) -> Path:
-    return Path(settings.directory or "").expanduser() / Path(model).expanduser()

@@ -7,8 +7,10 @@ from draftgate.evidence.records import Manifest, Record, Summary
 from draftgate.evidence.view import Evidence
 from draftgate.settings.server import ClientSettings, Endpoint, GateSettings
 from draftgate.stats.compared import Allowance
+from draftgate.stats.interval import Ratio
 from draftgate.stats.load_rows import Limit
 from draftgate.stats.outcomes import ArmOutcome
+from draftgate.stats.slowdown import Outcome
 from draftgate.study.records import Requests
 from draftgate.study.verdicts import ClientChecks, Searched, ServingRow
 
@@ -24,7 +26,7 @@ class OnServers(Record):
 
     client: ClientSettings
     servers: dict[str, Endpoint]
-    identities: dict[str, str]  # Of those at a URL, when the run was planned.
+    identities: dict[str, str]  # When the run was planned: of a URL, an image or the variables.
 
 
 class InBlocks(Record):
@@ -65,6 +67,7 @@ class GateJob(Requests):
     together: bool | None
     presets: list[str]
     unhashed: list[str]  # Servers whose model is no local file.
+    brief: bool = False  # For `draftgate check`.
 
 
 class Reference(Record):
@@ -136,3 +139,25 @@ class ServerBaseline(Summary):
     limit: Limit
     hit_rate: float | None
     client_overhead: float | None
+
+
+class CheckJob(Record):
+    bases: dict[str, str]  # By arm: what it is timed against.
+    tolerance: float
+    max_contention: float
+
+
+class ArmCheck(Record):
+    outcome: Outcome
+    reason: str
+    speed: Ratio  # Over its base.
+    documents: int
+    compared: int  # Outputs that are equal as a rule: greedy ones, and those that share a seed.
+    changed: int
+    regressions: list[str]  # What the old build did for a client, and this one does not.
+
+
+class Check(Summary):
+    JOB = "server_check"
+
+    arms: dict[str, ArmCheck]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from draftgate.backends.servers.command import added_flags
+from draftgate.backends.servers.running import dialect_of
 from draftgate.evidence.job import Job
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.server import ORDINARY
@@ -37,7 +38,7 @@ def derive(evidence: Evidence) -> Findings:
 
 def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
     gated, gate = evidence.upstream(Gate.JOB), evidence.summary_of(Gate)
-    endpoints = endpoints_of(evidence)
+    endpoints, dialect = endpoints_of(evidence), dialect_of(evidence.settings(OnServers).client)
     server = next(row for row in gated.rows("servers", ServerRow) if row.arm == arm)
     found = next(row for row in gated.rows("arms", ArmRow) if row.arm == arm)
     claim = f"in the gate's greedy requests, {found.reason}"
@@ -60,19 +61,25 @@ def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
         ),
         "checked": checked,
         "against_itself": gate.checked.get(ORDINARY),
-        "caveats": [*_caveats(gated, gate, found)],
+        "caveats": [*_caveats(gated, gate, found, server)],
+        "side_effects": [*dialect.side_effects(endpoints[arm].line)],
     }
 
 
-def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
+def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> Iterator[str]:
     pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers | gate.found
     if urls := " and ".join(name for name in pair if endpoints[name].url):
         yield (
-            f"Reached by URL: {urls}. We could not see its flags or hardware, other traffic or "
-            "other work on its machine, or what it had been sent before"
+            f"Reached by URL: {urls}. We could not see its flags, hardware or other work. "
+            "After a restart with other flags, run with --force"
         )
-    if unhashed := " and ".join(name for name in pair if name in gated.settings(GateJob).unhashed):
-        yield f"The model of {unhashed} is no local file, so a change to it would go unnoticed"
+    rows, unhashed = gated.rows("servers", ServerRow), gated.settings(GateJob).unhashed
+    unseen = {
+        "model": any(name in unhashed for name in pair),
+        "program": any(row.arm in pair and not row.build_in_key for row in rows),
+    }
+    if parts := " and ".join(part for part, is_unseen in unseen.items() if is_unseen):
+        yield f"We found no local file for the server's {parts}. After a change, run with --force"
     reference, checked = gate.reference, gate.checked.get(chosen.arm)
     if reference and not reference.alternatives:
         yield "The server gives no log-probabilities, so only the rate of its changes was tested"
@@ -89,6 +96,8 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
         yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
     if chosen.drafted is None:
         yield f"{chosen.arm} shows no draft counts, so nothing proves that it speculated"
+    if not endpoints[chosen.arm].url and server.resident_bytes is None:
+        yield "It ran in a container, so other work on this machine could not be told from its own"
     if not gate.together:
         yield "The servers took turns in blocks, which widens the intervals"
     for name, reason in gate.left_out.items():

@@ -11,7 +11,6 @@ from draftgate.backends.servers.answers import Answer
 from draftgate.backends.servers.replies import Completion
 from draftgate.backends.servers.server import Server
 from draftgate.decoding.trace import Result
-from draftgate.errors import ServerError
 from draftgate.evidence.job import Job, Skip
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import Replay
@@ -27,6 +26,7 @@ from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate.cases import ECHOED
 from draftgate.subjects.server.records import Gate, InBlocks
 from draftgate.subjects.server.showing import show_differences
+from draftgate.subjects.server.workload import SPARES
 from draftgate.workloads.requests import LoggedRequest
 from draftgate.workloads.text import in_thought, units_of
 
@@ -144,7 +144,7 @@ class ServerSubject(Subject):
         )
 
     def is_local(self, arms: Sequence[str]) -> bool:
-        return not any(self._fleet.endpoints[arm].url for arm in arms)
+        return all(map(self._fleet.is_in_sight, arms))
 
     def memory(self, arms: Sequence[str]) -> Memory:
         endpoints = [self._fleet.endpoints[arm] for arm in arms]
@@ -160,7 +160,7 @@ class ServerSubject(Subject):
         known = [*self._warm]
         if self.memory(arms) is Memory.LASTING:
             gated = {*self.job.upstream(Gate.JOB).frame("checks")["prompt_id"]}
-            frozen = prompts_of(self.job, "train", "tune", "test")
+            frozen = prompts_of(self.job, "train", "tune", "test") + self.spare_prompts()
             known += [prompt for prompt in frozen if prompt.prompt_id in gated]
         return [prompt.tokens for prompt in known]
 
@@ -175,14 +175,17 @@ class ServerSubject(Subject):
         known = [prompt.tokens for prompt in everything if prompt.prompt_id in timed]
         return [prompt for prompt in everything if prompt.tokens not in known]
 
+    def spare_prompts(self) -> list[Encoded]:
+        return self.job.upstream("workload").rows(SPARES.name, Encoded)
+
     def replay(
         self, arm: str, schedule: Sequence[Arrival], sampling: Sampling, batch: int, queue: int
     ) -> Replay:
-        """To be turned away is a result. Any other failure ends the job."""
+        """An error under load is a result, unless the server is gone."""
         replay = super().replay(arm, schedule, sampling, batch, queue)
-        if failed := next((row for row in replay.requests if row.status == "failed"), None):
-            child = self._fleet.server(arm).connection.child
-            raise ServerError(failed.reason.partition(": ")[2], child.tail() if child else "")
+        if any(row.status == "failed" for row in replay.requests):
+            server = self._fleet.server(arm)
+            server.connection.persist(lambda: server.connection.page(server.HEALTH))
         return replay
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from draftgate.backends.servers.server import Server
+from draftgate.evidence.hashing import digest
 from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.settings.server import ORDINARY
@@ -37,6 +38,8 @@ class StandsFor:
 
 BUILT_IN = Table("built_in", Tokens)  # The gate's own prompt.
 PROBES = Table("probes", (Encoded, StandsFor), private=True)
+SPARES = Table("spares", Encoded, private=True)  # More requests, for a heavy load.
+_MOST_SPARES = 1024
 _OF_EACH = 2  # Probes of a feature.
 _IF_TIMED = 0.8  # An extreme that is timed gives way to one that is not, and has so much of it.
 _OTHER_MODEL = "a model that the server does not serve"
@@ -59,7 +62,9 @@ def measure(job: Job) -> None:
 
         job.write(BUILT_IN, [Tokens(encoder.encode(ECHO))])
         freezer = Freezer(job, encoder, room, reply)
-        job.write(PROBES, _probes(freezer.freeze(log, bounds), freezer.spare))
+        splits = freezer.freeze(log, bounds)
+        job.write(PROBES, _probes(splits, freezer.spare))
+        job.write(SPARES, filter(None, map(freezer.spare, _spares(splits))))
         freezer.aliases.add(SERVED, server.model)
         freezer.aliases.write(job)
 
@@ -110,6 +115,13 @@ def _translate(log: Log, server: Server) -> None:
         log.ignored.update(dict.fromkeys({*left, *request.unread()}, prompt.weight))
         kept.append(replace(prompt, logged=LoggedRequest(Route.CHAT, body)))
     log.prompts = kept
+
+
+def _spares(splits: Mapping[str, Sequence[Prompt]]) -> list[Prompt]:
+    """Of the user's own documents that no split has."""
+    used = {one.document for split in ("train", "tune", "test") for one in splits[split]}
+    left = [one for one in splits["unused"] if one.number and one.document not in used]
+    return sorted(left, key=lambda one: digest(one.document))[:_MOST_SPARES]
 
 
 def _probes(

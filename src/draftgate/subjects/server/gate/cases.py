@@ -43,6 +43,7 @@ EOS, STOP_STRING = "an EOS", "a stop string"  # These cases need an output that 
 CONCURRENT, DRAWN, WHOLE = "concurrent", "drawn", ", whole"
 _BUDGETS, _LONG_BUDGET = (1, 2, 3, 5), 512
 _OF_ENDLESS = 128  # Tokens of a whole reply whose stream had no end.
+_BRIEF_BUDGET = 32
 _HANG_UP_AFTER = 3  # Tokens.
 _AT_ONCE = 4
 _DRAWN_FROM = 3  # Of the log's requests.
@@ -114,14 +115,17 @@ def edge_cases(
     yield replace(repeated, name=CONCURRENT, loaded=True)
 
 
-def logged_cases(ordinary: Server, named: Sequence[Case]) -> Iterator[Case]:
+def logged_cases(ordinary: Server, named: Sequence[Case], *, brief: bool) -> Iterator[Case]:
     """Of each request its greedy twin: streamed, whole and under load. Then the request itself.
 
-    Each is in the prompt cache the second time.
+    Each is in the prompt cache the second time. If `brief`, there are only twins, and prose is cut.
     """
     for case in named:
         request = case.query.request
         assert request
+        if brief:
+            most = _BRIEF_BUDGET * (4 if request.schema is not None or request.tools else 1)
+            request = request.twin().with_budget(min(most, request.budget or most))
         twin = replace(case, query=Query.of(request.twin()), how="streamed")
         (streamed,) = answered([twin], ordinary)
         said = streamed.expected or Progress()

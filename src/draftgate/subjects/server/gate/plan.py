@@ -84,7 +84,7 @@ def least_shares(job: Job, fleet: Fleet, pace: Pace, cases: int, spent_s: float)
         choosing_s = entrants * pace.paired_s(LEAST_RECORDED // 2, 1, 0)
     elif arms > 1:
         choosing_s = (1 + arms) / 2 * pace.paired_s(len(prompts_of(job, "tune")), 2, warm)
-    load = least_pairs(job.config["decision"]["clients"] or 0)
+    load = least_pairs(job)
     return Shares(
         spent=seconds_spent(job) + spent_s,
         gate=arms * (pace.start_s + 1.3 * answers_s) + 1.7 * answers_s,

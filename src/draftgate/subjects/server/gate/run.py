@@ -19,6 +19,7 @@ from draftgate.evidence.job import Job, Rows, Shards
 from draftgate.evidence.tables import Table
 from draftgate.host.progress import track
 from draftgate.measure.ruling import REFUSED, Ruling
+from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.compared import Allowance
 from draftgate.stats.regret import server_limit
@@ -92,11 +93,13 @@ class ServerGate:
     def _plan(self) -> plan.Shares:
         job, fleet = self._job, self._fleet
         with job.shards([records.PACE]) as shards:
-            shards.add(lambda: {records.PACE: [plan.probe(job, fleet, self._unseen)]})
+            probed = [] if self._asked.brief else self._unseen
+            shards.add(lambda: {records.PACE: [plan.probe(job, fleet, probed)]})
         (pace,) = job.rows(records.PACE.name, Pace)
         fleet.together = self._room() >= self._arms_at_once
         least = plan.least_shares(job, fleet, pace, len(self._named()), self._spent_s)
-        plan.announce(job, least, pace)
+        if not self._asked.brief:
+            plan.announce(job, least, pace)
         return least
 
     @property
@@ -138,7 +141,7 @@ class ServerGate:
         noises = [*reference.noise_between([*twins], pairs, settings.noise_samples)]
         scores = [[*piece.rivals.values()] for first, _ in pairs for piece in first.pieces]
 
-        logged = [*cases.logged_cases(ordinary, named)]
+        logged = [*cases.logged_cases(ordinary, named, brief=self._asked.brief)]
         refused = {one.prompt_id: one.expected for one in logged if _is_refused(one)}
         for prompt_id, seen in refused.items():
             words = seen.completion.words if seen and seen.completion else ""
@@ -193,6 +196,9 @@ class ServerGate:
         workload, asked = self._job.upstream("workload"), self._asked
         probes = workload.rows(PROBES.name, Encoded)
         named = [*zip(workload.frame(PROBES.name)["case"], probes, strict=True)]
+        if asked.brief:
+            named = [*_one_of_each_feature(named, asked.decoding)]
+            probes = [prompt for _, prompt in named]
         ids, strata = ({getattr(one, name) for one in probes} for name in ("prompt_id", "stratum"))
         others = sorted(
             (one for one in self._unseen if one.prompt_id not in ids),
@@ -218,8 +224,9 @@ class ServerGate:
         prompts = spread(
             [one for one in self._unseen if len(one.tokens) <= room], self._settings.prompts
         )
+        uncut = [] if self._asked.brief else prompts[-1:]
         queries = {
-            one.prompt_id: Query(one.tokens if one is prompts[-1] else _end_of(one.tokens), budget)
+            one.prompt_id: Query(one.tokens if one in uncut else _end_of(one.tokens), budget)
             for one in prompts
         }
         outputs = [
@@ -304,6 +311,21 @@ class ServerGate:
                 ruling = _held_to_its_stream(ruling, seen, expected, *streams[case.prompt_id])
             streams[case.prompt_id] = seen, expected, ruling
             yield case, answer, ruling
+
+
+def _one_of_each_feature(
+    named: Sequence[tuple[str, Encoded]], decoding: DecodingSettings
+) -> Iterator[tuple[str, Encoded]]:
+    """The shortest prompts that have them."""
+    seen = set[str]()
+    for name, prompt in sorted(named, key=lambda pair: len(pair[1].tokens)):
+        request = prompt.query(decoding).request
+        traits = (
+            {*request.features, "greedy" if request.is_greedy else "sampled"} if request else set()
+        )
+        if traits - seen:
+            seen |= traits
+            yield name, prompt
 
 
 def _end_of(tokens: list[int]) -> list[int]:

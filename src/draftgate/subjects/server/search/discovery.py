@@ -52,8 +52,7 @@ class Discovery:
         names = [Path(model).name for model in self.models]
         for number, (model, name) in enumerate(zip(self.models, names, strict=True), 1):
             is_file = model.lower().endswith(".gguf")
-            found = read_checkpoint(model, self.fleet.directory, download=not is_file)
-            found = found or Checkpoint()
+            found = self._read(model, download=not is_file) or Checkpoint()
             in_blocks = found.kind in (Kind.DFLASH, Kind.DSPARK)
             drafter = Drafter(
                 name="draft_model" if number == 1 else f"draft_model{number}",
@@ -93,4 +92,9 @@ class Discovery:
     def _target(self) -> Checkpoint | None:
         server = self.fleet.server(ORDINARY)
         said, _ = server.connection.persist(server.describe)
-        return read_checkpoint(said.model, self.fleet.directory)
+        return self._read(said.model)
+
+    def _read(self, model: str, *, download: bool = False) -> Checkpoint | None:
+        path = self.fleet.command(ORDINARY).on_host(model)
+        name = str(path) if path and path.exists() else model
+        return read_checkpoint(name, Path(), download=download)

@@ -19,7 +19,7 @@ from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.records import SearchSettings
 from draftgate.subjects.server.search import records, track
 from draftgate.subjects.server.search.discovery import NAMED_LENGTH, Discovery, Drafter
-from draftgate.subjects.server.search.finalists import EVEN, drafts_enough, finalists
+from draftgate.subjects.server.search.finalists import EVEN, by_batch_size, drafts_enough, finalists
 from draftgate.subjects.server.search.records import Standing
 from draftgate.subjects.server.search.standings import Standings
 from draftgate.subjects.server.search.track import Runner
@@ -249,7 +249,11 @@ class Race:
         for method in {row.method for row in table if row.replay_agrees is False}:
             self._found.missing[f"other sizes of {method}"] = "the server's counts belie our replay"
         running = [] if self._lanes else [*self._runners]
-        places = {row.arm: at for at, row in enumerate(finalists(table, running), 1)}
+        order = [*finalists(table, running)]
+        for best in order[:1]:  # The plain one follows, if this build cannot run the table.
+            if varied := by_batch_size(table, best, self._fleet.dialect, standings.clients):
+                order, table = [varied, *order], [varied, *table]
+        places = {row.arm: at for at, row in enumerate(order, 1)}
         for name in [*self._runners] if self._lanes else ():  # The gate gets a fresh server.
             self._retire(name)
         return {

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from draftgate.evidence.view import Evidence
 from draftgate.study.verdicts import Searched
+from draftgate.subjects.server.records import SearchSettings
 from draftgate.subjects.server.search import records
+from draftgate.subjects.server.search.finalists import best_loaded
 from draftgate.subjects.server.search.records import NotSearched, PassCost, Standing
 
 
@@ -19,7 +21,11 @@ def searched(gate: Evidence, passed: Sequence[str]) -> Searched:
     rows = [
         (one.steps - 1) / 4 for one in costs if (one.drafter, one.clients, one.width) == ("", 1, 5)
     ]
+    clients = gate.settings(SearchSettings).clients
+    loaded = best_loaded([*table.values()], chosen) if chosen and clients > 1 else chosen
     return Searched(
+        clients=clients,
+        best_loaded=None if loaded is chosen else loaded.flags if loaded else "",
         arm=arm,
         methods=Counter(
             row.method for row in table.values() if row.prompts or row.replay_agrees is not False

@@ -1,0 +1,92 @@
+"""A server's latency and capacity, in sentences."""
+
+from collections.abc import Iterator
+
+from draftgate.report.text import measured, several
+from draftgate.settings.decision import Slo
+from draftgate.stats.capacity import Rate
+from draftgate.study.verdicts import AtLoad, Capacity, ClientsSaw, Decision, Traffic
+
+_LATE = 0.05  # Of a median request.
+_LIMITS = {
+    "request_p95_s": "request",
+    "first_token_p95_s": "first token",
+    "token_gap_p95_s": "token gap",
+}
+
+
+def where(one: AtLoad) -> str:
+    rate = f"{measured(one.per_s)} requests a second"
+    return {"timestamps": f"your log's arrivals ({rate})", "peak": f"its peak ({rate})"}.get(
+        one.load.arrivals, f"{rate}, arriving at random"
+    )
+
+
+def headlines(traffic: Traffic) -> list[AtLoad]:
+    return [one for one in traffic.loads if one.load.arrivals != "rate"] or traffic.loads[:1]
+
+
+def p95_change(one: AtLoad) -> str:
+    before, after = (
+        f"{measured(side.request.p95_s)} s" if side.request else "no answer"
+        for side in (one.ordinary, one.arm)
+    )
+    few = f", from only {several(one.arm.requests, 'request')}" if one.too_few else ""
+    text = f"At {where(one)}, a request's p95 goes from {before} to {after}{few}."
+    if lost(one.ordinary) or lost(one.arm):
+        text += f" Of {one.arm.requests}, {lost(one.arm)} are lost, against {lost(one.ordinary)}."
+    return text
+
+
+def lost(side: ClientsSaw) -> int:
+    return side.errors + side.dropped
+
+
+def rate_text(rate: Rate) -> str:
+    if rate.at_least:
+        return f"at least {measured(rate.value)}"
+    return (
+        f"{measured(rate.value)} ({measured(rate.low)} to {measured(rate.high)})"
+        if rate.value
+        else "0"
+    )
+
+
+def limits_text(slo: Slo) -> str:
+    limits = (f"{_LIMITS[name]} p95 within {seconds:g} s" for name, seconds in slo if seconds)
+    return f"with {' and '.join(limits)}" if slo else "when saturated"
+
+
+def capacity_change(capacity: Capacity) -> str:
+    before, after = map(rate_text, capacity.rates)
+    text = (
+        f"Capacity, {limits_text(capacity.slo)}, goes from {before} to {after} requests a second."
+    )
+    if (costs := capacity.per_million_tokens) and all(costs):
+        before, after = map(measured, costs)
+        text += f" A million output tokens then cost {after} in place of {before}."
+    return text
+
+
+def load_caveats(decision: Decision) -> Iterator[str]:
+    yield from (f"{effect}." for effect in decision.side_effects)
+    if (searched := decision.searched) and searched.best_loaded is not None:
+        other = (
+            f"these flags should do better: {searched.best_loaded}"
+            if searched.best_loaded
+            else "none should pay"
+        )
+        yield f"The best setting changes with load. With {searched.clients} clients, {other}."
+    if not (traffic := decision.traffic):
+        return
+    if traffic.capacity and traffic.peak_per_s:
+        best = max(traffic.capacity.rates, key=lambda rate: rate.high)
+        if traffic.peak_per_s > best.high and not best.at_least:
+            yield (
+                f"Your log's busiest minute, at {measured(traffic.peak_per_s)} requests a second, "
+                "is beyond either capacity. If several servers shared it, set decision.replicas."
+            )
+    for one in headlines(traffic)[:1]:
+        if one.arm.request and one.client_late_s > _LATE * one.arm.request.p50_s:
+            late = measured(one.client_late_s)
+            yield f"Our client sent some requests {late} s late, which the latencies include."

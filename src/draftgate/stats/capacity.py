@@ -1,0 +1,136 @@
+"""How many requests a second one side can take: when saturated, and within limits on p95.
+
+Frames are one side's rows of a load job. A schedule is the rows of one load and one `repeat`.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_expit, logit, ndtr, ndtri
+
+from draftgate.settings.decision import Slo
+
+SCHEDULE = ["arrivals", "level", "repeat"]
+ALLOWED = 0.05  # Of the requests, or of the gaps, may be over a limit on p95.
+_STILL_RISING, _AS_HIGH = 1.15, 0.9  # Throughput after a doubling; and against the highest.
+_LEAST_ERROR = 0.02  # Of a throughput's logarithm: the machine's own drift.
+_SHARES = np.geomspace(1 / 64, 1.5, 240)  # Of the saturated rate.
+_SLOPES = np.geomspace(1, 40, 24)  # Of the log odds of being late, against the log of the rate.
+_USUAL_CLUSTER = 3  # Late requests that come together, until the replays show otherwise.
+_SETTLING = 0.1  # A schedule starts with no queue, so this part of it does not count.
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """In requests a second."""
+
+    value: float
+    low: float
+    high: float
+    requests: int  # On which it rests.
+    at_least: bool = False  # More clients might still have raised the throughput.
+
+
+def saturated(served: pd.DataFrame, bursts: pd.DataFrame, confidence: float) -> Rate | None:
+    """From the closed loops, pooled over the numbers of clients that came near the highest."""
+    loops = served[served["arrivals"].isin(["closed_loop", "saturation"])]
+    done = loops[loops["status"] == "completed"]
+    if not done["tokens"].any():
+        return None
+    chunks = dict(iter(bursts.groupby(SCHEDULE)))
+    rows = [
+        (own["level"].iloc[0], len(own), own["tokens"].sum(), _seconds(own, chunks.get(key)))
+        for key, own in done.groupby(SCHEDULE)
+    ]
+    totals = pd.DataFrame(rows, columns=["level", "requests", "tokens", "s"]).groupby("level").sum()
+    rates = totals[["requests", "tokens"]].div(totals["s"], axis=0)
+    lighter = rates[rates.index <= rates.index[-1] / 2].max()
+    is_full = (rates.iloc[-1] < _STILL_RISING * lighter).all() or len(done) < len(loops)
+    near = totals[(rates >= _AS_HIGH * rates.max()).any(axis=1)]
+    tokens = done.loc[done["level"].isin(near.index), "tokens"]
+    error = math.hypot(_LEAST_ERROR, tokens.std(ddof=0) / tokens.mean() / math.sqrt(len(tokens)))
+    value = float(near["requests"].sum() / near["s"].sum())
+    reach = math.exp(ndtri((1 + confidence) / 2) * error)
+    return Rate(value, value / reach, value * reach, len(tokens), at_least=not is_full)
+
+
+def _seconds(schedule: pd.DataFrame, chunks: pd.DataFrame | None) -> float:
+    """At the pace that it had until its last request was sent, unless the whole was faster.
+
+    The drain at its end runs with few clients, and its start with nothing but prefills.
+    """
+    whole_ms = (schedule["arrival_ms"] + schedule["completion_ms"]).max()
+    last_ms = schedule["arrival_ms"].max()
+    if chunks is None or len(schedule) < 2 * schedule["level"].iloc[0]:
+        return float(whole_ms / 1e3)
+    early = (chunks["at_ms"] <= last_ms).groupby(chunks["request"]).mean()
+    share = (schedule["request"].map(early) * schedule["tokens"]).sum() / schedule["tokens"].sum()
+    return float(min(whole_ms, last_ms / share if share > 0 else math.inf) / 1e3)
+
+
+def busy_periods(served: pd.DataFrame) -> pd.Series:
+    """A number for each row. Requests of two periods never met, on any of the sides given."""
+    ordered = served.sort_values([*SCHEDULE, "arrival_ms"])
+    ends = ordered["arrival_ms"] + ordered["completion_ms"].fillna(0)
+    ends = ends.groupby([ordered[name] for name in (*SCHEDULE, "request")]).transform("max")
+    keys = [ordered[name] for name in SCHEDULE]
+    before = ends.groupby(keys).cummax().groupby(keys).shift()
+    return (~(ordered["arrival_ms"] <= before)).cumsum().reindex(served.index)
+
+
+def lateness(served: pd.DataFrame, bursts: pd.DataFrame, slo: Slo) -> Iterator[pd.Series]:
+    """For each limit, a weight for each row, whose mean is the share that is over it."""
+    lost = served["status"].isin(["failed", "dropped"])
+    for column, limit_s in (
+        ("completion", slo.request_p95_s),
+        ("first_token", slo.first_token_p95_s),
+    ):
+        if limit_s:
+            yield (lost | (served[f"{column}_ms"] > 1e3 * limit_s)).astype(float)
+    if slo.token_gap_p95_s:
+        names = [*SCHEDULE, "request"]
+        waits = bursts.groupby(names)["at_ms"].diff()
+        long = (waits > 1e3 * slo.token_gap_p95_s).groupby([bursts[name] for name in names]).sum()
+        own = long.reindex(pd.MultiIndex.from_frame(served[names]), fill_value=0).to_numpy()
+        yield lost + own / max(1.0, (served["tokens"] - 1).clip(0).mean())
+
+
+def within(
+    served: pd.DataFrame, bursts: pd.DataFrame, slo: Slo, most: Rate, confidence: float
+) -> Rate | None:
+    """The highest Poisson rate that keeps every limit. 0 if none does."""
+    tried = served[served["arrivals"] == "rate"]
+    sizes = tried.groupby(SCHEDULE)["request"].transform("size")
+    tried = tried.assign(period=busy_periods(tried))[tried["request"] >= (_SETTLING * sizes) // 1]
+    if tried.empty:
+        return None
+    ends = [(1 - confidence) / 2, 0.5, (1 + confidence) / 2]
+    limits = [_crossing(tried, late, most, ends) for late in lateness(tried, bursts, slo)]
+    low, value, high = (
+        0.0 if rate < 2 * _SHARES[0] * most.value else float(rate)
+        for rate in np.min(limits, axis=0)
+    )
+    value = min(value, most.value)
+    return Rate(value, min(low, value), high, len(tried), most.at_least and high > most.value)
+
+
+def _crossing(tried: pd.DataFrame, late: pd.Series, most: Rate, ends: list[float]) -> np.ndarray:
+    """Quantiles of the rate at which 5% are late, under a logistic curve of unknown slope.
+
+    Before any replay, each rate below the saturated one is as likely as another. Late requests
+    come in clusters, so each counts for less than an independent one would.
+    """
+    clusters = late.groupby(tried["period"]).sum()
+    spread = max(1.0, ((clusters**2).sum() + _USUAL_CLUSTER**2) / (clusters.sum() + _USUAL_CLUSTER))
+    by_rate = late.groupby(tried["level"]).agg(["sum", "size"])
+    over, under = by_rate["sum"].to_numpy(), (by_rate["size"] - by_rate["sum"]).clip(0).to_numpy()
+    rates = most.value * _SHARES
+    apart = np.log(by_rate.index.to_numpy() / rates[:, None, None])
+    odds = logit(ALLOWED) + _SLOPES[:, None] * apart  # [rates, slopes, rates tried]
+    likelihood = (log_expit(odds) @ over + log_expit(-odds) @ under) / spread
+    possible = ndtr(-2 * np.log(_SHARES) / math.log(most.high / most.value))
+    chances = (np.exp(likelihood - likelihood.max()).sum(axis=1) * _SHARES * possible).cumsum()
+    return np.asarray(np.interp(ends, chances / chances[-1], rates))

@@ -1,0 +1,114 @@
+"""`draftgate check`, as a CI job runs it."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from support.requests import user, write_log
+
+from draftgate.cli import main
+from draftgate.evidence.verify import verify
+from draftgate.settings.server import Endpoint
+from draftgate.subjects.server.jobs import ServerStudy
+
+pytestmark = pytest.mark.slow
+
+CANARY = "canary-Tq4"
+
+
+@pytest.fixture
+def check(study, tmp_path, capsys):
+    rows = (
+        {"id": f"{CANARY}{at}", "messages": [user(f"{at**9} {CANARY} {at**7}")]} for at in range(60)
+    )
+    log = write_log(tmp_path / "log.jsonl", rows)
+    study.settings += [
+        f"workload.path={log}",
+        "workload.by_length=false",
+        "workload.test_documents=12",
+        "decoding.max_new_tokens=8",
+    ]
+
+    def run(*words):
+        status = main(
+            ["check", *study.settings, "--junit", str(file := tmp_path / "junit.xml"), *words]
+        )
+        summary, suite = capsys.readouterr().out, ElementTree.parse(file).getroot()[0]
+        assert CANARY not in summary + file.read_text()
+        assert (int(suite.get("failures")) > 0) == (status == 1)
+        cases = {(one.get("classname"), one.get("name")): one[0].tag for one in suite}
+        return status, summary, cases
+
+    return run
+
+
+def test_it_checks_the_flags_that_a_study_chose_and_leaves_the_study_alone(study, command, check):
+    arms = "server.arms.fast.flags=--spec", "server.arms.wrong.flags=--spec --flaw swap"
+    study.on(
+        "vllm",
+        f"{command} --step-ms 8",
+        "decision.clients=null",
+        "server.gate.draws=20",
+        "server.gate.max_new_tokens=12",
+    ).run("serving_decision", *arms)
+    before = sorted(study.results.glob("s*/*/*/evidence.json"))
+    status, summary, cases = check()
+    assert (status, [*cases]) == (0, [("fast", "outputs"), ("fast", "speed")])
+    assert summary.startswith("## draftgate check: passed")
+    assert sorted(study.results.glob("s*/*/*/evidence.json")) == before
+    assert (verify(study.results).faults, verify(study.results / "check").faults) == ([], [])
+
+
+def test_a_fault_fails_it_and_a_slow_arm_too(study, command, check):
+    arms = (
+        "server.arms.slow.flags=--spec --step-ms 60",
+        "server.arms.wrong.flags=--spec --flaw swap",
+    )
+    study.on("vllm", f"{command} --step-ms 1", *arms)
+    status, _, cases = check()
+    assert (status, cases["wrong", "outputs"], cases["slow", "speed"]) == (1, "failure", "failure")
+    assert cases["slow", "outputs"] == "system-out"
+
+
+def test_against_an_old_build_it_reports_changes_and_speed(study, command, check):
+    study.on("vllm", f"{command} --step-ms 20", "server.arms.served.flags=--spec")
+    status, summary, cases = check("--against", f"{command} --step-ms 1 --flaw rounding")
+    assert (status, cases["served", "speed"]) == (1, "failure")
+    assert cases["served", "against the old build"] == "system-out"
+    assert "the speed of the old build" in summary
+    (manifest,) = (study.results / "check" / "server_check").glob("*/1/evidence.json")
+    found = json.loads(manifest.read_text())["summary"]["arms"]["served"]
+    assert 0 < found["changed"] <= found["compared"]
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ([], "has chosen flags"),
+        (["server.arms.a.flags=--unknown"], "exited with 2"),
+        (["server.arms.a.flags=--spec", "--against", "absent-program"], "was not found"),
+        (["server.arms.a.flags=--spec", "--against", "a | b"], "no shell runs it"),
+        (["server.arms.a.flags=--step-ms 0"], "no drafted token"),
+        (["seeed=1"], "unknown config key"),
+    ],
+)
+def test_what_keeps_it_from_an_answer_is_neither_a_pass_nor_a_fault(
+    study, command, check, words, said
+):
+    study.on("vllm", command)
+    status, summary, _ = check(*words)
+    assert (status, said in summary) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("given", "old", "line"),
+    [
+        ("server.arms.a.flags=--spec-type ngram-mod", "{0} -t 1", "{0} -t 1 --spec-type ngram-mod"),
+        ("server.ordinary.command={0} --spec-type ngram-mod", "{0}", "{0} --spec-type ngram-mod"),
+        ("server.arms.a.flags=--spec-type ngram-mod", "{0} --spec-default", "{0} --spec-default"),
+    ],
+)
+def test_the_old_command_gets_the_arms_flags_unless_it_has_its_own(study, given, old, line):
+    config = study.on("llama.cpp", "true", given.format("true"), "server.presets=[]").plan().config
+    job = ServerStudy(config).check(Endpoint(command=old.format("echo")), 0.03)
+    assert [*job.settings[-1].servers.values()][-1].line == line.format("echo")

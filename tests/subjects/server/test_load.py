@@ -1,0 +1,168 @@
+"""Latency and capacity. The gate and the timing meet stand-ins, and the load a simulated queue."""
+
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+from support.queueing import TOKENS, Queue
+from support.requests import user, write_log
+
+from draftgate.errors import ConfigError
+from draftgate.evidence.verify import verify
+from draftgate.measure.load_replay import LoadReplay
+from draftgate.measure.ruling import Ruling
+from draftgate.pipeline.publish import refresh_report
+from draftgate.pipeline.terminal import decision_text
+from draftgate.settings.load import load_config
+from draftgate.stats.outcomes import Cause, Serve
+from draftgate.study import decision
+from draftgate.study.verdicts import Decision, ServingRow
+from draftgate.subjects.server.subject import ServerSubject
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def under_load(study, serve, tmp_path, monkeypatch):
+    """Each side is a function that makes its queue. Alone, the arm has the verdict `alone`."""
+
+    def run(ordinary, arm, *settings, per_s=None, alone=Serve.ON):
+        draws = random.Random(0)
+        times = np.cumsum([draws.expovariate(per_s or 1) for _ in range(400)])
+        rows = (
+            {"messages": [user(draws.randbytes(12).hex())], "max_tokens": TOKENS}
+            | ({"timestamp": 1.8e9 + at} if per_s else {})
+            for at in times
+        )
+        own = [
+            f"workload.path={write_log(tmp_path / 'log.jsonl', rows)}",
+            "workload.by_length=false",
+        ]
+        own += ["server.ordinary.remembers=false", "server.arms.arm.remembers=false"]
+        own += ["decision.load_requests=256", "study.minutes=null", *settings]
+        study.on("vllm", serve(), *own, arm=serve("--spec")).run("server_timing")
+
+        def replay(self, name, schedule, sampling, batch, queued):
+            queue = (arm if name == "arm" else ordinary)()
+            return LoadReplay(queue, sampling, batch, queued, queue).run(schedule)
+
+        cause = Cause.ABOVE_BAR if alone is Serve.ON else Cause.BELOW_BAR
+        row, combine = ServingRow("all", alone, "", cause), decision.at_the_logs_load
+        monkeypatch.setattr(decision, "at_the_logs_load", lambda _, *rest: combine(row, *rest))
+        monkeypatch.setattr(ServerSubject, "replay", replay)
+        monkeypatch.setattr(ServerSubject, "judge", lambda *_: Ruling("identical"))
+        return study.run().manifest.summary_as(Decision)
+
+    return run
+
+
+def steady(service_ms, **more):
+    return lambda: Queue(lambda _: service_ms, **more)
+
+
+def published(study):
+    return json.loads(refresh_report(study.plan()).with_name("verdict.json").read_text())
+
+
+def md1_rate(service_s, limit_s):
+    """Erlang's law of the wait in an M/D/1 queue, solved for a p95."""
+
+    def within(rate):
+        waits = (
+            rate * (k * service_s - (limit_s - service_s)) for k in range(int(limit_s / service_s))
+        )
+        terms = (wait**k / math.factorial(k) * math.exp(-wait) for k, wait in enumerate(waits))
+        return (1 - rate * service_s) * sum(terms)
+
+    return brentq(lambda rate: within(rate) - 0.95, 1e-6, 0.999 / service_s)
+
+
+def test_capacity_is_that_of_queueing_theory(study, under_load):
+    limits = "decision.slo.request_p95_s=4", "decision.price_per_hour=3.6"
+    found = under_load(steady(1000), steady(700), *limits).traffic.capacity
+    assert [rate.value for rate in found.saturated] == pytest.approx([1, 1 / 0.7], rel=0.02)
+    for rate, service_s in zip(found.within_slo, (1.0, 0.7), strict=True):
+        assert rate.value == pytest.approx(md1_rate(service_s, 4), rel=0.1)
+        assert rate.low < md1_rate(service_s, 4) < rate.high
+    assert found.per_million_tokens[0] == pytest.approx(1e3 / TOKENS / found.within_slo[0].value)
+    shown = published(study)["capacity"]
+    assert (shown["arm"], shown["within_slo"]) == (found.within_slo[1].value, True)
+    assert verify(study.results).faults == []
+
+
+def test_a_limit_that_no_request_keeps_gives_no_capacity(under_load):
+    found = under_load(steady(1000), steady(400), "decision.slo.token_gap_p95_s=0.2").traffic
+    ordinary, arm = found.capacity.within_slo
+    assert (ordinary.value, arm.value > 2) == (0, True)
+
+
+def test_without_times_or_limits_it_is_poisson_and_saturation(study, under_load):
+    found = under_load(steady(1000, slots=16), steady(500, slots=16, room=24)).traffic
+    assert [rate.value for rate in found.capacity.rates] == pytest.approx([16, 32], rel=0.1)
+    assert not any(rate.at_least for rate in found.capacity.rates)
+    assert [one.per_s / 16 for one in found.loads] == pytest.approx([0.6, 0.85, 0.3], rel=0.1)
+    assert (found.gain, found.loads[0].too_few) == (None, False)
+    assert found.loads[2].arm.request.p50_s == pytest.approx(0.5)
+    assert "arriving at random" in " ".join(decision_text(study.plan()).split())
+
+
+def test_a_throughput_that_was_still_rising_is_only_a_least_one(under_load):
+    found = under_load(steady(1000, slots=10**6), steady(500, slots=10**6)).traffic
+    assert all(rate.at_least for rate in found.capacity.rates)
+
+
+@pytest.mark.parametrize(
+    ("per_s", "verdict", "cause"),
+    [(0.01, Serve.ON, Cause.ABOVE_BAR), (4, Serve.OFF, Cause.AT_YOUR_LOAD)],
+)
+def test_on_means_on_at_the_logs_load(study, under_load, per_s, verdict, cause):
+    def crowded():
+        return Queue(lambda inside: 500 if inside == 1 else 1500, slots=8)
+
+    found = under_load(steady(1000, slots=8), crowded, per_s=per_s)
+    assert (found.overall.verdict, found.overall.cause) == (verdict, cause)
+    assert found.traffic.mean_per_s == pytest.approx(per_s, rel=0.15)
+    served = study.evidence("server_load").frame("served").query("arrivals == 'timestamps'")
+    off, on = (
+        own[["prompt_id", "arrival_ms"]].values.tolist() for _, own in served.groupby("speculation")
+    )
+    assert off == on
+    shown = published(study)
+    assert shown["serve"] == verdict
+    assert [one["load"]["arrivals"] for one in shown["latency"]] == ["timestamps", "peak"]
+    assert "Latency and capacity" in refresh_report(study.plan()).read_text()
+
+
+def test_an_arm_that_turns_requests_away_is_off_and_they_are_counted(under_load):
+    found = under_load(steady(1000, slots=8), steady(300, slots=8, room=2), per_s=4)
+    usual = found.traffic.loads[0]
+    assert (found.overall.verdict, usual.ordinary.dropped, usual.arm.dropped > 9) == (
+        "off",
+        0,
+        True,
+    )
+
+
+def test_an_arm_that_breaks_a_limit_that_the_ordinary_server_keeps_is_not_on(under_load):
+    draws = random.Random(1)
+
+    def uneven():
+        return Queue(lambda _: 3000 if draws.random() < 0.12 else 100, slots=99)
+
+    found = under_load(steady(1000, slots=99), uneven, "decision.slo.request_p95_s=2", per_s=0.5)
+    assert (found.overall.verdict is not Serve.ON, found.overall.cause) == (True, Cause.BREAKS_SLO)
+
+
+def test_few_requests_are_said_to_be_few(study, under_load):
+    found = under_load(steady(1000), steady(500), "decision.load_requests=8", per_s=0.3)
+    assert all(one.too_few for one in found.traffic.loads)
+    assert ", from only 24 requests." in " ".join(decision_text(study.plan()).split())
+
+
+@pytest.mark.parametrize("setting", ["slo.request_p95_s=1", "price_per_hour=2"])
+def test_limits_and_a_price_need_a_server(setting):
+    with pytest.raises(ConfigError, match="need a server"):
+        load_config([f"decision.{setting}"])
