@@ -20,6 +20,7 @@ from draftgate.host import keeper
 
 LOOPBACK = "127.0.0.1"
 _TAIL_LINES = 12
+_listeners: dict[int, psutil.Process] = {}  # By port. A search reads every socket of the machine.
 
 
 def free_port() -> int:
@@ -38,9 +39,12 @@ def is_loopback(host: str) -> bool:
 def listener(port: int) -> psutil.Process | None:
     """The process of this machine that listens there, if we may see it."""
     with contextlib.suppress(psutil.Error):
+        if (last := _listeners.get(port)) and last.is_running() and last.status() != "zombie":
+            return last
         for link in psutil.net_connections("tcp"):
             if link.status == psutil.CONN_LISTEN and link.laddr[1] == port and link.pid:  # type: ignore[misc]
-                return psutil.Process(link.pid)
+                _listeners[port] = psutil.Process(link.pid)
+                return _listeners[port]
     return None
 
 
@@ -59,6 +63,7 @@ def signals_interrupt() -> Iterator[None]:
 class Child:
     def __init__(self, orders: keeper.Orders, stdout: int | None = subprocess.DEVNULL) -> None:
         self._log = Path(orders.log) if orders.log else None
+        self._has_strangers = bool(orders.cleanup)  # A container's processes are not its own.
         if self._log:
             self._log.parent.mkdir(exist_ok=True)
             self._log.touch()
@@ -101,8 +106,8 @@ class Child:
     def hosts(self, port: int) -> set[str]:
         """The addresses at which it listens on that port."""
         links: list[Any] = []
-        with contextlib.suppress(psutil.Error):  # A container's processes are not its own.
-            links += psutil.net_connections("tcp")
+        with contextlib.suppress(psutil.Error):
+            links += psutil.net_connections("tcp") if self._has_strangers else []
         for member in self._family():
             with contextlib.suppress(psutil.Error):
                 links += member.net_connections()

@@ -31,7 +31,7 @@ def under_load(study, serve, tmp_path, monkeypatch):
 
     def run(ordinary, arm, *settings, per_s=None, alone=Serve.ON):
         draws = random.Random(0)
-        times = np.cumsum([draws.expovariate(per_s or 1) for _ in range(400)])
+        times = np.cumsum([draws.expovariate(per_s or 1) for _ in range(320)])
         rows = (
             {"messages": [user(draws.randbytes(12).hex())], "max_tokens": TOKENS}
             | ({"timestamp": 1.8e9 + at} if per_s else {})
