@@ -36,7 +36,8 @@ FOLDER = "check"
 _BRIEF = {
     "server.gate.prompts": 2,
     "server.gate.max_new_tokens": 16,
-    "server.gate.noise_samples": 12,
+    "server.gate.noise_samples": 32,
+    "server.gate.noise_multiple": 3.0,  # Short outputs show less of the noise's tail.
     "server.gate.draws": 20,
     "server.warm_requests": 2,
 }

@@ -139,11 +139,11 @@ def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:
         if verdict.serve is Serve.INCONCLUSIVE and is_advised(decision):
             label = "on in part"
     if traffic := decision.traffic:
+        found = [*map(p95_change, headlines(traffic))]
         if at_load := traffic.gain:
             figure = gain(at_load.gain, at_load.low, at_load.high, decision.min_speedup)
-            sentences.insert(1, f"At your log's load it gives {figure}.")
-        sentences += map(p95_change, headlines(traffic))
-        sentences += [capacity_change(traffic.capacity)] if traffic.capacity else []
+            found.insert(0, f"At your log's load it gives {figure}.")
+        sentences[1:1] = found + ([capacity_change(traffic.capacity)] if traffic.capacity else [])
     return Answer(question, label, " ".join(sentences), list(_serve_caveats(basis, decision)))
 
 

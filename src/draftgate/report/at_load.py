@@ -17,9 +17,10 @@ _LIMITS = {
 
 def where(one: AtLoad) -> str:
     rate = f"{measured(one.per_s)} requests a second"
-    return {"timestamps": f"your log's arrivals ({rate})", "peak": f"its peak ({rate})"}.get(
-        one.load.arrivals, f"{rate}, arriving at random"
-    )
+    return {
+        "timestamps": f"your log's arrivals ({rate})",
+        "peak": f"its busiest stretch ({rate})",
+    }.get(one.load.arrivals, f"{rate}, arriving at random")
 
 
 def headlines(traffic: Traffic) -> list[AtLoad]:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import log_expit, logit, ndtr, ndtri
 
 from draftgate.settings.decision import Slo
+from draftgate.settings.server import ORDINARY
 
 SCHEDULE = ["arrivals", "level", "repeat"]
 ALLOWED = 0.05  # Of the requests, or of the gaps, may be over a limit on p95.
@@ -34,12 +35,23 @@ class Rate:
     at_least: bool = False  # More clients might still have raised the throughput.
 
 
-def saturated(served: pd.DataFrame, bursts: pd.DataFrame, confidence: float) -> Rate | None:
+def one_client(requests: pd.DataFrame, *, speculation: bool) -> pd.DataFrame:
+    """One side of a timing's requests, as the rows of a closed loop."""
+    own = requests[(requests["arm"] != ORDINARY) == speculation].query("condition == 'measured'")
+    loop = {"arrivals": "closed_loop", "level": 1.0, "repeat": -1, "status": "completed"}
+    ms = own["total_ms"]
+    times = {"arrival_ms": ms.cumsum() - ms, "completion_ms": ms, "tokens": own["output_tokens"]}
+    return pd.DataFrame(times).assign(**loop)
+
+
+def saturated(
+    served: pd.DataFrame, bursts: pd.DataFrame, alone: pd.DataFrame, confidence: float
+) -> Rate | None:
     """From the closed loops, pooled over the numbers of clients that came near the highest."""
     loops = served[served["arrivals"].isin(["closed_loop", "saturation"])]
-    done = loops[loops["status"] == "completed"]
-    if not done["tokens"].any():
+    if not loops.loc[loops["status"] == "completed", "tokens"].any():
         return None
+    done = pd.concat([loops[loops["status"] == "completed"], alone], ignore_index=True)
     chunks = dict(iter(bursts.groupby(SCHEDULE)))
     rows = [
         (own["level"].iloc[0], len(own), own["tokens"].sum(), _seconds(own, chunks.get(key)))
@@ -47,8 +59,11 @@ def saturated(served: pd.DataFrame, bursts: pd.DataFrame, confidence: float) -> 
     ]
     totals = pd.DataFrame(rows, columns=["level", "requests", "tokens", "s"]).groupby("level").sum()
     rates = totals[["requests", "tokens"]].div(totals["s"], axis=0)
-    lighter = rates[rates.index <= rates.index[-1] / 2].max()
-    is_full = (rates.iloc[-1] < _STILL_RISING * lighter).all() or len(done) < len(loops)
+    lighter, most = rates[rates.index <= rates.index[-1] / 2].max(), rates.index[-1]
+    # A loop of one request a client is all start and drain.
+    is_steady = loops[loops["level"] == most].groupby(SCHEDULE).size().max() >= 2 * most
+    is_flat = is_steady and (rates.iloc[-1] < _STILL_RISING * lighter).all()
+    is_full = is_flat or (loops["status"] != "completed").any()
     near = totals[(rates >= _AS_HIGH * rates.max()).any(axis=1)]
     tokens = done.loc[done["level"].isin(near.index), "tokens"]
     error = math.hypot(_LEAST_ERROR, tokens.std(ddof=0) / tokens.mean() / math.sqrt(len(tokens)))

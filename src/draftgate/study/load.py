@@ -23,11 +23,13 @@ _RESERVED = 0.4  # Of the time that is left when the timing starts.
 def least_pairs(job: Job) -> int:
     """The requests that each side gets, however little time is left."""
     asked = job.config["decision"]
-    if not (closed := _LEAST_SCHEDULES * (asked["clients"] or 0)) or not asked["load_requests"]:
-        return closed
+    if not (asked["clients"] and asked["load_requests"]):
+        return _LEAST_SCHEDULES * (asked["clients"] or 0)
     timed = has_arrivals(job.summary_of(Workload), asked["replicas"])
     schedules = timed * (1 + LEAST_STRETCHES) + (any(asked["slo"].values()) or not timed)
-    return closed + schedules * LEAST_IN_A_SCHEDULE
+    return int(
+        (1 if timed else _LEAST_SCHEDULES) * asked["clients"] + schedules * LEAST_IN_A_SCHEDULE
+    )
 
 
 def reserved_s(subject: Subject) -> float:
@@ -43,6 +45,7 @@ def measure(job: Job) -> None:
         raise Skip("decision.clients asks for no load")
     with open_subject(job) as subject:
         arms = [ORDINARY, arm := choice_of(job).arm]
+        subject.warming_clients = asked.clients[0]
         if asked.load_requests:
             so_far = SoFar()
             plan = LoadPlan(subject, arms, so_far)
@@ -68,10 +71,10 @@ def _closed_loops(
     return sorted(pairs, key=lambda pair: (pair.repeat, pair.load.level))
 
 
-def _affordable(subject: Subject, seconds: float) -> tuple[list[int], int, int]:
+def _affordable(subject: Subject, seconds: float, least: int) -> tuple[list[int], int, int]:
     """The loads, schedules and waves that fit. The first load always stays."""
     job, asked = subject.job, subject.job.settings(LoadJob)
-    first, fewest = asked.clients[:1], min(asked.schedules, _LEAST_SCHEDULES)
+    first, fewest = asked.clients[:1], min(asked.schedules, least)
     sizes = [
         (loads, asked.schedules, waves) for loads in (asked.clients, first) for waves in (_WAVES, 1)
     ]
@@ -84,7 +87,7 @@ def _affordable(subject: Subject, seconds: float) -> tuple[list[int], int, int]:
     loads, schedules, waves = size = next(fitting, (first, fewest, 1))
     if size != sizes[0]:
         job.say(
-            f"has time for {schedules} schedules of {waves} request(s) a client, with "
+            f"has time for {schedules} schedule(s) of {waves} request(s) a client, with "
             f"{' and '.join(map(str, loads))} clients; raise study.minutes for more"
         )
     return size
@@ -96,7 +99,7 @@ def _pairs(
     """Arms that may remember are sent no prompt twice."""
     job, memory = subject.job, subject.memory(arms)
     asked, once = job.settings(Requests), memory is not Memory.NONE
-    loads, schedules, waves = _affordable(subject, seconds)
+    loads, schedules, waves = _affordable(subject, seconds, 1 if used else _LEAST_SCHEDULES)
     pool = in_mix(job, unrepeated(subject, arms, subject.load_prompts(arms)))
     fresh = [prompt for prompt in pool if prompt.prompt_id not in used]
     if subject.spares_starts or memory is Memory.LASTING or 2 * len(fresh) > len(pool):

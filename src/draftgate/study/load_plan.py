@@ -14,7 +14,7 @@ from draftgate.evidence.tables import Table
 from draftgate.measure.arrivals import closed_loop, timestamps
 from draftgate.measure.logged_load import LEAST_ARRIVALS, LoggedLoad
 from draftgate.settings.server import ORDINARY
-from draftgate.stats.capacity import Rate, saturated, within
+from draftgate.stats.capacity import Rate, one_client, saturated, within
 from draftgate.stats.load_rows import Load
 from draftgate.study.clock import seconds_left
 from draftgate.study.load_pairs import Pair, SoFar, schedule_seed
@@ -62,7 +62,7 @@ class LoadPlan:
         self._pool = in_mix(job, unrepeated(subject, arms, every))
         self._deck = _dealt(self._pool, 0)
         self.used: set[str] = set()
-        timed = job.upstream(self._asked.timed_by).frame("requests")
+        self._timed = timed = job.upstream(self._asked.timed_by).frame("requests")
         self._request_s = timed.loc[timed["arm"] == ORDINARY, "total_ms"].mean() / 1e3
         self._log = None
         if has_arrivals(job.summary_of(Workload), self._asked.replicas):
@@ -105,7 +105,11 @@ class LoadPlan:
             clients, sent = (2 * clients, 0) if rising else (clients, sent)
             wanted = max(_WAVES * clients, 0 if rising else self._asked.load_requests // 4)
             count = min(wanted, self._most, self._affordable(until_s, math.inf))
-            if count < clients or clients > _MOST_CLIENTS or 2 * sent >= self._asked.load_requests:
+            if (
+                count < 2 * clients
+                or clients > _MOST_CLIENTS
+                or 2 * sent >= self._asked.load_requests
+            ):
                 return
             yield from self._pair(Load("saturation", clients), count)
             sent += count
@@ -192,7 +196,12 @@ class LoadPlan:
 
     def _saturated(self) -> list[Rate]:
         """The ordinary side's first. Empty unless each side so far has one."""
-        rates = [saturated(*side, 0.95) for side in self._sides()]
+        rates = [
+            saturated(
+                own, bursts, one_client(self._timed, speculation=own["speculation"].any()), 0.95
+            )
+            for own, bursts in self._sides()
+        ]
         return [rate for rate in rates if rate] if all(rates) else []
 
 

@@ -54,6 +54,8 @@ class Details:
 class Subject(ABC):
     """A context, made anew for each job. Only `arms` and `backend` have no default."""
 
+    warming_clients = 1  # At once. A server may keep a prompt cache for each.
+
     def __init__(self, job: Job) -> None:
         self.job = job
 

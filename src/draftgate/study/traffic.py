@@ -38,13 +38,14 @@ def traffic_of(loaded: Finished, jobs: DecisionJob) -> Traffic | None:
         own_replays = replays[replays["arrivals"].isin(_OF_THE_LOG)]
         logged = logged.assign(group=busy_periods(logged))
         gain = load_gain(own_replays, logged, confidence, jobs.thresholds)
+    timed = loaded.upstream(jobs.timed_by).frame("requests")
     rates = next(iter(loaded.rows(RATES.name, LoggedRates)), None)
     return Traffic(
         mean_per_s=rates.mean_per_s if rates else None,
         peak_per_s=rates.peak_per_s if rates else None,
         gain=gain,
         loads=loads,
-        capacity=_capacity(taken, bursts, slo, jobs),
+        capacity=_capacity(taken, bursts, timed, slo, jobs),
     )
 
 
@@ -137,10 +138,13 @@ def _seen(served: pd.DataFrame, bursts: pd.DataFrame, slo: Slo) -> ClientsSaw:
 
 
 def _capacity(
-    served: pd.DataFrame, bursts: pd.DataFrame, slo: Slo, jobs: DecisionJob
+    served: pd.DataFrame, bursts: pd.DataFrame, timed: pd.DataFrame, slo: Slo, jobs: DecisionJob
 ) -> Capacity | None:
     sides, confidence = _sides(served, bursts), jobs.statistics.confidence
-    ordinary, arm = (capacity.saturated(*side, confidence) for side in sides)
+    ordinary, arm = (
+        capacity.saturated(*side, capacity.one_client(timed, speculation=bool(on)), confidence)
+        for on, side in enumerate(sides)
+    )
     if not (ordinary and arm):
         return None
     first, second = (

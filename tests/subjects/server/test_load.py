@@ -5,6 +5,7 @@ import math
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import brentq
 from support.queueing import TOKENS, Queue
@@ -17,8 +18,9 @@ from draftgate.measure.ruling import Ruling
 from draftgate.pipeline.publish import refresh_report
 from draftgate.pipeline.terminal import decision_text
 from draftgate.settings.load import load_config
+from draftgate.stats import capacity
 from draftgate.stats.outcomes import Cause, Serve
-from draftgate.study import decision
+from draftgate.study import decision, load_plan
 from draftgate.study.verdicts import Decision, ServingRow
 from draftgate.subjects.server.subject import ServerSubject
 
@@ -53,6 +55,8 @@ def under_load(study, serve, tmp_path, monkeypatch):
         row, combine = ServingRow("all", alone, "", cause), decision.at_the_logs_load
         monkeypatch.setattr(decision, "at_the_logs_load", lambda _, *rest: combine(row, *rest))
         monkeypatch.setattr(ServerSubject, "replay", replay)
+        for module in (capacity, load_plan):  # The stand-ins' own timing is of another server.
+            monkeypatch.setattr(module, "one_client", lambda *_, **__: None)
         monkeypatch.setattr(ServerSubject, "judge", lambda *_: Ruling("identical"))
         return study.run().manifest.summary_as(Decision)
 
@@ -166,3 +170,12 @@ def test_few_requests_are_said_to_be_few(study, under_load):
 def test_limits_and_a_price_need_a_server(setting):
     with pytest.raises(ConfigError, match="need a server"):
         load_config([f"decision.{setting}"])
+
+
+def test_one_client_sets_a_floor_that_a_short_loop_cannot_call_saturation():
+    timed = pd.DataFrame({"arm": ["ordinary", "arm"] * 9, "total_ms": [500.0, 250.0] * 9})
+    timed = timed.assign(condition="measured", output_tokens=4)
+    loop = pd.DataFrame({"request": range(4), "arrival_ms": 0.0, "completion_ms": 4e3, "tokens": 4})
+    loop = loop.assign(arrivals="closed_loop", level=4.0, repeat=0, status="completed")
+    found = capacity.saturated(loop, loop[:0], capacity.one_client(timed, speculation=True), 0.95)
+    assert (found.value, found.requests, found.at_least) == (4, 9, True)

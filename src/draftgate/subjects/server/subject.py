@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Self, cast
 
@@ -56,9 +57,14 @@ class ServerSubject(Subject):
         endpoint, asked = self._fleet.endpoints[server.connection.name], self.job.settings(Requests)
         learns = server.connection.name != ORDINARY and not server.forgets(endpoint.line)
         server.answer(Query.of(ECHOED.with_budget(WARM_UP_TOKENS)))
-        for query in (prompt.query(asked.decoding, asked.seed) for prompt in self._warm):
+
+        def send(prompt: Encoded) -> Answer:
+            query = prompt.query(asked.decoding, asked.seed)
             short = query.request and Query.of(query.request.with_budget(WARM_UP_TOKENS))
-            server.answer(query if learns or not short else short)
+            return server.answer(query if learns or not short else short)
+
+        with ThreadPoolExecutor(self.warming_clients) as clients:
+            list(clients.map(send, self._warm))
 
     def arms(self) -> list[str]:
         return self._gate.contenders

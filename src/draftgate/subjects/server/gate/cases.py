@@ -123,8 +123,9 @@ def logged_cases(ordinary: Server, named: Sequence[Case], *, brief: bool) -> Ite
     for case in named:
         request = case.query.request
         assert request
+        is_parsed = request.schema is not None or bool(request.tools)
         if brief:
-            most = _BRIEF_BUDGET * (4 if request.schema is not None or request.tools else 1)
+            most = _BRIEF_BUDGET * (4 if is_parsed else 1)
             request = request.twin().with_budget(min(most, request.budget or most))
         twin = replace(case, query=Query.of(request.twin()), how="streamed")
         (streamed,) = answered([twin], ordinary)
@@ -136,7 +137,8 @@ def logged_cases(ordinary: Server, named: Sequence[Case], *, brief: bool) -> Ite
         endless = said.reason == RAN_ON
         most = _OF_ENDLESS if endless else 2 * len(said.tokens) + 64
         bounded = Query.of(request.twin().with_budget(min(most, request.budget or most)))
-        yield from answered([replace(case, name=case.name + WHOLE, query=bounded)], ordinary)
+        if is_parsed or not brief or case is named[0]:
+            yield from answered([replace(case, name=case.name + WHOLE, query=bounded)], ordinary)
         if not endless:
             yield replace(streamed, name=CONCURRENT, loaded=True)
         if request != request.twin():

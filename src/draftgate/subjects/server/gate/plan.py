@@ -127,8 +127,13 @@ def announce(job: Job, least: Shares, pace: Pace) -> None:
     job.say(f"plans for {duration(plan.total)}: {shares}. A step that settles sooner ends sooner")
 
 
-def search_seconds(job: Job, least: Shares, spent_s: float) -> float:
-    """The ordinary server's part of the gate took `spent_s`, which shows what an arm's will."""
-    later_s = 0.75 * spent_s + least.timing + least.load
+def search_seconds(job: Job, least: Shares, spent_s: float, request_s: float = 0.0) -> float:
+    """The ordinary server's part of the gate took `spent_s`, which shows what an arm's will.
+
+    `request_s` is the mean of more requests than the probe sent, which may have missed long ones.
+    """
+    (pace,) = job.rows("pace", Pace)
+    slower = max(1.0, request_s / pace.request_s) if pace.request_s else 1.0
+    later_s = 0.75 * spent_s + slower * (least.timing + least.load)
     spare_s = seconds_left(job) - spent_s - later_s - least.search
     return least.search + _SEARCH_SHARE * max(0.0, spare_s)

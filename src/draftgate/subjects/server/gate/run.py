@@ -117,7 +117,7 @@ class ServerGate:
         job, fleet = self._job, self._fleet
         if not self._search.searches:
             return track(named_arms(job, fleet, shards), job.ingredients.job)
-        seconds = plan.search_seconds(job, least, self._spent_s)
+        seconds = partial(plan.search_seconds, job, least, self._spent_s)
         lanes = setup.room if setup.together else 0
         with job.shards(searched.TABLES) as race:
             race.add(lambda: Race(job, fleet, lanes, seconds).run())
@@ -204,7 +204,8 @@ class ServerGate:
             (one for one in self._unseen if one.prompt_id not in ids),
             key=lambda one: one.stratum in strata,
         )
-        count = max(asked.gate.prompts // 2, 2 * asked.gate.prompts - len(named))
+        least = 0 if asked.brief else asked.gate.prompts // 2
+        count = max(least, 2 * asked.gate.prompts - len(named))
         named += [("a usual request", prompt) for prompt in spread(others, count)]
         return [
             Case(
@@ -316,16 +317,17 @@ class ServerGate:
 def _one_of_each_feature(
     named: Sequence[tuple[str, Encoded]], decoding: DecodingSettings
 ) -> Iterator[tuple[str, Encoded]]:
-    """The shortest prompts that have them."""
-    seen = set[str]()
-    for name, prompt in sorted(named, key=lambda pair: len(pair[1].tokens)):
+    """As few as have them all, and short ones. One that samples gives the draws their settings."""
+
+    def traits(prompt: Encoded) -> set[str]:
         request = prompt.query(decoding).request
-        traits = (
-            {*request.features, "greedy" if request.is_greedy else "sampled"} if request else set()
-        )
-        if traits - seen:
-            seen |= traits
-            yield name, prompt
+        return {*request.features, *([] if request.is_greedy else [DRAWN])} if request else set()
+
+    lacking = {trait for _, prompt in named for trait in traits(prompt)}
+    while lacking:
+        best = max(named, key=lambda pair: (len(traits(pair[1]) & lacking), -len(pair[1].tokens)))
+        lacking -= traits(best[1])
+        yield best
 
 
 def _end_of(tokens: list[int]) -> list[int]:

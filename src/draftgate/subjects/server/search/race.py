@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from draftgate.backends.servers.command import added_flags
 from draftgate.backends.servers.settings import Setting
@@ -34,10 +35,15 @@ _BY_TURNS = "the servers do not fit in memory together, and it would take anothe
 
 
 class Race:
-    def __init__(self, job: Job, fleet: Fleet, lanes: int, seconds: float) -> None:
-        """So many `lanes` fit beside the ordinary server. With none, the servers take turns."""
+    def __init__(
+        self, job: Job, fleet: Fleet, lanes: int, seconds: Callable[[float], float]
+    ) -> None:
+        """So many `lanes` fit beside the ordinary server. With none, the servers take turns.
+
+        `seconds` gives the race's time from that of a request, which is 0 until it is known.
+        """
         self._job, self._fleet, self._lanes = job, fleet, lanes
-        self._asked, self._until = job.settings(SearchSettings), time.monotonic() + seconds
+        self._asked, self._seconds = job.settings(SearchSettings), seconds
         self._found = Discovery(fleet, self._asked.draft_models)
         self._runners: dict[str, Runner] = {}
         self._retired: set[str] = set()
@@ -46,18 +52,19 @@ class Race:
         self._unvaried: set[str] = set()  # Drafters.
 
     def run(self) -> Rows:
-        found, job = self._found, self._job
+        found, job, began = self._found, self._job, time.monotonic()
         lookups, drafters = found.lookups(), [*found.own_layers(), *found.drafters()]
         if not self._asked.draft_models:
             found.missing["draft models and trained heads"] = "server.draft_model names none"
         for what, why in found.missing.items():
             job.say(f"does not search {what}: {why}")
         job.say("records the ordinary server on the tune split")
-        seconds = _RECORDING_SHARE * (self._until - time.monotonic())
-        recordings = track.record(job, self._fleet.ordinary(), seconds)
+        recordings = track.record(job, self._fleet.ordinary(), _RECORDING_SHARE * self._seconds(0))
         if not recordings:
             found.missing["any setting"] = "no tune request had an answer of two tokens or more"
             return {records.NOT_SEARCHED: self._not_searched()}
+        request_ms = fmean(one.lap.prefill_ms + one.lap.decode_ms for one in recordings)
+        self._until = began + self._seconds(request_ms / 1e3)
         self._standings = standings = Standings(recordings, self._asked.clients)
         for setting in lookups:
             standings.add(setting)
