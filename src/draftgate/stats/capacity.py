@@ -21,7 +21,7 @@ _LEAST_ERROR = 0.02  # Of a throughput's logarithm: the machine's own drift.
 _SHARES = np.geomspace(1 / 64, 1.5, 240)  # Of the saturated rate.
 _SLOPES = np.geomspace(1, 40, 24)  # Of the log odds of being late, against the log of the rate.
 _USUAL_CLUSTER = 3  # Late requests that come together, until the replays show otherwise.
-_SETTLING = 0.1  # A schedule starts with no queue, so this part of it does not count.
+_FAR_OVER = 0.3  # A rate at which such a share is late says little of the clusters at the limit.
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,34 +118,42 @@ def within(
 ) -> Rate | None:
     """The highest Poisson rate that keeps every limit. 0 if none does."""
     tried = served[served["arrivals"] == "rate"]
-    sizes = tried.groupby(SCHEDULE)["request"].transform("size")
-    tried = tried.assign(period=busy_periods(tried))[tried["request"] >= (_SETTLING * sizes) // 1]
+    tried = tried.assign(period=busy_periods(tried))
     if tried.empty:
         return None
-    ends = [(1 - confidence) / 2, 0.5, (1 + confidence) / 2]
-    limits = [_crossing(tried, late, most, ends) for late in lateness(tried, bursts, slo)]
+    limits = [_crossing(tried, late, most, confidence) for late in lateness(tried, bursts, slo)]
     low, value, high = (
         0.0 if rate < 2 * _SHARES[0] * most.value else float(rate)
         for rate in np.min(limits, axis=0)
     )
     value = min(value, most.value)
-    return Rate(value, min(low, value), high, len(tried), most.at_least and high > most.value)
+    return Rate(
+        value, min(low, value), max(high, value), len(tried), most.at_least and high > most.value
+    )
 
 
-def _crossing(tried: pd.DataFrame, late: pd.Series, most: Rate, ends: list[float]) -> np.ndarray:
-    """Quantiles of the rate at which 5% are late, under a logistic curve of unknown slope.
+def _crossing(tried: pd.DataFrame, late: pd.Series, most: Rate, confidence: float) -> list[float]:
+    """The rate at which 5% are late, between its ends, under a logistic curve of unknown slope.
 
     Before any replay, each rate below the saturated one is as likely as another. Late requests
-    come in clusters, so each counts for less than an independent one would.
+    come in clusters, so for the ends each counts for less than an independent one would.
     """
-    clusters = late.groupby(tried["period"]).sum()
+    near = late.groupby(tried["level"]).transform("mean") < _FAR_OVER
+    clusters = late[near].groupby(tried["period"]).sum()
     spread = max(1.0, ((clusters**2).sum() + _USUAL_CLUSTER**2) / (clusters.sum() + _USUAL_CLUSTER))
-    by_rate = late.groupby(tried["level"]).agg(["sum", "size"])
-    over, under = by_rate["sum"].to_numpy(), (by_rate["size"] - by_rate["sum"]).clip(0).to_numpy()
+    by_rate = late.groupby(tried["level"]).agg(["mean", "size"])
+    # Far over the limit the curve need not hold, so such a rate counts only as being there.
+    shares = by_rate["mean"].clip(upper=1).to_numpy()
+    sizes = by_rate["size"].to_numpy() * np.where(shares < _FAR_OVER, 1, ALLOWED)
     rates = most.value * _SHARES
     apart = np.log(by_rate.index.to_numpy() / rates[:, None, None])
     odds = logit(ALLOWED) + _SLOPES[:, None] * apart  # [rates, slopes, rates tried]
-    likelihood = (log_expit(odds) @ over + log_expit(-odds) @ under) / spread
-    possible = ndtr(-2 * np.log(_SHARES) / math.log(most.high / most.value))
-    chances = (np.exp(likelihood - likelihood.max()).sum(axis=1) * _SHARES * possible).cumsum()
-    return np.asarray(np.interp(ends, chances / chances[-1], rates))
+    likelihood = log_expit(odds) @ (sizes * shares) + log_expit(-odds) @ (sizes * (1 - shares))
+    prior = _SHARES * ndtr(-2 * np.log(_SHARES) / math.log(most.high / most.value))
+
+    def quantile(share: float, spread: float) -> float:
+        chances = (np.exp((likelihood - likelihood.max()) / spread).sum(axis=1) * prior).cumsum()
+        return float(np.interp(share, chances / chances[-1], rates))
+
+    tail = (1 - confidence) / 2
+    return [quantile(tail, spread), quantile(0.5, 1.0), quantile(1 - tail, spread)]

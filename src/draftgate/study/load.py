@@ -17,7 +17,7 @@ from draftgate.study.timer import unrepeated
 
 _WAVES = 2  # Requests a client. A last wave that was not full would run at a lighter load.
 _LEAST_SCHEDULES = 2
-_RESERVED = 0.4  # Of the time that is left when the timing starts.
+RESERVED = 0.4  # Of the time that is left when the timing starts.
 
 
 def least_pairs(job: Job) -> int:
@@ -36,7 +36,7 @@ def reserved_s(subject: Subject) -> float:
     """What an unsettled timing leaves for this job."""
     job, least = subject.job, least_pairs(subject.job)
     wanted = least + job.config["decision"]["load_requests"] if least else 0
-    ample_s = min(subject.expected_s(wanted, loaded=True), _RESERVED * seconds_left(job))
+    ample_s = min(subject.expected_s(wanted, loaded=True), RESERVED * seconds_left(job))
     return max(subject.expected_s(least, loaded=True), ample_s)
 
 

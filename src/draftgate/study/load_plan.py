@@ -13,6 +13,7 @@ import pandas as pd
 from draftgate.evidence.tables import Table
 from draftgate.measure.arrivals import closed_loop, timestamps
 from draftgate.measure.logged_load import LEAST_ARRIVALS, LoggedLoad
+from draftgate.measure.typical_poisson import typical_times_ms
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.capacity import Rate, one_client, saturated, within
 from draftgate.stats.load_rows import Load
@@ -29,7 +30,8 @@ _WAVES = 4  # Requests a client; and a stretch has twice so many for each one th
 _STRETCHES = 8
 _PAIR = 2.3  # Both sides and the audit, in the time of one side.
 _OF_SATURATED = (0.6, 0.85, 0.3)  # Poisson loads. The first stands in for a log without times.
-_SLO_ROUNDS, _CLOSE_ENOUGH = 12, 1.08  # Times `load_requests`; an interval's high over its low.
+_LEAST_ROUNDS, _MOST_ROUNDS = 7, 16  # Of the search for the rate that keeps `decision.slo`.
+_CLOSE_ENOUGH = 1.15  # An interval's high end over its low one.
 _RATES_A_DOUBLING = 16
 
 
@@ -118,35 +120,38 @@ class LoadPlan:
         """Poisson arrivals: a few shares of the saturated rate, or a search for the capacity."""
         if not (rates := self._saturated()):
             return
-        asked, slowest = self._asked, rates[0].value
-        for at, share in enumerate(_OF_SATURATED[: 1 if asked.slo else None]):
-            steps = _SLO_ROUNDS // 2 if asked.slo else len(_OF_SATURATED) - at
-            needed = not at and bool(asked.slo or not self._log)
-            yield from self._poisson(share * slowest, 1 / steps, needed=needed)
-        for turn in range(2 * _SLO_ROUNDS if asked.slo else 0):
-            found = [
-                within(*side, asked.slo, most, 0.95)
-                for side, most in zip(self._sides(), rates, strict=True)
-            ]
+        asked, first = self._asked, _OF_SATURATED[0] * rates[0].value
+        wanted = max(asked.load_requests // 2, 2 * _WAVES * rates[-1].value * self._request_s)
+        affordable = self._affordable(0, first) // (
+            _LEAST_ROUNDS if asked.slo else len(_OF_SATURATED)
+        )
+        count = int(max(LEAST_IN_A_SCHEDULE, min(wanted, affordable, self._most)))
+        yield from self._poisson(first, count, rates, needed=bool(asked.slo or not self._log))
+        for share in () if asked.slo else _OF_SATURATED[1:]:
+            yield from self._poisson(share * rates[0].value, count, rates)
+        for turn in range(_MOST_ROUNDS if asked.slo else 0):
+            sides = zip(self._sides(), rates, strict=True)
+            found = ((within(*side, asked.slo, most, 0.95), most) for side, most in sides)
             still = [
-                one for one in found if one and one.value and one.high > _CLOSE_ENOUGH * one.low
+                (one.value, most)
+                for one, most in found
+                if one and one.value and one.high > _CLOSE_ENOUGH * one.low
             ]
             if not still:
                 return
-            # Alone, the first side has to try a lower rate for the second too.
-            lower = 0.75 if len(found) == 1 and turn % 3 == 2 else 1
-            yield from self._poisson(lower * still[turn % len(still)].value, 1 / 3)
+            per_s, most = still[turn % len(still)]
+            # Alone, the first side has to try lower rates for the second too.
+            lower = (1, 0.8, 1, 0.6)[turn % 4] if len(rates) == 1 else 1
+            yield from self._poisson(lower * per_s, count, [most])
 
-    def _poisson(self, per_s: float, share: float, *, needed: bool = False) -> Iterator[Pair]:
+    def _poisson(
+        self, per_s: float, count: int, of: Sequence[Rate], *, needed: bool = False
+    ) -> Iterator[Pair]:
         per_s = 2 ** (round(_RATES_A_DOUBLING * math.log2(per_s)) / _RATES_A_DOUBLING)
-        wanted = max(self._asked.load_requests // 2, 2 * _WAVES * per_s * self._request_s)
-        count = int(min(wanted, self._most, self._affordable(self._until(share), per_s)))
-        if needed or self._affordable(0, per_s) >= LEAST_IN_A_SCHEDULE:
-            draws = random.Random(f"{self._job.settings(Requests).seed} {len(self._so_far.served)}")
-            gaps_ms = (
-                draws.expovariate(per_s / 1e3) for _ in range(max(count, LEAST_IN_A_SCHEDULE))
-            )
-            yield from self._open(Load("rate", per_s), [*itertools.accumulate(gaps_ms)])
+        if needed or self._affordable(0, per_s) >= count:
+            seed = self._job.settings(Requests).seed, len(self._so_far.served)
+            times_ms = typical_times_ms(count, per_s, [rate.value for rate in of], seed)
+            yield from self._open(Load("rate", per_s), times_ms)
 
     def _open(self, load: Load, times_ms: Sequence[float]) -> Iterator[Pair]:
         return self._pair(load, len(times_ms), times_ms)

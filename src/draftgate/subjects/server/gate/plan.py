@@ -12,7 +12,7 @@ from draftgate.evidence.job import Job
 from draftgate.host.progress import duration
 from draftgate.settings.server import ORDINARY
 from draftgate.study.clock import CLOSING_S, seconds_left, seconds_spent
-from draftgate.study.load import least_pairs
+from draftgate.study.load import RESERVED, least_pairs
 from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.study.sample import FIRST_LOOK
 from draftgate.subjects.server.fleet import Fleet
@@ -113,9 +113,13 @@ def announce(job: Job, least: Shares, pace: Pace) -> None:
             raise ConfigError(short)
         job.say(f"{short}. It goes on with the least that gives a verdict")
     more_s = _SEARCH_SHARE * max(0.0, spare_s) * searches
-    plan = replace(
-        least, search=least.search + more_s, timing=least.timing + max(0.0, spare_s) - more_s
+    later_s = least.timing + least.load + max(0.0, spare_s) - more_s
+    load_s = max(
+        least.load,
+        RESERVED * later_s if least.load and job.config["decision"]["load_requests"] else 0,
     )
+    load_s = min(load_s, later_s - least.timing)
+    plan = replace(least, search=least.search + more_s, timing=later_s - load_s, load=load_s)
     steps = {
         "gate": plan.gate,
         "search" if searches else "sweep": plan.search,
