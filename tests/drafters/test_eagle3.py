@@ -32,6 +32,7 @@ def same_weights(drafter, model):
         ("flat", {}, (0, 1, 2)),
         ("flat", {"eagle_config": {IDS: [0, 0, 1]}}, (1, 1, 2)),  # SpecForge counts outputs.
         ("flat", {IDS: [0, 0, 1]}, (0, 0, 1)),
+        ("flat", {IDS: [0, 0, 1], "eagle_config": {IDS: [0, 0, 1]}}, (0, 0, 1)),  # As vLLM does.
         ("speculators", {IDS: [0, 0, 1]}, (0, 0, 1)),
     ],
 )

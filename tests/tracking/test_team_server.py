@@ -13,8 +13,10 @@ from support.tracked import ATTEMPT, NOTE, by_attempt, client_of, runs_of
 from draftgate.evidence.attempts import attempt_folders, attempt_name
 from draftgate.evidence.starts import read_starts
 from draftgate.host.child import free_port
+from draftgate.tracking import artifacts, writer
 from draftgate.tracking.refresh import refresh_index
 from draftgate.tracking.ui import answers
+from draftgate.tracking.wanted import gone
 
 
 @contextlib.contextmanager
@@ -80,3 +82,12 @@ def test_a_server_that_was_down_catches_up_once_and_is_sent_nothing_private(
             start.model_copy(update={"at": "2020-01-01T00:00:00+00:00"}).write(folder, 1)
         refresh_index(moved, include_private=False)
         assert len(runs_of(address)) == 2 * (len(ours) + 1)
+
+
+def test_databricks_gets_an_absolute_experiment_name_and_no_request_to_delete(monkeypatch):
+    monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME", raising=False)
+    monkeypatch.setattr(artifacts, "get_artifact_repository", None)
+    assert writer._experiment_name(gone("run"), "databricks://team").startswith(
+        "/Shared/draftgate "
+    )
+    artifacts.remove_artifacts("dbfs:/databricks/mlflow-tracking/1/2/artifacts", "databricks")

@@ -1,5 +1,6 @@
 """From a server's replays to its latencies, its capacity, and the verdict at the log's load."""
 
+import math
 from dataclasses import replace
 
 import pandas as pd
@@ -36,8 +37,12 @@ def traffic_of(loaded: Finished, jobs: DecisionJob) -> Traffic | None:
     taken, gain = _without_refused(served), None
     if len(logged := taken[taken["arrivals"].isin(_OF_THE_LOG)]):
         own_replays = replays[replays["arrivals"].isin(_OF_THE_LOG)]
-        logged = logged.assign(group=busy_periods(logged))
-        gain = load_gain(own_replays, logged, confidence, jobs.thresholds)
+        # Requests that met share a queue, and those of one schedule share the machine's drift.
+        gains = (
+            load_gain(own_replays, logged.assign(group=groups), confidence, jobs.thresholds)
+            for groups in (busy_periods(logged), logged["group"])
+        )
+        gain = max(gains, key=lambda one: one.high / one.low if one.low and one.high else math.inf)
     timed = loaded.upstream(jobs.timed_by).frame("requests")
     rates = next(iter(loaded.rows(RATES.name, LoggedRates)), None)
     return Traffic(

@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 from support.requests import user, write_log
+from support.standin import running
+from support.talker import Talker
 
 from draftgate.cli import main
 from draftgate.evidence.verify import verify
@@ -112,3 +114,24 @@ def test_the_old_command_gets_the_arms_flags_unless_it_has_its_own(study, given,
     config = study.on("llama.cpp", "true", given.format("true"), "server.presets=[]").plan().config
     job = ServerStudy(config).check(Endpoint(command=old.format("echo")), 0.03)
     assert [*job.settings[-1].servers.values()][-1].line == line.format("echo")
+
+
+def test_a_new_build_that_no_longer_enforces_a_schema_fails(study, check, tmp_path):
+    asks = {
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "n", "schema": {"type": "object"}},
+        }
+    }
+    rows = ({"messages": [user(f"{at**9} {at**7}")], **asks} for at in range(40))
+    write_log(tmp_path / "log.jsonl", rows)
+    study.settings.remove("decoding.max_new_tokens=8")
+    with (
+        running(Talker(enforces=False)) as ordinary,
+        running(Talker(spec=True, enforces=False)) as new,
+        running(Talker(spec=True)) as old,
+    ):
+        study.on("openai", ordinary, served=new)
+        status, summary, cases = check("--against", old.url)
+    assert (status, cases["served", "against the old build"]) == (1, "failure")
+    assert "is no longer enforced" in summary

@@ -12,7 +12,7 @@ from draftgate.study.traffic import FOR_A_P95
 from draftgate.study.verdicts import AtLoad, Capacity, Decision, Percentiles, Traffic
 
 _METRICS = {"request": "Request", "first_token": "First token", "token_gap": "Token gap"}
-_NAMES = {"timestamps": "Your log", "peak": "Its peak", "rate": "Poisson"}
+_NAMES = {"timestamps": "Your log", "peak": "Its busiest stretch", "rate": "Poisson"}
 _MARKS = {"timestamps": "D", "peak": "^", "rate": "o"}
 _SIDES = {"ordinary": ("off", plots.MUTED), "arm": ("on", plots.BLUE)}
 
@@ -30,8 +30,7 @@ def blocks(sources: Sources) -> Iterator[Block]:
         "latency",
         plots.svg(3.0, lambda figure: _draw(figure, traffic)),
         f"p95 against the rate of arrivals. A hollow mark has fewer than {FOR_A_P95} requests. The "
-        "dashed line is the log's busiest minute. What was replayed as its peak is the stretch in "
-        "which so many requests came closest together.",
+        "busiest stretch is where so many requests came closest together.",
     )
     loads = sorted(traffic.loads, key=lambda one: (one.load.arrivals == "rate", one.per_s))
     yield Table.of(
@@ -86,11 +85,13 @@ def _draw(figure: Any, traffic: Traffic) -> None:
     for axes, (metric, title) in zip(
         plots.panels(figure, len(_METRICS)), _METRICS.items(), strict=True
     ):
+        for label, colour in _SIDES.values():
+            axes.plot([], [], color=colour, label=f"speculation {label}")
         for side in _SIDES:
             _draw_side(axes, traffic.loads, side, metric)
         logged = {
             "the log's mean": (traffic.mean_per_s, ":"),
-            "the log's peak": (traffic.peak_per_s, "--"),
+            "the log's busiest minute": (traffic.peak_per_s, "--"),
         }
         for label, (per_s, style) in logged.items():
             if per_s:
@@ -108,16 +109,14 @@ def _draw(figure: Any, traffic: Traffic) -> None:
 
 
 def _draw_side(axes: Any, loads: list[AtLoad], side: str, metric: str) -> None:
-    label, colour = _SIDES[side]
+    _, colour = _SIDES[side]
     points = [
         (one, found.p95_s)
         for one in sorted(loads, key=lambda one: one.per_s)
         if (found := getattr(getattr(one, side), metric))
     ]
     curve = [(one.per_s, p95_s) for one, p95_s in points if one.load.arrivals == "rate"]
-    axes.plot(
-        [x for x, _ in curve], [y for _, y in curve], color=colour, label=f"speculation {label}"
-    )
+    axes.plot([x for x, _ in curve], [y for _, y in curve], color=colour)
     for one, p95_s in points:
         kind, fill = one.load.arrivals, "white" if one.too_few else colour
         named = {"label": _NAMES[kind]} if side == "ordinary" else {}
