@@ -10,10 +10,10 @@ from draftgate.pilot.server_price import (
     ServerCosts,
     ServerPrice,
     chain_rounds,
-    row_steps,
 )
 from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.interval import Ratio
+from draftgate.stats.spent import row_steps
 
 OFF = Ratio(0.9, 0.8, 1.0)
 

@@ -5,8 +5,8 @@ import pytest
 from draftgate.decoding.costs import Cost, CostTable
 from draftgate.measure.arrivals import Mix, poisson
 from draftgate.settings.decision import Thresholds
-from draftgate.stats.load_gain import Gain, limit, load_gain
-from draftgate.stats.load_rows import Load
+from draftgate.stats.load_gain import limit, load_gain
+from draftgate.stats.load_rows import Gain, Load
 from draftgate.stats.outcomes import Cause
 from draftgate.subjects.engine.serving_replay import capacity_per_s
 

@@ -6,6 +6,7 @@ from collections import deque
 
 from draftgate.decoding.trace import Result
 from draftgate.errors import TurnedAwayError
+from draftgate.measure.ruling import REFUSED
 
 TOKENS = 4
 
@@ -22,7 +23,8 @@ class Reply:
 class Queue:
     """First come, first served. `service_ms` takes the number of requests in the server."""
 
-    def __init__(self, service_ms, slots=1, room=10**9):
+    def __init__(self, service_ms, slots=1, room=10**9, refuses_from=10**9):
+        self.refuses_from = refuses_from
         self.service_ms, self.free, self.room = service_ms, slots, room
         self.at_ms, self.slept_ms, self.inside = 0.0, 0.0, 0
         self.waiting, self.events, self.order, self.sent = deque(), [], itertools.count(), []
@@ -41,8 +43,13 @@ class Queue:
         if self.inside >= self.room:
             raise TurnedAwayError("it is full")
         self.sent.append((self.at_ms, query))
+        reply = Reply()
+        if self.inside >= self.refuses_from:
+            reply.result = lambda: Result([], REFUSED, [], 0.0, 0.0)
+            heapq.heappush(self.events, (self.at_ms + 1, next(self.order), reply, None))
+            return reply
         self.inside += 1
-        self.waiting.append(reply := Reply())
+        self.waiting.append(reply)
         self._begin()
         return reply
 
@@ -63,6 +70,9 @@ class Queue:
             return []
         at_ms, _, reply, is_last = heapq.heappop(self.events)
         self.at_ms = max(self.at_ms, at_ms)
+        if is_last is None:
+            reply.stop_reason = REFUSED
+            return []
         if is_last:
             reply.stop_reason, self.free, self.inside = "eos", self.free + 1, self.inside - 1
             self._begin()

@@ -63,7 +63,6 @@ def signals_interrupt() -> Iterator[None]:
 class Child:
     def __init__(self, orders: keeper.Orders, stdout: int | None = subprocess.DEVNULL) -> None:
         self._log = Path(orders.log) if orders.log else None
-        self._has_strangers = bool(orders.cleanup)  # A container's processes are not its own.
         if self._log:
             self._log.parent.mkdir(exist_ok=True)
             self._log.touch()
@@ -106,8 +105,8 @@ class Child:
     def hosts(self, port: int) -> set[str]:
         """The addresses at which it listens on that port."""
         links: list[Any] = []
-        with contextlib.suppress(psutil.Error):
-            links += psutil.net_connections("tcp") if self._has_strangers else []
+        with contextlib.suppress(psutil.Error):  # A container's processes are not its own.
+            links += psutil.net_connections("tcp")
         for member in self._family():
             with contextlib.suppress(psutil.Error):
                 links += member.net_connections()

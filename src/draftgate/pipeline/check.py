@@ -26,6 +26,7 @@ from draftgate.report.check import Item, items
 from draftgate.settings.overrides import Setting
 from draftgate.settings.root import Config
 from draftgate.settings.server import Endpoint
+from draftgate.stats.outcomes import Serve
 from draftgate.stats.slowdown import Outcome
 from draftgate.study.records import Workload
 from draftgate.study.verdicts import Decision
@@ -72,18 +73,22 @@ def _arms(config: Config) -> dict[str, object]:
     """Those that the settings name, or else the command's own, or else the last study's choice."""
     server = config.server
     own: dict[str, object] = {"server.presets": server.presets or [], "server.draft_model": None}
-    if server.given_arms or server.presets or parted(server.ordinary)[1]:
+    # A draft model has no flags until a study has searched for them.
+    only_presets = server.presets and not server.draft_models
+    if server.given_arms or only_presets or parted(server.ordinary)[1]:
         return own
+    advice = "name the flags that you serve, as in server.arms.served.flags=..."
     for study in sorted(_decisions(config.results), key=lambda one: one.finished, reverse=True):
         earlier, decision = study.config["server"], study.summary_as(Decision)
         flags = decision.launch and earlier["dialect"] == server.dialect and decision.launch.flags
         if flags and _arguments(earlier["ordinary"]["command"]) == _arguments(
             server.ordinary.command
         ):
+            if decision.overall and decision.overall.verdict is Serve.OFF:
+                raise ConfigError(f"the latest study advised against speculation; {advice}")
             return own | {f"server.arms.{decision.arm}.flags": flags}
     raise ConfigError(
-        f"no study in {config.results} has chosen flags for this command. Run one first, or name "
-        "the flags that you serve, as in server.arms.served.flags=..."
+        f"no study in {config.results} has chosen flags for this command. Run one, or {advice}"
     )
 
 
@@ -124,7 +129,8 @@ def run_check(plan: Plan) -> list[Item]:
                 found[spec.name] = Finished(standing.folder)
             if status:
                 reason = standing.reason if is_new else "it did not start; the terminal says why"
-                stopped = [Item(spec.name, "run", Outcome.CANNOT_TELL, reason)]
+                if is_new or not faults_against(spec, plan.root):
+                    stopped = [Item(spec.name, "run", Outcome.CANNOT_TELL, reason)]
                 break
     faults = [fault for name in _JOBS for fault in faults_against(plan.specs[name], plan.root)]
     return [*items(found.get(Gate.JOB), found.get(Check.JOB), faults), *stopped]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from draftgate.report.text import measured, several
 from draftgate.settings.decision import Slo
-from draftgate.stats.capacity import Rate
+from draftgate.stats.load_rows import Rate
 from draftgate.study.verdicts import AtLoad, Capacity, ClientsSaw, Decision, Traffic
 
 _LATE = 0.05  # Of a median request.
@@ -81,11 +81,14 @@ def load_caveats(decision: Decision) -> Iterator[str]:
     if not (traffic := decision.traffic):
         return
     if traffic.capacity and traffic.peak_per_s:
-        best = max(traffic.capacity.rates, key=lambda rate: rate.high)
-        if traffic.peak_per_s > best.high and not best.at_least:
+        sides = zip(("the ordinary server", "the arm"), traffic.capacity.rates, strict=True)
+        if over := [
+            name for name, one in sides if traffic.peak_per_s > one.high and not one.at_least
+        ]:
             yield (
                 f"Your log's busiest minute, at {measured(traffic.peak_per_s)} requests a second, "
-                "is beyond either capacity. If several servers shared it, set decision.replicas."
+                f"is beyond the capacity of {' and of '.join(over)}. If several servers shared it, "
+                "set decision.replicas."
             )
     for one in headlines(traffic)[:1]:
         if one.arm.request and one.client_late_s > _LATE * one.arm.request.p50_s:

@@ -35,7 +35,10 @@ class Item:
 def items(
     gate: Finished | None, timed: Finished | None, faults: Sequence[StandingFault]
 ) -> Iterator[Item]:
-    wrong = {fault.arm: f"{fault.how} (seen in {fault.attempt})" for fault in faults}
+    wrong = {
+        one.arm: f"{one.how} (it stands until it is mended, or set_aside=[{one.attempt}])"
+        for one in faults
+    }
     yield from (Item(arm, "outputs", Outcome.FAILED, how) for arm, how in wrong.items())
     if not gate:
         return

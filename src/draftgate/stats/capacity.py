@@ -5,7 +5,6 @@ Frames are one side's rows of a load job. A schedule is the rows of one load and
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from scipy.special import log_expit, logit, ndtr, ndtri
 
 from draftgate.settings.decision import Slo
 from draftgate.settings.server import ORDINARY
+from draftgate.stats.load_rows import Rate
 
 SCHEDULE = ["arrivals", "level", "repeat"]
 ALLOWED = 0.05  # Of the requests, or of the gaps, may be over a limit on p95.
@@ -22,17 +22,7 @@ _SHARES = np.geomspace(1 / 64, 1.5, 240)  # Of the saturated rate.
 _SLOPES = np.geomspace(1, 40, 24)  # Of the log odds of being late, against the log of the rate.
 _USUAL_CLUSTER = 3  # Late requests that come together, until the replays show otherwise.
 _FAR_OVER = 0.3  # A rate at which such a share is late says little of the clusters at the limit.
-
-
-@dataclass(frozen=True, slots=True)
-class Rate:
-    """In requests a second."""
-
-    value: float
-    low: float
-    high: float
-    requests: int  # On which it rests.
-    at_least: bool = False  # More clients might still have raised the throughput.
+_NEAR = 1.1  # Times an estimate: the rates that were tried at it.
 
 
 def one_client(requests: pd.DataFrame, *, speculation: bool) -> pd.DataFrame:
@@ -63,7 +53,8 @@ def saturated(
     # A loop of one request a client is all start and drain.
     is_steady = loops[loops["level"] == most].groupby(SCHEDULE).size().max() >= 2 * most
     is_flat = is_steady and (rates.iloc[-1] < _STILL_RISING * lighter).all()
-    is_full = is_flat or (loops["status"] != "completed").any()
+    lost = loops.loc[loops["level"] == most, "status"] != "completed"
+    is_full = is_flat or (loops["status"] == "dropped").any() or lost.sum() > 1
     near = totals[(rates >= _AS_HIGH * rates.max()).any(axis=1)]
     tokens = done.loc[done["level"].isin(near.index), "tokens"]
     error = math.hypot(_LEAST_ERROR, tokens.std(ddof=0) / tokens.mean() / math.sqrt(len(tokens)))
@@ -156,4 +147,9 @@ def _crossing(tried: pd.DataFrame, late: pd.Series, most: Rate, confidence: floa
         return float(np.interp(share, chances / chances[-1], rates))
 
     tail = (1 - confidence) / 2
-    return [quantile(tail, spread), quantile(0.5, 1.0), quantile(1 - tail, spread)]
+    low, value, high = quantile(tail, spread), quantile(0.5, 1.0), quantile(1 - tail, spread)
+    # Some requests may be late at any rate, however low. The curve cannot say so.
+    below = late[tried["level"] <= _NEAR * value]
+    error = math.sqrt(ALLOWED * spread / max(1, len(below)))
+    is_never = shares.min() > ALLOWED and below.mean() > ALLOWED + ndtri(1 - tail) * error
+    return [0.0, 0.0, high] if is_never else [low, value, high]

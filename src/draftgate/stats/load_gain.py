@@ -1,7 +1,6 @@
 """What speculation gains at one load, and the load at which it stops paying."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 
@@ -9,24 +8,8 @@ from draftgate.settings.decision import Thresholds
 from draftgate.stats.credit import credited_tokens
 from draftgate.stats.decision import serving_verdict
 from draftgate.stats.interval import Ratio, jackknife_of_totals
-from draftgate.stats.load_rows import Limit, Load
+from draftgate.stats.load_rows import Gain, Limit, Load
 from draftgate.stats.outcomes import Cause, Serve
-
-
-@dataclass(frozen=True, slots=True)
-class Gain:
-    """On over off, in tokens for each millisecond that clients waited from their arrival.
-
-    Throughput cannot stand in for it: below capacity, open arrivals fix that on both sides.
-    """
-
-    gain: float | None  # None if some replay delivered nothing.
-    low: float | None
-    high: float | None
-    throughput_gain: float | None
-    verdict: Serve
-    reason: str
-    cause: Cause | None = None  # Stored results may lack it.
 
 
 def load_gain(

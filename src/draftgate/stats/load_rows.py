@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from draftgate.stats.outcomes import Cause, Serve
+
 # dropped: turned away, by our full queue or by a server's 429 or 503. It has no times.
 Status = Literal["completed", "cancelled", "failed", "dropped"]
 Arrivals = Literal["closed_loop", "poisson", "timestamps", "peak", "rate", "saturation"]
@@ -67,3 +69,30 @@ class Limit:
 @dataclass(frozen=True, slots=True)
 class Side:
     speculation: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """In requests a second."""
+
+    value: float
+    low: float
+    high: float
+    requests: int  # On which it rests.
+    at_least: bool = False  # More clients might still have raised the throughput.
+
+
+@dataclass(frozen=True, slots=True)
+class Gain:
+    """On over off, in tokens for each millisecond that clients waited from their arrival.
+
+    Throughput cannot stand in for it: below capacity, open arrivals fix that on both sides.
+    """
+
+    gain: float | None  # None if some replay delivered nothing.
+    low: float | None
+    high: float | None
+    throughput_gain: float | None
+    verdict: Serve
+    reason: str
+    cause: Cause | None = None  # Stored results may lack it.

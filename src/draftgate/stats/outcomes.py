@@ -70,6 +70,8 @@ class Cause(StrEnum):
     LOAD_UNTRIED = auto()
     ONLY_UNDER_LOAD = auto()
     BREAKS_SLO = auto()
+    LESS_CAPACITY = auto()
+    TURNS_HELD = auto()
 
     @property
     def by_the_bar(self) -> bool:
@@ -107,4 +109,11 @@ _SENTENCES = {
     Cause.LOAD_UNTRIED: "it pays for one request at a time, but your log's load was not replayed",
     Cause.ONLY_UNDER_LOAD: "it pays at your log's load, but is below {bar:g}x without a queue",
     Cause.BREAKS_SLO: "at your log's load it breaks decision.slo, which the ordinary server keeps",
+    Cause.LESS_CAPACITY: (
+        "it lowers the capacity from {before:.3g} to {after:.3g} requests a second, and {needed}"
+    ),
+    Cause.TURNS_HELD: (
+        "too few conversations were left to replay your log's load: {held:.0%} of the requests "
+        "had to wait for an earlier turn"
+    ),
 }

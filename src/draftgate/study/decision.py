@@ -8,8 +8,8 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import RAN_ON
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
-from draftgate.stats.load_gain import Gain, limit, load_gain
-from draftgate.stats.load_rows import Load
+from draftgate.stats.load_gain import limit, load_gain
+from draftgate.stats.load_rows import Gain, Load
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
 from draftgate.stats.spent import mean_ms, row_steps
 from draftgate.study.client_checks import added

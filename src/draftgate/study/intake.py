@@ -26,6 +26,7 @@ from draftgate.workloads.split import is_reserved
 from draftgate.workloads.strata import by_length
 
 _MOST_NAMES, _LONGEST_NAME = 20, 40
+_HOUR_S, _LEAST_TIMED = 3600, 0.9
 _SETTINGS = [field.name for field in fields(OwnSettings)]
 _USUAL_FIELDS = {field_key(name): name for name in (*PLAIN, *FEATURES, *moments.NAMES)}
 
@@ -95,8 +96,11 @@ def tallies(log: Log, settings: SplitSettings, aliases: Aliases) -> Iterator[Tal
     guessed = "" if settings.encoding else log.encoding or ""
     yield Tally("read", guessed, log.requests + log.skipped.total())
     yield Tally("files", "", log.files)
-    if len(log.arrivals_s) and np.ptp(log.arrivals_s):
-        yield Tally("arrivals", "", len(log.arrivals_s))
+    if timed := len(log.arrivals_s):
+        # Whole hours or days show no load, and times for only some requests too light a one.
+        is_fine = ((np.asarray(log.arrivals_s) - log.arrivals_s[0]) % _HOUR_S).any()
+        is_load = is_fine and timed >= _LEAST_TIMED * log.requests
+        yield Tally("arrivals", "", timed) if is_load else Tally("ignored", "timestamp", timed)
     if len(log.prompts) < log.requests:
         yield Tally("sampled", "", len(log.prompts))
     for cause, count in log.skipped.items():

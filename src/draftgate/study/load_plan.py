@@ -15,8 +15,8 @@ from draftgate.measure.arrivals import closed_loop, timestamps
 from draftgate.measure.logged_load import LEAST_ARRIVALS, LoggedLoad
 from draftgate.measure.typical_poisson import typical_times_ms
 from draftgate.settings.server import ORDINARY
-from draftgate.stats.capacity import Rate, one_client, saturated, within
-from draftgate.stats.load_rows import Load
+from draftgate.stats.capacity import one_client, saturated, within
+from draftgate.stats.load_rows import Load, Rate
 from draftgate.study.clock import seconds_left
 from draftgate.study.load_pairs import Pair, SoFar, schedule_seed
 from draftgate.study.prompts import Encoded, in_mix, mix_of
@@ -161,7 +161,9 @@ class LoadPlan:
         asked, number = self._job.settings(Requests), next(self._numbers)
         if len(self._deck) < count and self._reuses:
             self._deck = _dealt(self._pool, number)
-        prompts, self._deck = self._deck[:count], self._deck[count:]
+        if not self.used:
+            self._deck = _under_way(self._deck, count)
+        prompts = _apart(self._deck, count)
         if len(prompts) < count:
             return
         self.used |= {prompt.prompt_id for prompt in prompts}
@@ -171,10 +173,13 @@ class LoadPlan:
             timestamps(mix, times_ms, seed) if times_ms else closed_loop(mix, count, clients, seed)
         )
         self._job.say(f"replays {count} requests on each side: {load.name}")
-        yield Pair(load, number, number, number, schedule, clients, spot_check=True)
+        self.put_last(
+            [pair := Pair(load, number, number, number, schedule, clients, spot_check=True)]
+        )
+        yield pair
 
     def put_last(self, pairs: Sequence[Pair]) -> None:
-        """The prompts of these, which were planned elsewhere, are not dealt until the next deck."""
+        """The prompts of these are not dealt again until the next deck."""
         sent = {arrival.prompt_id for pair in pairs for arrival in pair.schedule}
         self._deck = [prompt for prompt in self._deck if prompt.prompt_id not in sent]
 
@@ -220,3 +225,25 @@ def _dealt(prompts: Sequence[Encoded], seed: int) -> list[Encoded]:
         own, start = draws.sample([*documents.values()], len(documents)), draws.random()
         placed += [((at + start) / len(own), group) for at, group in enumerate(own)]
     return [prompt for _, group in sorted(placed, key=lambda pair: pair[0]) for prompt in group]
+
+
+def _turns(deck: Sequence[Encoded]) -> dict[str, list[int]]:
+    """Each conversation's depths, in order."""
+    depths = defaultdict[str, set[int]](set)
+    for prompt in deck:
+        depths[prompt.document].add(prompt.depth)
+    return {document: sorted(own) for document, own in depths.items()}
+
+
+def _apart(deck: Sequence[Encoded], count: int) -> list[Encoded]:
+    """A turn of each conversation before a second of any, since a held turn thins the load."""
+    turns = _turns(deck)
+    return sorted(deck, key=lambda one: turns[one.document].index(one.depth))[:count]
+
+
+def _under_way(deck: list[Encoded], count: int) -> list[Encoded]:
+    """The first conversations are joined at any turn, or a first schedule had only openings."""
+    turns = _turns(deck)
+    joined = {name: own[at % len(own)] for at, (name, own) in enumerate([*turns.items()][:count])}
+    left = [prompt for prompt in deck if prompt.depth >= joined.get(prompt.document, 0)]
+    return left if len(turns) >= count else deck

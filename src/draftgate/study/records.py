@@ -110,5 +110,5 @@ class Workload(Summary):
     translated: dict[str, int] = {}  # Requests, by the API that they were for.
     incomplete: int = 0  # Requests whose schema or tools the log lacks.
     files: int = 1
-    arrivals: int = 0  # Requests with a time, if the times differ.
+    arrivals: int = 0  # Requests with a time, if the times show a load.
     sampled: int | None = None  # The requests that were kept of a large log.

@@ -27,7 +27,7 @@ from draftgate.study.sample import Sample
 from draftgate.study.verdicts import ServingRow
 
 _STRATA_IN_FIRST_LOOK = 4
-_MOST_RESENT = 0.2
+MOST_RESENT = 0.2
 
 
 class Timer(Protocol):
@@ -155,7 +155,7 @@ class StoppingRule:
         )
         if cause is Cause.TOO_FEW and documents >= MIN_DOCUMENTS:
             cause = Cause.ONE_GROUP
-        if sent.resent.mean() > _MOST_RESENT:
+        if sent.resent.mean() > MOST_RESENT:
             verdict, cause = Serve.INCONCLUSIVE, Cause.RESENT
         elif (pairs.tokens <= 1).all():  # No drafter was asked, so any gain is noise.
             verdict, cause = Serve.OFF, Cause.NOTHING_TO_SPECULATE_ON

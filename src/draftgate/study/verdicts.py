@@ -5,10 +5,8 @@ from typing import Literal
 
 from draftgate.evidence.records import Record, Summary
 from draftgate.settings.decision import Slo
-from draftgate.stats.capacity import Rate
 from draftgate.stats.compared import TIMES_ITS_OWN
-from draftgate.stats.load_gain import Gain
-from draftgate.stats.load_rows import Limit, Load
+from draftgate.stats.load_rows import Gain, Limit, Load, Rate
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve
 
 _FEW = 2

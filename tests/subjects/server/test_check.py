@@ -120,7 +120,7 @@ def test_a_new_build_that_no_longer_enforces_a_schema_fails(study, check, tmp_pa
     asks = {
         "response_format": {
             "type": "json_schema",
-            "json_schema": {"name": "n", "schema": {"type": "object"}},
+            "json_schema": {"name": "n", "schema": {"type": "object", "properties": {"a": {}}}},
         }
     }
     rows = ({"messages": [user(f"{at**9} {at**7}")], **asks} for at in range(40))
@@ -135,3 +135,50 @@ def test_a_new_build_that_no_longer_enforces_a_schema_fails(study, check, tmp_pa
         status, summary, cases = check("--against", old.url)
     assert (status, cases["served", "against the old build"]) == (1, "failure")
     assert "is no longer enforced" in summary
+
+
+@pytest.fixture
+def greedy(study, check, tmp_path):
+    rows = ({"messages": [user(f"{at**9} {at**7}")], "temperature": 0} for at in range(120))
+    write_log(tmp_path / "log.jsonl", rows)
+    study.settings += ["workload.test_documents=24", "decoding.max_new_tokens=48"]
+    return check
+
+
+def test_a_change_from_the_old_build_is_held_to_the_new_ordinary_server(study, serve, greedy):
+    study.on("vllm", serve(), a=serve("--spec", "--flaw", "very_late"))
+    for _ in range(2):
+        status, summary, cases = greedy("--against", serve("--spec").url)
+        assert (status, cases["a", "outputs"]) == (1, "failure")
+        assert "set_aside=[server_check" in summary
+
+
+def test_a_build_that_cuts_its_streams_does_not_pass(study, serve, greedy):
+    new, seen = serve("--spec"), set()
+
+    def trouble(body):
+        if body["stream"] and body.get("max_tokens") == 48 and str(body["messages"]) not in seen:
+            seen.add(str(body["messages"]))
+            return "cut" if len(seen) % 2 else None
+        return None
+
+    new.trouble = trouble
+    study.on("vllm", serve(), a=new)
+    status, summary, _ = greedy("--against", serve("--spec", "--step-ms", "8").url)
+    assert (status, "had to be sent again" in summary) == (2, True)
+
+
+def test_an_old_build_that_stays_up_gets_other_prompts_until_none_is_left(study, serve, greedy):
+    old = serve("--spec", "--step-ms", "12")
+    study.on("vllm", serve(), a=serve("--spec"))
+    assert [greedy("--against", old.url)[0] for _ in range(2)] == [0, 0]
+    assert len({str(body["messages"]) for body in old.bodies if body.get("max_tokens") == 48}) > 23
+    status, summary, _ = greedy("--against", old.url)
+    assert (status, "may remember them" in summary) == (2, True)
+
+
+def test_flags_that_a_study_advised_against_are_not_checked(study, command, check):
+    study.on("vllm", command, "decision.clients=null", "server.gate.draws=20")
+    study.run("serving_decision", "server.arms.slow.flags=--spec --step-ms 40")
+    status, summary, _ = check()
+    assert (status, "advised against" in summary) == (2, True)

@@ -87,6 +87,9 @@ def test_it_is_published_on_loopback_alone_and_stays_in_the_foreground(given, ru
         ("docker compose up", "only `docker run`"),
         ("docker -H ssh://box run i", "only `docker run`"),
         ("DOCKER_HOST=ssh://box docker run i", "another machine"),
+        ("nice docker --context default run -p 8:8 i", "hides a `docker run`"),
+        ("sh -c 'docker run -d -p {port}:8 i'", "hides a `docker run`"),
+        ("docker run -v $UNSET_FOLDER:/m org/image:1", "-v has a variable"),
         ("docker run --rm", "names no image"),
         ("docker run org/absent", "run: docker pull org/absent"),
     ],
@@ -94,6 +97,21 @@ def test_it_is_published_on_loopback_alone_and_stays_in_the_foreground(given, ru
 def test_what_cannot_be_run_is_refused_before_any_start(study, engine, given, said):
     with pytest.raises(ConfigError, match=said):
         study.on("vllm", given).plan()
+
+
+def test_a_script_that_starts_a_container_is_refused(study, engine, tmp_path):
+    (script := tmp_path / "serve.sh").write_text("#!/bin/sh\nexec /usr/bin/docker run -p 8:8 i\n")
+    with pytest.raises(ConfigError, match="hides a `docker run`"):
+        study.on("vllm", f"sh {script}").plan()
+
+
+def test_its_options_may_have_variables_as_in_a_shell(study, engine, monkeypatch):
+    given, keys = "docker run -v $(pwd)/m:/m -e VLLM_A=${LEVEL} org/image:1", set()
+    for level in "12":
+        monkeypatch.setenv("LEVEL", level)
+        keys.add(study.on("vllm", given).plan().specs["server_gate"].key)
+    words = Command.of(Endpoint(command=given)).orders(7, 8000, "log", []).words
+    assert (words[4:6], len(keys)) == (["-v=./m:/m", "-e=VLLM_A=2"], 2)
 
 
 def test_a_key_holds_the_image_and_the_mounted_model(study, engine, tmp_path):

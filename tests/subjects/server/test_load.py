@@ -31,16 +31,9 @@ pytestmark = pytest.mark.slow
 def under_load(study, serve, tmp_path, monkeypatch):
     """Each side is a function that makes its queue. Alone, the arm has the verdict `alone`."""
 
-    def run(ordinary, arm, *settings, per_s=None, alone=Serve.ON):
-        draws = random.Random(0)
-        times = np.cumsum([draws.expovariate(per_s or 1) for _ in range(320)])
-        rows = (
-            {"messages": [user(draws.randbytes(12).hex())], "max_tokens": TOKENS}
-            | ({"timestamp": 1.8e9 + at} if per_s else {})
-            for at in times
-        )
+    def run(ordinary, arm, *settings, per_s=None, alone=Serve.ON, rows=None):
         own = [
-            f"workload.path={write_log(tmp_path / 'log.jsonl', rows)}",
+            f"workload.path={write_log(tmp_path / 'log.jsonl', rows or logged(per_s))}",
             "workload.by_length=false",
         ]
         own += ["server.ordinary.remembers=false", "server.arms.arm.remembers=false"]
@@ -61,6 +54,20 @@ def under_load(study, serve, tmp_path, monkeypatch):
         return study.run().manifest.summary_as(Decision)
 
     return run
+
+
+def logged(per_s, count=320, conversations=None):
+    draws, rows = random.Random(0), []
+    times = np.cumsum([draws.expovariate(per_s or 1) for _ in range(count)])
+    for at, time in enumerate(times):
+        earlier = rows[at - conversations]["messages"] if at >= (conversations or count) else []
+        reply = [{"role": "assistant", "content": "so"}] * bool(earlier)
+        row = {
+            "messages": [*earlier, *reply, user(draws.randbytes(12).hex())],
+            "max_tokens": TOKENS,
+        }
+        rows.append(row | ({"timestamp": 1.8e9 + time} if per_s else {}))
+    return rows
 
 
 def steady(service_ms, **more):
@@ -158,6 +165,56 @@ def test_an_arm_that_breaks_a_limit_that_the_ordinary_server_keeps_is_not_on(und
 
     found = under_load(steady(1000, slots=99), uneven, "decision.slo.request_p95_s=2", per_s=0.5)
     assert (found.overall.verdict is not Serve.ON, found.overall.cause) == (True, Cause.BREAKS_SLO)
+
+
+@pytest.mark.parametrize(("conversations", "count"), [(120, 480), (24, 480)])
+def test_conversations_do_not_thin_the_load(under_load, conversations, count):
+    def crowded():
+        return Queue(lambda inside: 500 if inside <= 4 else 2500, slots=8)
+
+    found = under_load(steady(1000, slots=8), crowded, rows=logged(6, count, conversations))
+    assert found.overall.verdict is not Serve.ON
+    assert conversations < 100 or found.traffic.gain.gain < 1
+
+
+def test_an_arm_that_cannot_keep_up_with_the_log_is_off(study, under_load):
+    found = under_load(steady(1500, slots=48), steady(75), rows=logged(16, 1200))
+    assert (found.traffic.gain.verdict, found.overall.verdict) == (Serve.ON, Serve.OFF)
+    assert found.overall.cause is Cause.LESS_CAPACITY
+    assert "beyond the capacity of the arm" in " ".join(decision_text(study.plan()).split())
+
+
+def test_a_quiet_log_does_not_excuse_a_loss_in_its_one_burst(under_load):
+    rows = logged(0.01, 640)
+    for at, row in enumerate(rows[300:336]):
+        row["timestamp"] = rows[299]["timestamp"] + at / 8
+    arm = lambda: Queue(lambda inside: 500 if inside == 1 else 3000, slots=8)  # noqa: E731
+    assert under_load(steady(1000, slots=8), arm, rows=rows).overall.verdict is not Serve.ON
+
+
+def test_an_arm_that_keeps_the_limit_at_no_rate_is_off_without_times_too(under_load):
+    draws = random.Random(1)
+
+    def uneven():
+        return Queue(lambda _: 3000 if draws.random() < 0.12 else 100, slots=8)
+
+    found = under_load(steady(1000, slots=8), uneven, "decision.slo.request_p95_s=2")
+    assert (found.overall.verdict, found.traffic.capacity.rates[1].value) == (Serve.OFF, 0)
+
+
+@pytest.mark.parametrize(
+    "time_of", [lambda at: f"2026-03-0{1 + at // 99}", lambda at: at % 2 * at or None]
+)
+def test_dates_alone_or_times_for_some_requests_are_no_load(study, serve, tmp_path, time_of):
+    rows = [row | {"timestamp": time_of(at)} for at, row in enumerate(logged(None))]
+    study.on("vllm", serve(), f"workload.path={write_log(tmp_path / 'log.jsonl', rows)}")
+    summary = study.run("workload", "server.arms.a.url=" + serve().url).manifest.summary
+    assert (summary["arrivals"], "timestamp" in str(summary)) == (0, True)
+
+
+def test_an_arm_that_refuses_requests_under_load_has_lost_them(under_load):
+    found = under_load(steady(1000, slots=8), steady(300, slots=8, refuses_from=2), per_s=4)
+    assert (found.overall.verdict, found.traffic.loads[0].arm.errors > 9) == (Serve.OFF, True)
 
 
 def test_few_requests_are_said_to_be_few(study, under_load):

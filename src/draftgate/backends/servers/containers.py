@@ -1,5 +1,7 @@
 """A server's `docker run`, made safe to start and stop many times."""
 
+import os
+import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,8 @@ _DROPPED = {
     *("-p", "--publish", "-P", "--publish-all", "-d", "--detach", "--restart", "--rm", "--rmi"),
     *("-i", "--interactive", "-t", "--tty", "--name", "--replace", "--cidfile", "--pull"),
 }
+_RUN = re.compile(rf"(?<![\w.-])({'|'.join(_CLIENTS)})( -\S+( \S+)?)*( container)? run\b")
+_SHELL = re.compile(r"\$[({A-Za-z_]")
 _INSPECT_S = 60
 
 Option = tuple[str, str | None]
@@ -49,10 +53,19 @@ class Container:
             )
         options: list[Option] = []
         while left and left[0].startswith("-"):
-            options += _options(left)
+            options += [(flag, one and _expanded(one)) for flag, one in _options(left)]
         if not left:
             raise ConfigError(f"`{words[at]} run` names no image")
         return cls([*words[: at + 1]], options, left[0], left[1:])
+
+    @staticmethod
+    def refuse_hidden(words: Sequence[str]) -> None:
+        """We could not confine, identify or remove one that a shell or a script starts."""
+        if found := _RUN.search(" ".join(words)):
+            raise ConfigError(
+                f"the server's command hides a `{found[1]} run`. Give that itself as the command, "
+                "with no option before `run`, or start it yourself and give its url"
+            )
 
     def values(self, *flags: str) -> list[str]:
         return [value for flag, value in self.options if flag in flags and value]
@@ -73,6 +86,8 @@ class Container:
         return [*self.client, "rm", "--force", "--volumes", name]
 
     def digest(self, environment: Mapping[str, str]) -> str:
+        if flag := next((flag for flag, one in self.options if _SHELL.search(one or "")), None):
+            raise ConfigError(f"{flag} has a variable that is not set, or a $(...); write it out")
         if environment.get("DOCKER_HOST", "").partition(":")[0] not in ("", "unix"):
             raise ConfigError("DOCKER_HOST names another machine; start it there, and give its url")
         words = [*self.client, "image", "inspect", "--format", "{{.Id}}", self.image]
@@ -123,6 +138,11 @@ class Container:
         if not usual:
             raise ConfigError("say at which port the container listens, as in -p 8000:8000")
         return str(usual)
+
+
+def _expanded(value: str) -> str:
+    """As a shell would have it. The client starts in the server's folder."""
+    return os.path.expandvars(re.sub(r"\$(PWD\b|\{PWD\}|\(pwd\))", ".", value))
 
 
 def _options(left: list[str]) -> Iterator[Option]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from draftgate.backends.servers.command import Command
+from draftgate.backends.servers.containers import Container
 from draftgate.backends.servers.server import Server
 from draftgate.evidence.hashing import digest
 
@@ -50,6 +51,7 @@ def footprint(command: Command, dialect: type[Server]) -> Footprint:
     if container:
         files += [command.folder / name for name in container.values("--env-file")]
     else:
+        Container.refuse_hidden(words)
         files[:0] = _build(command, words, dialect)
     return Footprint([*dict.fromkeys(files)], has_model)
 
@@ -58,7 +60,12 @@ def identity_of(command: Command, dialect: type[Server]) -> str:
     """Of what is in neither its words nor its files. Empty if there is nothing."""
     environment = command.environment()
     inherited = {name: environment[name] for name in environment.keys() - command.variables.keys()}
-    parts = [command.container.digest(environment)] if command.container else []
+    parts = []
+    if container := command.container:
+        parts.append(container.digest(environment))
+        inherited |= dict(
+            one.split("=", 1) for one in container.values("-e", "--env") if "=" in one
+        )
     return " ".join(filter(None, [*parts, variables_digest(inherited, dialect)]))
 
 

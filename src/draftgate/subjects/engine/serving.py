@@ -7,8 +7,8 @@ import pandas as pd
 
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.stats.load_gain import Gain, limit, load_gain
-from draftgate.stats.load_rows import Load, Side
+from draftgate.stats.load_gain import limit, load_gain
+from draftgate.stats.load_rows import Gain, Load, Side
 from draftgate.stats.load_summary import (
     GapQuantile,
     Latency,

@@ -3,8 +3,8 @@
 from draftgate.evidence.names import POOLED
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.stats.load_gain import Gain, limit
-from draftgate.stats.load_rows import Load
+from draftgate.stats.load_gain import limit
+from draftgate.stats.load_rows import Gain, Load
 from draftgate.stats.server_summary import Seen, seen
 from draftgate.study.decision import SERVING, load_curve
 from draftgate.study.records import DecisionJob

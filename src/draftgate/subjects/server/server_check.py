@@ -1,7 +1,8 @@
 """Time each arm that passed its gate against the ordinary server, or against its old build."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 from operator import ne
 from time import monotonic
 from typing import cast
@@ -16,6 +17,7 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import RAN_ON, REFUSED, SAMPLED, Ruling
+from draftgate.measure.timer import Call
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.credit import credited_tokens
 from draftgate.stats.outcomes import Cause
@@ -25,12 +27,13 @@ from draftgate.study.clock import seconds_left
 from draftgate.study.prompts import Encoded, prompts_of
 from draftgate.study.records import Requests
 from draftgate.study.sample import Sample
+from draftgate.study.stopping import MOST_RESENT
 from draftgate.study.timer import Visit, paired_timer, unrepeated
 from draftgate.subjects.server.audit.promises import promises_of
 from draftgate.subjects.server.audit.referee import sides_of
 from draftgate.subjects.server.gate.reference import kept_promises
 from draftgate.subjects.server.records import ArmCheck, Check, CheckJob, Gate
-from draftgate.subjects.server.subject import ServerSubject
+from draftgate.subjects.server.subject import ServerSubject, with_prefill
 from draftgate.subjects.server.workload import PROBES
 
 
@@ -49,6 +52,7 @@ class Twin:
 
 LOST, TWINS = Table("lost_promises", LostPromise), Table("twins", Twin)
 _LEAST_COMPARED, _TWIN_TOKENS = 8, 48
+_CACHE_BLOCK = 16  # Tokens. A cache may leave so many of a prompt to be read again.
 
 
 class _Checked(ServerSubject):
@@ -59,12 +63,34 @@ class _Checked(ServerSubject):
         if ORDINARY in others:
             return super().audit(arm, query, actual, others, closely=closely)
         base = self.job.settings(CheckJob).bases.get(arm)
-        if not base or (query.sampling.temperature and not self._fleet.dialect.SEED_IS_FREE):
+        if not base:
             return SAMPLED
         new, old = (cast(Answer, side).seen for side in (actual, others[base]))
-        if (new.text, new.reason) == (old.text, old.reason):
+        pairs = not query.sampling.temperature or self._fleet.dialect.SEED_IS_FREE
+        if pairs and (new.text, new.reason) == (old.text, old.reason):
             return Ruling("identical")
+        ruling = self.judge(arm, query, actual, self.backend(ORDINARY).answer(query))
+        if ruling.breach:
+            return ruling
+        if not pairs:
+            return replace(ruling, identity="sampled")
+        # Only the outputs that changed come here, so they say nothing of a rate of differences.
         return Ruling("unpaired", sides=sides_of(new, old))
+
+    def evened(self, calls: dict[str, list[Call]]) -> dict[str, list[Call]]:
+        """A server that stays up may hold a whole prompt from a check that we have no record of."""
+        calls = super().evened(calls)
+        for own, rival in permutations(calls, 2):
+            if self._fleet.endpoints[own].url:
+                calls[own] = [
+                    with_prefill(call, other) if _was_held(call) > _was_held(other) else call
+                    for call, other in zip(calls[own], calls[rival], strict=True)
+                ]
+        return calls
+
+    def unsent_first(self, arms: Sequence[str], prompts: list[Encoded]) -> list[Encoded]:
+        sent = {one.document for one in prompts if self.senders(arms, one.tokens)}
+        return sorted(prompts, key=lambda one: one.document in sent)
 
     def lost_promises(self, arm: str, base: str) -> Iterator[LostPromise]:
         """The gate cannot see these, since it holds an arm to the new ordinary server."""
@@ -95,6 +121,11 @@ class _Checked(ServerSubject):
             self._fleet.release(name)
 
 
+def _was_held(call: Call) -> bool:
+    answer = cast(Answer, call.result)
+    return (answer.reused_tokens or 0) >= max(1, (answer.seen.prompt_tokens or 0) - _CACHE_BLOCK)
+
+
 def _bases(evidence: Evidence) -> dict[str, str]:
     passed, bases = evidence.summary_of(Gate).passed, evidence.settings(CheckJob).bases
     return {arm: bases[arm] for arm in passed if arm in bases}
@@ -106,9 +137,8 @@ def measure(job: Job) -> None:
     twins: list[Twin] = []
     with _Checked(job) as subject, paired_timer(subject, [], None) as timer:
         for arm, base in _bases(job).items():
-            order = unrepeated(
-                subject, [base, arm], [test[one.prompt_id] for one in sample.prompts]
-            )
+            drawn = [test[one.prompt_id] for one in sample.prompts]
+            order = subject.unsent_first([base, arm], unrepeated(subject, [base, arm], drawn))
             documents, done = [*dict.fromkeys(prompt.document for prompt in order)], 0
             for look in LOOKS:
                 job.say(f"times {arm} against {base}, on {min(look, len(documents))} documents")
@@ -160,6 +190,14 @@ def _checked(
     other_cores = own["other_cores"].mean()
     if outcome is Outcome.FAILED and other_cores > asked.max_contention:
         outcome, reason = Outcome.CANNOT_TELL, Cause.CONTENTION.sentence(other_cores=other_cores)
+    resent = requests[(requests["arm"] == arm) & (requests["condition"] == "retried")]
+    if (share := len(resent) / max(1, len(resent) + len(own))) > MOST_RESENT:
+        outcome, reason = Outcome.CANNOT_TELL, Cause.RESENT.sentence(resent=share)
+    elif own["sent_before"].any():
+        outcome, reason = Outcome.CANNOT_TELL, Cause.REMEMBERED.sentence()
+    if len(resent):
+        own_tries = (resent["tries"] > 1).sum()
+        reason += f"; requests that were sent again: {len(resent)}, and {own_tries} to this arm"
     changed = [identity != "identical" for identity in own["identity"] if identity != "sampled"]
     changed += [one.changed for one in twins if one.arm == arm]
     return ArmCheck(

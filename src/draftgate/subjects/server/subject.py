@@ -116,11 +116,11 @@ class ServerSubject(Subject):
         for arm, own in calls.items():
             earlier = first.setdefault(self._cache_of(arm), own)
             calls[arm] = [
-                _with_prefill(call, other) for call, other in zip(own, earlier, strict=True)
+                with_prefill(call, other) for call, other in zip(own, earlier, strict=True)
             ]
         for arm in calls.keys() - {ORDINARY} if ORDINARY in calls else ():
             calls[arm] = [
-                _with_prefill(call, other) if _had_more_cached(call, other) else call
+                with_prefill(call, other) if _had_more_cached(call, other) else call
                 for call, other in zip(calls[arm], calls[ORDINARY], strict=True)
             ]
         return calls
@@ -200,7 +200,7 @@ def _had_more_cached(call: Call, other: Call) -> bool:
     return own is not None and theirs is not None and own > theirs
 
 
-def _with_prefill(call: Call, first: Call) -> Call:
+def with_prefill(call: Call, first: Call) -> Call:
     own = call.result
     spared = max(0.0, first.result.prefill_ms - own.prefill_ms)
     charged = replace(own, prefill_ms=own.prefill_ms + spared, total_ms=own.total_ms + spared)
