@@ -139,18 +139,18 @@ def test_a_new_build_that_no_longer_enforces_a_schema_fails(study, check, tmp_pa
 
 @pytest.fixture
 def greedy(study, check, tmp_path):
-    rows = ({"messages": [user(f"{at**9} {at**7}")], "temperature": 0} for at in range(120))
+    rows = ({"messages": [user(f"{at**9} logged {at**7}")], "temperature": 0} for at in range(120))
     write_log(tmp_path / "log.jsonl", rows)
     study.settings += ["workload.test_documents=24", "decoding.max_new_tokens=48"]
     return check
 
 
 def test_a_change_from_the_old_build_is_held_to_the_new_ordinary_server(study, serve, greedy):
-    study.on("vllm", serve(), a=serve("--spec", "--flaw", "very_late"))
+    study.on("vllm", serve(), a=serve("--spec", "--flaw", "late_in_logs"))
     for _ in range(2):
         status, summary, cases = greedy("--against", serve("--spec").url)
         assert (status, cases["a", "outputs"]) == (1, "failure")
-        assert "set_aside=[server_check" in summary
+        assert ("check/" in summary, "did not start" in summary) == (True, False)
 
 
 def test_a_build_that_cuts_its_streams_does_not_pass(study, serve, greedy):
