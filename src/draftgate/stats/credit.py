@@ -1,6 +1,7 @@
 """An arm that loops, runs on or overcounts is not faster for it."""
 
 import numpy as np
+import pandas as pd
 
 _CHANCE = 2.0  # Standard errors by which sampled outputs may be longer by luck.
 
@@ -19,3 +20,10 @@ def credited_tokens(
         if extra.sum() > chance * np.linalg.norm(extra):
             credited[kind] = base_tokens[kind]
     return credited
+
+
+def credited_rows(own: pd.DataFrame, base: pd.DataFrame) -> np.ndarray:
+    """Of timed requests, each beside its pair."""
+    is_sampled = own["identity"] == "sampled"
+    columns = (own["output_tokens"], base["output_tokens"], own["loops"], is_sampled)
+    return credited_tokens(*(column.to_numpy() for column in columns))

@@ -14,7 +14,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
-from draftgate.stats.credit import credited_tokens
+from draftgate.stats.credit import credited_rows
 from draftgate.stats.mix import Shares, weights
 from draftgate.stats.outcomes import ArmOutcome
 from draftgate.study.audited import faults_in
@@ -109,13 +109,7 @@ def _swept(arm: str, requests: pd.DataFrame, shares: Shares) -> Swept:
     own = measured[measured["arm"] == arm]
     base = measured[measured["arm"] == ORDINARY].reindex(own.index)
     weight = weights(own["stratum"], shares)
-    columns = (
-        own["output_tokens"],
-        base["output_tokens"],
-        own["loops"],
-        own["identity"] == "sampled",
-    )
-    tokens = credited_tokens(*(column.to_numpy() for column in columns))
+    tokens = credited_rows(own, base)
     drafted, accepted = np.nan_to_num(own[["drafted", "accepted"]].astype(float)).T @ weight
     return Swept(
         arm=arm,

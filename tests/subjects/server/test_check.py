@@ -91,6 +91,7 @@ def test_against_an_old_build_it_reports_changes_and_speed(study, command, check
         (["server.arms.a.flags=--spec", "--against", "absent-program"], "was not found"),
         (["server.arms.a.flags=--spec", "--against", "a | b"], "no shell runs it"),
         (["server.arms.a.flags=--step-ms 0"], "no drafted token"),
+        (["server.presets=[ngram]", "server.draft_model=org/small"], "has chosen flags"),
         (["seeed=1"], "unknown config key"),
     ],
 )

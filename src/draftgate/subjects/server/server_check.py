@@ -19,7 +19,7 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import RAN_ON, REFUSED, SAMPLED, Ruling
 from draftgate.measure.timer import Call
 from draftgate.settings.server import ORDINARY
-from draftgate.stats.credit import credited_tokens
+from draftgate.stats.credit import credited_rows
 from draftgate.stats.outcomes import Cause
 from draftgate.stats.slowdown import CAUGHT, LOOKS, Outcome, slowdown
 from draftgate.study.audited import faults_in
@@ -212,12 +212,6 @@ def _checked(
 
 
 def _totals(own: pd.DataFrame, base: pd.DataFrame) -> np.ndarray:
-    columns = (
-        own["output_tokens"],
-        base["output_tokens"],
-        own["loops"],
-        own["identity"] == "sampled",
-    )
-    tokens = credited_tokens(*(column.to_numpy() for column in columns))
+    tokens = credited_rows(own, base)
     pairs = np.column_stack([tokens, own["total_ms"], base["output_tokens"], base["total_ms"]])
     return pd.DataFrame(pairs).groupby(own["document"].to_numpy()).sum().to_numpy(float)
