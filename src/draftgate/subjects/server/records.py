@@ -1,10 +1,9 @@
 """The settings and summaries of a server study's own jobs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from draftgate.evidence.records import Manifest, Record, Summary
-from draftgate.evidence.view import Evidence
 from draftgate.settings.server import ClientSettings, Endpoint, GateSettings
 from draftgate.stats.compared import Allowance
 from draftgate.stats.interval import Ratio
@@ -13,6 +12,9 @@ from draftgate.stats.outcomes import ArmOutcome
 from draftgate.stats.slowdown import Outcome
 from draftgate.study.records import Requests
 from draftgate.study.verdicts import ClientChecks, Searched, ServingRow
+
+if TYPE_CHECKING:  # It imports pandas, which a refresh with nothing new does without.
+    from draftgate.evidence.view import Evidence
 
 PAGE = "differences.html"
 
@@ -124,7 +126,7 @@ def endpoints_in(gate: Manifest) -> dict[str, Endpoint]:
     return gate.settings_as(OnServers).servers | found
 
 
-def endpoints_of(job: Evidence) -> dict[str, Endpoint]:
+def endpoints_of(job: "Evidence") -> dict[str, Endpoint]:
     """Those that were planned and, after the gate, those that it found."""
     gated = Gate.JOB in job.upstream_names
     return job.settings(OnServers).servers | (job.summary_of(Gate).found if gated else {})
