@@ -13,10 +13,11 @@ from draftgate.stats.load_rows import Gain, Load
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
 from draftgate.stats.spent import mean_ms, row_steps
 from draftgate.study.client_checks import added
+from draftgate.study.load_verdict import at_the_logs_load
 from draftgate.study.prompts import traffic_shares
 from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests
 from draftgate.study.subject import choice_of
-from draftgate.study.traffic import at_the_logs_load, traffic_of
+from draftgate.study.traffic import traffic_of
 from draftgate.study.verdicts import (
     Choice,
     Decision,

@@ -57,7 +57,7 @@ def measure(job: Job) -> None:
 def _planned(subject: Subject, arms: Sequence[str], plan: LoadPlan) -> Iterator[Pair]:
     yield from plan.of_the_log(share=0.45)
     closed = _closed_loops(subject, arms, 0.25 * plan.seconds_left, plan.used)
-    plan.put_last(closed)
+    plan.take_out(closed)
     yield from closed
     yield from plan.until_saturated(share=0.4 if subject.job.settings(LoadJob).slo else 0.6)
     yield from plan.at_random()

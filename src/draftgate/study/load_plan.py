@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import random
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -18,8 +16,9 @@ from draftgate.settings.server import ORDINARY
 from draftgate.stats.capacity import one_client, saturated, within
 from draftgate.stats.load_rows import Load, Rate
 from draftgate.study.clock import seconds_left
+from draftgate.study.deck import apart, dealt, under_way
 from draftgate.study.load_pairs import Pair, SoFar, schedule_seed
-from draftgate.study.prompts import Encoded, in_mix, mix_of
+from draftgate.study.prompts import in_mix, mix_of
 from draftgate.study.records import LoadJob, Requests, Workload
 from draftgate.study.subject import Memory, Subject
 from draftgate.study.timer import unrepeated
@@ -62,7 +61,7 @@ class LoadPlan:
         )
         every = [*subject.spare_prompts(), *subject.load_prompts(arms)]
         self._pool = in_mix(job, unrepeated(subject, arms, every))
-        self._deck = _dealt(self._pool, 0)
+        self._deck = dealt(self._pool, 0)
         self.used: set[str] = set()
         self._timed = timed = job.upstream(self._asked.timed_by).frame("requests")
         self._request_s = timed.loc[timed["arm"] == ORDINARY, "total_ms"].mean() / 1e3
@@ -160,10 +159,10 @@ class LoadPlan:
         """None if too few prompts are left."""
         asked, number = self._job.settings(Requests), next(self._numbers)
         if len(self._deck) < count and self._reuses:
-            self._deck = _dealt(self._pool, number)
+            self._deck = dealt(self._pool, number)
         if not self.used:
-            self._deck = _under_way(self._deck, count)
-        prompts = _apart(self._deck, count)
+            self._deck = under_way(self._deck, count)
+        prompts = apart(self._deck, count)
         if len(prompts) < count:
             return
         self.used |= {prompt.prompt_id for prompt in prompts}
@@ -173,12 +172,11 @@ class LoadPlan:
             timestamps(mix, times_ms, seed) if times_ms else closed_loop(mix, count, clients, seed)
         )
         self._job.say(f"replays {count} requests on each side: {load.name}")
-        self.put_last(
-            [pair := Pair(load, number, number, number, schedule, clients, spot_check=True)]
-        )
+        pair = Pair(load, number, number, number, schedule, clients, spot_check=True)
+        self.take_out([pair])
         yield pair
 
-    def put_last(self, pairs: Sequence[Pair]) -> None:
+    def take_out(self, pairs: Sequence[Pair]) -> None:
         """The prompts of these are not dealt again until the next deck."""
         sent = {arrival.prompt_id for pair in pairs for arrival in pair.schedule}
         self._deck = [prompt for prompt in self._deck if prompt.prompt_id not in sent]
@@ -213,37 +211,3 @@ class LoadPlan:
             for own, bursts in self._sides()
         ]
         return [rate for rate in rates if rate] if all(rates) else []
-
-
-def _dealt(prompts: Sequence[Encoded], seed: int) -> list[Encoded]:
-    """Any run of them has the strata in proportion. A document's prompts stay together."""
-    strata = defaultdict[str, dict[str, list[Encoded]]](lambda: defaultdict(list))
-    for prompt in prompts:
-        strata[prompt.stratum][prompt.document].append(prompt)
-    draws, placed = random.Random(seed), []
-    for documents in strata.values():
-        own, start = draws.sample([*documents.values()], len(documents)), draws.random()
-        placed += [((at + start) / len(own), group) for at, group in enumerate(own)]
-    return [prompt for _, group in sorted(placed, key=lambda pair: pair[0]) for prompt in group]
-
-
-def _turns(deck: Sequence[Encoded]) -> dict[str, list[int]]:
-    """Each conversation's depths, in order."""
-    depths = defaultdict[str, set[int]](set)
-    for prompt in deck:
-        depths[prompt.document].add(prompt.depth)
-    return {document: sorted(own) for document, own in depths.items()}
-
-
-def _apart(deck: Sequence[Encoded], count: int) -> list[Encoded]:
-    """A turn of each conversation before a second of any, since a held turn thins the load."""
-    turns = _turns(deck)
-    return sorted(deck, key=lambda one: turns[one.document].index(one.depth))[:count]
-
-
-def _under_way(deck: list[Encoded], count: int) -> list[Encoded]:
-    """The first conversations are joined at any turn, or a first schedule had only openings."""
-    turns = _turns(deck)
-    joined = {name: own[at % len(own)] for at, (name, own) in enumerate([*turns.items()][:count])}
-    left = [prompt for prompt in deck if prompt.depth >= joined.get(prompt.document, 0)]
-    return left if len(turns) >= count else deck
