@@ -17,6 +17,7 @@ from draftgate.subjects.server.search.records import Lap, PassCost, Standing
 # How far a prediction may be off: for a whole method; for one of its settings; for a setting whose
 # replay is wrong; and for one that only resembles another.
 _OF_METHOD, _OF_SETTING, _OF_WRONG_REPLAY, _OF_UNPRICED = 0.03, 0.015, 0.06, 0.12
+_OF_A_GUESS = 10.0  # With nothing to predict it from, its race alone counts.
 _MOST_MISCOUNTED, _SPARE_TOKENS = 0.15, 2  # Of a method's counters; and for each request.
 _WIDTHS = (2, 3, 5, 9, 17)
 
@@ -147,6 +148,7 @@ class Standings:
             shift, error = bias, math.hypot(spread, doubt)
             there, live, noise = found.get(name, (None, None, 0.0))
             if there and live:
+                spread = spread if counts or setting.builds_on else _OF_A_GUESS
                 shift, error = _updated(bias, spread, math.log(live / there), noise)
                 error = math.hypot(error, doubt)
             drafted = [lap.drafted / lap.tokens for lap in laps[name] if lap.drafted is not None]
