@@ -29,6 +29,9 @@ class ArmKernel:
             True  # So that its 8-bit product is checked, though the real build finds it too slow.
         )
 
+    def fast_dots(self):
+        return False
+
     def workspace_floats(self, model, call):
         return 1  # The program has its own.
 
@@ -83,7 +86,7 @@ class ArmKernel:
     def _request(self, model, request):
         request = abi.Request.from_buffer_copy(request)
         floats = request.capacity * (2 * model.head_dim + -model.head_dim % self._panel)
-        size = 4 * floats * model.layer_count * model.kv_heads
+        size = (2 if model.narrow else 4) * floats * model.layer_count * model.kv_heads
         request.cache = self._copy(request.cache, size, written=True)
         return bytes(request)
 

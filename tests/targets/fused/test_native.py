@@ -66,6 +66,26 @@ def test_every_build_agrees_with_torch(each_build, set_threads, family):
     assert block_error(model, prompt, tree, logits) < 1e-4
 
 
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_every_build_rounds_to_bfloat16_where_the_framework_does(each_build, family):
+    """For a first token, whose attention is a copy, only the logits' own rounding is left."""
+    model = llama(family, intermediate_size=401).bfloat16()
+    target, tokens = each_build(model), range(16)
+    ours = torch.stack([target.prefill([token], 0)[1] for token in tokens])
+    theirs = torch.stack([model(torch.tensor([[token]])).logits[0, 0] for token in tokens])
+    assert (ours.bfloat16() == theirs).all(1).float().mean() > 0.8  # A sum's order may tip one.
+    assert not ours.equal(ours.bfloat16().float())
+
+
+def test_a_bfloat16_cache_is_half_the_size_and_keeps_its_tokens_as_it_grows(each_build):
+    prompt, block = text(45), Block.chain(text(70, 1))
+    wide, narrow = each_build(llama()), each_build(llama().bfloat16())
+    sizes = [target.prefill(prompt, 0)[0].cache.nbytes for target in (wide, narrow)]
+    assert sizes[0] == 2 * sizes[1]
+    grown, roomy = (narrow.verify([(narrow.prefill(prompt, n)[0], block)])[0] for n in (0, 99))
+    assert grown.equal(roomy)
+
+
 def test_callers_at_once_get_the_same_bits_from_a_team_that_lacks_cores(native, monkeypatch):
     model, prompt = llama(num_hidden_layers=10), text(20)
     targets = [native(model), *[native(model)] * 2]
@@ -87,11 +107,12 @@ def test_a_forked_child_generates_after_its_parent_has_used_threads(script):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 5])
-@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("kind", ["float32", "exact", "bfloat16"])
 def test_a_rows_logits_are_the_same_bits_however_it_is_scored(
-    each_build, set_threads, exact, threads
+    each_build, set_threads, kind, threads
 ):
-    target = each_build(llama("qwen3", exact, head_dim=40))
+    model = llama("qwen3", kind == "exact", head_dim=40, intermediate_size=601)  # Several runs.
+    target = each_build(model.bfloat16() if kind == "bfloat16" else model)
     prompt, tokens = text(27), text(14, 1)
 
     def fresh(prompt=prompt):

@@ -42,14 +42,14 @@ static void project_inputs(const Worker *w, const Call *c, int64_t rows) {
     const Matrix *qkv = &m->layers->qkv;
     float x[2 * m->width], *residual = w->residual + c->first_new * w->stride;
     for (int64_t r = w->me.first_row; r < rows; r += w->me.row_step) {
-        rms_norm(c->embedded + r * m->width, m->layers->attention_norm, x, m->width, m->norm_eps);
-        rms_norm(residual + r * w->stride, c->head->state_norm, x + m->width, m->width, m->norm_eps);
+        rms_norm(m, c->embedded + r * m->width, m->layers->attention_norm, x, m->width);
+        rms_norm(m, residual + r * w->stride, c->head->state_norm, x + m->width, m->width);
         stage(&w->me, qkv, x, r, rows);
     }
     multiply_staged(&w->me, qkv, rows, w->projected + c->first_new * w->stride, w->stride, STORE);
     barrier(&w->me);
     for (int64_t r = w->me.id; c->head->normed_residual && r < rows; r += w->me.size)
-        rms_norm(residual + r * w->stride, c->head->state_norm, residual + r * w->stride, m->width, m->norm_eps);
+        rms_norm(m, residual + r * w->stride, c->head->state_norm, residual + r * w->stride, m->width);
 }
 
 // Overwrites the logits.
@@ -80,7 +80,7 @@ static void run_call(const void *job, Team *team, int id) {
     for (int64_t r = first + id; r < pass->rows; r += w.me.size) {
         const int64_t at = (r - first) * head->candidates;
         float *output = w.residual + r * w.stride, *fed = c->fed + (c->features ? 0 : 1 + r) * m->width;
-        if (head->normed_output) rms_norm(output, m->final_norm, fed, m->width, m->norm_eps);
+        if (head->normed_output) rms_norm(m, output, m->final_norm, fed, m->width);
         else memcpy(fed, output, m->width * sizeof(float));
         pick(head, pass->logits + (r - first) * m->head.count * PANEL, c->chances + at, c->slots + at);
     }

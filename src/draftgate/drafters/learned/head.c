@@ -73,9 +73,7 @@ static Planes join(const Head *h, const Cache *c, Team *team, int id) {
     return w;
 }
 
-INLINE float widen(uint16_t half) {
-    return (union { uint32_t bits; float value; }){(uint32_t)half << 16}.value;
-}
+INLINE float widen(half top) { return (Bits){.bits = (uint32_t)top << 16}.value; }
 
 static void standardise(float *restrict x, const float *restrict moments, int64_t width) {
     for (int64_t i = 0; i < width; i++) {

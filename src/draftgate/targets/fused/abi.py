@@ -22,7 +22,7 @@ _SOURCE = Path(__file__).with_name("forward.c")
 _HEADERS = [_SOURCE.with_name(name) for name in ("screen.h", "product.h", "tile.h", "team.h")]
 # No -ffast-math: the order of every sum is part of the kernel's contract.
 FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-pthread")
-FLOAT32, BFLOAT16, INT8 = range(3)  # A matrix's storage.
+FLOAT32, BFLOAT16, INT8, DOTTED = range(4)  # A matrix's storage.
 
 
 def fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -30,7 +30,9 @@ def fields(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class Matrix(ctypes.Structure):
-    _fields_ = fields(c_void_p, "panels bias scales") + fields(c_int64, "count depth storage")
+    _fields_ = fields(c_void_p, "panels bias scales") + fields(
+        c_int64, "count depth storage narrow"
+    )
 
 
 class Screen(ctypes.Structure):
@@ -53,6 +55,7 @@ class Model(ctypes.Structure):
         + fields(c_void_p, "final_norm")
         + fields(c_int64, "layer_count width heads kv_heads head_dim")
         + fields(c_double, "norm_eps")
+        + fields(c_int64, "narrow")
     )
 
 
@@ -117,7 +120,9 @@ def library(compiler: str, source: Path = _SOURCE) -> ctypes.CDLL:
     if source != _SOURCE:
         loaded.use_thread_pool(c_void_p(library(compiler).thread_pool()))
         return loaded
-    loaded.fast_integers.restype = loaded.workspace_floats.restype = c_int64
+    loaded.fast_integers.restype = loaded.fast_dots.restype = loaded.workspace_floats.restype = (
+        c_int64
+    )
     loaded.forward.restype = loaded.compact.restype = loaded.top_k.restype = None
     loaded.embed_tokens.restype = None
     loaded.top_k.argtypes = [c_void_p, *[c_int64] * 4, c_void_p, c_void_p]

@@ -246,7 +246,7 @@ def held_bytes(stored: Stored, dtype: torch.dtype, device: torch.device) -> int:
 
 
 def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
-    return device.type == "cpu" and dtype == torch.float32
+    return device.type == "cpu" and dtype in (torch.float32, torch.bfloat16)
 
 
 def _fastest_backend(model: Any, rounded: bool) -> Backend:

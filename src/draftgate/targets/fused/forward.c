@@ -1,7 +1,10 @@
-// A whole Llama forward in one call: float32 arithmetic, shared by a team, with no allocation.
+// A whole Llama forward in one call, shared by a team, with no allocation. Every sum is in float32.
+// A `narrow` model rounds to bfloat16 wherever the framework does, but for its logits and its
+// attention weights.
 // The structures mirror those of abi.py.
 #include "screen.h"
 
+#define OWN_ROWS 16  // With fewer for each member, reading every weight costs it more than it saves.
 #define STRETCH_LAYERS 8
 #define STRETCH_ROWS 24  // With more rows, one layer is long enough to be a stretch.
 
@@ -17,13 +20,14 @@ typedef struct {
     const float *final_norm;
     int64_t layer_count, width, heads, kv_heads, head_dim;
     double norm_eps;
+    int64_t narrow;
 } Model;
 
 // One request's rows. Row i is written to cache slot `length + i`. For each layer and KV head the
 // cache holds K as [capacity / PANEL][head_dim][PANEL], then V as [panels][capacity][PANEL]: both
 // are panels, so attention is the same product as everything else.
 typedef struct {
-    float *cache;
+    char *cache;
     int64_t capacity, length, first_row, rows;
 } Request;
 
@@ -51,9 +55,10 @@ typedef struct {
     float *residual, *projected, *inner, *queries, *scores;
 } Worker;
 
-static void rms_norm(const float *x, const float *weight, float *y, int64_t n, float eps) {
-    const float scale = 1.0f / sqrtf(sum_of_squares(x, n) / n + eps);
-    for (int64_t i = 0; i < n; i++) y[i] = weight[i] * (x[i] * scale);
+static void rms_norm(const Model *m, const float *x, const float *weight, float *y, int64_t n) {
+    const int narrow = m->narrow;
+    const float scale = 1.0f / sqrtf(sum_of_squares(x, n) / n + (float)m->norm_eps);
+    for (int64_t i = 0; i < n; i++) y[i] = rounded(narrow, weight[i] * rounded(narrow, x[i] * scale));
 }
 
 // Multiply the normalised residuals of the rows from `first` on.
@@ -62,21 +67,15 @@ static void project(const Worker *w, const Matrix *m, const float *norm, int64_t
     const int64_t rows = w->pass->rows - first;
     float x[m->depth];
     for (int64_t r = w->me.first_row; r < rows; r += w->me.row_step) {
-        rms_norm(w->residual + (first + r) * w->stride, norm, x, m->depth, w->model->norm_eps);
+        rms_norm(w->model, w->residual + (first + r) * w->stride, norm, x, m->depth);
         stage(&w->me, m, x, r, rows);
     }
     multiply_staged(&w->me, m, rows, y, y_stride, finish);
 }
 
 static void embed_token(const Matrix *m, int64_t token, float *x) {
-    const int narrow = m->storage == BFLOAT16;
-    const int64_t column = token % PANEL;
     const char *panel = m->panels + token / PANEL * panel_bytes(m);
-    for (int64_t k = 0; k < m->depth; k++) {
-        uint32_t bits = ((const uint32_t *)panel)[narrow ? k * LANES + column % LANES : k * PANEL + column];
-        if (narrow) bits = column < LANES ? bits << 16 : bits & 0xFFFF0000u;
-        memcpy(x + k, &bits, sizeof bits);
-    }
+    for (int64_t k = 0; k < m->depth; k++) x[k] = get_item(m->storage, panel, k, token % PANEL);
 }
 
 static void embed(const Worker *w) {
@@ -92,25 +91,39 @@ void embed_tokens(const Model *m, const int64_t *tokens, int64_t count, float *x
     for (int64_t r = 0; r < count; r++) embed_token(&m->embedding, tokens[r], x + r * m->width);
 }
 
-static float *keys_of(const Model *m, const Request *q, int64_t layer, int64_t head) {
-    int64_t floats = q->capacity * (m->head_dim + round_up(m->head_dim, PANEL));
-    return q->cache + (layer * m->kv_heads + head) * floats;
+// One KV head's part of a cache. Values are never DOTTED: a tree would pair other slots than a step.
+typedef struct {
+    Storage keys, values;
+    char *first_key, *first_value;
+    int64_t key_panel_bytes, value_panel_bytes;
+} Cached;
+
+INLINE Cached cached_of(const Model *m, const int narrow, const Request *q, int64_t layer, int64_t head) {
+    const Storage values = narrow ? BFLOAT16 : FLOAT32;
+    const int64_t dim = m->head_dim, bytes = item_bytes(values);
+    char *first = q->cache + (layer * m->kv_heads + head) * q->capacity * (dim + round_up(dim, PANEL)) * bytes;
+    return (Cached){narrow && FAST_DOTS ? DOTTED : values, values, first, first + q->capacity * dim * bytes,
+                    dim * PANEL * bytes, q->capacity * PANEL * bytes};
 }
 
-static float *key_at(float *keys, int64_t dim, int64_t slot) {  // Elements are PANEL apart.
-    return keys + slot / PANEL * dim * PANEL + slot % PANEL;
+INLINE char *key_panel(const Cached *c, int64_t slot) { return c->first_key + slot / PANEL * c->key_panel_bytes; }
+
+INLINE char *value_panel(const Cached *c, int64_t d) { return c->first_value + d / PANEL * c->value_panel_bytes; }
+
+INLINE void remember(const Cached c, int64_t dim, int64_t slot, const float *key, const float *value) {
+    for (int64_t d = 0; d < dim; d++) set_item(c.keys, key_panel(&c, slot), d, slot % PANEL, key[d]);
+    for (int64_t d = 0; d < dim; d += PANEL)
+        for (int64_t i = 0; i < least(PANEL, dim - d); i++) set_item(c.values, value_panel(&c, d), slot, i, value[d + i]);
 }
 
-static float *value_at(float *keys, const Request *q, int64_t dim, int64_t panel, int64_t slot) {
-    return keys + q->capacity * dim + (panel * q->capacity + slot) * PANEL;
-}
-
-static void rotate(const Model *m, float *x, const float *norm, const float *turn, float *y) {
-    const int64_t half = m->head_dim / 2;
-    if (norm) rms_norm(x, norm, x, m->head_dim, m->norm_eps);
-    for (int64_t i = 0; i < half; i++) {
-        float a = x[i], b = x[half + i];
-        y[i] = a * turn[i] - b * turn[half + i], y[half + i] = b * turn[i] + a * turn[half + i];
+static void rotate(const Model *m, float *x, const float *norm, const float *turn, float *restrict y) {
+    const int narrow = m->narrow;
+    const int64_t middle = m->head_dim / 2;
+    if (norm) rms_norm(m, x, norm, x, m->head_dim);
+    for (int64_t i = 0; i < middle; i++) {
+        const float a = x[i], b = x[middle + i], cos = turn[i], sin = turn[middle + i];
+        y[i] = rounded(narrow, rounded(narrow, a * cos) - rounded(narrow, b * sin));
+        y[middle + i] = rounded(narrow, rounded(narrow, b * cos) + rounded(narrow, a * sin));
     }
 }
 
@@ -119,23 +132,25 @@ static void place(const Worker *w, int64_t layer, int64_t first_row) {
     const Model *m = w->model;
     const Pass *pass = w->pass;
     const int64_t dim = m->head_dim, group = m->heads / m->kv_heads;
-    float key[dim];
+    const int dotted = FAST_DOTS && m->narrow;
+    float turned[dim];
     for (const Request *q = pass->requests; q < pass->requests + pass->request_count; q++) {
         int64_t items = m->kv_heads * q->rows;
         for (int64_t item = items * w->me.id / w->me.size; item < items * (w->me.id + 1) / w->me.size; item++) {
-            int64_t head = item / q->rows, row = q->first_row + item % q->rows;
-            int64_t slot = q->length + item % q->rows;
+            const int64_t head = item % m->kv_heads, own = item / m->kv_heads;
+            const int64_t row = q->first_row + own, slot = q->length + own;
             if (row < first_row) continue;
             const float *turn = pass->rotary + (q->length + pass->depths[row]) * dim;
-            float *x = w->projected + row * w->stride, *keys = keys_of(m, q, layer, head);
-            for (int64_t g = 0; g < group; g++)
-                rotate(m, x + (head * group + g) * dim, m->layers[layer].q_norm, turn,
-                       w->queries + ((head * pass->rows + row) * group + g) * dim);
-            rotate(m, x + (m->heads + head) * dim, m->layers[layer].k_norm, turn, key);
-            float *to = key_at(keys, dim, slot), *value = x + (m->heads + m->kv_heads + head) * dim;
-            for (int64_t i = 0; i < dim; i++) to[i * PANEL] = key[i];
-            for (int64_t i = 0; i < dim; i += PANEL)
-                memcpy(value_at(keys, q, dim, i / PANEL, slot), value + i, least(PANEL, dim - i) * sizeof(float));
+            float *x = w->projected + row * w->stride, *value = x + (m->heads + m->kv_heads + head) * dim;
+            for (int64_t g = 0; g < group; g++) {
+                float *query = w->queries + ((head * pass->rows + row) * group + g) * dim;
+                rotate(m, x + (head * group + g) * dim, m->layers[layer].q_norm, turn, dotted ? turned : query);
+                if (dotted) to_halves(turned, dim, (half *)query);
+            }
+            rotate(m, x + (m->heads + head) * dim, m->layers[layer].k_norm, turn, turned);
+            // A constant storage lets the compiler resolve it outside the loops.
+            if (m->narrow) remember(cached_of(m, 1, q, layer, head), dim, slot, turned, value);
+            else remember(cached_of(m, 0, q, layer, head), dim, slot, turned, value);
         }
     }
 }
@@ -176,26 +191,27 @@ static void attend_tile(const Worker *w, const Request *q, int64_t layer, int64_
     const Model *m = w->model;
     const int64_t dim = m->head_dim, group = m->heads / m->kv_heads;
     const int64_t slots = q->length + (first + count - 1) / group + 1;
-    float *keys = keys_of(m, q, layer, head), totals[TILE_ROWS], mixed[TILE_ROWS][PANEL];
+    const Cached c = cached_of(m, m->narrow, q, layer, head);
+    float totals[TILE_ROWS], mixed[TILE_ROWS][PANEL];
     Tile t = {.x = w->queries + ((head * w->pass->rows + q->first_row) * group + first) * dim,
-              .x_stride = dim, .depth = dim, .ahead_step = PANEL * sizeof(float),
+              .x_stride = dim, .depth = dim / per_word(c.keys), .ahead_step = word_bytes(c.keys),
               .out_stride = w->score_stride};
     for (int64_t slot = 0; slot < slots; slot += PANEL) {
-        t.panel = (const char *)key_at(keys, dim, slot), t.ahead = t.panel + LEAD_BYTES;
+        t.panel = key_panel(&c, slot), t.ahead = t.panel + LEAD_BYTES;
         t.out = w->scores + slot;
-        tile(count, CACHED, &t);
+        tile(count, c.keys, &t);
     }
     for (int64_t i = 0; i < count; i++)
         totals[i] = weigh(w, q, (first + i) / group, w->scores + i * w->score_stride, slots);
-    t.x = w->scores, t.x_stride = w->score_stride, t.depth = slots;
+    t.x = w->scores, t.x_stride = w->score_stride, t.depth = slots, t.ahead_step = word_bytes(c.values);
     t.out = mixed[0], t.out_stride = PANEL;
     for (int64_t d = 0; d < dim; d += PANEL) {
-        t.panel = (const char *)value_at(keys, q, dim, d / PANEL, 0), t.ahead = t.panel + LEAD_BYTES;
-        tile(count, CACHED, &t);
+        t.panel = value_panel(&c, d), t.ahead = t.panel + LEAD_BYTES;
+        tile(count, c.values, &t);
         for (int64_t i = 0; i < count; i++) {
             int64_t row = q->first_row + (first + i) / group, member = (first + i) % group;
             float *y = w->inner + row * w->stride + (head * group + member) * dim + d;
-            for (int64_t j = 0; j < least(PANEL, dim - d); j++) y[j] = mixed[i][j] / totals[i];
+            for (int64_t j = 0; j < least(PANEL, dim - d); j++) y[j] = rounded(m->narrow, mixed[i][j] / totals[i]);
         }
     }
 }
@@ -220,18 +236,34 @@ static void attend(const Worker *w, int64_t layer, int64_t first_row) {
     }
 }
 
-// The rest of a layer, once the rows from `first_new` on have their Q, K and V in `projected`.
-// Only those from `first` on get an output.
-static void finish_layer(const Worker *w, int64_t index, int64_t first_new, int64_t first, const Matrix *next) {
-    const Layer *layer = w->model->layers + index;
+typedef void Part(const Worker *w, const Layer *layer, int64_t first, const Matrix *next);
+
+// Run a part in which no row from `first` on reads another. With enough rows, each member takes
+// some through all of it alone. Then each reads every weight, but no activation crosses cores.
+static void share(const Worker *w, Part *part, const Layer *layer, int64_t first, const Matrix *next) {
+    const int64_t rows = w->pass->rows - first, id = w->me.id, size = w->me.size;
+    if (size > SMALL_TEAM || rows < size * OWN_ROWS) {
+        part(w, layer, first, next);
+        return;
+    }
+    Team team = {.size = 1};
+    Pass pass = *w->pass;
+    Worker alone = *w;
+    pass.rows = first + rows * (id + 1) / size;
+    alone.pass = &pass, alone.me.team = &team, alone.me.id = 0, alone.me.size = 1;
+    part(&alone, layer, first + rows * id / size, next);
+    barrier(&w->me);
+}
+
+static void before_attention(const Worker *w, const Layer *layer, int64_t first, const Matrix *next) {
+    project(w, &layer->qkv, layer->attention_norm, first, w->projected + first * w->stride, w->stride, STORE);
+    barrier(&w->me);
+}
+
+static void after_attention(const Worker *w, const Layer *layer, int64_t first, const Matrix *next) {
     const Member *me = &w->me;
     const int64_t stride = w->stride, rows = w->pass->rows - first;
     float *residual = w->residual + first * stride, *inner = w->inner + first * stride;
-    place(w, index, first_new);
-    if (!rows) return;
-    barrier(me);
-    attend(w, index, first);
-    warm(me, &layer->out), barrier(me);
     multiply(me, &layer->out, inner, rows, residual, stride, ADD);
     warm(me, &layer->gate_up), barrier(me);
     project(w, &layer->gate_up, layer->mlp_norm, first, inner, stride, SWIGLU);
@@ -240,10 +272,20 @@ static void finish_layer(const Worker *w, int64_t index, int64_t first_new, int6
     warm(me, next), barrier(me);
 }
 
-static void run_layer(const Worker *w, int64_t index, int64_t first, const Matrix *next) {
+// The rest of a layer, once the rows from `first_new` on have their Q, K and V in `projected`.
+// Only those from `first` on get an output.
+static void finish_layer(const Worker *w, int64_t index, int64_t first_new, int64_t first, const Matrix *next) {
     const Layer *layer = w->model->layers + index;
-    project(w, &layer->qkv, layer->attention_norm, 0, w->projected, w->stride, STORE);
+    place(w, index, first_new);
+    if (first == w->pass->rows) return;
     barrier(&w->me);
+    attend(w, index, first);
+    warm(&w->me, &layer->out), barrier(&w->me);
+    share(w, after_attention, layer, first, next);
+}
+
+static void run_layer(const Worker *w, int64_t index, int64_t first, const Matrix *next) {
+    share(w, before_attention, w->model->layers + index, 0, 0);
     finish_layer(w, index, 0, first, next);
 }
 
@@ -271,7 +313,7 @@ static void score(const Worker *w) {
     barrier(&w->me);
     float x[m->width];
     for (int64_t r; (r = take(&w->me, pass->rows - first)) >= 0;) {
-        rms_norm(w->residual + (first + r) * w->stride, m->final_norm, x, m->width, m->norm_eps);
+        rms_norm(m, w->residual + (first + r) * w->stride, m->final_norm, x, m->width);
         settle(&m->screen, &m->head, x, pass->logits + r * columns);
     }
 }
@@ -298,6 +340,8 @@ static int64_t row_stride(const Model *m) {
 }
 
 int64_t fast_integers(void) { return FAST_PAIRS; }
+
+int64_t fast_dots(void) { return FAST_DOTS; }
 
 int64_t workspace_floats(const Model *m, const Pass *pass) {
     const int64_t scores = pass->threads * TILE_ROWS * odd_lines(pass->longest);
@@ -329,18 +373,22 @@ void forward(const Model *m, const Pass *pass) {
     }
 }
 
+INLINE void move_slot(const Cached c, int64_t dim, int64_t from, int64_t to) {
+    float key[dim], value[dim];
+    for (int64_t d = 0; d < dim; d++) key[d] = get_item(c.keys, key_panel(&c, from), d, from % PANEL);
+    for (int64_t d = 0; d < dim; d += PANEL)
+        for (int64_t i = 0; i < least(PANEL, dim - d); i++) value[d + i] = get_item(c.values, value_panel(&c, d), from, i);
+    remember(c, dim, to, key, value);
+}
+
 // Move the accepted path of the last block down to consecutive slots.
 void compact(const Model *m, const Request *q, const int64_t *path) {
-    const int64_t dim = m->head_dim;
     for (int64_t layer = 0; layer < m->layer_count; layer++)
         for (int64_t head = 0; head < m->kv_heads; head++)
             for (int64_t d = 0; d < q->rows; d++) {
-                if (path[d] == d) continue;
-                float *keys = keys_of(m, q, layer, head);
-                float *to = key_at(keys, dim, q->length + d), *from = key_at(keys, dim, q->length + path[d]);
-                for (int64_t i = 0; i < dim; i++) to[i * PANEL] = from[i * PANEL];
-                for (int64_t p = 0; p * PANEL < dim; p++)
-                    memcpy(value_at(keys, q, dim, p, q->length + d),
-                           value_at(keys, q, dim, p, q->length + path[d]), PANEL * sizeof(float));
+                const int64_t from = q->length + path[d], to = q->length + d;
+                if (from == to) continue;
+                if (m->narrow) move_slot(cached_of(m, 1, q, layer, head), m->head_dim, from, to);
+                else move_slot(cached_of(m, 0, q, layer, head), m->head_dim, from, to);
             }
 }

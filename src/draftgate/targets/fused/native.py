@@ -1,4 +1,4 @@
-"""The fused forward on a CPU, through the C kernel: float32 arithmetic on exact weights."""
+"""The fused forward on a CPU, through the C kernel: exact weights, in float32 or bfloat16."""
 
 import contextlib
 import ctypes
@@ -16,7 +16,7 @@ from draftgate.targets.fused.weights import LayerWeights, Linear, Rotary, Shape,
 
 @dataclass(frozen=True, slots=True)
 class Cache:
-    memory: torch.Tensor  # [layers * kv_heads, floats], laid out as forward.c describes.
+    memory: torch.Tensor  # [layers * kv_heads, items], laid out as forward.c describes.
     capacity: int
 
     @property
@@ -24,12 +24,20 @@ class Cache:
         return self.memory.nbytes
 
     @classmethod
-    def of(cls, shape: Shape, panel: int, slots: int, old: "Cache | None", length: int) -> "Cache":
+    def of(
+        cls,
+        shape: Shape,
+        panel: int,
+        slots: int,
+        old: "Cache | None",
+        length: int,
+        dtype: torch.dtype = torch.float32,
+    ) -> "Cache":
         """Room for `slots` keys and values, with the first `length` of `old`."""
         capacity = slots + -slots % panel
         value_panels = -(-shape.head_dim // panel)
-        heads, floats = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
-        memory = zeroed_bytes(4 * heads * capacity * floats).view(torch.float32).view(heads, -1)
+        heads, items = shape.layers * shape.kv_heads, shape.head_dim + value_panels * panel
+        memory = zeroed_bytes(dtype.itemsize * heads * capacity * items).view(dtype).view(heads, -1)
         if old is not None:
             keys = (length + -length % panel) * shape.head_dim  # They lie in whole panels.
             memory[:, :keys] = old.memory[:, :keys]
@@ -48,8 +56,10 @@ class NativeBackend:
         self._library = abi.library(abi.chosen_compiler())
         self._shape = shape = Shape.of(model)
         self._panel = self._library.panel_columns()
-        self._rotary = Rotary.of(model)
-        self._packer = packer = Packer(self._panel)
+        self._rotary, self._dtype = Rotary.of(model, torch.float32), model.dtype
+        narrow = model.dtype == torch.bfloat16
+        dots = narrow and bool(self._library.fast_dots())
+        self._packer = packer = Packer(self._panel, narrow=narrow, dots=dots)
         self._matrix = packer.rounded if rounded else packer.matrix
         self._idle_workspaces: list[torch.Tensor] = []
 
@@ -59,6 +69,7 @@ class NativeBackend:
         self.screens = bool(self._library.fast_integers()) and output.bias is None and not rounded
         screen = packer.screen(output) if self.screens else abi.Screen()
         del output
+        head.narrow = screen.estimates.narrow = False  # Rounded logits would often tie.
         if rounded or not is_tied(model):
             embedding = packer.matrix(Linear.of(model.model.embed_tokens))
         layers = [self._pack(LayerWeights.of(layer)) for layer in model.model.layers]
@@ -70,12 +81,14 @@ class NativeBackend:
             packer.vector(model.model.norm.weight),
             *(shape.layers, shape.width, shape.heads, shape.kv_heads, shape.head_dim),
             shape.norm_eps,
+            narrow,
         )
         read = [m for one in layers for m in (one.qkv, one.out, one.gate_up, one.down)]
         read.append(screen.estimates if self.screens else head)
         self.weight_bytes = sum(map(packer.bytes_of, read))
         storage = "rounded 8-bit" if rounded else f"exact {' and '.join(sorted(packer.storage))}"
-        self.kernels = f"native {self._panel * 16}-bit, {storage} storage"
+        products = " with bfloat16 dot products" if dots else ""
+        self.kernels = f"native {self._panel * 16}-bit{products}, {storage} storage"
 
     def _pack(self, layer: LayerWeights) -> abi.Layer:
         norms = (layer.attention_norm, layer.mlp_norm, layer.q_norm, layer.k_norm)
@@ -88,7 +101,7 @@ class NativeBackend:
         )
 
     def cache(self, slots: int, old: Cache | None, length: int) -> Cache:
-        return Cache.of(self._shape, self._panel, slots, old, length)
+        return Cache.of(self._shape, self._panel, slots, old, length, self._dtype)
 
     def forward(
         self, work: Sequence[Rows], logit_rows: int, taps: Sequence[int], greedy: bool = False
@@ -126,7 +139,7 @@ class NativeBackend:
         call.workspace = workspace.data_ptr()
         self._library.forward(*arguments)
         self._idle_workspaces.append(workspace)
-        return Output(logits[:, : self._shape.vocab_size], states if taps else None)
+        return Output(logits[:, : self._shape.vocab_size], states.to(self._dtype) if taps else None)
 
     def embed(self, tokens: Sequence[int]) -> torch.Tensor:
         rows = torch.empty(len(tokens), self._shape.width, dtype=torch.float32)

@@ -55,8 +55,9 @@ def to_eight_bits(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, tor
 class Packer:
     """Owns the memory behind the pointers that it hands out."""
 
-    def __init__(self, panel_columns: int) -> None:
-        self._lanes = panel_columns // 2
+    def __init__(self, panel_columns: int, *, narrow: bool = False, dots: bool = False) -> None:
+        """Products are rounded to bfloat16 if `narrow`. With `dots`, the processor has those."""
+        self._lanes, self._narrow, self._dots = panel_columns // 2, narrow, dots
         self._kept: list[torch.Tensor] = []
         self._free = torch.empty(0, dtype=torch.uint8)
         self.storage: set[str] = set()  # Of the exact matrices.
@@ -71,9 +72,12 @@ class Packer:
         """`paired` puts output i of the first half beside output i of the second, in one panel."""
         narrow = linear.weight.bfloat16()
         exact = narrow is linear.weight or torch.equal(narrow.float(), linear.weight)
+        self.storage.add("bfloat16" if exact else "float32")
+        if self._dots:
+            panels = self._by_twos(narrow, paired).permute(0, 3, 1, 2, 4)
+            return self._matrix(linear, panels, abi.DOTTED, None, paired)
         halves = self._halves(narrow if exact else linear.weight, paired)  # [panel, 2, lane, in]
         panels = halves.permute(0, 3, 2, 1) if exact else halves.permute(0, 3, 1, 2)
-        self.storage.add("bfloat16" if exact else "float32")
         storage = abi.BFLOAT16 if exact else abi.FLOAT32
         return self._matrix(linear, panels, storage, None, paired)
 
@@ -88,15 +92,18 @@ class Packer:
         return abi.Screen(estimates, self._columns(slack, paired=False), len(whole))
 
     def bytes_of(self, matrix: abi.Matrix) -> int:
-        size = {abi.FLOAT32: 4, abi.BFLOAT16: 2, abi.INT8: 1}[matrix.storage]
+        size = {abi.FLOAT32: 4, abi.BFLOAT16: 2, abi.DOTTED: 2, abi.INT8: 1}[matrix.storage]
         return int(matrix.count * 2 * self._lanes * matrix.depth * size)
 
     def _rounded(
         self, linear: Linear, whole: torch.Tensor, scales: torch.Tensor, paired: bool
     ) -> abi.Matrix:
-        halves = self._halves(pad(whole, (0, whole.shape[1] % 2)), paired)
-        panels = halves.unflatten(3, (-1, 2)).permute(0, 3, 2, 4, 1)
+        panels = self._by_twos(whole, paired).permute(0, 3, 2, 4, 1)
         return self._matrix(linear, panels, abi.INT8, scales, paired)
+
+    def _by_twos(self, weight: torch.Tensor, paired: bool) -> torch.Tensor:
+        """[panel, 2, lane, in / 2, 2]."""
+        return self._halves(pad(weight, (0, weight.shape[1] % 2)), paired).unflatten(3, (-1, 2))
 
     def _matrix(
         self,
@@ -114,6 +121,7 @@ class Packer:
             count=len(stored),
             depth=linear.weight.shape[1],
             storage=storage,
+            narrow=self._narrow,
         )
 
     def _columns(self, values: torch.Tensor | None, paired: bool) -> int | None:

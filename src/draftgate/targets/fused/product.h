@@ -2,7 +2,8 @@
 #include "team.h"
 #include "tile.h"
 
-#define LEAD_BYTES 8192  // How far ahead of a stream memory is requested.
+#define LEAD_BYTES (LANES == 16 ? 8192 : 12288)  // How far ahead of a stream memory is requested.
+#define TAKEN_BYTES 131072  // Taking an item stalls the stream, so one of a narrow pass is up to this long.
 #define SMALL_TEAM 4  // Each of so few members stages every row, so that rows cross cores only once.
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     const float *bias;    // [count][PANEL], or null.
     const float *scales;  // For INT8: [count][PANEL].
     int64_t count, depth, storage;
+    int64_t narrow;  // Its outputs are rounded to bfloat16.
 } Matrix;
 
 typedef struct {
@@ -48,14 +50,15 @@ static void barrier(const Member *me) { meet(me->team, me->id, me->size); }
 
 static int64_t take(const Member *me, int64_t count) { return next_item(me->team, me->id, me->size, count); }
 
-// A word is a float32, or two 16-bit integers.
-static int64_t words_of(const Matrix *m) { return m->storage == INT8 ? (m->depth + 1) / 2 : m->depth; }
+// A word of x is a float32, or two values of 16 bits.
+static int64_t per_word(Storage storage) { return storage == INT8 || storage == DOTTED ? 2 : 1; }
 
-static int64_t word_bytes(const Matrix *m) {  // Of a panel, for each word of a row.
-    return sizeof(vec) * (m->storage == FLOAT32 ? 2 : 1);
-}
+static int64_t words_of(const Matrix *m) { return per_word(m->storage) == 2 ? (m->depth + 1) / 2 : m->depth; }
 
-static int64_t panel_bytes(const Matrix *m) { return words_of(m) * word_bytes(m); }
+// Of a panel, for each word of a row.
+static int64_t word_bytes(Storage storage) { return PANEL * per_word(storage) * item_bytes(storage); }
+
+static int64_t panel_bytes(const Matrix *m) { return words_of(m) * word_bytes(m->storage); }
 
 // Start on this member's share of the next matrix while the team is between two products.
 static void warm(const Member *me, const Matrix *m) {
@@ -65,7 +68,7 @@ static void warm(const Member *me, const Matrix *m) {
 
 // Round to whole steps, of which the largest value has 32,767. A NaN makes the step NaN.
 static float to_steps(const float *x, int64_t count, int16_t *whole) {
-    union { uint32_t bits; float value; } top = {0}, one;
+    Bits top = {0}, one;
     for (int64_t i = 0; i < count; i++) {
         one.value = x[i];
         top.bits = (one.bits & 0x7FFFFFFF) > top.bits ? one.bits & 0x7FFFFFFF : top.bits;
@@ -87,6 +90,9 @@ static void stage(const Member *me, const Matrix *m, const float *x, int64_t row
     if (m->storage == INT8) {
         me->staged[row * PITCH + RUN] = to_steps(x, m->depth, whole);
         from = (const char *)whole;
+    } else if (m->storage == DOTTED) {
+        to_halves(x, m->depth, (half *)whole);
+        from = (const char *)whole;
     }
     for (int64_t k = 0; k < words; k += RUN)
         memcpy(me->staged + (k / RUN * rows + row) * PITCH, from + 4 * k, 4 * least(RUN, words - k));
@@ -100,8 +106,10 @@ static void finish_row(const Member *me, const Matrix *m, int64_t p, int64_t row
         b *= scales[1] * me->staged[row * PITCH + RUN];
     }
     if (m->bias) a += ((const vec *)m->bias)[2 * p], b += ((const vec *)m->bias)[2 * p + 1];
-    if (finish == SWIGLU) out[p] = a / (1.0f + exponential(-a)) * b;
-    else if (finish == ADD) out[2 * p] += a, out[2 * p + 1] += b;
+    const int narrow = m->narrow;
+    a = all_rounded(narrow, a), b = all_rounded(narrow, b);
+    if (finish == ADD) a = all_rounded(narrow, out[2 * p] + a), b = all_rounded(narrow, out[2 * p + 1] + b);
+    if (finish == SWIGLU) out[p] = all_rounded(narrow, all_rounded(narrow, a / (1.0f + exponential(-a))) * b);
     else out[2 * p] = a, out[2 * p + 1] = b;
 }
 
@@ -109,7 +117,7 @@ static void finish_row(const Member *me, const Matrix *m, int64_t p, int64_t row
 // So each run is summed apart, and then added to the rest. The runs of `x` are `run_stride` apart.
 static void multiply_panel(const Matrix *m, int64_t p, const float *x, int64_t run_stride, int64_t rows,
                            vec *sums) {
-    const int64_t words = words_of(m), bytes = word_bytes(m), runs = (words + RUN - 1) / RUN;
+    const int64_t words = words_of(m), bytes = word_bytes(m->storage), runs = (words + RUN - 1) / RUN;
     const int tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
     Tile t = {.ahead_step = (bytes + tiles - 1) / tiles, .out_stride = PANEL};
     for (int64_t run = 0; run < runs; run++) {
@@ -118,6 +126,11 @@ static void multiply_panel(const Matrix *m, int64_t p, const float *x, int64_t r
         t.adds = run > 0;
         // The first tile reads a run in a burst, so with several, each requests part of the next.
         t.ahead = t.panel + LEAD_BYTES + (tiles > 1 ? RUN * bytes : 0);
+        if (LANES < 16 && rows == 1 && m->storage == BFLOAT16 && words >= (run + 2) * RUN) {
+            t.x = x + run * run_stride, t.out = (float *)sums;
+            two_runs(&t, t.x + run_stride), run++;
+            continue;
+        }
         for (int i = 0, first = 0, end; i < tiles; i++, first = end, t.ahead += t.depth * t.ahead_step) {
             end = (int)rows * (i + 1) / tiles;
             t.x = x + run * run_stride + first * PITCH;
@@ -132,14 +145,17 @@ static void multiply_staged(const Member *me, const Matrix *m, int64_t rows, flo
                             Finish finish) {
     const int64_t width = finish == SWIGLU ? LANES : PANEL;
     if (me->row_step > 1) barrier(me);
-    for (int64_t p; (p = take(me, m->count)) >= 0;) {
-        for (int64_t r = 0; r < rows; r++) {  // Another core may hold these lines.
-            __builtin_prefetch(y + r * y_stride + p * width, 1);
-            __builtin_prefetch(y + r * y_stride + (p + 1) * width - 1, 1);
+    const int64_t most_panels = rows < TILE_ROWS ? TAKEN_BYTES / panel_bytes(m) : 1;
+    const int64_t panels = most(1, least(most_panels, m->count / (3 * me->size)));
+    for (int64_t item; (item = take(me, (m->count + panels - 1) / panels)) >= 0;)
+        for (int64_t p = item * panels; p < least((item + 1) * panels, m->count); p++) {
+            for (int64_t r = 0; r < rows; r++) {  // Another core may hold these lines.
+                __builtin_prefetch(y + r * y_stride + p * width, 1);
+                __builtin_prefetch(y + r * y_stride + (p + 1) * width - 1, 1);
+            }
+            multiply_panel(m, p, me->staged, rows * PITCH, rows, me->sums);
+            for (int64_t r = 0; r < rows; r++) finish_row(me, m, p, r, (vec *)(y + r * y_stride), finish);
         }
-        multiply_panel(m, p, me->staged, rows * PITCH, rows, me->sums);
-        for (int64_t r = 0; r < rows; r++) finish_row(me, m, p, r, (vec *)(y + r * y_stride), finish);
-    }
 }
 
 static void multiply(const Member *me, const Matrix *m, const float *x, int64_t rows, float *y,

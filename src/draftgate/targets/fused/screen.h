@@ -46,6 +46,8 @@ void top_k(const float *x, int64_t rows, int64_t stride, int64_t count, int64_t 
 static void settle(const Screen *s, const Matrix *exact, const float *x, float *logits) {
     float length = sqrtf(sum_of_squares(x, exact->depth));
     if (!(length > 0x1p-30f && length < 0x1p30f)) length = NAN;  // The bound ignores underflow.
+    _Alignas(4) half halves[exact->depth + 1];
+    if (exact->storage == DOTTED) to_halves(x, exact->depth, halves), x = (const float *)halves;
     float estimate;
     int64_t leader;
     highest(logits, s->vocab_size, 1, &estimate, &leader);

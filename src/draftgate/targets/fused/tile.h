@@ -1,4 +1,4 @@
-// The one matrix product: a few rows of float32 against a panel of two vectors' columns.
+// The one matrix product: a few rows against a panel of two vectors' columns, summed in float32.
 //
 // Each output is summed in one order of k, whatever rows share the tile. That is why a row's
 // logits are the same bits alone, in a chain, in a tree and in a batch.
@@ -21,13 +21,13 @@
 #define LANES 4
 #define TILE_ROWS 5
 #endif
-#if defined(__AVX512F__) && defined(__SSE4A__)
-#define NEARNESS 3  // A prefetch goes into L1. That is 5% faster on AMD's Zen 5; elsewhere, into L2.
+#ifdef __SSE4A__
+#define NEARNESS 3  // On AMD, a prefetch goes into L1, which is 5% faster on Zen 5. Elsewhere, into L2.
 #else
 #define NEARNESS 2
 #endif
 #define PANEL (2 * LANES)
-#define RUN 128  // The depth of a tile over weights.
+#define RUN 192  // The depth of a tile over weights.
 #define PITCH (RUN + 16)  // An odd number of cache lines, so that rows fall into different sets.
 #define ROUNDER 12582912.0f  // Adding 1.5 * 2^23 rounds to an integer, which is in the low bits.
 #define INLINE static inline __attribute__((always_inline))
@@ -36,6 +36,7 @@ typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias))
 typedef int32_t ivec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t word __attribute__((may_alias));
+typedef uint16_t half __attribute__((may_alias));
 typedef int16_t svec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 // Each lane gains the sum of two products of 16-bit integers. FAST_PAIRS: faster than in float32.
@@ -63,20 +64,62 @@ INLINE ivec add_pairs(ivec sum, ivec a, ivec b) {
 #endif
 }
 
-// How a panel holds its columns for one k. abi.py mirrors the first three.
+// The same for bfloat16. Without the instruction, nothing is stored as DOTTED.
+#ifdef __AVX512BF16__
+#define FAST_DOTS 1
+#define ADD_DOTS(sum, a, b) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define FAST_DOTS 0
+#define ADD_DOTS(sum, a, b) __builtin_trap()
+#endif
+
+// How a panel holds its columns for one k. abi.py mirrors it.
 typedef enum {
     FLOAT32,   // Two vectors.
     BFLOAT16,  // One vector, with a column of each half of the panel in each lane.
     INT8,      // The same, for two k at once. Each word of x is then two 16-bit integers.
-    CACHED,    // Keys or values, as FLOAT32.
+    DOTTED,    // Two vectors of bfloat16, for two k at once. Each word of x is then two bfloat16.
 } Storage;
 
+INLINE int64_t item_bytes(Storage storage) { return storage == FLOAT32 ? 4 : storage == INT8 ? 1 : 2; }
+
+// Where a panel of floats has one of them, counted in items.
+INLINE int64_t item_at(Storage storage, uint64_t k, uint64_t column) {
+    if (storage == DOTTED) return (k / 2 * PANEL + column) * 2 + k % 2;
+    return k * PANEL + (storage == BFLOAT16 ? column % LANES * 2 + column / LANES : column);
+}
+
+typedef union { float value; uint32_t bits; } Bits;
+
+INLINE float get_item(Storage storage, const char *panel, int64_t k, int64_t column) {
+    const int64_t at = item_at(storage, k, column);
+    return storage == FLOAT32 ? ((const float *)panel)[at] : (Bits){.bits = (uint32_t)((const half *)panel)[at] << 16}.value;
+}
+
+// The storage must hold the value exactly.
+INLINE void set_item(Storage storage, char *panel, int64_t k, int64_t column, float value) {
+    const int64_t at = item_at(storage, k, column);
+    if (storage == FLOAT32) ((float *)panel)[at] = value;
+    else ((half *)panel)[at] = (Bits){value}.bits >> 16;
+}
+
+// To the nearest bfloat16 if `narrow`, ties to even. A NaN that arithmetic made stays one.
+#define NEAREST(bits) (((bits) + 0x7FFF + ((bits) >> 16 & 1)) & 0xFFFF0000u)
+INLINE float rounded(int narrow, float x) { return narrow ? (Bits){.bits = NEAREST((Bits){x}.bits)}.value : x; }
+INLINE vec all_rounded(int narrow, vec x) { return narrow ? (vec)NEAREST((uvec)x) : x; }
+
+// A row of bfloat16 values as the x of a DOTTED panel.
+INLINE void to_halves(const float *restrict x, int64_t count, half *restrict halves) {
+    for (int64_t i = 0; i < count; i++) halves[i] = (Bits){x[i]}.bits >> 16;
+    if (count % 2) halves[count] = 0;
+}
+
 typedef struct {
-    const float *x;  // [rows][PITCH], or if CACHED, [rows][x_stride].
+    const float *x;  // [rows][x_stride] words, or if that is 0, [rows][PITCH].
     int64_t x_stride;
     const char *panel;
-    int64_t depth;
-    const char *ahead;  // Memory to request meanwhile, `ahead_step` bytes further for each k.
+    int64_t depth;  // In words of x.
+    const char *ahead;  // Memory to request meanwhile, `ahead_step` bytes further for each word.
     int64_t ahead_step;
     float *out;  // [rows][out_stride], PANEL wide.
     int64_t out_stride;
@@ -89,8 +132,7 @@ INLINE void put(const Tile *t, int row, vec low, vec high) {
     out[0] = low, out[1] = high;
 }
 
-INLINE void float_tile(const int rows, const Storage storage, const Tile t) {
-    const int64_t pitch = storage == CACHED ? t.x_stride : PITCH;  // A constant spares registers.
+INLINE void float_tile(const int rows, const Storage storage, const int64_t pitch, const Tile t) {
     const char *w = t.panel, *ahead = t.ahead;
     vec low[TILE_ROWS] = {0}, high[TILE_ROWS] = {0};
     const float *x = t.x;
@@ -109,13 +151,36 @@ INLINE void float_tile(const int rows, const Storage storage, const Tile t) {
         }
 #pragma GCC unroll 12
         for (int r = 0; r < rows; r++) {
-            low[r] += x[r * pitch] * a;
-            high[r] += x[r * pitch] * b;
+            if (storage == DOTTED) {
+                const ivec pair = *(const word *)(x + r * pitch) + (ivec){0};
+                ADD_DOTS(low[r], pair, a);
+                ADD_DOTS(high[r], pair, b);
+            } else {
+                low[r] += x[r * pitch] * a;
+                high[r] += x[r * pitch] * b;
+            }
         }
         ahead += t.ahead_step;
     } while (++x < t.x + t.depth);
 #pragma GCC unroll 12
     for (int r = 0; r < rows; r++) put(&t, r, low[r], high[r]);
+}
+
+// One row has only two sums. With short vectors, waiting for each multiply-add then takes as long
+// as memory does. So this takes two whole BFLOAT16 runs side by side, which are summed apart anyway.
+static void two_runs(const Tile *t, const float *next_x) {
+    const uvec *w = (const uvec *)t->panel;
+    vec low[2] = {0}, high[2] = {0};
+    for (int k = 0; k < RUN; k++) {
+        __builtin_prefetch(t->ahead + 2 * k * sizeof(vec), 0, NEARNESS);
+        for (int i = 0; i < 2; i++) {
+            const float x = (i ? next_x : t->x)[k];
+            low[i] += x * (vec)(w[i * RUN + k] << 16);
+            high[i] += x * (vec)(w[i * RUN + k] & 0xFFFF0000u);
+        }
+    }
+    put(t, 0, low[0], high[0]);
+    ((vec *)t->out)[0] += low[1], ((vec *)t->out)[1] += high[1];
 }
 
 // A sum stays below 2 * RUN * 2^7 * 2^15, so it fits.
@@ -142,27 +207,36 @@ INLINE void integer_tile(const int rows, const Tile t) {
 
 // The row count must be a constant for the accumulators to stay in registers.
 #define TILE_CASE(n) \
-    case n: if (n <= TILE_ROWS) storage == INT8 ? integer_tile(n, *t) : float_tile(n, storage, *t); break;
+    case n: if (n <= TILE_ROWS) storage == INT8 ? integer_tile(n, *t) : float_tile(n, storage, pitch, *t); break;
 
-INLINE void tile_as(int rows, const Storage storage, const Tile *t) {
+INLINE void tile_as(int rows, const Storage storage, const int64_t pitch, const Tile *t) {
     switch (rows) {
         TILE_CASE(1) TILE_CASE(2) TILE_CASE(3) TILE_CASE(4) TILE_CASE(5) TILE_CASE(6)
         TILE_CASE(7) TILE_CASE(8) TILE_CASE(9) TILE_CASE(10) TILE_CASE(11) TILE_CASE(12)
     }
 }
 
+INLINE void tile_at(int rows, Storage storage, const int64_t pitch, const Tile *t) {
+    if (storage == BFLOAT16) tile_as(rows, BFLOAT16, pitch, t);
+    else if (FAST_DOTS && storage == DOTTED) tile_as(rows, DOTTED, pitch, t);
+    else tile_as(rows, FLOAT32, pitch, t);
+}
+
 static void tile(int rows, Storage storage, const Tile *t) {
-    if (storage == BFLOAT16) tile_as(rows, BFLOAT16, t);
-    else if (storage == INT8) tile_as(rows, INT8, t);
-    else if (storage == CACHED) tile_as(rows, CACHED, t);
-    else tile_as(rows, FLOAT32, t);
+    if (storage == INT8) tile_as(rows, INT8, PITCH, t);
+    else if (t->x_stride) tile_at(rows, storage, t->x_stride, t);
+    else tile_at(rows, storage, PITCH, t);  // A constant spares registers.
 }
 
 INLINE vec splat(float value) { return value - (vec){0}; }
 
 INLINE vec larger(vec a, vec b) {
+#if LANES == 16
+    return _mm512_max_ps(a, b);
+#else
     ivec first = a > b;
     return (vec)((first & (ivec)a) | (~first & (ivec)b));
+#endif
 }
 
 // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, to about one unit in the last place.

@@ -115,13 +115,20 @@ class Shape:
 class Rotary:
     """The checkpoint's own cosines and sines, tabulated as far as they have been needed."""
 
-    def __init__(self, module: Any, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self,
+        module: Any,
+        dtype: torch.dtype,
+        device: torch.device,
+        kept_as: torch.dtype | None = None,
+    ) -> None:
         self._module = module
-        self._table = self._like = torch.empty(0, dtype=dtype, device=device)
+        self._like = torch.empty(0, dtype=dtype, device=device)
+        self._table = self._like.to(dtype=kept_as)
 
     @classmethod
-    def of(cls, model: Any) -> "Rotary":
-        return cls(model.model.rotary_emb, model.dtype, model.device)
+    def of(cls, model: Any, kept_as: torch.dtype | None = None) -> "Rotary":
+        return cls(model.model.rotary_emb, model.dtype, model.device, kept_as)
 
     def table(self, positions: int) -> torch.Tensor:
         """[at least `positions`, head_dim]: half a row of cosines, then half a row of sines."""
@@ -130,5 +137,5 @@ class Rotary:
             ids = torch.arange(max(2 * positions, 1024), device=self._like.device)
             cos, sin = self._module(self._like, ids[None])
             half = cos.shape[-1] // 2
-            table = self._table = torch.cat([cos[0, :, :half], sin[0, :, :half]], dim=1)
+            table = self._table = torch.cat([cos[0, :, :half], sin[0, :, :half]], dim=1).to(table)
         return table
