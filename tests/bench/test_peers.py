@@ -11,6 +11,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from draftgate.bench import llama_cpp
+from draftgate.bench.ik_llama import IkServer
 from draftgate.bench.records import Benchmark
 from draftgate.bench.samples import Sample
 from draftgate.bench.text import render
@@ -26,7 +27,7 @@ SMALL = ["--tokens", "12", "--contexts", "40", "--prefills", "--count", "2", "--
 class Scripted:
     """A peer whose token takes the sum of its options, in ms."""
 
-    name, shared = "scripted", ("a",)
+    name = "scripted"
 
     def __init__(self):
         self.knobs = {"a": ("5", "3", "unknown"), "fixed": ("1",), "b": ("2", "crashes", "4")}
@@ -66,7 +67,7 @@ def test_the_search_keeps_each_knobs_fastest_option_and_records_every_trial():
     assert trials[-1].tokens_per_s == pytest.approx(11e3 / (10 + 10 * 4))
     assert peer.running == 0
     assert tuning.best_choices(Scripted()) == (plain, drafting)
-    assert {one.knob for one in trials[8:]} == {"b", "c"}
+    assert trials[8:] == trials[:8]  # Another precision takes nothing over from the first.
 
 
 def test_a_shortened_request_is_rated_as_a_whole_one():
@@ -94,7 +95,7 @@ def test_a_peer_gets_a_ratio_only_if_it_has_this_processors_instructions(
     program.chmod(0o755)
     monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx": True, "avx2": True})
     with pytest.raises(UnsupportedError, match=refusal) if refusal else contextlib.nullcontext():
-        build = llama_cpp.fair_build(str(program), tmp_path)
+        build = llama_cpp.fair_build("llama.cpp", str(program), tmp_path)
         assert build == "llama.cpp 7 (abc), with SSE3, AVX, AVX2"
 
 
@@ -110,9 +111,9 @@ def test_the_real_server_is_tuned_timed_and_stopped(tmp_path, monkeypatch, capsy
     for part in (model, tokenizer):
         part.save_pretrained(folder := str(tmp_path / "model"))
     monkeypatch.setattr("torch.cpu.get_capabilities", dict)  # Any build will do here.
-    monkeypatch.setattr(llama_cpp, "_KNOBS", {"odd": ("--no-such-flag", "-fa off")})
+    monkeypatch.setattr(llama_cpp.LlamaServer, "KNOBS", {"odd": ("--no-such-flag", "-fa off")})
     sizes = {"draft": ("3 0",), "n-grams": ("ngram-simple",), "sizes": ("1 3",)}
-    monkeypatch.setattr(llama_cpp, "_ASSISTED", sizes)
+    monkeypatch.setattr(llama_cpp.LlamaServer, "ASSISTED", sizes)
     monkeypatch.setattr(llama_cpp, "_FORMATS", {16: ("F16",), 8: ("Q8_0",)})
     before = psutil.Process().children(recursive=True)
     line = ["--assistant", folder, "--no-bare-assistant", "--drafters", "--generate-prompts", "0"]
@@ -136,6 +137,60 @@ def test_the_real_server_is_tuned_timed_and_stopped(tmp_path, monkeypatch, capsy
     assert "Over the fastest peer in 8 bits (llama.cpp Q8_0" in quiet
     assert "fastest peer" not in spinning
     assert "kept 0.90 cores busy" in spinning
+
+
+IK_SERVER = """
+import json, sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+if "--version" in sys.argv or "-v" in sys.argv:
+    sys.exit('version: 3 (abc)\\nINFO system info | system_info="AVX = 1 | NEON = 0 | "')
+drafts = any(word.startswith("suffix:n_min=1,n_max=3,suffix_min_match_len=2") for word in sys.argv)
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self, reply={}):
+        self.send_response(200)
+        self.send_header("Content-Length", len(body := json.dumps(reply).encode()))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        counts = {"tokens_predicted": asked["n_predict"], "timings": {"prompt_ms": 0.01}}
+        self.do_GET({"content": "other" if drafts else "OURS", "stopped_eos": False, **counts})
+
+HTTPServer(("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Handler).serve_forever()
+"""
+
+
+@pytest.mark.slow
+def test_a_peer_that_shows_no_ids_is_counted_by_its_own_figure_and_compared_by_text(
+    tmp_path, monkeypatch
+):
+    (program := tmp_path / "ik server").write_text(f"#!{sys.executable}{IK_SERVER}")
+    program.chmod(0o755)
+    monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx": True})
+    monkeypatch.setattr(llama_cpp, "_convert", lambda *_: None)
+    monkeypatch.setattr(llama_cpp.shutil, "which", {str(program): str(program)}.get)
+    monkeypatch.setattr(IkServer, "KNOBS", {})
+    monkeypatch.setattr(IkServer, "FREE", {"n-grams": ("suffix",), "sizes": ("2 3",)})
+    monkeypatch.setattr(type(tiny_tokenizer()), "decode", lambda *_, **__: "OURS")
+    raw = tmp_path / "raw.json"
+    line = ["--ik-llama", str(program), "--peer-bits", "8", "--generate-prompts", "0"]
+    assert main(["bench", "--model", "builtin:tiny", *SMALL, *line, "--json", str(raw)]) == 0
+    found = TypeAdapter(Benchmark).validate_json(raw.read_bytes())
+    assert {arm.build for arm in found.peers} == {"ik_llama.cpp 3 (abc), with AVX"}
+    theirs = [run for run in found.runs if run.method.startswith("ik")]
+    assert {(run.method, run.tokens, run.identity, run.changed) for run in theirs} == {
+        ("ik_llama.cpp Q8_0", 12, "identical", False),
+        ("ik_llama.cpp Q8_0, speculation", 12, "differs", True),
+    }
+
+
+def test_a_peer_s_program_that_is_not_there_is_refused_before_any_work(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["bench", "--ik-llama", str(tmp_path / "absent")])
+    assert "is not a program" in capsys.readouterr().err
 
 
 @pytest.fixture

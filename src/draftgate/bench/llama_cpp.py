@@ -3,9 +3,10 @@
 import contextlib
 import gc
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -21,6 +22,7 @@ from draftgate.bench.records import Settings
 from draftgate.bench.tuning import Choice, Knobs
 from draftgate.decoding.trace import Result
 from draftgate.errors import UnsupportedError
+from draftgate.evidence.hashing import replacing
 from draftgate.host.child import LOOPBACK
 from draftgate.host.progress import say
 from draftgate.settings.server import ClientSettings, ConnectionSettings, Endpoint
@@ -39,29 +41,36 @@ _INSTRUCTIONS = {
     "FP16_VA": "fp16_arith",
 }
 _FORMATS = {16: ("F16", "BF16"), 8: ("Q8_0",)}
-_KNOBS = {
-    "attention": ("-fa on", "-fa off", "-fa on -ctk f32 -ctv f32", "-fa off -ctk bf16 -ctv bf16"),
-    "ubatch": ("-ub 512", "-ub 128"),
-    "memory": ("", "--no-repack", "--load-mode none"),
-}
-_NGRAMS = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
-# Sizes are the tokens to match, and the most to draft.
-_FREE = {"n-grams": _NGRAMS, "sizes": ("3 3", "2 3", "2 7", "3 7", "4 15")}
-# A draft is its greatest length, and the least probability of a token in it.
-_ASSISTED = {
-    "draft": ("3 0", "5 0.4", "7 0.6", "15 0.8"),
-    "n-grams": ("", "ngram-simple", "ngram-mod"),
-    "sizes": ("4 7", "3 4"),
-}
-_DRAFT_FILE = "draft-Q8_0.gguf"
+NGRAMS = ("ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
+SIZES = ("3 3", "2 3", "2 7", "3 7", "4 15")  # The tokens to match, and the most to draft.
+DRAFT_FILE = "draft-Q8_0.gguf"
 _SPARE_CONTEXT = 64  # For the drafts past a request's last token.
 _TIMEOUT_S = 1800
 
 
-@dataclass(slots=True)
+@dataclass
 class LlamaServer:
-    shared: ClassVar[Collection[str]] = ("attention", "ubatch", "n-grams")
+    TITLE: ClassVar[str] = "llama.cpp"
+    DIALECT: ClassVar[str] = "llama.cpp"
+    KNOBS: ClassVar[Knobs] = {
+        "attention": (
+            "-fa on",
+            "-fa off",
+            "-fa on -ctk f32 -ctv f32",
+            "-fa off -ctk bf16 -ctv bf16",
+        ),
+        "ubatch": ("-ub 512", "-ub 128"),
+        "memory": ("", "--no-repack", "--load-mode none"),
+    }
+    FREE: ClassVar[Knobs] = {"n-grams": NGRAMS, "sizes": SIZES}
+    # A draft is its greatest length, and the least probability of a token in it.
+    ASSISTED: ClassVar[Knobs] = {
+        "draft": ("3 0", "5 0.4", "7 0.6", "15 0.8"),
+        "n-grams": ("", "ngram-simple", "ngram-mod"),
+        "sizes": ("4 7", "3 4"),
+    }
 
+    program: str
     name: str
     bits: int
     build: str
@@ -73,15 +82,33 @@ class LlamaServer:
     def command(self, choice: Choice) -> str:
         threads = torch.get_num_threads()
         fixed = f"-t {threads} -tb {threads} -c {self.context} -np 1 -ngl 0 --cache-ram 0"
-        flags = [*(choice[knob] for knob in self.knobs), fixed, *_speculation_flags(choice)]
+        flags = [*(choice[knob] for knob in self.knobs), fixed, *self.drafting(choice)]
         return " ".join(["llama-server", *filter(None, flags)])
+
+    @staticmethod
+    def drafting(choice: Choice) -> list[str]:
+        types, flags = [], []
+        if method := choice.get("n-grams"):
+            types.append(method)
+            match, most = choice["sizes"].split()
+            if method == "ngram-mod":
+                flags.append(f"--spec-{method}-n-match {match} --spec-{method}-n-min 1")
+                flags.append(f"--spec-{method}-n-max {most}")
+            elif method != "ngram-cache":
+                flags.append(f"--spec-{method}-size-n {match} --spec-{method}-size-m {most}")
+        if draft := choice.get("draft"):
+            types.append("draft-simple")
+            most, least = draft.split()
+            flags.append(f"-md {DRAFT_FILE} --spec-draft-n-max {most} --spec-draft-p-min {least}")
+        return [f"--spec-type {','.join(types)}", *flags] if types else []
 
     @contextlib.contextmanager
     def open(self, choice: Choice) -> Iterator[Backend]:
+        flags = self.command(choice).partition(" ")[2]
         server = open_server(
             self.name,
-            Endpoint(command=f"{self.command(choice)} --host {LOOPBACK}"),
-            ClientSettings(dialect="llama.cpp"),
+            Endpoint(command=f"{shlex.quote(self.program)} {flags} --host {LOOPBACK}"),
+            ClientSettings(dialect=self.DIALECT),
             # A second try would find the first remembered.
             ConnectionSettings(directory=str(self.folder), timeout_s=_TIMEOUT_S, retries=0),
             self.folder / "servers.log",
@@ -103,26 +130,30 @@ class _Unstreamed:
         return replace(answer, prefill_ms=answer.seen.prompt_ms or 0.0)
 
 
-def llama_servers(settings: Settings, folder: Path, longest: int) -> list[LlamaServer]:
+def llama_servers(
+    kind: type[LlamaServer], given: str, settings: Settings, folder: Path, longest: int
+) -> list[LlamaServer]:
     """One for each precision. Raises UnsupportedError with why there is none."""
-    if (program := shutil.which("llama-server")) is None:
-        raise UnsupportedError("llama-server is not on PATH")
+    if (found := shutil.which(given)) is None:
+        raise UnsupportedError(f"{given} is not on PATH")
     if torch.device(settings.device).type != "cpu":
         raise UnsupportedError("it is a peer on the CPU only")
-    build = fair_build(program, folder)
+    program = str(Path(found).absolute())
+    build = fair_build(kind.TITLE, program, folder)
     formats = {bits: _FORMATS[bits] for bits in sorted(settings.peer_bits, reverse=True)}
     files = {f"{one}.gguf": one for own in formats.values() for one in own}
     _convert(settings.model, settings.revision, folder, files)
     if settings.assistant:
-        _convert(settings.assistant, None, folder, {_DRAFT_FILE: "Q8_0"})
+        _convert(settings.assistant, None, folder, {DRAFT_FILE: "Q8_0"})
     gc.collect()  # The servers need the memory of the models that were converted.
     return [
-        LlamaServer(
-            name=f"llama.cpp {'Q8_0' if bits == 8 else '16-bit'}",
+        kind(
+            program=program,
+            name=f"{kind.TITLE} {'Q8_0' if bits == 8 else '16-bit'}",
             bits=bits,
             build=build,
-            knobs={"format": [f"-m {one}.gguf" for one in own], **_KNOBS},
-            speculation=_ASSISTED if settings.assistant else _FREE,
+            knobs={"format": [f"-m {one}.gguf" for one in own], **kind.KNOBS},
+            speculation=kind.ASSISTED if settings.assistant else kind.FREE,
             folder=folder,
             context=longest + _SPARE_CONTEXT,
         )
@@ -130,13 +161,13 @@ def llama_servers(settings: Settings, folder: Path, longest: int) -> list[LlamaS
     ]
 
 
-def fair_build(program: str, folder: Path) -> str:
+def fair_build(title: str, program: str, folder: Path) -> str:
     """Its name and instructions. A build that lacks some of this processor's is refused."""
     version = re.search(r"version: *(.*)", _said([program, "--version"]))
-    name = f"llama.cpp {version[1].strip() if version else 'of no stated version'}"
+    name = f"{title} {version[1].strip() if version else 'of no stated version'}"
     # It lists them before it misses its model.
     absent = ["-v", "-m", str(folder / "absent.gguf"), "--host", LOOPBACK, "--port", "0"]
-    if not (line := re.search(r"system_info:.*CPU :(.*)", _said([program, *absent]))):
+    if not (line := re.search(r'system_info(?::.*CPU :|=")(.*)', _said([program, *absent]))):
         raise UnsupportedError(f"{name} does not say which instructions it uses")
     listed, has = re.findall(r"(\w+) = 1", line[1]), torch.cpu.get_capabilities()
     build = f"{name}, with {', '.join(listed)}"
@@ -157,28 +188,14 @@ def _said(command: Sequence[str]) -> str:
 
 
 def _convert(name: str, revision: str | None, folder: Path, files: dict[str, str]) -> None:
+    if all((folder / file).exists() for file in files):  # For another peer.
+        return
     refuse_unknown(load_config(name, revision))
     model, tokenizer = load_model(name, revision), load_tokenizer(name, revision)
     for file, precision in files.items():
         say("bench", f"writing {name} in {precision}")
         try:
-            write_gguf(model, folder / file, tokenizer, precision)
+            with replacing(folder / file) as scratch:
+                write_gguf(model, scratch, tokenizer, precision)
         except gguf.QuantError as error:
             raise UnsupportedError(f"{name} has no {precision} form: {error}") from error
-
-
-def _speculation_flags(choice: Choice) -> list[str]:
-    types, flags = [], []
-    if method := choice.get("n-grams"):
-        types.append(method)
-        match, most = choice["sizes"].split()
-        if method == "ngram-mod":
-            flags.append(f"--spec-{method}-n-match {match} --spec-{method}-n-min 1")
-            flags.append(f"--spec-{method}-n-max {most}")
-        elif method != "ngram-cache":
-            flags.append(f"--spec-{method}-size-n {match} --spec-{method}-size-m {most}")
-    if draft := choice.get("draft"):
-        types.append("draft-simple")
-        most, least = draft.split()
-        flags.append(f"-md {_DRAFT_FILE} --spec-draft-n-max {most} --spec-draft-p-min {least}")
-    return [f"--spec-type {','.join(types)}", *flags] if types else []

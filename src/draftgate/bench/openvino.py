@@ -5,9 +5,9 @@ import importlib
 import json
 import sys
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,13 +27,11 @@ _KNOBS = {
     "INFERENCE_PRECISION_HINT": ("", "f32"),
     "KV_CACHE_PRECISION": ("", "bf16", "f16"),
 }
-_LOOKUP = {"num_assistant_tokens": ("5", "3", "9"), "max_ngram_size": ("3", "2", "5")}
-_ASSISTED = {"num_assistant_tokens": ("3", "5", "7")}
+_LOOKUP = {"num_assistant_tokens": ("5", "1", "2", "3", "9"), "max_ngram_size": ("3", "2", "5")}
+_ASSISTED = {"num_assistant_tokens": ("3", "1", "2", "5", "7")}
 
 
 class OpenVino:
-    shared: ClassVar[Collection[str]] = ("KV_CACHE_PRECISION", "max_ngram_size")
-
     def __init__(self, folder: Path, bits: int, assisted: bool, context: int) -> None:
         self._folder, self._assisted, self._context = folder, assisted, context
         self._pipelines = weakref.WeakValueDictionary[str, _Pipeline]()

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from draftgate.backends.protocol import Backend
-from draftgate.bench.llama_cpp import llama_servers
+from draftgate.bench.ik_llama import IkServer
+from draftgate.bench.llama_cpp import LlamaServer, llama_servers
 from draftgate.bench.openvino import OpenVino
 from draftgate.bench.records import Benchmark, PeerArm
 from draftgate.bench.samples import Samples
@@ -27,10 +28,11 @@ def tuned_peers(
     longest = settings.tokens + max(len(one.tokens) for one in [*samples.timed, *samples.tune])
     with contextlib.ExitStack() as stack:
         folder, peers = Path(stack.enter_context(tempfile.TemporaryDirectory())), list[Peer]()
-        try:
-            peers += llama_servers(settings, folder, longest)
-        except UnsupportedError as reason:
-            benchmark.not_run["llama.cpp"] = str(reason)
+        for kind, program in ((LlamaServer, "llama-server"), (IkServer, settings.ik_llama)):
+            try:
+                peers += llama_servers(kind, program, settings, folder, longest) if program else []
+            except UnsupportedError as reason:
+                benchmark.not_run[kind.TITLE] = str(reason)
         if settings.openvino:
             precisions = dict.fromkeys(settings.peer_bits)
             exports, assisted = Path(settings.openvino), bool(settings.assistant)

@@ -40,6 +40,7 @@ class Settings:
     tune_tokens: int = 0
     clients: list[int] = field(default_factory=list)
     load_groups: int = 0
+    ik_llama: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from draftgate.backends.protocol import Backend, Query
+from draftgate.backends.servers.answers import UNSEEN, Answer
 from draftgate.bench.records import GENERATE, ORDINARY, Benchmark, Run
 from draftgate.bench.samples import Sample
+from draftgate.decoding.trace import Result
 from draftgate.measure.timer import time_turn
 from draftgate.subjects.engine.audit import Audit
 from draftgate.workloads.text import loops
@@ -14,7 +17,8 @@ from draftgate.workloads.text import loops
 class Requests:
     """Timing comes first and checking after it, so the reference need not be in memory before."""
 
-    def __init__(self, benchmark: Benchmark, samples: Sequence[Sample]) -> None:
+    def __init__(self, benchmark: Benchmark, samples: Sequence[Sample], tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
         self._runs, self._samples = benchmark.runs, samples
         self._queries = [Query(one.tokens, benchmark.settings.tokens) for one in samples]
         self._peers = {arm.method: arm for arm in benchmark.peers}
@@ -40,10 +44,22 @@ class Requests:
                 document=self._documents.index(sample.document),
             )
             if arm := self._peers.get(name):
-                identity = "identical" if result.tokens == outputs[ORDINARY] else "differs"
-                changed = result.tokens != outputs[arm.without_speculation or name]
+                identity = "identical" if self._same(result, calls[ORDINARY].result) else "differs"
+                changed = not self._same(result, calls[arm.without_speculation or name].result)
                 run = replace(run, identity=identity, check="ordinary", changed=changed)
             self._runs.append(run)
+
+    def _same(self, first: Result, second: Result) -> bool:
+        """By their texts, if a peer shows no token ids."""
+        if UNSEEN not in (*first.tokens, *second.tokens):
+            return first.tokens == second.tokens
+        texts = {
+            result.seen.text
+            if isinstance(result, Answer)
+            else self._tokenizer.decode(result.tokens, skip_special_tokens=True)
+            for result in (first, second)
+        }
+        return len(texts) == 1
 
     def check(self, case: int, audit: Audit) -> None:
         """Where `generate` was not timed, one forward of the reference stands in for it."""

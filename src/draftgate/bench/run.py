@@ -120,7 +120,7 @@ def _measure(
             benchmark.not_run["A peer"] = "no prompt is left to tune it on; give a --tune-file"
         save()
         slow = _baselines(benchmark, target, audit(), samples) if whole else {}
-        requests = Requests(benchmark, samples.timed)
+        requests = Requests(benchmark, samples.timed, target.tokenizer)
         with _watched(benchmark.other_cores, REQUESTS):
             for case in track(cases, "bench"):
                 requests.time(case, {**(slow if case in whole else {}), **ours, **peers})

@@ -1,9 +1,9 @@
 """A greedy search on the tune prompts: one knob at a time, its options side by side."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from draftgate.backends.protocol import Backend, Query
 from draftgate.bench.records import Settings, TuningTrial
@@ -27,7 +27,6 @@ class Peer(Protocol):
     build: str
     knobs: Knobs
     speculation: Knobs  # A choice that has none of these decodes without it.
-    shared: ClassVar[Collection[str]]  # Knobs that are searched in its first precision only.
 
     def command(self, choice: Choice) -> str:
         """How it is run, for a reader. Choices that mean the same have the same command."""
@@ -63,7 +62,6 @@ class Tuning:
         """Each trial is added to `trials`."""
         self._samples, self._budget, self._trials = samples, settings.tokens, trials
         self._tokens = min(settings.tune_tokens, settings.tokens)
-        self._settled: dict[tuple[type, str], list[str]] = {}
 
     def best_drafter(self, backends: Mapping[str, Backend]) -> str:
         entries = {name: _Entry(backend) for name, backend in backends.items()}
@@ -76,7 +74,6 @@ class Tuning:
         return plain, self._search(peer, plain, peer.speculation, self._tokens)
 
     def _search(self, peer: Peer, given: Choice, knobs: Knobs, tokens: int) -> Choice:
-        knobs = {knob: self._settled.get((type(peer), knob), own) for knob, own in knobs.items()}
         choice = given | {knob: options[0] for knob, options in knobs.items()}
         for knob, options in knobs.items():
             rivals: dict[str, Choice] = {}
@@ -84,8 +81,6 @@ class Tuning:
                 rivals.setdefault(peer.command(choice | {knob: option}), choice | {knob: option})
             if len(rivals) > 1:
                 choice = rivals[self._round(peer, knob, rivals, tokens)]
-            if knob in peer.shared:
-                self._settled[type(peer), knob] = [choice[knob]]
         return choice
 
     def _round(self, peer: Peer, knob: str, rivals: Mapping[str, Choice], tokens: int) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,14 @@ def _natural(text: str) -> int:
     return 0 if text == "0" else _count(text)
 
 
+def _program(text: str) -> str:
+    if not shutil.which(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a program that can be run")
+    return text
+
+
 def register(commands: Any) -> None:
-    summary = "time our engine beside generate, its assisted modes and llama.cpp"
+    summary = "time our engine beside generate, its assisted modes and other engines"
     parser = commands.add_parser("bench", help=summary, description=summary)
     add = parser.add_argument
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
@@ -41,7 +48,7 @@ def register(commands: Any) -> None:
     add("--contexts", type=_count, nargs="+", default=[200, 1000, 4000], help="for single passes")
     add("--prefills", type=_count, nargs="*", default=[128, 512], help="to set against the peak")
     add("--drafters", nargs="*", default=["lookup", "auto"], help="names, or trained drafters")
-    add("--assistant", help="a smaller model that drafts: for us, for generate and for llama.cpp")
+    add("--assistant", help="a smaller model that drafts: for us, for generate and for the peers")
     add(
         "--no-bare-assistant",
         dest="bare_assistant",
@@ -62,7 +69,13 @@ def register(commands: Any) -> None:
         default=[16, 8],
         help="the precisions of the peers' weights (default: both)",
     )
-    add("--openvino", metavar="FOLDER", help="a second peer: exports in fp16/, int8/ and draft/")
+    add(
+        "--ik-llama",
+        type=_program,
+        metavar="PROGRAM",
+        help="another peer: ik_llama.cpp's llama-server",
+    )
+    add("--openvino", metavar="FOLDER", help="another peer: exports in fp16/, int8/ and draft/")
     add("--tune-file", type=Path, metavar="FILE", help="tune on these, not on other --prompts")
     add("--tune-prompts", type=_count, default=6, help="choose the flags and our best (default: 6)")
     add("--tune-tokens", type=_count, default=64, help="new tokens of each (default: 64)")

@@ -12,10 +12,10 @@ from draftgate.targets.protocol import Block
 VOCAB = 1001  # Many panels, of which the last is padded.
 
 
-@pytest.fixture
-def screening(each_build):
+@pytest.fixture(params=[torch.float32, torch.bfloat16], ids=str)
+def screening(each_build, request):
     def build(model):
-        if not (target := each_build(model)).info.screens:
+        if not (target := each_build(model.to(request.param))).info.screens:
             pytest.skip("this processor has no screen")
         return target
 
@@ -54,6 +54,7 @@ def test_tokens_that_eight_bits_cannot_tell_apart_are_scored_exactly(screening, 
     assert_same_winners(*exact_and_screened(screening(model)))
 
 
+@pytest.mark.parametrize("screening", [torch.float32], indirect=True)  # The decoy needs its bits.
 def test_a_winner_whose_rounding_errors_all_point_one_way_is_found(screening):
     model = llama(vocab_size=VOCAB)
     session = screening(model).prefill([1, 2], 1, "post_norm")[0]
