@@ -24,24 +24,33 @@ static void keep(vec value) {
     (void)kept;
 }
 
-static void multiply_add_items(const void *job, Team *team, int id) {
-    const Work *work = job;
+INLINE void run_chains(const Work *work, const int dots) {
     volatile float unknown = 0.5f;
-    const vec half = (vec){0} + unknown;
+    const vec factor = (vec){0} + unknown;
     vec chains[CHAINS];
-    for (int c = 0; c < CHAINS; c++) chains[c] = half + (float)c;
+#pragma GCC unroll 24
+    for (int c = 0; c < CHAINS; c++) chains[c] = factor + (float)c;
     while (atomic_fetch_add(work->next, 1) < work->items)
         for (int round = 0; round < ROUNDS; round++)
 #pragma GCC unroll 24
-            for (int c = 0; c < CHAINS; c++) chains[c] = chains[c] * half + half;
+            for (int c = 0; c < CHAINS; c++) {
+                if (dots) ADD_DOTS(chains[c], factor, factor);
+                else chains[c] = chains[c] * factor + factor;
+            }
+#pragma GCC unroll 24
     for (int c = 0; c < CHAINS; c++) keep(chains[c]);
 }
 
-// Returns the floating-point operations that it did.
-double multiply_add(int64_t items, int64_t threads) {
+static void multiply_add_items(const void *job, Team *team, int id) { run_chains(job, 0); }
+
+static void dot_items(const void *job, Team *team, int id) { run_chains(job, 1); }
+
+// As a model does it that is `narrow` or not. Returns the floating-point operations that it did.
+double multiply_add(int64_t items, int64_t narrow, int64_t threads) {
     atomic_long next = 0;
-    together(multiply_add_items, &(Work){.items = items, .next = &next}, threads);
-    return 2.0 * LANES * CHAINS * ROUNDS * items;
+    const int dots = narrow && FAST_DOTS;
+    together(dots ? dot_items : multiply_add_items, &(Work){.items = items, .next = &next}, threads);
+    return (dots ? 4.0 : 2.0) * LANES * CHAINS * ROUNDS * items;
 }
 
 // One vector of each cache line brings the whole line.

@@ -59,7 +59,8 @@ class Roofline:
             square = torch.ones(_SIDE, _SIDE, dtype=self._dtype, device=self._device)
             return 2 * _SIDE**3 / self.ms(lambda: square @ square) / 1e6
         items, began_ms = _ITEMS_A_THREAD * torch.get_num_threads(), now_ms(self._device)
-        flops = self._native.multiply_add(c_int64(items), _threads())
+        narrow = c_int64(self._dtype == torch.bfloat16)
+        flops = self._native.multiply_add(c_int64(items), narrow, _threads())
         return flops / (now_ms(self._device) - began_ms) / 1e6
 
 
