@@ -156,8 +156,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        counts = {"tokens_predicted": asked["n_predict"], "timings": {"prompt_ms": 0.01}}
-        self.do_GET({"content": "other" if drafts else "OURS", "stopped_eos": False, **counts})
+        if self.path == "/tokenize":
+            return self.do_GET({"tokens": [*asked["content"].encode()]})
+        timings = {"prompt_ms": 0.01, "draft_n_accepted": int(drafts)}
+        counts = {"tokens_predicted": asked["n_predict"], "timings": timings}
+        self.do_GET({"content": "OUR", "stopped_eos": drafts, **counts})
 
 HTTPServer(("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Handler).serve_forever()
 """
@@ -182,8 +185,8 @@ def test_a_peer_that_shows_no_ids_is_counted_by_its_own_figure_and_compared_by_t
     assert {arm.build for arm in found.peers} == {"ik_llama.cpp 3 (abc), with AVX"}
     theirs = [run for run in found.runs if run.method.startswith("ik")]
     assert {(run.method, run.tokens, run.identity, run.changed) for run in theirs} == {
-        ("ik_llama.cpp Q8_0", 12, "identical", False),
-        ("ik_llama.cpp Q8_0, speculation", 12, "differs", True),
+        ("ik_llama.cpp Q8_0", 12, "identical", False),  # It was cut short at the limit.
+        ("ik_llama.cpp Q8_0, speculation", len("OUR") + 1, "differs", False),  # It ended early.
     }
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from draftgate.backends.servers.answers import UNSEEN, Progress
+from draftgate.backends.servers.answers import UNSEEN, Answer, Progress
 from draftgate.backends.servers.llama_cpp import LlamaCpp
 from draftgate.bench.llama_cpp import DRAFT_FILE, NGRAMS, SIZES, LlamaServer
 from draftgate.bench.tuning import Choice, Knobs
@@ -16,6 +16,13 @@ class IkDialect(LlamaCpp):
         progress.reason = "eos" if event["stopped_eos"] else "length"
         self.read_counts(event, progress)
 
+    def exchange(self, *arguments: Any, **options: Any) -> Answer:
+        """Its count includes drafts that it accepted past the end. They are taken off, untimed."""
+        answer = super().exchange(*arguments, **options)
+        if answer.stop_reason == "eos" and answer.seen.accepted:
+            del answer.tokens[len(self.ids_of(answer.seen.text)) + 1 :]
+        return answer
+
 
 class IkServer(LlamaServer):
     TITLE = "ik_llama.cpp"
@@ -26,6 +33,10 @@ class IkServer(LlamaServer):
         "ubatch": ("-ub 512", "-ub 128"),
     }
     FREE: ClassVar[Knobs] = {"n-grams": (*NGRAMS, "suffix"), "sizes": SIZES}
+    ASSISTED: ClassVar[Knobs] = {
+        **LlamaServer.ASSISTED,
+        "n-grams": (*LlamaServer.ASSISTED["n-grams"], "suffix"),
+    }
 
     @staticmethod
     def drafting(choice: Choice) -> list[str]:

@@ -53,13 +53,15 @@ class Requests:
         """By their texts, if a peer shows no token ids."""
         if UNSEEN not in (*first.tokens, *second.tokens):
             return first.tokens == second.tokens
-        texts = {
-            result.seen.text
-            if isinstance(result, Answer)
-            else self._tokenizer.decode(result.tokens, skip_special_tokens=True)
-            for result in (first, second)
-        }
-        return len(texts) == 1
+        shorter, longer = sorted((first, second), key=lambda result: len(self._text(result)))
+        if shorter.stop_reason == "length":  # Such a peer drops the rest of its last pass.
+            return self._text(longer).startswith(self._text(shorter))
+        return self._text(longer) == self._text(shorter)
+
+    def _text(self, result: Result) -> str:
+        if isinstance(result, Answer):
+            return result.seen.text
+        return str(self._tokenizer.decode(result.tokens, skip_special_tokens=True))
 
     def check(self, case: int, audit: Audit) -> None:
         """Where `generate` was not timed, one forward of the reference stands in for it."""
