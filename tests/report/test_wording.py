@@ -10,9 +10,12 @@ from draftgate.report.answers import study_notice
 from draftgate.report.blocks import Code, Table
 from draftgate.report.drafter_names import drafter_meanings
 from draftgate.report.glossary import text_of
+from draftgate.report.headroom import without_a_pilot
 from draftgate.report.sections import decision, failures, title
 from draftgate.report.text import interval
 from draftgate.settings.study import StudySettings
+from draftgate.stats.needed import Work
+from draftgate.study.verdicts import Headroom, Need
 
 # What fits in a card of the first screen at 1280 by 720, beside the most labels that it can have.
 CARD_LETTERS = 760
@@ -135,11 +138,32 @@ def test_only_a_smoke_test_or_a_departure_is_labelled(study_of, study, notice):
     assert "seed=7" not in text
 
 
+def headroom(verdict, acceptance):
+    drafts = {"acceptance": acceptance, "length": acceptance and 3, "tokens_per_pass": None}
+    need = Need(clients=4, work=Work(1, 1, 0, 0), free=1, perfect=1.02, most=1.06, **drafts)
+    return Headroom(verdict=verdict, min_gain=1.1, at_once=5, needs=[need], rows_measured=True)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "acceptance", "words"),
+    [
+        ("no-go", None, "1.06\N{MULTIPLICATION SIGN} at most with 4 requests at a time."),
+        ("inconclusive", 0.4, "40% of its guesses must be accepted, in drafts of 3. Published"),
+        ("inconclusive", 0.4, "59% to 71%. For a trial"),
+        ("inconclusive", 0.8, "59% to 71%, so it is unlikely to pay."),
+        ("inconclusive", None, "even a perfect drafter is expected to give only 1.02"),
+    ],
+)
+def test_a_server_study_says_what_a_drafter_would_need(verdict, acceptance, words):
+    answer = without_a_pilot("", headroom(verdict, acceptance), shows_ids=True)
+    assert words in answer.text
+    assert bool(answer.code) == (verdict != "no-go")
+
+
 @pytest.mark.parametrize(("dialect", "shows_ids"), [("vllm", True), ("openai", False)])
-def test_the_advice_to_try_training_is_a_command_that_plans_the_pilot(study_of, dialect, shows_ids):
-    sources = study_of("server")
-    sources.jobs["server_gate"].manifest.summary["shows_ids"] = shows_ids
-    code = sources.answers.train.code.replace("CHECKPOINT", "builtin:tiny")
+def test_the_advice_to_try_training_is_a_command_that_plans_the_pilot(dialect, shows_ids):
+    answer = without_a_pilot("", headroom("inconclusive", 0.8), shows_ids=shows_ids)
+    code = answer.code.replace("CHECKPOINT", "builtin:tiny")
     program, command, target, *settings = shlex.split(code)
     if "server.local_tokenizer=true" in settings:
         settings += [f"server.dialect={dialect}", "server.ordinary.command=true"]

@@ -8,6 +8,7 @@ from draftgate.report.at_load import capacity_change, headlines, load_caveats, p
 from draftgate.report.basis import Basis, arm_of
 from draftgate.report.blocks import Answer
 from draftgate.report.checked import covered_share, private_files, what_was_checked
+from draftgate.report.headroom import without_a_pilot
 from draftgate.report.searched import about_own_setting, coverage, why_it_gains_little
 from draftgate.report.text import clipped, interval, several, times
 from draftgate.report.traffic import traffic_caveats
@@ -269,18 +270,12 @@ def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
 
 def _train(basis: Basis, verdict: StudyVerdict) -> Answer:
     question, training = "Should I train a drafter?", basis.training
-    if not (training and verdict.train):
-        if (gate := basis.summary(Gate, Gate.JOB)) and not basis.failed:
-            command = "draftgate run go_no_go target.model=CHECKPOINT"
-            if gate.shows_ids:
-                advice = "add the study's own settings to"
-                command += " server.local_tokenizer=true"
-            else:  # The pilot cannot share prompts with a server that takes only text.
-                advice = "leave out the server's settings, and add the workload's to"
-            text = f"This study did not try training. To try it, {advice}:"
-            return Answer(question, UNKNOWN, text, code=command)
+    if not verdict.train:
         return Answer(question, UNKNOWN, _missing(basis, "A trial of training (go_no_go)"))
-    if verdict.train != training.verdict:
+    if verdict.headroom and not training:
+        gate = basis.summary(Gate)
+        return without_a_pilot(question, verdict.headroom, shows_ids=bool(gate and gate.shows_ids))
+    if not training or verdict.train != training.verdict:
         return Answer(question, verdict.train, "Not until that fault is explained.")
     leads = {Train.GO: "Yes, train one", Train.NO_GO: "No, do not train one"}
     lead = leads.get(training.verdict, "Not on this evidence")

@@ -8,7 +8,7 @@ from draftgate.report.basis import Basis
 from draftgate.report.searched import keeps_own_setting
 from draftgate.settings.server import YOURS
 from draftgate.stats.outcomes import ArmOutcome, Correct, Serve, Train
-from draftgate.study.verdicts import AtLoad, Decision
+from draftgate.study.verdicts import AtLoad, Decision, Headroom
 from draftgate.subjects.server.records import Gate
 
 VERDICT_FILE = "verdict.json"
@@ -47,6 +47,7 @@ class StudyVerdict(Record):
     keep: bool | None = None  # The setting with which the user's own command speculates.
     capacity: Capacity | None = None
     latency: list[AtLoad] = []  # At the log's arrivals and its peak, or else at random ones.
+    headroom: Headroom | None = None  # What a trained drafter would need on a server.
     decided: bool = False  # A serving decision is current.
     approximate: bool = False
     smoke: bool | None = None
@@ -85,9 +86,12 @@ class StudyVerdict(Record):
             else keeps_own_setting(decision),
             "capacity": None if faulty else _capacity(decision),
             "latency": headlines(decision.traffic) if decision.traffic and not faulty else [],
+            "headroom": None if faulty else decision.headroom,
             "decided": True,
             "smoke": decision.smoke,
         }
+        if decision.headroom and not train:
+            decided["train"] = Train.INCONCLUSIVE if faulty else decision.headroom.verdict
         return undecided.model_copy(update=decided)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
+import pandas as pd
+
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import RAN_ON
@@ -10,9 +12,11 @@ from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
 from draftgate.stats.load_gain import limit, load_gain
 from draftgate.stats.load_rows import Gain, Load
+from draftgate.stats.mix import Shares
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
 from draftgate.stats.spent import mean_ms, row_steps
 from draftgate.study.client_checks import added
+from draftgate.study.headroom import headroom
 from draftgate.study.load_verdict import at_the_logs_load
 from draftgate.study.prompts import traffic_shares
 from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests
@@ -81,6 +85,8 @@ def derive(evidence: Evidence) -> Findings:
         )
     arms = _arms(choice, correct)
     exactness = _EXACTNESS.get(correct, "passed" if timed.sampled_prompts else "identical")
+    counted = _counted(evidence.upstream(jobs.timed_by)) if choice.launch else None
+    advised = overall.verdict is Serve.ON and correct is not Correct.FAULT
     summary = Decision(
         title=f"{study.id} ({study.label}): {timed.policy} decoding",
         smoke=study.smoke,
@@ -115,7 +121,8 @@ def derive(evidence: Evidence) -> Findings:
         searched=choice.searched,
         traffic=traffic,
         side_effects=choice.side_effects,
-        spent=_spent(evidence.upstream(jobs.timed_by)) if choice.launch else None,
+        spent=None if counted is None else _spent(counted, traffic_shares(evidence)),
+        headroom=None if counted is None else headroom(evidence, counted, curve, advised=advised),
         server=None
         if choice.launch is None
         else ServerAnswer(
@@ -133,14 +140,15 @@ def derive(evidence: Evidence) -> Findings:
     return Findings("passed", reason, summary, {SERVING: timed.serving})
 
 
-def _spent(timing: Evidence) -> Spent | None:
-    measured, shares = (
-        timing.frame("requests").query("condition == 'measured'"),
-        traffic_shares(timing),
-    )
-    cut = measured.loc[measured["stop_reason"] == RAN_ON, "prompt_id"]  # These have no counts.
-    if (measured := measured[~measured["prompt_id"].isin(cut)]).empty:
-        return None
+def _counted(timing: Evidence) -> pd.DataFrame | None:
+    """A server's timed requests, less those on which we hung up: they have no counts."""
+    measured = timing.frame("requests").query("condition == 'measured'")
+    cut = measured.loc[measured["stop_reason"] == RAN_ON, "prompt_id"]
+    measured = measured[~measured["prompt_id"].isin(cut)]
+    return None if measured.empty else measured
+
+
+def _spent(measured: pd.DataFrame, shares: Shares) -> Spent:
     ordinary, arm = (measured[(measured["arm"] == ORDINARY) == side] for side in (True, False))
     ordinary_ms, counted = mean_ms(ordinary, shares), arm["drafted"].notna().all()
     return Spent(

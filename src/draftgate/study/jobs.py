@@ -112,8 +112,8 @@ class Chain:
             price_per_hour=self.config.decision.price_per_hour,
         )
 
-    def decision(self, without: Collection[str] = ()) -> JobDefinition:
-        settings = [self.deciding, InStudy(study=self.config.study)]
+    def decision(self, *more: Record, without: Collection[str] = ()) -> JobDefinition:
+        settings = [self.deciding, InStudy(study=self.config.study), *more]
         return JobDefinition(
             name="serving_decision", module="study.decision", settings=settings, without=without
         )

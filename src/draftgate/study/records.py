@@ -68,6 +68,10 @@ class DecisionJob(RuleSettings, AfterChoice):
     price_per_hour: float | None = None
 
 
+class HeadroomJob(Record):
+    min_gain: float
+
+
 class WorkloadJob(Seeded):
     workload: SplitSettings
     format: str | None  # The file's suffix, which may pick its reader.

@@ -7,7 +7,8 @@ from draftgate.evidence.records import Record, Summary
 from draftgate.settings.decision import Slo
 from draftgate.stats.compared import TIMES_ITS_OWN
 from draftgate.stats.load_rows import Gain, Limit, Load, Rate
-from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve
+from draftgate.stats.needed import Work
+from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Ended, Serve, Train
 
 _FEW = 2
 
@@ -52,6 +53,7 @@ class Searched(Record):
     raced: int
     predicted: float | None  # For that arm.
     row_steps: float | None  # What a token of a lookup's draft costs.
+    pass_steps: tuple[float, float] | None = None  # That apart: for a draft, and for each token.
     clients: int = 1
     best_loaded: str | None = None  # Flags that the prices favour at `clients`. Empty: none pays.
 
@@ -201,6 +203,29 @@ class Traffic(Record):
     capacity: Capacity | None = None
 
 
+class Need(Record):
+    """What a trained drafter must reach at one load. Its own time is left out."""
+
+    clients: int
+    work: Work  # In ms, for a mean request.
+    free: float  # The speed-up of the better of the chosen arm and the ordinary server.
+    acceptance: float | None  # These three are None if even 100% would not do.
+    length: int | None
+    tokens_per_pass: float | None
+    perfect: float  # The gain of a drafter that is always right.
+    most: float | None  # The same, with every doubt in its favour. None: too few documents.
+
+
+class Headroom(Record):
+    """Whether a trained drafter could beat a server's best free setting by `min_gain`."""
+
+    verdict: Train  # Never a go.
+    min_gain: float
+    at_once: float | None  # Requests in the server, at the log's times.
+    needs: list[Need]  # At the loads that stand for the user's.
+    rows_measured: bool
+
+
 class Rounding(Record):
     """What rounding changed."""
 
@@ -281,4 +306,5 @@ class Decision(Summary):
     searched: Searched | None = None
     spent: Spent | None = None
     traffic: Traffic | None = None
+    headroom: Headroom | None = None
     side_effects: list[str] = []

@@ -25,6 +25,7 @@ from draftgate.settings.server import ORDINARY, YOURS, ClientSettings, Endpoint,
 from draftgate.study.definition import TABLE_LIBRARIES, JobDefinition
 from draftgate.study.inputs import local_input
 from draftgate.study.jobs import Chain, workload
+from draftgate.study.records import HeadroomJob
 from draftgate.subjects.server.records import (
     Check,
     CheckJob,
@@ -138,7 +139,8 @@ class ServerStudy:
 
     def decision(self) -> JobDefinition:
         """With `server.local_tokenizer`, the study has these jobs of our own engine too."""
-        return self._chain.decision(without=["draft_sweep", "lookup_baseline"])
+        training = HeadroomJob(min_gain=self._config.pilot.plan.min_gain)
+        return self._chain.decision(training, without=["draft_sweep", "lookup_baseline"])
 
     def _on_servers(
         self, job: JobDefinition, names: Collection[str], *more: Record
