@@ -39,6 +39,7 @@ from draftgate.host.contention import Contention
 from draftgate.settings.load import load_config
 from draftgate.stats.bootstrap import Bootstrap, throughput_ratio
 from draftgate.stats.interval import Ratio
+from draftgate.targets.fused.engine import FusedTarget
 from draftgate.targets.protocol import TargetInfo
 from draftgate.workloads.records import Prompt
 
@@ -93,6 +94,17 @@ def test_a_mismatch_is_shown_with_its_margin_and_fails_the_command(capsys, monke
     monkeypatch.setattr("draftgate.decoding.request.argmax", lambda logits: int(logits.argmin()))
     assert main([*ALONE, "--per-category", "1", "--drafters", "lookup"]) == 1
     assert "lookup, prompt 1: Mismatch(position=0, expected_token=" in capsys.readouterr().out
+
+
+def test_outputs_that_our_speculation_changes_are_counted(capsys, monkeypatch):
+    score = FusedTarget._score
+
+    def wrong_with_drafts(own, work, greedy):
+        return [-rows if len(rows) > 1 else rows for rows in score(own, work, greedy=False)]
+
+    monkeypatch.setattr(FusedTarget, "_score", wrong_with_drafts)
+    main([*ALONE, "--count", "2", "--drafters", "auto", "--generate-prompts", "0"])
+    assert "differ from our own without speculation: 2 with auto." in capsys.readouterr().out
 
 
 def pair(case, base_ms, ms, document=None):

@@ -182,6 +182,7 @@ def test_a_peer_that_shows_no_ids_is_counted_by_its_own_figure_and_compared_by_t
     line = ["--ik-llama", str(program), "--peer-bits", "8", "--generate-prompts", "0"]
     assert main(["bench", "--model", "builtin:tiny", *SMALL, *line, "--json", str(raw)]) == 0
     found = TypeAdapter(Benchmark).validate_json(raw.read_bytes())
+    assert found.changed_by_ours == {"lookup": 0, "auto": 0}
     assert {arm.build for arm in found.peers} == {"ik_llama.cpp 3 (abc), with AVX"}
     theirs = [run for run in found.runs if run.method.startswith("ik")]
     assert {(run.method, run.tokens, run.identity, run.changed) for run in theirs} == {

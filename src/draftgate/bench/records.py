@@ -116,6 +116,7 @@ class Benchmark:
     finished: bool = True
     resamples: int | None = None  # A file without them was published with jackknife intervals.
     other_cores: dict[str, float] = field(default_factory=dict)  # Kept busy by others, by phase.
+    changed_by_ours: dict[str, int] = field(default_factory=dict)  # Outputs, by our drafter.
 
     @property
     def has_mismatch(self) -> bool:

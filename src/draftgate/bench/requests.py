@@ -6,7 +6,7 @@ from typing import Any
 
 from draftgate.backends.protocol import Backend, Query
 from draftgate.backends.servers.answers import UNSEEN, Answer
-from draftgate.bench.records import GENERATE, ORDINARY, Benchmark, Run
+from draftgate.bench.records import GENERATE, NO_PROPOSAL, ORDINARY, Benchmark, Run
 from draftgate.bench.samples import Sample
 from draftgate.decoding.trace import Result
 from draftgate.measure.timer import time_turn
@@ -18,7 +18,7 @@ class Requests:
     """Timing comes first and checking after it, so the reference need not be in memory before."""
 
     def __init__(self, benchmark: Benchmark, samples: Sequence[Sample], tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, self._changed = tokenizer, benchmark.changed_by_ours
         self._runs, self._samples = benchmark.runs, samples
         self._queries = [Query(one.tokens, benchmark.settings.tokens) for one in samples]
         self._peers = {arm.method: arm for arm in benchmark.peers}
@@ -47,6 +47,9 @@ class Requests:
                 identity = "identical" if self._same(result, calls[ORDINARY].result) else "differs"
                 changed = not self._same(result, calls[arm.without_speculation or name].result)
                 run = replace(run, identity=identity, check="ordinary", changed=changed)
+            elif name not in (ORDINARY, NO_PROPOSAL) and not name.startswith(GENERATE):
+                changed = result.tokens != outputs[ORDINARY]
+                self._changed[name] = self._changed.get(name, 0) + changed
             self._runs.append(run)
 
     def _same(self, first: Result, second: Result) -> bool:

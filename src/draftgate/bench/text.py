@@ -79,7 +79,7 @@ def _notes(benchmark: Benchmark) -> Iterator[str]:
     for name, reason in benchmark.not_run.items():
         yield f"{name} was not run: {reason}"
     for run in benchmark.runs:
-        if run.mismatch:
+        if run.mismatch and not run.mismatch.near_tie:  # The table counts those.
             yield f"{run.method}, prompt {run.case + 1}: {run.mismatch}"
     if benchmark.ngram_tokens:
         yield f"The n-grams come from {benchmark.ngram_tokens:,} tokens of other outputs."
@@ -146,6 +146,8 @@ def _requests(benchmark: Benchmark) -> Iterator[str]:
     ours = collections.Counter(run.check for run in runs if not run.method.startswith(GENERATE))
     checks = [f"{count} {_CHECKS[check]}" for check, count in ours.items()]
     yield f"Our outputs: {', and '.join(checks)}."
+    if changed := [f"{count} with {name}" for name, count in benchmark.changed_by_ours.items()]:
+        yield f"Outputs that differ from our own without speculation: {', '.join(changed)}."
     if (plain := [run for run in runs if not run.loops]) and len(plain) < len(runs):
         yield f"The {_prompts(plain)} whose outputs do not loop:"
         yield _methods(benchmark, plain)
