@@ -140,7 +140,7 @@ def test_only_a_smoke_test_or_a_departure_is_labelled(study_of, study, notice):
 
 def headroom(verdict, acceptance):
     drafts = {"acceptance": acceptance, "length": acceptance and 3, "tokens_per_pass": None}
-    need = Need(clients=4, work=Work(1, 1, 0, 0), free=1, perfect=1.02, most=1.06, **drafts)
+    need = Need(clients=4, work=Work(1, 1, []), free=1, perfect=1.02, most=1.06, **drafts)
     return Headroom(verdict=verdict, min_gain=1.1, at_once=5, needs=[need], rows_measured=True)
 
 

@@ -45,10 +45,7 @@ def _load(need: Need) -> str:
 def _must(need: Need) -> str:
     if need.acceptance is None:
         return f"even a perfect drafter is expected to give only {times(need.perfect)}"
-    return (
-        f"at least {need.acceptance:.0%} of its guesses must be accepted, in drafts of "
-        f"{need.length}"
-    )
+    return f"{need.acceptance:.0%} of its guesses must be accepted, in drafts of {need.length}"
 
 
 def _outlook(found: Headroom) -> str:

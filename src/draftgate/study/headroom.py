@@ -12,7 +12,7 @@ from draftgate.stats.bootstrap import throughput_ratio
 from draftgate.stats.capacity import busy_periods
 from draftgate.stats.load_rows import Gain, Load
 from draftgate.stats.mix import weights
-from draftgate.stats.needed import LENGTHS, Work, tokens_a_pass
+from draftgate.stats.needed import LENGTHS, Work, shared_steps, tokens_a_pass
 from draftgate.stats.outcomes import Serve, Train
 from draftgate.stats.spent import mean_ms, mean_step_ms, row_steps
 from draftgate.study.reading import bootstrap_of
@@ -28,8 +28,7 @@ _ALONE = 1.2  # With fewer in the server at a time, a log's load is one request 
 class _Prices:
     """In ordinary steps."""
 
-    draft: float
-    row: float
+    added: dict[int, float]  # To a pass, by the length of its draft.
     least_row: float  # A verified token is a prompt's token, with logits besides.
     measured: bool
 
@@ -57,7 +56,8 @@ def headroom(
         # Clients share passes, so the server has less to do for each, and a draft saves less.
         sharing, least = (1.0, 1.0) if clients == 1 else _sharing(loaded, clients, alone)
         steps = max((prefill + decode) / sharing - prefill, decode / clients)
-        work = Work(prefill, steps, decode * prices.draft / clients, decode * prices.row)
+        drafts = [decode * shared_steps(prices.added, clients, length) for length in LENGTHS]
+        work = Work(prefill, steps, drafts)
         free_gain = max(1.0, free.gain or 1.0)
         sure_gain = (free.low or 1.0) if advised and free.verdict is Serve.ON else 1.0
         acceptance, length = work.needed(bar * free_gain) or (None, None)
@@ -94,14 +94,14 @@ def _prices(choice: Choice, ordinary: pd.DataFrame, arm: pd.DataFrame) -> _Price
     token_ms = ordinary["prefill_ms"].sum() / max(1, ordinary["prompt_tokens"].sum())
     of_prompt = min(1.0, token_ms / mean_step_ms(ordinary))
     command = choice.launch and choice.launch.command
-    draft, row = 0.0, None
-    if choice.searched and choice.searched.pass_steps:
-        draft, row = choice.searched.pass_steps
-    elif command and drafting_of(command) is Drafting.NO_MODEL:
+    added = choice.searched.added_steps if choice.searched else {}
+    row = choice.searched.row_steps if choice.searched else None
+    if row is None and command and drafting_of(command) is Drafting.NO_MODEL:
         row = row_steps(ordinary, arm)
-    if row is None:
-        return _Prices(draft=0.0, row=of_prompt, least_row=0.0, measured=False)
-    return _Prices(draft, row, least_row=min(of_prompt, row), measured=True)
+    if not (added := added or ({} if row is None else {1: row})):
+        return _Prices({1: of_prompt}, least_row=0.0, measured=False)
+    least = min(of_prompt, *(steps / length for length, steps in added.items()))
+    return _Prices(added, least, measured=True)
 
 
 def _sharing(loaded: Evidence, clients: int, alone: float) -> tuple[float, float]:

@@ -53,7 +53,7 @@ class Searched(Record):
     raced: int
     predicted: float | None  # For that arm.
     row_steps: float | None  # What a token of a lookup's draft costs.
-    pass_steps: tuple[float, float] | None = None  # That apart: for a draft, and for each token.
+    added_steps: dict[int, float] = {}  # To a pass, by a full draft of each length that was timed.
     clients: int = 1
     best_loaded: str | None = None  # Flags that the prices favour at `clients`. Empty: none pays.
 

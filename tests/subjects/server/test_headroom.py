@@ -40,7 +40,7 @@ def test_a_no_go_needs_a_perfect_drafter_to_fall_short_beyond_doubt(study, comma
     roomy = found(timed(decided, 20, 2))
     assert (roomy.verdict, roomy.rows_measured) == (Train.INCONCLUSIVE, True)
     (need,) = roomy.needs
-    assert (need.free, need.work.rows, need.length) == (1, pytest.approx(20), 1)
+    assert (need.free, need.work.drafts[0], need.length) == (1, pytest.approx(20), 1)
     assert need.acceptance == pytest.approx(120 / (120.2 / 1.1 - 20.2) - 1, abs=0.002)
 
     assert found(timed(decided, 2000, 2)).verdict is Train.NO_GO  # Prefill is all the time.

@@ -95,6 +95,10 @@ class LlamaCpp(Server):
         yield Setting("ngram_cache", "ngram-cache", cls.PRESETS["ngram_cache"], 8)
 
     @classmethod
+    def always_drafting(cls, length: int) -> str:
+        return _chained(1, length, least=length)
+
+    @classmethod
     def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
         named = f" -md {shlex.quote(model)}" if model else ""
         sizes = f"--spec-draft-n-max {length} --spec-draft-p-min 0"  # Older builds have 0.75.

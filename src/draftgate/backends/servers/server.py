@@ -92,6 +92,11 @@ class Server(ABC):
         return (Setting(name, name, flags) for name, flags in cls.PRESETS.items())
 
     @classmethod
+    def always_drafting(cls, length: int) -> str | None:
+        """Flags with which most passes verify just so many tokens, that cost nothing to draft."""
+        return None
+
+    @classmethod
     def draft_flags(cls, kind: Kind, model: str | None, length: int) -> str:
         """For a kind of `METHODS`. No `model` is the target's own layers."""
         raise NotImplementedError

@@ -24,8 +24,9 @@ from draftgate.subjects.server.search.finalists import EVEN, by_batch_size, draf
 from draftgate.subjects.server.search.records import Standing
 from draftgate.subjects.server.search.standings import Standings
 from draftgate.subjects.server.search.track import Runner
+from draftgate.subjects.server.search.widths import timed_widths
 
-_RECORDING_SHARE = 0.3  # Of the search's time.
+_RECORDING_SHARE, _WIDTHS_SHARE = 0.3, 0.2  # Of the search's time.
 _STINT, _LANES = 3, 3  # Requests in a row; settings that are timed side by side.
 _ERRORS = 1.5  # A setting can still win if it is within so many of the leader.
 _WORTH_A_START = 1.005  # What a setting must be predicted to gain on the best raced of its method.
@@ -71,9 +72,11 @@ class Race:
         job.say(f"replayed {len(standings.counts)} settings on {len(recordings)} outputs")
         self._owe(drafters)
         self._time_crowding()
+        until = time.monotonic() + _WIDTHS_SHARE * (self._until - began)
+        widths = [*timed_widths(job, self._fleet, recordings, until)] if self._lanes else []
         while heat := self._heat(standings.table()):
             self._stint(heat)
-        return self._rows()
+        return {**self._rows(), records.WIDTHS: widths}
 
     def _owe(self, drafters: Sequence[Drafter]) -> None:
         """A drafter's long run shows its acceptance by position, and so prices every length."""

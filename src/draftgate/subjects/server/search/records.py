@@ -62,6 +62,13 @@ class PassCost:
 
 
 @dataclass(frozen=True, slots=True)
+class Width:
+    length: int  # Of each draft.
+    drafts: float  # That were timed.
+    added_steps: float  # By one of them, to its pass.
+
+
+@dataclass(frozen=True, slots=True)
 class NotSearched:
     what: str
     why: str
@@ -71,4 +78,5 @@ LAPS = Table("laps", Lap)
 STANDINGS = Table("standings", Standing)
 COSTS = Table("pass_costs", PassCost)
 NOT_SEARCHED = Table("not_searched", NotSearched)
-TABLES = [STANDINGS, LAPS, COSTS, NOT_SEARCHED]
+WIDTHS = Table("widths", Width)
+TABLES = [STANDINGS, LAPS, COSTS, WIDTHS, NOT_SEARCHED]

@@ -3,14 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import median_low
 
 from draftgate.evidence.view import Evidence
 from draftgate.study.verdicts import Searched
 from draftgate.subjects.server.records import SearchSettings
 from draftgate.subjects.server.search import records
 from draftgate.subjects.server.search.finalists import best_loaded
-from draftgate.subjects.server.search.records import NotSearched, PassCost, Standing
+from draftgate.subjects.server.search.records import NotSearched, PassCost, Standing, Width
 
 
 def searched(gate: Evidence, passed: Sequence[str]) -> Searched:
@@ -19,10 +18,9 @@ def searched(gate: Evidence, passed: Sequence[str]) -> Searched:
     arm = min(passed, key=lambda name: places.get(name, math.inf), default=None)
     chosen = table.get(arm or "")
     costs = gate.rows(records.COSTS.name, PassCost)
-    alone = [one for one in costs if (one.drafter, one.clients) == ("", 1)]
-    context = median_low({one.context for one in alone} or [0])
-    added = {one.width: one.steps - 1 for one in alone if one.context == context}
-    row = max(0.0, (added[5] - added[2]) / 3) if added else 0.0
+    rows = [
+        (one.steps - 1) / 4 for one in costs if (one.drafter, one.clients, one.width) == ("", 1, 5)
+    ]
     clients = gate.settings(SearchSettings).clients
     loaded = best_loaded([*table.values()], chosen) if chosen and clients > 1 else chosen
     return Searched(
@@ -37,6 +35,6 @@ def searched(gate: Evidence, passed: Sequence[str]) -> Searched:
         },
         raced=sum(row.prompts > 0 for row in table.values()),
         predicted=chosen.predicted if chosen else None,
-        row_steps=max(0.0, added[5] / 4) if added else None,
-        pass_steps=(max(0.0, added[2] - row), row) if added else None,
+        row_steps=max(0.0, rows[len(rows) // 2]) if rows else None,
+        added_steps={one.length: one.added_steps for one in gate.rows(records.WIDTHS.name, Width)},
     )

@@ -58,9 +58,13 @@ def capped(query: Query, tokens: int) -> Query:
 
 def step_ms(ordinary: Server, recording: Recording) -> float:
     """As it is now: a machine's speed drifts."""
-    query = capped(recording.query, _FEW_TOKENS)
-    lap = _lap(ORDINARY, "", query, _ask(ordinary, query))
+    lap = short_lap(ordinary, recording)
     return lap.token_ms if lap.tokens > 1 else recording.lap.step_ms
+
+
+def short_lap(server: Server, recording: Recording) -> Lap:
+    query = capped(recording.query, _FEW_TOKENS)
+    return _lap(server.connection.name, "", query, _ask(server, query))
 
 
 def crowded_laps(server: Server, recordings: Sequence[Recording], clients: int) -> list[Lap]:
