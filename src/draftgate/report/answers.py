@@ -270,6 +270,12 @@ def _load(basis: Basis, decision: Decision) -> tuple[str, str, list[str]]:
 
 def _train(basis: Basis, verdict: StudyVerdict) -> Answer:
     question, training = "Should I train a drafter?", basis.training
+    if not verdict.train and basis.decision and basis.decision.spent:
+        text = (
+            "The timings do not show what a drafter would need: outputs had one token, or the "
+            "server held most of its streams back. A trial of training (go_no_go) has not run."
+        )
+        return Answer(question, UNKNOWN, text)
     if not verdict.train:
         return Answer(question, UNKNOWN, _missing(basis, "A trial of training (go_no_go)"))
     if verdict.headroom and not training:

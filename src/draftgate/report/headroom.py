@@ -27,6 +27,11 @@ def without_a_pilot(question: str, found: Headroom, *, shows_ids: bool) -> Answe
     caveats = []
     if not found.rows_measured:
         caveats.append("No free drafts were counted, so a drafted token is priced as a prompt's.")
+    if (found.at_once or 0) > found.needs[-1].clients + 1:
+        caveats.append(
+            f"Your log has {found.at_once:.0f} requests in the server at a time, where a drafter "
+            "may need more. To try that load, set decision.clients."
+        )
     command, advice = (
         "draftgate run go_no_go target.model=CHECKPOINT",
         "add the study's settings to",

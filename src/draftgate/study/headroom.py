@@ -22,6 +22,7 @@ from draftgate.study.timing import LEAST_COVERED
 from draftgate.study.verdicts import Choice, Headroom, Judged, Need
 
 _ALONE = 1.2  # With fewer in the server at a time, a log's load is one request at a time.
+_TOKENS_A_CHUNK, _MOST_HELD = 3, 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +42,13 @@ def headroom(
     ordinary, arm = (measured[(measured["arm"] == ORDINARY) == side] for side in (True, False))
     bootstrap = bootstrap_of(evidence)
     prefill, decode = mean_ms(ordinary, bootstrap.shares)
-    if not (decode > 0 and (ordinary["output_tokens"] > 1).any()):
+    held = _held_back(ordinary, evidence.upstream(jobs.timed_by).frame("bursts"))
+    if not (decode > 0 and (ordinary["output_tokens"] > 1).any()) or held.mean() > _MOST_HELD:
         return None
     prices, loaded = _prices(choice_of(evidence), ordinary, arm), evidence.upstream(jobs.loaded_by)
     real = ordinary.assign(tokens=ordinary["output_tokens"], ms=ordinary["total_ms"])
     ideal = real["prefill_ms"] + prices.least_row * (real["ms"] - real["prefill_ms"])
-    perfect = throughput_ratio(real.assign(ms=ideal), real, bootstrap)
+    perfect = throughput_ratio(real.assign(ms=ideal.mask(held, 0.0)), real, bootstrap)
     weight = weights(real["stratum"], bootstrap.shares)
     alone = (weight @ real["tokens"]) / (weight @ real["ms"])
 
@@ -54,13 +56,14 @@ def headroom(
     for load, free in curve.items():
         clients = int(load.level)
         # Clients share passes, so the server has less to do for each, and a draft saves less.
-        sharing, least = (1.0, 1.0) if clients == 1 else _sharing(loaded, clients, alone)
+        sharing = 1.0 if clients == 1 else _sharing(loaded, clients, alone)
         steps = max((prefill + decode) / sharing - prefill, decode / clients)
         drafts = [decode * shared_steps(prices.added, clients, length) for length in LENGTHS]
         work = Work(prefill, steps, drafts)
         free_gain = max(1.0, free.gain or 1.0)
         sure_gain = (free.low or 1.0) if advised and free.verdict is Serve.ON else 1.0
         acceptance, length = work.needed(bar * free_gain) or (None, None)
+        expected = max(work.speedup(1, length) for length in LENGTHS)
         needs.append(
             Need(
                 clients=clients,
@@ -69,8 +72,9 @@ def headroom(
                 acceptance=acceptance,
                 length=length,
                 tokens_per_pass=tokens_a_pass(acceptance or 0, length) if length else None,
-                perfect=max(work.speedup(1, length) for length in LENGTHS) / free_gain,
-                most=perfect.high and max(1.0, perfect.high / least) / sure_gain,
+                perfect=expected / free_gain,
+                # No load lowers it: the wait for a first token may be one that clients share.
+                most=perfect.high and max(expected, perfect.high) / sure_gain,
             )
         )
     at_once, timed = _at_once(loaded), evidence.summary_of(Judged, jobs.timed_by)
@@ -104,14 +108,23 @@ def _prices(choice: Choice, ordinary: pd.DataFrame, arm: pd.DataFrame) -> _Price
     return _Prices(added, least, measured=True)
 
 
-def _sharing(loaded: Evidence, clients: int, alone: float) -> tuple[float, float]:
-    """The ordinary server's throughput over that for one client: in all, and in its worst loop."""
+def _sharing(loaded: Evidence, clients: int, alone: float) -> float:
+    """The ordinary server's throughput over that for one client."""
     own = f"arrivals == 'closed_loop' and level == {clients} and not speculation"
     served, replays = (loaded.frame(name).query(own) for name in ("served", "replays"))
-    tokens = served.groupby("repeat")["tokens"].sum()
-    wall_ms = replays.groupby("repeat")["wall_ms"].sum()
-    whole, worst = tokens.sum() / wall_ms.sum(), (tokens / wall_ms).min()
-    return max(1.0, whole / alone), max(1.0, worst / alone)
+    return max(1.0, float(served["tokens"].sum() / replays["wall_ms"].sum() / alone))
+
+
+def _held_back(ordinary: pd.DataFrame, bursts: pd.DataFrame) -> pd.Series:
+    """For each request, whether decoding may hide in its time to the first token.
+
+    Its stream then has few chunks, or its tokens seem to come faster than those of its prompt.
+    """
+    tokens, prefill_ms = ordinary["output_tokens"], ordinary["prefill_ms"]
+    chunks = ordinary["request"].map(bursts["request"].value_counts()).fillna(0)
+    token_ms = (ordinary["total_ms"] - prefill_ms) / (tokens - 1)
+    too_fast = token_ms < prefill_ms / ordinary["prompt_tokens"]
+    return (tokens > 1) & ((chunks < tokens / _TOKENS_A_CHUNK) | too_fast)
 
 
 def _at_once(loaded: Finished) -> float | None:

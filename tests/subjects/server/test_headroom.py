@@ -25,11 +25,17 @@ def timed(decided, prefill_ms, row_ms, **columns):
     drafted = 10 * (rows["arm"] != "ordinary")
     prefill = prefill_ms * (1 + rows["prompt_id"].factorize()[0] % 2 / 50)
     times = {"prefill_ms": prefill, "total_ms": prefill + 100 + row_ms * drafted}
-    counts = {"prompt_tokens": 10, "output_tokens": 11, "drafted": drafted, "accepted": 0}
+    counts = {
+        "prompt_tokens": 1000 if prefill_ms > 99 else 10,
+        "output_tokens": 11,
+        "drafted": drafted,
+        "accepted": 0,
+    }
     return rows.assign(**times | counts | columns)
 
 
 def test_a_no_go_needs_a_perfect_drafter_to_fall_short_beyond_doubt(study, command, monkeypatch):
+    command += " --step-ms 2"
     decided = study.on("vllm", command, arm=f"{command} --spec").run()
     assert [need["clients"] for need in decided.manifest.summary["headroom"]["needs"]] == [1, 4]
     alone = {Load("closed_loop", 1): gain(0.9, Serve.OFF)}
@@ -50,21 +56,24 @@ def test_a_no_go_needs_a_perfect_drafter_to_fall_short_beyond_doubt(study, comma
     assert found(timed(decided, 2000, 2, other_cores=101)).verdict is Train.INCONCLUSIVE
     assert found(timed(decided, 2000, 2, document="one")).verdict is Train.INCONCLUSIVE
 
+    buffered = timed(decided, 2000, 2, prompt_tokens=10)  # Its output outruns its prompt.
+    assert found(buffered) is None
+    assert found(timed(decided, 2000, 2, output_tokens=200)) is None  # In a few chunks.
+    some = buffered["prompt_id"].factorize()[0] % 3 == 0
+    partly = buffered.assign(prompt_tokens=buffered["prompt_tokens"].where(some, 1000))
+    assert found(partly).verdict is Train.INCONCLUSIVE
+
     fast = {Load("closed_loop", 1): gain(2.9)}  # A perfect drafter gives about 3.
     assert found(timed(decided, 20, 2), fast).verdict is Train.NO_GO
     assert found(timed(decided, 20, 2), fast, advised=False).verdict is Train.INCONCLUSIVE
 
     both = alone | {Load("closed_loop", 4): gain(0.9, Serve.OFF)}
-    monkeypatch.setattr(module, "_sharing", lambda *_: (1.5, 1.5))  # All that there is to gain.
-    for at_once, loads, verdict in (
-        (None, [1, 4], Train.INCONCLUSIVE),
-        (1.1, [1], Train.INCONCLUSIVE),
-        (2.5, [1, 4], Train.INCONCLUSIVE),
-        (6.0, [4], Train.NO_GO),
-    ):
+    monkeypatch.setattr(module, "_sharing", lambda *_: 3.8)  # As on a GPU.
+    for at_once, loads in ((None, [1, 4]), (1.1, [1]), (2.5, [1, 4]), (6.0, [4])):
         monkeypatch.setattr(module, "_at_once", lambda _, at_once=at_once: at_once)
         answer = found(timed(decided, 100, 3), both)
-        assert ([need.clients for need in answer.needs], answer.verdict) == (loads, verdict)
+        assert ([need.clients for need in answer.needs], answer.verdict) == (loads, "inconclusive")
+        assert all(need.most >= need.perfect for need in answer.needs)
 
 
 def test_the_bar_is_the_pilot_s_and_changing_it_times_nothing_again(study, serve):
