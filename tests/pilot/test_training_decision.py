@@ -59,6 +59,8 @@ def decide(trend=FLAT, *, stopped=False, without_loops=1.2, rise=0.0, **changes)
         ({"low": None, "high": None, "most_prompts": 50}, "inconclusive", "too_few", None),
         ({"trend": Trend(), "has_curve": True}, "inconclusive", "no_curve", None),
         ({}, "no-go", "below_bar", None),
+        ({"max_scale": 17}, "inconclusive", "unsettled", (16, 48)),
+        ({"trend": Trend(0.005, 0.001), "max_scale": 2**20}, "inconclusive", "unsettled", (16, 48)),
         ({"smoke": True}, "no-go", "below_bar", None),
         ({"stopped": True}, "inconclusive", "stopped", None),
         ({"trend": Trend()}, "inconclusive", "no_curve", (1, 48)),
@@ -88,7 +90,8 @@ def test_the_training_verdict(case, verdict, cause, run):
         ({}, "16 times its training would give 1.05x at most"),
         ({}, "2.20 tokens a pass in place of 2.00"),
         ({"trend": STEEP}, "train on 80,000 tokens, 8 times as many: about 85 minutes"),
-        ({"trend": STEEP, "max_scale": 2, "rise": 0.03}, "would have to double 2 times"),
+        ({"trend": STEEP, "max_scale": 2, "rise": 0.03}, "It still learns"),
+        ({"max_scale": 1024}, "would see further is to train on 160,000 tokens, 16 times"),
         ({"trend": NOISY}, "+0.2% (± 3.0%)"),
     ],
 )
@@ -174,7 +177,7 @@ def simulated(largest, slope, documents, training_noise, doublings=4, studies=30
 @pytest.mark.slow
 @pytest.mark.parametrize("documents", [12, 48])
 @pytest.mark.parametrize("training_noise", [0.0, 0.015])
-@pytest.mark.parametrize(("slope", "doublings"), [(0, 0), (0, 6), (0.02, 6), (0.02, 10)])
+@pytest.mark.parametrize(("slope", "doublings"), [(0, 0), (0, 4), (0.02, 2), (0.02, 4)])
 def test_at_the_threshold_each_wrong_verdict_comes_in_at_most_one_study_in_twenty(
     slope, doublings, training_noise, documents
 ):

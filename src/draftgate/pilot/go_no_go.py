@@ -8,6 +8,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings, Finished
 from draftgate.pilot.learning import CurvePoint, Trend, first_draft_rise
 from draftgate.pilot.next_run import Pilot
+from draftgate.pilot.outlook import Outlook
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.records import (
     Candidates,
@@ -22,7 +23,15 @@ from draftgate.pilot.records import (
 )
 from draftgate.pilot.server_price import ServerCosts, ServerPrice
 from draftgate.pilot.training_decision import Case, PilotThresholds, Sample, training_decision
-from draftgate.pilot.verdict import Figures, GoNoGo, PassCosts, TrainCause, Training, TrainingRow
+from draftgate.pilot.verdict import (
+    Figures,
+    Forecast,
+    GoNoGo,
+    PassCosts,
+    TrainCause,
+    Training,
+    TrainingRow,
+)
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.interval import Ratio
 from draftgate.stats.spent import row_steps
@@ -81,7 +90,8 @@ def _training(
     contention = evidence.settings(GoNoGoJob).decision.max_contention
     thresholds = PilotThresholds(plan.min_gain, plan.steep_rise, contention)
     points = zip(pilot.rows("learning", CurvePoint), pilot.frame("learning")["base"], strict=True)
-    rise = first_draft_rise([point for point, base in points if base == best.base])
+    curve = [point for point, base in points if base == best.base]
+    rise = first_draft_rise(curve)
     size = _size(pilot, arm, best.base, decision.smoke)
     *strata, mix = (
         training_decision(
@@ -100,6 +110,7 @@ def _training(
         run=mix.run,
         figures=_figures(best, plan.min_gain),
         strata=[row for row, _ in rows[:-1]],
+        forecasts=_forecasts(evidence, cases[-1], curve),
         predicted=bool(price),
         chain=price.chain if price else None,
         hit_rate=price.hit_rate if price else None,
@@ -124,6 +135,15 @@ def _timed_pilot(evidence: Evidence, decision: Decision) -> DrafterPilot:
         raise _NoFiguresError(TrainCause.STOPPED, manifest.reason, step)
     step = "add another kind of drafter to pilot.bases"
     raise _NoFiguresError(TrainCause.NOTHING_TRAINED, manifest.reason, step)
+
+
+def _forecasts(evidence: Evidence, case: Case, curve: list[CurvePoint]) -> list[Forecast]:
+    given = evidence.upstream(DrafterPilot.JOB).upstream(FrozenPlan.JOB).settings(PlanJob).pilot
+    if (best := case.candidate).low is None or best.high is None:
+        return []
+    outlook = Outlook(best.gain, best.low, best.high, case.trend, given.plan.max_scale)
+    confidence = bootstrap_of(evidence).confidence
+    return [*outlook.forecasts(curve, given.budget.tune_positions, confidence)]
 
 
 def _figures(best: Candidate, min_gain: float) -> Figures:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
+
+from draftgate.stats.interval import Ratio
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +50,21 @@ def first_draft_rise(curve: Sequence[CurvePoint]) -> float | None:
         return None
     doublings = np.log2([point.teacher_tokens for point in curve])
     return float(np.polyfit(doublings, [point.first_draft for point in curve], 1)[0])
+
+
+def first_draft_at(
+    scale: int, curve: Sequence[CurvePoint], positions: int, confidence: float
+) -> Ratio:
+    """On that same line, at `scale` times the most data. Its margin is made as a trend's is."""
+    if (rise := first_draft_rise(curve)) is None:
+        return Ratio(None)
+    doublings = np.log2([point.teacher_tokens for point in curve])
+    shares = np.array([point.first_draft for point in curve])
+    doublings -= doublings.mean()
+    at, spare = doublings.max() + math.log2(scale), len(curve) - 2
+    weights = 1 / len(curve) + at * doublings / (doublings @ doublings)
+    off = shares - shares.mean() - rise * doublings
+    of_positions = math.sqrt(weights**2 @ (shares * (1 - shares)) / positions)
+    of_training = math.sqrt(off @ off / spare * (weights @ weights))
+    margin = math.hypot(ndtri(confidence) * of_positions, stdtrit(spare, confidence) * of_training)
+    return Ratio(*np.clip(weights @ shares + np.array([0, -margin, margin]), 0, 1).tolist())

@@ -11,6 +11,7 @@ from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table, Verdict
 from draftgate.report.sources import Sources, predicted
 from draftgate.report.text import count, interval, number, share, speedup, times
+from draftgate.stats.interval import Ratio
 
 
 def blocks(sources: Sources) -> Iterator[Block]:
@@ -48,6 +49,13 @@ def _verdicts(sources: Sources, training: Training, plan: FrozenPlan) -> Iterato
     }
     if rows := sources.rows(GoNoGo.JOB, "training"):
         yield Table.of(rows, columns)
+    ahead = {
+        "Times the data": lambda one: count(one.scale),
+        "Gain": lambda one: speedup(one.gain.value, one.gain.low, one.gain.high),
+        "First drafts accepted": lambda one: _shares(one.first_draft),
+    }
+    if training.forecasts:
+        yield Table.of(training.forecasts, ahead, "What a larger pilot should give")
     if run := training.run:
         facts = {"Settings to add": " ".join(run.settings), "Minutes": count(run.minutes)}
         yield Table.facts(facts, "The next run; next.yaml, beside this study's report, starts it")
@@ -62,6 +70,10 @@ def _verdicts(sources: Sources, training: Training, plan: FrozenPlan) -> Iterato
                 Figure("Repaid after", f"{repay:,.0f}" if repay else "never", "tokens served"),
             ]
         )
+
+
+def _shares(one: Ratio) -> str | None:
+    return None if one.value is None else f"{one.value:.1%} ({one.low:.1%} to {one.high:.1%})"
 
 
 def _slope(row: Any) -> str | None:

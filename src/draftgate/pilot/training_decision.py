@@ -1,7 +1,8 @@
 """Train, don't train, or can't tell yet: a pure rule on the gain over the best free drafter.
 
 A go rests on the lower end of the measured gain. A no-go rests on the upper end of the gain
-that the learning curve allows, at the largest run that the plan would pay for.
+that the learning curve allows, at the largest run that the plan would pay for. If that run is
+larger than the curve is known to reach, the advice is the next step.
 """
 
 import itertools
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from draftgate.pilot.learning import Trend
 from draftgate.pilot.next_run import Pilot
+from draftgate.pilot.outlook import Outlook
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.verdict import TrainCause, Training
 from draftgate.stats.interval import MIN_DOCUMENTS
@@ -101,37 +103,12 @@ def training_decision(
         run = pilot.again(1, 1, f"pilot.curves=[{pilot.base}]", f"pilot.{pilot.base}.share=1.0")
         step = f"add {pilot.base} to pilot.curves, to see whether more data would help"
         return Training.of(TrainCause.NO_CURVE, reason, step, run)
-    outlook = _Outlook(case, low, high, pilot.max_scale if case.trend.slope is not None else 1)
+    outlook = Outlook(candidate.gain, low, high, case.trend, pilot.max_scale)
     if (most := outlook.highest()) < bar:
         reason = f"{found}; {pilot.max_scale:,} times its training would give {most:.2f}x at most"
         step = _what_must_change(case, thresholds, rise)
         return Training.of(TrainCause.BELOW_BAR, reason if pilot.max_scale > 1 else found, step)
     return _cheapest_pilot(outlook, pilot, bar, found)
-
-
-class _Outlook:
-    """The gain of a run with `scale` times the data, timed on `more` times the prompts."""
-
-    def __init__(self, case: Case, low: float, high: float, max_scale: int) -> None:
-        self._gain, self.max_scale = case.candidate.gain, max_scale
-        self._below, self._above = math.log(self._gain / low), math.log(high / self._gain)
-        self.slope, self.margin = case.trend.slope or 0.0, case.trend.slope_margin or 0.0
-
-    def expected(self, scale: float) -> float:
-        return self._gain * scale ** (self.slope / math.log(2))
-
-    def lowest(self, scale: int, more: int) -> float:
-        return self.expected(scale) / math.exp(self._below / math.sqrt(more))
-
-    def hopeful(self, scale: int) -> float:
-        reach = math.hypot(self._above, math.log2(scale) * self.margin)
-        return self.expected(scale) * math.exp(reach)
-
-    def highest(self, scale: int = 1, more: int = 1) -> float:
-        """Of any size up to the largest, as that run would be expected to report it."""
-        above, left = self._above / math.sqrt(more), math.log2(self.max_scale / scale)
-        largest = self.expected(self.max_scale) * math.exp(math.hypot(above, left * self.margin))
-        return max(largest, self.expected(scale) * math.exp(above))
 
 
 def _go(candidate: Candidate, pilot: Pilot, reason: str) -> Training:
@@ -157,22 +134,21 @@ def _what_must_change(case: Case, thresholds: PilotThresholds, rise: float | Non
         )
     if rise is None or rise < thresholds.steep_rise or slope <= 0:
         return f"{step}; look for a new hypothesis, not a longer run"
-    doublings = math.ceil(math.log(thresholds.min_gain / candidate.gain) / slope)
-    return (
-        f"{step}. It still learns, but at that rate its data would have to double {doublings} "
-        "times, which pilot.plan.max_scale does not allow"
-    )
+    return f"{step}. It still learns, so more data than pilot.plan.max_scale allows might do"
 
 
-def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> Training:
-    """The cheapest that should settle it. Failing that, the smallest that could reach the bar."""
-    doubled = (2**power for power in range(outlook.max_scale.bit_length()))
-    scales = sorted({*doubled, outlook.max_scale})
+def _cheapest_pilot(outlook: Outlook, pilot: Pilot, bar: float, found: str) -> Training:
+    """The cheapest that should settle it. Failing that, the smallest that could reach the bar,
+    or else the largest that the curve speaks for.
+    """
+    doubled = (2**power for power in range(outlook.horizon.bit_length()))
+    scales = sorted({*doubled, outlook.horizon})
     mores = [more for more in _MORE_PROMPTS if pilot.has_prompts(more)]
     runs = sorted(itertools.product(scales, mores), key=lambda one: pilot.seconds(*one))
     settling = (one for one in runs if outlook.lowest(*one) >= bar or outlook.highest(*one) < bar)
-    hopeful = next((scale for scale in scales if outlook.hopeful(scale) >= bar), scales[-1])
-    scale, more = next(settling, (hopeful, mores[-1]))
+    hopeful = next(((one, mores[-1]) for one in scales if outlook.span(one)[1] >= bar), None)
+    settles = next(settling, None)
+    scale, more = settles or hopeful or (scales[-1], 1)
     if scale == more == 1:
         if len(scales) == 1 or outlook.slope + outlook.margin <= 0:
             return Training.of(TrainCause.UNSETTLED, found, _MORE_TRAFFIC)
@@ -183,8 +159,13 @@ def _cheapest_pilot(outlook: _Outlook, pilot: Pilot, bar: float, found: str) -> 
         parts.append(f"train on {run.teacher_tokens:,} tokens, {scale:,} times as many")
     if more > 1:
         parts.append(f"time {run.prompts} test prompts in place of {pilot.prompts}")
-    step = f"the cheapest pilot that could settle it is to {' and '.join(parts)}: {run.words}"
-    if outlook.max_scale > 1:
+    aim = "the cheapest pilot that could settle it"
+    if not (settles or hopeful):
+        aim = (
+            "no pilot within the curve's reach is expected to pay; the step that would see further"
+        )
+    step = f"{aim} is to {' and '.join(parts)}: {run.words}"
+    if outlook.horizon > 1:
         change, margin = math.expm1(outlook.slope), math.expm1(outlook.margin)
         found += f"; each doubling of its data changes its speed by {change:+.1%} (± {margin:.1%})"
     return Training.of(TrainCause.UNSETTLED, found, step, run)

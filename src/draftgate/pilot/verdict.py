@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 from draftgate.evidence.records import Record
 from draftgate.pilot.next_run import NextRun
+from draftgate.stats.interval import Ratio
 from draftgate.stats.outcomes import Train
 from draftgate.study.verdicts import Decision
 
@@ -61,6 +62,14 @@ class Figures(Record):
     tokens_to_repay: float | None
 
 
+class Forecast(Record):
+    """For a run with `scale` times the teacher data and the steps."""
+
+    scale: int
+    gain: Ratio
+    first_draft: Ratio  # The share that is accepted, on the tune split.
+
+
 class PassCosts(Record):
     step_ms: float
     row_ms: float
@@ -76,6 +85,7 @@ class Training(Record):
     run: NextRun | None = None
     figures: Figures | None = None
     strata: list[TrainingRow] = []
+    forecasts: list[Forecast] = []
     predicted: bool = False  # From a server's costs. The next three are then given.
     chain: int | None = None
     hit_rate: float | None = None

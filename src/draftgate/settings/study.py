@@ -8,6 +8,7 @@ PRESPECIFIED = {
     "pilot_study": "DG-003",
     "llama_study": "DG-004",
     "large_study": "DG-005",
+    "curve_study": "DG-006",
 }
 _ASIDE = ("results_dir.", "machine.", "report.", "set_aside.", "server.directory.")
 
