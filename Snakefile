@@ -7,6 +7,7 @@ include: "workflow/rules/server.smk"
 include: "workflow/rules/sampling.smk"
 include: "workflow/rules/prefix_cache.smk"
 include: "workflow/rules/pilot.smk"
+include: "workflow/rules/served_pilot.smk"
 include: "workflow/rules/report.smk"
 
 

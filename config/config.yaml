@@ -167,7 +167,8 @@ server:  # Measure a server in place of our own engine: see docs/servers.md.
   presets: null  # The dialect's own arms. With no arm and no preset, the best flags are searched.
   draft_model: null  # A smaller model or a trained head, or a list of them.
   model: null  # Its name there, if the server has several.
-  local_tokenizer: false  # true: encode with target.model, which our own engine's stages need.
+  pilot: null  # go_no_go trains a head for it, from target.model. null: if you name that.
+  local_tokenizer: false  # true: encode with target.model, and allow our own engine's stages.
   together: null  # All servers run at once. null: if they fit in memory.
   block: null  # Otherwise each answers this many prompts in turn. null: with the fewest starts.
   warm_requests: 6  # Of the train split, sent to each server before it is timed.

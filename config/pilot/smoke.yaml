@@ -16,6 +16,7 @@ teacher:
   path: null  # Your own material. null: the workload's train prompts, then built ones.
   holds: prompts  # or documents: records with a `text`.
   rights: null
+  logged: null  # Read the answers that the log has, and write only the rest. null: for a server.
   logged_field: null  # The field of that file, or the workload's, whose responses are used as is.
   layers: null  # The three whose inputs an EAGLE-3 head reads. null: 2, L // 2 and L - 3 of L.
 
@@ -28,7 +29,7 @@ budget:  # Each arm takes its `share` of the shards and of these steps.
   precision: auto  # bfloat16 on a processor with instructions for it, else float32.
 
 # `caps`, `tau` and `shape` change how a drafter is used, not how it is trained.
-bases: [eagle, head, assistant, ncm]
+bases: [eagle, head, assistant, ncm]  # A server study trains eagle alone, with a curve.
 
 eagle:
   share: 1.0
@@ -70,7 +71,7 @@ ncm:
 
 variants: {}  # NAME: {base: head, features: pre_norm}. Each changes exactly one setting.
 merged: [eagle, head]  # Arms that are also tried in one tree with the free drafters.
-curves: [head]  # Bases that are also trained on less data. A server study adds eagle.
+curves: [head]  # Bases that are also trained on less data.
 prompts: 12  # Of the tune split for screening, and of the test split for timing. null: all.
 finalists: 1  # Arms that are timed on all of those. The other bases' best get timing.subsample.
 repeats: 1  # On that subsample.

@@ -16,9 +16,9 @@ def test_a_file_s_name_says_nothing_of_how_a_server_drafts(dialect, name):
     assert drafting_of(dialect.draft_flags(Kind.MODEL, name, 4)) is Drafting.OTHER_MODEL
 
 
-@pytest.mark.parametrize("server", ["vLLM", "SGLang", "llama-server"])
+@pytest.mark.parametrize("server", ["vLLM", "SGLang", "llama.cpp"])
 def test_the_flags_of_an_exported_head_are_those_of_an_eagle_head(server, tmp_path):
-    assert drafting_of(head_commands(tmp_path / "mine", "target", 3)[server]) is Drafting.EAGLE
+    assert drafting_of(head_commands(tmp_path / "mine")[server]) is Drafting.EAGLE
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,10 @@ def test_the_eagle_arm_is_written_for_servers_with_their_flags(export, capsys, t
         "config.json",
         "model.safetensors",
         "drafter.json",
+        "head.gguf",
     }
     vllm, sglang, llama = (
-        shlex.split(lines[lines.index(f"{name}:") + 1])
-        for name in ("vLLM", "SGLang", "llama-server")
+        shlex.split(lines[lines.index(f"{name}:") + 1]) for name in ("vLLM", "SGLang", "llama.cpp")
     )
     assert json.loads(vllm[1]) == {
         "method": "eagle3",
@@ -76,7 +76,7 @@ def test_the_eagle_arm_is_written_for_servers_with_their_flags(export, capsys, t
         "EAGLE3",
         str(folder),
         "draft-eagle3",
-        f"{folder}.gguf",
+        str(folder / "head.gguf"),
     )
 
 

@@ -14,6 +14,7 @@ from draftgate.evidence.records import Upstream
 from draftgate.pilot import teacher_shard
 from draftgate.pilot.teacher_mix import dealt
 from draftgate.pipeline.plan import Plan
+from draftgate.settings.load import load_config
 from draftgate.study.prompts import texts_of
 from draftgate.targets.load import load_target
 from draftgate.training.drafting.shards import read_shard
@@ -76,6 +77,19 @@ def test_the_workload_s_train_prompts_come_first_in_its_mix_and_no_held_out_one(
     assert len({text for text in texts if " rolls\n" in text}) == 16
     for held_out in texts_of(first, "tune", "test"):
         assert not any(f"user: {held_out.messages[0]['content']}" in text for text in texts)
+
+
+@pytest.mark.parametrize(("setting", "reads"), [("true", True), ("null", False)])
+def test_the_answers_that_end_logged_chats_are_read_if_asked(shard, tmp_path, setting, reads):
+    chats = (
+        [{"role": "user", "content": f"Count {at * 977}."}, {"role": "assistant", "content": "No."}]
+        for at in range(40)
+    )
+    log = write_log(tmp_path / "chats.jsonl", [{"messages": chat} for chat in chats])
+    job, _ = shard(0, f"workload.path={log}", f"pilot.teacher.logged={setting}")
+    assert (job.records("cost")[0].logged_responses > 0) == reads
+    on_server = load_config(["server.dialect=vllm", "server.ordinary.command=true"])
+    assert on_server.pilot.teacher.logged
 
 
 def test_logged_responses_stand_in_where_there_are_any(shard, tmp_path):

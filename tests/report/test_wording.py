@@ -165,7 +165,7 @@ def test_the_advice_to_try_training_is_a_command_that_plans_the_pilot(dialect, s
     answer = without_a_pilot("", headroom("inconclusive", 0.8), shows_ids=shows_ids)
     code = answer.code.replace("CHECKPOINT", "builtin:tiny")
     program, command, target, *settings = shlex.split(code)
-    if "server.local_tokenizer=true" in settings:
+    if shows_ids:
         settings += [f"server.dialect={dialect}", "server.ordinary.command=true"]
     plan = Plan(["experiment=tiny", *settings])
     assert (program, command) == ("draftgate", "run")

@@ -5,7 +5,11 @@
 rule pilot_plan:
     """Enter only if the baseline leaves room, and freeze the plan."""
     input:
-        needs("pilot_plan", reads=["draft_sweep"], gates=["lookup_baseline", "prefix_cache_gate"]),
+        needs(
+            "pilot_plan",
+            reads=["draft_sweep", "serving_decision"],
+            gates=["lookup_baseline", "prefix_cache_gate"],
+        ),
     output:
         evidence("pilot_plan"),
     log:
@@ -187,6 +191,10 @@ rule drafter_pilot:
                 "pilot_timing",
                 "pilot_quality",
                 "rollout_shard",
+                "head_export",
+                "head_sweep",
+                "head_gate",
+                "head_timing",
             ],
         ),
     output:

@@ -18,7 +18,7 @@ rule workload:
 rule verifier_gate:
     """SD-0: greedy speculation gives the tokens of `generate`."""
     input:
-        needs("verifier_gate", reads=["workload"]),
+        needs("verifier_gate", reads=["workload"], gates=["same_model"]),
     output:
         evidence("verifier_gate"),
     log:
@@ -229,7 +229,7 @@ rule go_no_go:
     input:
         needs(
             "go_no_go",
-            reads=["serving_decision", "drafter_pilot", "server_timing", "server_baseline"],
+            reads=["serving_decision", "drafter_pilot"],
         ),
     output:
         evidence("go_no_go"),

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import torch
 
 from draftgate.errors import DraftgateError, UnsupportedError
 from draftgate.evidence.hashing import replacing
 from draftgate.targets.checkpoint import load_model, load_tokenizer
+from draftgate.targets.gguf_parts import adjacent_pairs, finish
 
 # llama.cpp's name for each way of splitting text, by the steps of the tokenizer's own.
 _SPLITTERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
@@ -42,25 +42,17 @@ def write_gguf(model: Any, path: Path, tokenizer: Any = None, precision: str = "
     for name, weight in model.named_parameters():
         weight = weight.detach()
         if ".q_proj." in name or ".k_proj." in name:
-            weight = _adjacent_pairs(weight, head_dim)
+            weight = adjacent_pairs(weight, head_dim)
         known = names.get_name(name, try_suffixes=(".weight", ".bias"))
         kind = gguf.GGMLQuantizationType[precision if weight.ndim > 1 else "F32"]
         writer.add_tensor(known, gguf.quantize(weight.float().numpy(), kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
 
 
 def refuse_unknown(config: Any) -> None:
     rope = getattr(config, "rope_parameters", {}).get("rope_type")
     if (config.model_type, rope) != ("llama", "default"):
         raise UnsupportedError("this model needs llama.cpp's own convert_hf_to_gguf.py")
-
-
-def _adjacent_pairs(weight: torch.Tensor, head_dim: int) -> torch.Tensor:
-    """llama.cpp rotates neighbouring channels, where transformers rotates a head's two halves."""
-    return weight.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)
 
 
 def _add_vocabulary(writer: Any, tokenizer: Any, size: int) -> None:

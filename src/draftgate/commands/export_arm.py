@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from draftgate.backends.engine import EngineBackend
+from draftgate.backends.servers.llama_cpp import LlamaCpp
 from draftgate.drafters.exported import load_exported, needs_trust, write_exported
+from draftgate.drafters.learned.eagle import EagleDrafter
+from draftgate.drafters.learned.eagle_gguf import write_head_gguf
 from draftgate.drafters.recipe import Recipe
 from draftgate.errors import ConfigError, EvidenceError
 from draftgate.evidence.job import Job
@@ -14,11 +17,11 @@ from draftgate.evidence.names import PILOT_PREFIX, POOLED
 from draftgate.evidence.records import Spec
 from draftgate.evidence.view import Finished
 from draftgate.host.progress import say
-from draftgate.pilot.candidates import pilot_recipes
+from draftgate.pilot.candidates import entry_recipe, pilot_recipes
 from draftgate.pilot.contest import TEACHER_NGRAMS
-from draftgate.pilot.records import PilotSweep
-from draftgate.pilot.server_flags import CHAIN, head_commands
-from draftgate.pilot.verdict import GoNoGo
+from draftgate.pilot.records import Candidates, PilotSweep
+from draftgate.pilot.served.records import BASE, Heads, HeadSweep
+from draftgate.pilot.server_flags import head_commands
 from draftgate.settings.baseline import DECLARED
 from draftgate.study.prompts import prompts_of
 from draftgate.study.records import Requests
@@ -26,8 +29,7 @@ from draftgate.subjects.engine.arms import free_recipes
 from draftgate.subjects.engine.records import Swept
 from draftgate.subjects.engine.target import open_target
 from draftgate.subjects.server.records import Gate, endpoints_in
-from draftgate.targets.folder import is_head
-from draftgate.targets.protocol import Target, anatomy_of
+from draftgate.targets.protocol import Target
 
 _REPLAYS = 2
 
@@ -38,34 +40,47 @@ class Exported:
     recipe: Recipe
     needs_trust: bool
     replayed: int  # Timed requests whose rounds the folder was seen to repeat.
-    for_servers: dict[str, str]  # Flags and commands by their labels, if it is an EAGLE-3 head.
+    for_servers: dict[str, str]  # Flags by their labels, if it is an EAGLE-3 head.
 
 
 def export_arm(jobs: Mapping[str, Finished], name: str, destination: Path) -> Exported:
     """`name` is an arm, or a drafter, which stands for its best cap on the tune split."""
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise ConfigError(f"{destination} exists already; remove it, or choose another name")
-    arm = _chosen(jobs, name)
+    arm, source, recipe = _of_server(jobs, name) or _of_engine(jobs, name)
     drafter, _, cap = arm.partition("@")
-    of_pilot = drafter.startswith(PILOT_PREFIX) or drafter == TEACHER_NGRAMS
-    sweep = _reopened(jobs[PilotSweep.JOB if of_pilot else Swept.JOB])
-    recipe, _ = (pilot_recipes if of_pilot else free_recipes)(sweep)[drafter]
-    target, destination = open_target(sweep), destination.resolve()
+    target, destination, commands = open_target(source), destination.resolve(), {}
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
         (made := Path(scratch, "drafter")).mkdir()
         write_exported(made, recipe, arm, int(cap), target)
         replayed = _replay(jobs, made, arm, target)
+        if recipe.learned and isinstance(head := recipe.learned(target), EagleDrafter):
+            write_head_gguf(made / LlamaCpp.HEAD_FILE, head.model)
+            commands = head_commands(destination)
         made.replace(destination)
-    for key, source in jobs[sweep.ingredients.job].manifest.inputs.items():
+    for key, read in jobs[source.ingredients.job].manifest.inputs.items():
         if key.startswith(f"{drafter}.{DECLARED}"):
-            say(arm, f"needs {source.location} to stay: no argument names it, so it is not copied")
-    commands = {}
-    if is_head(destination):
-        priced = (job.manifest.summary_as(GoNoGo).training for job in _passed(jobs, GoNoGo.JOB))
-        chain = next((training.chain for training in priced if training.chain), CHAIN)
-        commands = head_commands(destination, anatomy_of(target).source, chain)
+            say(arm, f"needs {read.location} to stay: no argument names it, so it is not copied")
+    if commands and (swept := _passed(jobs, HeadSweep.JOB)):
+        commands["Timed on your server"] = swept[0].manifest.summary_as(HeadSweep).flags
     return Exported(arm, recipe, needs_trust(recipe), replayed, commands)
+
+
+def _of_server(jobs: Mapping[str, Finished], name: str) -> tuple[str, Job, Recipe] | None:
+    """The head that a server study trained, if that is what `name` means."""
+    if name.removeprefix(PILOT_PREFIX).partition("@")[0] != BASE or not _passed(jobs, Heads.JOB):
+        return None
+    source = _reopened(jobs[Heads.JOB])
+    entry = source.settings(Candidates).arms[BASE]
+    return f"{PILOT_PREFIX}{BASE}@{max(entry.caps)}", source, entry_recipe(source, entry)
+
+
+def _of_engine(jobs: Mapping[str, Finished], name: str) -> tuple[str, Job, Recipe]:
+    drafter = (arm := _chosen(jobs, name)).partition("@")[0]
+    of_pilot = drafter.startswith(PILOT_PREFIX) or drafter == TEACHER_NGRAMS
+    sweep = _reopened(jobs[PilotSweep.JOB if of_pilot else Swept.JOB])
+    return arm, sweep, (pilot_recipes if of_pilot else free_recipes)(sweep)[drafter][0]
 
 
 def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
@@ -81,6 +96,7 @@ def _chosen(jobs: Mapping[str, Finished], name: str) -> str:
     if Gate.JOB in jobs and (server := endpoints_in(jobs[Gate.JOB].manifest).get(name)):
         line = server.line or server.url
         raise ConfigError(f"{name} is a server, so there is nothing to load. It is: {line}")
+    arms += [BASE] * len(_passed(jobs, Heads.JOB))
     if not arms:
         raise EvidenceError("that study has no drafter yet; run lookup_baseline first")
     raise ConfigError(f"that study has no arm {name}; choose from {', '.join(sorted(arms))}")

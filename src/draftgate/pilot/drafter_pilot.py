@@ -8,20 +8,17 @@ from typing import Any
 import numpy as np
 
 from draftgate.evidence.names import EAGER, PILOT_PREFIX, POOLED
-from draftgate.evidence.records import Manifest
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
+from draftgate.pilot import ledger
 from draftgate.pilot.contest import Contest, curve_point
-from draftgate.pilot.learning import CurvePoint, Trend, trend
+from draftgate.pilot.learning import Trend, trend
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.records import (
     Candidates,
     DrafterPilot,
-    FrozenPlan,
     Gain,
-    PilotOutcome,
     PilotSweep,
-    Stopped,
     SweepJob,
     Trained,
 )
@@ -45,53 +42,19 @@ class Timed:
     arm: str
 
 
-@dataclass(frozen=True, slots=True)
-class Spent:
-    job: str
-    verdict: str
-    reason: str
-    seconds: float
-    spend: float
-    under_this_plan: bool  # False: it ran under an earlier plan, and was not run again.
-
-
-@dataclass(frozen=True, slots=True)
-class Base:
-    base: str
-
-
 # Against ordinary decoding.
 ARMS = Table("arms", (Slice, Timed, Prediction, Speed, Acceptance, Repriced))
-GAINS = Table("gains", (Slice, Candidate))  # Against the best free drafter.
-# The chosen candidate, last for the mix. The strata's intervals hold all together.
-CASES = Table("cases", (Sample, Candidate, Trend))
-LEARNING = Table("learning", (Base, CurvePoint))  # On the tune split.
-SPENT = Table("spent", Spent)
 
 
 def derive(evidence: Evidence) -> Findings:
-    plan, timing = evidence.upstream(FrozenPlan.JOB).manifest, evidence.upstream("pilot_timing")
-    frozen = None if plan.ruled_out else plan.summary_as(FrozenPlan)
-    spent = list(_spent(evidence, plan, frozen.price_per_hour)) if frozen else []
-    entries = evidence.settings(Candidates).arms
-    stopped = [
-        name for name in entries if evidence.summary_of(Stopped, entries[name].trained_by).limit
-    ]
-    outcome = PilotOutcome(
-        plan=frozen,
-        entered=plan.verdict == "passed",
-        stopped=any(entries[name].factor is None for name in stopped),
-        stopped_variants=[name for name in stopped if entries[name].factor],
-        seconds=sum(job.seconds for job in spent),
-        spend=sum(job.spend for job in spent),
-    )
-    for manifest in (plan, timing.manifest):  # The timing may be kept from an earlier plan.
-        if manifest.verdict == "skipped":
-            return Findings("skipped", manifest.reason, outcome, {SPENT: spent})
+    outcome, spent = ledger.outcome_of(evidence)
+    if reason := ledger.why_skipped(evidence, "pilot_timing"):
+        return Findings("skipped", reason, outcome, {ledger.SPENT: spent})
 
+    timing, entries = evidence.upstream("pilot_timing"), evidence.settings(Candidates).arms
     contest, bootstrap, arms, gains = Contest(evidence), bootstrap_of(evidence), [], []
     timed = measured_runs(timing)
-    cost_s = {name: _cost_s(evidence, entry.trained_by) for name, entry in entries.items()}
+    cost_s = {name: ledger.cost_s(evidence, entry.trained_by) for name, entry in entries.items()}
     costs = FittedCosts.of_runs(CostModel.frozen(evidence), timed, bootstrap.shares)
     for part, runs in slices(timed):
         sides = _sides(runs, contest)
@@ -130,8 +93,14 @@ def derive(evidence: Evidence) -> Findings:
     reason = f"{best.arm}, the best on the tune split, is {best.gain:.2f}x the best free drafter"
     reason = f"{audited.policy}: {reason}"
     cases = list(_cases(evidence, timed, best, contest, bootstrap))
-    tables: dict[Table, Any] = {ARMS: arms, GAINS: gains, CASES: cases, SPENT: spent}
-    return Findings("passed", reason, summary, tables | {LEARNING: list(_learning(evidence))})
+    learning = [
+        point
+        for base, smaller in evidence.upstream(PilotSweep.JOB).settings(SweepJob).curves.items()
+        for point in ledger.learning(evidence, base, (*smaller, f"train_drafter.{base}"))
+    ]
+    tables: dict[Table, Any] = {ARMS: arms, ledger.GAINS: gains, ledger.CASES: cases}
+    tables |= {ledger.SPENT: spent, ledger.LEARNING: learning}
+    return Findings("passed", reason, summary, tables)
 
 
 def _cases(
@@ -190,41 +159,3 @@ def _sides(runs: Runs, contest: Contest) -> dict[str, Runs]:
 
 def _trained_arm(arm: str) -> str:
     return _MERGED.sub("@", arm).partition("@")[0].removeprefix(PILOT_PREFIX)
-
-
-def _cost_s(evidence: Evidence, job: str) -> float:
-    """Of a training job and of all the teacher data and training beneath it."""
-    queue, seconds = [job], {}
-    while queue:
-        if (name := queue.pop()) not in seconds and "." in name:
-            manifest = evidence.upstream(name).manifest
-            seconds[name] = _seconds(manifest)
-            queue += manifest.upstream
-    return float(sum(seconds.values()))
-
-
-def _seconds(manifest: Manifest) -> float:
-    """A training's own count spans its resumes."""
-    if manifest.job.startswith("train_drafter.") and manifest.verdict == "passed":
-        return max(manifest.seconds, manifest.summary_as(Trained).seconds)
-    return manifest.seconds
-
-
-def _spent(evidence: Evidence, plan: Manifest, price_per_hour: float) -> Iterator[Spent]:
-    for job in (
-        evidence.upstream(name).manifest for name in evidence.upstream_names if "." in name
-    ):
-        seconds, under_this_plan = _seconds(job), job.gates[plan.job].key == plan.key
-        spend = seconds / 3600 * price_per_hour
-        yield Spent(job.job, job.verdict, job.reason, seconds, spend, under_this_plan)
-
-
-def _learning(evidence: Evidence) -> Iterator[tuple[Base, CurvePoint]]:
-    for base, smaller in evidence.upstream(PilotSweep.JOB).settings(SweepJob).curves.items():
-        for job in (*smaller, f"train_drafter.{base}"):
-            if evidence.upstream(job).manifest.verdict == "passed":
-                own = evidence.summary_of(Trained, job)
-                point = CurvePoint(
-                    own.teacher_tokens, own.tune_first_draft, own.tune_accepted_length
-                )
-                yield Base(base), point

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from draftgate.backends.servers.flags import Drafting, drafting_of
-from draftgate.evidence.names import CURVE_MARK, POOLED
+from draftgate.evidence.names import CURVE_MARK
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings, Finished
 from draftgate.pilot.learning import CurvePoint, Trend, first_draft_rise
@@ -21,28 +20,23 @@ from draftgate.pilot.records import (
     Quality,
     Trained,
 )
-from draftgate.pilot.server_price import ServerCosts, ServerPrice
+from draftgate.pilot.served.records import HEAD_TIMING, HeadGate, HeadSweep
 from draftgate.pilot.training_decision import Case, PilotThresholds, Sample, training_decision
 from draftgate.pilot.verdict import (
     Figures,
     Forecast,
     GoNoGo,
-    PassCosts,
     TrainCause,
     Training,
     TrainingRow,
 )
-from draftgate.settings.server import ORDINARY
-from draftgate.stats.interval import Ratio
-from draftgate.stats.spent import row_steps
 from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import Workload, WorkloadJob
-from draftgate.study.verdicts import Decision, ServingRow, Timed
-from draftgate.subjects.server.records import Gate, endpoints_of
+from draftgate.study.verdicts import Decision, ServingRow
 
 SERVING = Table("serving", ServingRow)
 TRAINING = Table("training", (TrainingRow, Trend))
-_MEASURING = (PilotSweep.JOB, "pilot_timing", Quality.JOB)
+_MEASURING = {PilotSweep.JOB, "pilot_timing", Quality.JOB, HeadSweep.JOB, HeadGate.JOB, HEAD_TIMING}
 _CURVE_SHARE = 4 / 9  # The two smaller trainings, over the whole one.
 
 
@@ -70,33 +64,18 @@ def derive(evidence: Evidence) -> Findings:
 def _training(
     evidence: Evidence, decision: Decision
 ) -> tuple[Training, list[tuple[TrainingRow, Trend]]]:
-    pilot, found = evidence.upstream(DrafterPilot.JOB), _timed_pilot(evidence, decision)
-    if decision.server:
-        price = _server_price(evidence, decision.arm)
-        served = [row for row in decision.serving if row.documents]
-        free = {row.stratum: _ratio(row) for row in served}
-        free[POOLED] = _ratio(decision.server.overall)
-        other_cores = float(_measured(evidence.upstream("server_timing"))["other_cores"].mean())
-        arm, cases = "eagle", list(price.cases(free, found.cost_s["eagle"], other_cores))
-    else:
-        parts = (pilot.rows("cases", kind) for kind in (Sample, Candidate, Trend))
-        price, arm, cases = (
-            None,
-            found.trained_arm,
-            [Case(*row) for row in zip(*parts, strict=True)],
-        )
-
+    pilot, found = evidence.upstream(DrafterPilot.JOB), _timed_pilot(evidence)
+    parts = (pilot.rows("cases", kind) for kind in (Sample, Candidate, Trend))
+    cases = [Case(*row) for row in zip(*parts, strict=True)]
     plan, best = found.plan, cases[-1].candidate
     contention = evidence.settings(GoNoGoJob).decision.max_contention
     thresholds = PilotThresholds(plan.min_gain, plan.steep_rise, contention)
     points = zip(pilot.rows("learning", CurvePoint), pilot.frame("learning")["base"], strict=True)
     curve = [point for point, base in points if base == best.base]
     rise = first_draft_rise(curve)
-    size = _size(pilot, arm, best.base, decision.smoke)
+    size = _size(pilot, found.trained_arm, best.base, decision.smoke)
     *strata, mix = (
-        training_decision(
-            case, size, thresholds, rise=rise, stopped=found.stopped, predicted=bool(price)
-        )
+        training_decision(case, size, thresholds, rise=rise, stopped=found.stopped)
         for case in cases
     )
     if untried := ", ".join(found.stopped_variants):
@@ -111,25 +90,26 @@ def _training(
         figures=_figures(best, plan.min_gain),
         strata=[row for row, _ in rows[:-1]],
         forecasts=_forecasts(evidence, cases[-1], curve),
-        predicted=bool(price),
-        chain=price.chain if price else None,
-        hit_rate=price.hit_rate if price else None,
-        costs=PassCosts(step_ms=price.costs.step_ms, row_ms=price.costs.row_ms) if price else None,
+        flags=found.flags,
     )
     return training, rows
 
 
-def _timed_pilot(evidence: Evidence, decision: Decision) -> DrafterPilot:
+def _timed_pilot(evidence: Evidence) -> DrafterPilot:
     manifest, outcome = (
         evidence.upstream(PilotOutcome.JOB).manifest,
         evidence.summary_of(PilotOutcome),
     )
     if not outcome.entered:
-        whose = ", by our own engine's costs" if decision.server else ""
         step = "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
-        raise _NoFiguresError(TrainCause.NO_HEADROOM, manifest.reason + whose, step)
+        raise _NoFiguresError(TrainCause.NO_HEADROOM, manifest.reason, step)
     if manifest.verdict == "passed":
         return manifest.summary_as(DrafterPilot)
+    if outcome.unserved:
+        step = "export the eagle arm, and give a study a server that has loaded it as an arm"
+        raise _NoFiguresError(
+            TrainCause.NOT_SERVED, f"a head was trained, but {manifest.reason}", step
+        )
     if outcome.stopped:
         step = "raise that limit, or shrink the pilot"
         raise _NoFiguresError(TrainCause.STOPPED, manifest.reason, step)
@@ -174,43 +154,6 @@ def _row(case: Case, training: Training) -> TrainingRow:
     )
 
 
-def _server_price(evidence: Evidence, chosen: str) -> ServerPrice:
-    """Only the EAGLE-3 arm can be served there."""
-    pilot, timing = evidence.upstream(DrafterPilot.JOB), evidence.upstream("server_timing")
-    if (agreements := pilot.upstream(Quality.JOB).frame("agreements")).empty:
-        reason = "a server loads only an EAGLE-3 head, and this pilot trained none"
-        step = "add eagle to pilot.bases, and see why it was skipped"
-        raise _NoFiguresError(TrainCause.NO_HEAD, reason, step)
-    servers = endpoints_of(timing)
-    drafting = {arm: drafting_of(servers[arm].line) for arm in servers.keys() - {ORDINARY}}
-    if drafting[chosen] is Drafting.EAGLE:
-        reason = f"the server's best arm, {chosen}, is an EAGLE head already"
-        step = "leave that arm out, to set the pilot against the others"
-        raise _NoFiguresError(TrainCause.ALREADY_A_HEAD, reason, step)
-    step = "export the eagle arm, and time it on the server in a study of its own"
-    if timing.manifest.summary_as(Timed).sampled_prompts:
-        reason = "the pilot's chains are greedy, and these requests sample"
-        raise _NoFiguresError(TrainCause.SAMPLED, reason, step)
-    for job in (timing, timing.upstream("server_sweep")):
-        if "requests.parquet" not in job.manifest.outputs:  # A lone arm is not swept.
-            continue
-        arms = dict(iter(_measured(job).groupby("arm")))
-        for arm in sorted(arm for arm in arms if drafting.get(arm) is Drafting.NO_MODEL):
-            if (steps := row_steps(arms[ORDINARY], arms[arm])) is not None:
-                timed = _measured(timing)
-                costs = ServerCosts.of(timed[timed["arm"] == ORDINARY], steps)
-                return ServerPrice(agreements, costs, bootstrap_of(evidence))
-    if (searched := timing.summary_of(Gate).searched) and searched.row_steps is not None:
-        costs = ServerCosts.of(_measured(timing).query(f"arm == '{ORDINARY}'"), searched.row_steps)
-        return ServerPrice(agreements, costs, bootstrap_of(evidence))
-    reason = "no n-gram arm's drafts were counted, so what a row costs the server is not known"
-    raise _NoFiguresError(TrainCause.NO_ROW_COST, reason, step)
-
-
-def _ratio(row: ServingRow) -> Ratio:
-    return Ratio(row.speedup, row.low, row.high)
-
-
 def _measured(job: Finished) -> pd.DataFrame:
     return job.frame("requests").query("condition == 'measured'")
 
@@ -221,7 +164,7 @@ def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
         pilot.settings(Candidates).arms,
     )
     timing, seconds = (
-        pilot.upstream("pilot_timing"),
+        pilot.upstream(HEAD_TIMING if HEAD_TIMING in pilot.upstream_names else "pilot_timing"),
         pilot.frame("spent").set_index("job")["seconds"],
     )
     again = [
@@ -248,7 +191,11 @@ def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
         most_prompts=max(frozen, int(workload.frame("mix")["requests"].sum()) // 2),
         test_documents=workload.settings(WorkloadJob).workload.test_documents
         or max(workload.manifest.summary_as(Workload).test_documents.values()),
-        measuring_s=sum(pilot.upstream(job).manifest.seconds for job in _MEASURING),
+        measuring_s=sum(
+            pilot.upstream(job).manifest.seconds
+            for job in pilot.upstream_names
+            if job in _MEASURING
+        ),
         price_per_hour=given.plan.price_per_hour,
         max_scale=given.plan.max_scale,
     )

@@ -45,43 +45,25 @@ from draftgate.subjects.engine.on_target import on_target
 
 
 def jobs(config: Config) -> Iterator[JobDefinition]:
-    pilot, arms, seed = config.pilot, config.pilot.arms(), config.seed
-    pathless = pilot.model_copy(update={"teacher": pilot.teacher.model_copy(update={"path": None})})
-    yield JobDefinition(
-        name=FrozenPlan.JOB,
-        module="pilot.plan",
-        stage=DrafterPilot.JOB,
-        settings=[PlanJob(pilot=pathless, min_headroom=config.decision.min_headroom)],
-    )
-    shards, tokens = (
-        [f"teacher_shard.{index}" for index in range(pilot.teacher.shards)],
-        config.decoding.max_new_tokens,
-    )
-    yield _costly(
-        config, TUNE_SHARD, TuneShardJob(seed=seed, tokens=tokens, layers=pilot.teacher.layers)
-    )
-    yield from (_shard(config, name, index) for index, name in enumerate(shards))
-    trained = [job for arm in arms for job in _training(config, arm, shards)]
-    yield from trained
-
+    """On our own engine."""
+    pilot, seed, entered = config.pilot, config.seed, candidates(config)
+    yield plan(config)
+    costly = [*data_and_training(config)]
+    yield from costly
     curves = {
-        arm.name: own
-        for arm in arms
-        if (own := [job.name for job in trained if f".{arm.name}{CURVE_MARK}" in job.name])
+        arm: own
+        for arm in entered.arms
+        if (own := [job.name for job in costly if f".{arm}{CURVE_MARK}" in job.name])
     }
-    entries = {arm.name: _entry(arm) for arm in arms}
-    candidates = Candidates(arms=entries, merged=pilot.merged, shards=shards)
-    checkpoints = sorted({entry.trained_by for entry in entries.values()})
-    measuring = partial(on_target, config, stage=DrafterPilot.JOB)
+    measuring = partial(on_target, config, stage=DrafterPilot.JOB, timed=True)
     yield measuring(
         name=PilotSweep.JOB,
         module="pilot.sweep",
         settings=[
-            candidates,
+            entered,
             SweepJob(seed=seed, decoding=config.decoding, prompts=pilot.prompts, curves=curves),
         ],
-        parts=[*shards, *checkpoints, TUNE_SHARD, *(job for own in curves.values() for job in own)],
-        timed=True,
+        parts=[*_needed(entered), TUNE_SHARD, *(job for own in curves.values() for job in own)],
     )
     contest = ContestSettings(
         prompts=pilot.prompts,
@@ -94,30 +76,68 @@ def jobs(config: Config) -> Iterator[JobDefinition]:
         name="pilot_timing",
         module="pilot.timing",
         free_drafters=True,
-        settings=[candidates, TimingJob(seed=seed, decoding=config.decoding, contest=contest)],
-        parts=[*shards, *checkpoints],
-        timed=True,
+        settings=[entered, TimingJob(seed=seed, decoding=config.decoding, contest=contest)],
+        parts=_needed(entered),
     )
-    served = "eagle" in entries and config.server.dialect  # Its chains are priced for the server.
-    chains = [*curves.get("eagle", []), entries["eagle"].trained_by] if served else []
-    yield measuring(
-        name=Quality.JOB,
-        module="pilot.quality",
-        settings=[candidates, QualityJob(prompts=pilot.prompts, tokens=tokens, chains=chains)],
-        parts=[TUNE_SHARD, *shards, *sorted({*checkpoints, *chains})],
-    )
-    intervals = Intervals(seed=seed, statistics=config.statistics)
+    yield quality(config)
     yield JobDefinition(
         name=DrafterPilot.JOB,
         module="pilot.drafter_pilot",
-        settings=[candidates, intervals],
-        parts=[TUNE_SHARD, *shards, *(job.name for job in trained)],
+        settings=[entered, Intervals(seed=seed, statistics=config.statistics)],
+        parts=[job.name for job in costly],
     )
-    yield JobDefinition(
-        name=GoNoGo.JOB,
-        module="pilot.go_no_go",
-        settings=[GoNoGoJob(decision=config.decision), intervals],
+    yield verdict(config)
+
+
+def plan(config: Config) -> JobDefinition:
+    pilot = config.pilot
+    pathless = pilot.model_copy(update={"teacher": pilot.teacher.model_copy(update={"path": None})})
+    return JobDefinition(
+        name=FrozenPlan.JOB,
+        module="pilot.plan",
+        stage=DrafterPilot.JOB,
+        settings=[PlanJob(pilot=pathless, min_headroom=config.decision.min_headroom)],
+        without=["serving_decision"],
     )
+
+
+def data_and_training(config: Config) -> Iterator[JobDefinition]:
+    shards, tokens = candidates(config).shards, config.decoding.max_new_tokens
+    tune = TuneShardJob(seed=config.seed, tokens=tokens, layers=config.pilot.teacher.layers)
+    yield _costly(config, TUNE_SHARD, tune)
+    yield from (_shard(config, name, index) for index, name in enumerate(shards))
+    yield from (job for arm in config.pilot.arms() for job in _training(config, arm, shards))
+
+
+def quality(config: Config) -> JobDefinition:
+    entered, tokens = candidates(config), config.decoding.max_new_tokens
+    return on_target(
+        config,
+        name=Quality.JOB,
+        module="pilot.quality",
+        stage=DrafterPilot.JOB,
+        settings=[entered, QualityJob(prompts=config.pilot.prompts, tokens=tokens)],
+        parts=[TUNE_SHARD, *_needed(entered)],
+    )
+
+
+def verdict(config: Config) -> JobDefinition:
+    intervals = Intervals(seed=config.seed, statistics=config.statistics)
+    settings = [GoNoGoJob(decision=config.decision), intervals]
+    return JobDefinition(name=GoNoGo.JOB, module="pilot.go_no_go", settings=settings)
+
+
+def candidates(config: Config) -> Candidates:
+    pilot = config.pilot
+    return Candidates(
+        arms={arm.name: _entry(arm) for arm in pilot.arms()},
+        merged=pilot.merged,
+        shards=[f"teacher_shard.{index}" for index in range(pilot.teacher.shards)],
+    )
+
+
+def _needed(entered: Candidates) -> list[str]:
+    return [*entered.shards, *sorted({entry.trained_by for entry in entered.arms.values()})]
 
 
 def _entry(arm: PilotArm) -> Entry:
@@ -178,7 +198,7 @@ def _training(config: Config, arm: PilotArm, shards: list[str]) -> Iterator[JobD
         yield from (_shard(config, name, i, "train_drafter.ncm") for i, name in enumerate(shards))
 
     # Less data gets fewer steps in proportion, as a smaller pilot would.
-    has_curve = arm.name in pilot.curves or (arm.name == "eagle" and config.server.dialect)
+    has_curve = arm.name in pilot.curves
     counts = [max(1, round(len(shards) / 9)), max(2, round(len(shards) / 3))] if has_curve else []
     sizes = {f"{arm.name}{CURVE_MARK}{count}": count for count in counts if count < len(shards)}
     learning = {"head": HeadLearning, "ncm": NcmLearning}.get(arm.kind, Learning)

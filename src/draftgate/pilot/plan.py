@@ -27,7 +27,6 @@ ARMS = Table("arms", PlannedArm)
 
 def derive(evidence: Evidence) -> Findings:
     settings, sweep = evidence.settings(PlanJob), evidence.upstream(Swept.JOB)
-    pilot, plan = settings.pilot, settings.pilot.plan
     headrooms = {
         row.stratum: Ratio(row.headroom, row.headroom_low, row.headroom_high)
         for row in sweep.records("ceilings")
@@ -35,6 +34,14 @@ def derive(evidence: Evidence) -> Findings:
     }
     nothing_drafted = {POOLED: Ratio(1.0, 1.0, 1.0)}
     room, reason = has_room(headrooms or nothing_drafted, settings.min_headroom)
+    return frozen(evidence, evidence.summary_of(Swept).headroom, reason, enters=room)
+
+
+def frozen(
+    evidence: Evidence, headroom: float | None, reason: str, *, enters: bool = True
+) -> Findings:
+    pilot = evidence.settings(PlanJob).pilot
+    plan = pilot.plan
     arms = [
         PlannedArm(
             arm=arm.name,
@@ -47,10 +54,8 @@ def derive(evidence: Evidence) -> Findings:
         for arm in pilot.arms()
     ]
     limit_s = min(60 * plan.max_minutes, 3600 * plan.max_spend / plan.price_per_hour)
-    summary = FrozenPlan(
-        **dict(plan), headroom=evidence.summary_of(Swept).headroom, limit_s=limit_s
-    )
-    return Findings("passed" if room else "skipped", reason, summary, {ARMS: arms})
+    summary = FrozenPlan(**dict(plan), headroom=headroom, limit_s=limit_s)
+    return Findings("passed" if enters else "skipped", reason, summary, {ARMS: arms})
 
 
 def has_room(headrooms: Mapping[str, Ratio], min_headroom: float) -> tuple[bool, str]:

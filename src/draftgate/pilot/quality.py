@@ -14,8 +14,7 @@ from draftgate.evidence.job import Job, Rows
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.candidates import entry_recipe, trained_entries, trained_file
-from draftgate.pilot.records import Quality, QualityJob, Trained
-from draftgate.pilot.server_price import LONGEST_CHAIN, Agreement
+from draftgate.pilot.records import Quality, QualityJob
 from draftgate.pilot.training import frozen_parts, shard_files, tune_streams
 from draftgate.stats.acceptance import Survival, survival
 from draftgate.study.prompts import prompts_of, spread
@@ -27,12 +26,10 @@ from draftgate.training.drafting.offline import (
     OfflineRound,
     live_positions,
     offline_rounds,
-    right_drafts,
     spread_positions,
 )
 from draftgate.training.drafting.quality import Coverage, TextQuality, coverage, text_quality
 from draftgate.training.drafting.teacher import record
-from draftgate.workloads.text import loops
 
 _DEPTH = 4  # One window for every arm, so that their acceptance can be compared.
 _POSITIONS, _LEAST_SHARE = 4000, 0.2  # An arm with less of the budget is tried at fewer.
@@ -84,7 +81,6 @@ class FirstDraft:
 
 
 STREAMS = Table("streams", Prompted)  # In the order that `offline` numbers them.
-AGREEMENTS = Table("agreements", Agreement)
 BY_STRATUM = Table("first_drafts", FirstDraft)
 OFFLINE = Table("offline", (ArmName, OfflineRound))
 PAIRED = Table("live_against_offline", (ArmName, OfflineRound, Live))
@@ -97,7 +93,7 @@ DEPTHS = Table("depths", (ArmName, Survival, Thin))
 
 def measure(job: Job) -> None:
     entries, settings = trained_entries(job), job.settings(QualityJob)
-    budget, chains = settings.tokens, settings.chains
+    budget = settings.tokens
     parts = frozen_parts(job)  # First, so that the device never holds two whole models.
     target = open_certified(job)
     prompts, tune = spread(prompts_of(job, "test"), settings.prompts), tune_streams(job)
@@ -117,27 +113,6 @@ def measure(job: Job) -> None:
         positions = spread_positions(streams, round(_POSITIONS * max(share, _LEAST_SHARE)))
         rounds = offline_rounds(drafter, streams, parts, max_draft=_DEPTH, positions=positions)
         return [(ArmName(name), one) for one in rounds]
-
-    def agreements(trained_by: str) -> list[Agreement]:
-        """On the tune split, and for the largest training on the test split too."""
-        head, tried = trained_file(job, trained_by)(target), [(prompts_of(job, "tune"), tune)]
-        if trained_by == chains[-1]:
-            tried.append((prompts, streams))
-        return [
-            Agreement(
-                trained_by=trained_by,
-                teacher_tokens=job.summary_of(Trained, trained_by).teacher_tokens,
-                weight_share=head.model.call_weights / parts.step_weights,
-                split=prompt.split,
-                prompt_id=prompt.prompt_id,
-                stratum=prompt.stratum,
-                document=prompt.document,
-                loops=loops(stream.outputs.tolist()),
-                right=right_drafts(head, stream, parts, LONGEST_CHAIN),
-            )
-            for pair in tried
-            for prompt, stream in zip(*pair, strict=True)
-        ]
 
     def paired(name: str, drafter: AnyDrafter) -> list[tuple[ArmName, OfflineRound, Live]]:
         some, window = streams[:_LIVE_STREAMS], {"max_draft": _DEPTH, "max_new_tokens": budget}
@@ -164,8 +139,6 @@ def measure(job: Job) -> None:
             return {TEXT: text(name, None)}
         if name == "bigram":
             return {OFFLINE: offline(name, Bigram(shard_files(job)))}
-        if name in chains:
-            return {AGREEMENTS: agreements(name)}
         entry = entries[name]
         drafter = entry_recipe(job, entry).build(target, configured)
         chain = trained_file(job, entry.trained_by)(target)
@@ -180,9 +153,8 @@ def measure(job: Job) -> None:
             LATENTS: [(ArmName(name), level) for level in latents],
         }
 
-    passed = [name for name in chains if job.upstream(name).manifest.verdict == "passed"]
-    tables = [OFFLINE, PAIRED, TEXT, COVERAGE, LATENTS, AGREEMENTS]
-    job.in_shards(tables, [*entries, *passed * ("eagle" in entries), "bigram", "target"], judge)
+    tables = [OFFLINE, PAIRED, TEXT, COVERAGE, LATENTS]
+    job.in_shards(tables, [*entries, "bigram", "target"], judge)
 
 
 def derive(evidence: Evidence) -> Findings:

@@ -21,7 +21,7 @@ class PlanJob(Record):
 class FrozenPlan(PlanSettings, Summary):
     JOB = "pilot_plan"
 
-    headroom: float
+    headroom: float | None
     limit_s: float  # The tighter of `max_minutes` and `max_spend`.
 
 
@@ -147,7 +147,6 @@ class TimingJob(Requests):
 class QualityJob(Record):
     prompts: int | None
     tokens: int
-    chains: list[str]  # The trainings whose chains are priced for a server, the largest last.
 
 
 class Quality(Summary):
@@ -163,6 +162,7 @@ class PilotOutcome(Summary):
     entered: bool
     stopped: bool  # A limit stopped a base.
     stopped_variants: list[str]
+    unserved: bool = False  # A head was trained, and the server could not be given it.
     seconds: float
     spend: float  # In the currency of the plan's `price_per_hour`.
 
@@ -187,6 +187,8 @@ class DrafterPilot(PilotOutcome):
     best_of_each_base: dict[str, float | None]  # Their predicted speed-ups, in that same order.
     claim: str
     policy: str
+    flags: str | None = None  # On a server: the candidate's, and the arm that it had to beat.
+    against: str | None = None
 
 
 class GoNoGoJob(Record):

@@ -6,6 +6,7 @@ from typing import Any
 
 from draftgate.evidence.names import POOLED
 from draftgate.pilot.records import DrafterPilot, FrozenPlan, PilotOutcome, Quality
+from draftgate.pilot.served import section as served
 from draftgate.pilot.verdict import GoNoGo, Training
 from draftgate.report import plots
 from draftgate.report.blocks import Block, Figure, Figures, Heading, Paragraph, Plot, Table, Verdict
@@ -19,12 +20,12 @@ def blocks(sources: Sources) -> Iterator[Block]:
         return
     yield Heading("Drafter pilot")
     if manifest.verdict == "skipped":
-        yield Paragraph(f"The pilot did not run: {manifest.reason}.", verdict="skipped")
+        yield Paragraph(f"The pilot timed nothing: {manifest.reason}.", verdict="skipped")
     else:
         pilot = manifest.summary_as(DrafterPilot)
         if decided := sources.summary_of(GoNoGo):
             yield from _verdicts(sources, decided.training, pilot.plan)
-        yield from _speed(sources, pilot)
+        yield from served.blocks(sources, pilot) if pilot.flags else _speed(sources, pilot)
         yield from _learning(sources)
         yield from _quality(sources)
     yield from _plan(sources, manifest.summary_as(PilotOutcome))
@@ -73,7 +74,8 @@ def _verdicts(sources: Sources, training: Training, plan: FrozenPlan) -> Iterato
 
 
 def _shares(one: Ratio) -> str | None:
-    return None if one.value is None else f"{one.value:.1%} ({one.low:.1%} to {one.high:.1%})"
+    """Without its middle, which is far off where a curve has begun to level."""
+    return None if one.value is None else f"{one.low:.1%} to {one.high:.1%}"
 
 
 def _slope(row: Any) -> str | None:

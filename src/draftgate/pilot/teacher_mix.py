@@ -113,6 +113,6 @@ def _kind(log: Log, stratum: str) -> str:
 
 def _answers(path: Path, log: Log, settings: ShardSettings, encoding: str | None) -> dict[str, str]:
     if settings.logged_field is None:
-        return {}
+        return {one.id: one.answer for one in log.prompts if one.answer and settings.logged}
     found = logged_answers(path, settings.logged_field, encoding, "pilot.teacher.logged_field")
     return {one.id: found[one.number] for one in log.prompts if one.number in found}

@@ -33,6 +33,7 @@ class Sample:
     stratum: str
     documents: int
     without_loops: float | None  # The gain on the outputs that do not loop; None if all do.
+    under_load: float | None = None  # On a server whose log has several requests at a time.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,6 @@ def training_decision(
     *,
     rise: float | None,
     stopped: bool,
-    predicted: bool = False,
 ) -> Training:
     """`rise` is that of first-draft acceptance. `stopped`: a limit cut a base arm short."""
     candidate, bar = case.candidate, thresholds.min_gain
@@ -66,9 +66,8 @@ def training_decision(
     if candidate.other_cores > thresholds.max_contention:
         reason = f"other processes kept {candidate.other_cores:.2f} cores busy during the timing"
         return Training.of(TrainCause.CONTENTION, reason, "time it again on a quiet machine")
-    ran = "is predicted, from this server's costs, to run" if predicted else "ran"
     gain = (
-        f"a small trained drafter {ran} at {candidate.gain:.2f}x ({low:.2f} to {high:.2f}) the "
+        f"a small trained drafter ran at {candidate.gain:.2f}x ({low:.2f} to {high:.2f}) the "
         "speed of the best one that needs no training"
     )
     worth = f"the {bar:g}x that is worth paying for"
@@ -77,6 +76,10 @@ def training_decision(
         return Training.of(
             TrainCause.ONLY_WITH_LOOPS, reason, "use prompts whose outputs do not loop"
         )
+    if low >= bar and (loaded := case.sample.under_load) is not None and loaded < bar:
+        reason = f"{gain}, above {worth}; but at your log's load it ran at {loaded:.2f}x"
+        step = "train one only for servers that are less busy"
+        return Training.of(TrainCause.UNDER_LOAD, reason, step)
     if low >= bar and pilot.smoke:
         reason = f"{gain}, above {worth}, but a smoke test is too small to justify a training run"
         return Training.of(

@@ -23,7 +23,9 @@ class TrainCause(StrEnum):
     STOPPED = auto()
     NOTHING_TRAINED = auto()
     NO_CURVE = auto()
-    NO_HEAD = auto()  # These four allow no prediction for a server.
+    UNDER_LOAD = auto()
+    NOT_SERVED = auto()
+    NO_HEAD = auto()  # Only stored results have these four.
     ALREADY_A_HEAD = auto()
     SAMPLED = auto()
     NO_ROW_COST = auto()
@@ -86,7 +88,8 @@ class Training(Record):
     figures: Figures | None = None
     strata: list[TrainingRow] = []
     forecasts: list[Forecast] = []
-    predicted: bool = False  # From a server's costs. The next three are then given.
+    flags: str | None = None  # With which a server ran the head.
+    predicted: bool = False  # From a server's costs. Only stored results have these four.
     chain: int | None = None
     hit_rate: float | None = None
     costs: PassCosts | None = None

@@ -59,6 +59,7 @@ def check_plan(
     own = {
         "results_dir": str(config.results / FOLDER),
         "server.local_tokenizer": False,
+        "server.pilot": False,
         **_arms(config),
     }
     brief = [] if full else [Setting.of(*pair) for pair in _BRIEF.items()]

@@ -195,7 +195,7 @@ class Durations:
         asked, entered = pilot.QualityJob(**settings), pilot.Candidates(**settings)
         prompts, arms = min(self._test, asked.prompts or self._test), len(entered.arms)
         shares = sum(max(one.share, 0.2) for one in entered.arms.values())
-        offline_s = (shares + len(asked.chains)) * min(4000, prompts * self._tokens) * 3e-3
+        offline_s = shares * min(4000, prompts * self._tokens) * 3e-3
         live_s = (arms + 1) * (3 * self._ordinary_s + 6 * self._prefill_s)
         return self._load_s + prompts * self._batched_s(12, self._tokens) + offline_s + live_s
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.pilot import jobs as pilot
+from draftgate.pilot.served import jobs as served
 from draftgate.prefix_cache import jobs as prefix_cache
 from draftgate.settings.root import Config
 from draftgate.study import jobs as shared
@@ -53,6 +54,22 @@ def _of_engine(jobs: Callable[[Config], Iterable[JobDefinition]]) -> _Jobs:
     return own
 
 
+def _of_pilot(
+    on_engine: Callable[[Config], Iterable[JobDefinition]],
+    on_server: Callable[[Config, "ServerStudy"], Iterable[JobDefinition]],
+) -> _Jobs:
+    def own(study: _Study) -> Iterable[JobDefinition] | str:
+        if not (server := study.config.server).dialect:
+            return _of_engine(on_engine)(study)
+        if not study.servers.dialect.SHOWS_IDS:
+            return f"a pilot needs token ids, which {server.dialect} does not show"
+        if not server.pilot:
+            return "with a server it needs the model's own weights; name them as target.model"
+        return on_server(study.config, study.servers)
+
+    return own
+
+
 def _of_servers(jobs: Callable[["ServerStudy"], Iterable[JobDefinition]]) -> _Jobs:
     missing = "no server is configured; see server.dialect"
     return lambda study: jobs(study.servers) if study.config.server.dialect else missing
@@ -61,14 +78,14 @@ def _of_servers(jobs: Callable[["ServerStudy"], Iterable[JobDefinition]]) -> _Jo
 # A new stage is one more line. Each comes after those that it needs.
 _STAGES: dict[tuple[str, ...], _Jobs] = {
     ("workload",): _Study.workload,
-    ("verifier_gate",): _of_engine(engine.verifier_gate),
+    ("verifier_gate",): _of_pilot(engine.verifier_gate, served.gates),
     ("stochastic_gate",): _of_engine(engine.stochastic_gate),
     ("lookup_baseline",): _of_engine(engine.lookup_baseline),
     ("server_gate",): _of_servers(lambda servers: [servers.gate()]),
     ("server_baseline",): _of_servers(lambda servers: servers.baseline()),
     ("serving_decision",): _Study.decision,
     ("prefix_cache_gate", "prefix_cache_bench"): _of_engine(prefix_cache.jobs),
-    ("drafter_pilot", "go_no_go"): _of_engine(pilot.jobs),
+    ("drafter_pilot", "go_no_go"): _of_pilot(pilot.jobs, served.jobs),
     ("serving",): _of_engine(engine.serving),
 }
 STAGES = tuple(stage for stages in _STAGES for stage in stages)

@@ -36,9 +36,7 @@ def without_a_pilot(question: str, found: Headroom, *, shows_ids: bool) -> Answe
         "draftgate run go_no_go target.model=CHECKPOINT",
         "add the study's settings to",
     )
-    if shows_ids:
-        command += " server.local_tokenizer=true"
-    else:  # The pilot cannot share prompts with a server that takes only text.
+    if not shows_ids:  # The pilot cannot share prompts with a server that takes only text.
         advice = "leave out the server's settings, and add the workload's to"
     return Answer(question, found.verdict, f"{text} For a trial, {advice}:", caveats, command)
 

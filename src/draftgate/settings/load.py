@@ -64,7 +64,7 @@ def _config(settings: Sequence[Setting]) -> Config:
         tree: Any = OmegaConf.to_container(composed, resolve=True)
         given = dict(flattened({setting.key: setting.value for setting in settings}))
         _leave_to_the_log(tree, given.keys() | _keys_of(groups.get("experiment")))
-        _default_by_subject(tree)
+        _default_by_subject(tree, has_weights="target.model" in given)
         if isinstance(study := tree.get("study"), dict):
             study["minutes_given"] = "study.minutes" in given
         return Config.model_validate(tree)
@@ -132,7 +132,7 @@ def _leave_to_the_log(tree: Any, given: set[str]) -> None:
         decoding["unset"] = [name for name in open_ if name in decoding["from_log"]]
 
 
-def _default_by_subject(tree: Any) -> None:
+def _default_by_subject(tree: Any, *, has_weights: bool) -> None:
     """A server is measured as production runs it."""
     on_server = isinstance(tree.get("server"), dict) and bool(tree["server"].get("dialect"))
     timed = isinstance(tree.get("study"), dict) and tree["study"].get("minutes")
@@ -144,6 +144,11 @@ def _default_by_subject(tree: Any) -> None:
     ):
         if isinstance(tree.get(section), dict) and tree[section].get(key) is None:
             tree[section][key] = for_server if on_server else for_engine
+    if isinstance(server := tree.get("server"), dict) and server.get("pilot") is None:
+        server["pilot"] = on_server and (has_weights or server.get("local_tokenizer") is True)
+    teacher = tree["pilot"].get("teacher") if isinstance(tree.get("pilot"), dict) else None
+    if isinstance(teacher, dict) and teacher.get("logged") is None:
+        teacher["logged"] = on_server
 
 
 def _with_standing(config: Config) -> Config:

@@ -110,6 +110,7 @@ class ServerSettings(DialectSettings, ConnectionSettings):
     presets: list[Name] | None
     draft_model: Text | list[Text] | None
     local_tokenizer: bool
+    pilot: bool = False
     together: bool | None
     block: Count | None
     max_output_tokens: Count = 8192

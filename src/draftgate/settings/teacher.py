@@ -13,6 +13,7 @@ class ShardSettings(Section):
     holds: Literal["prompts", "documents"]
     rights: Text | None
     logged_field: Text | None
+    logged: bool = False
 
 
 class TeacherSettings(ShardSettings):

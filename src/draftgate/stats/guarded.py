@@ -35,9 +35,9 @@ def guarded_ratio(draws: Draws, confidence: float) -> Ratio:
     return replace(found, low=min(found.low, modest.low or found.low))
 
 
-def with_drift(found: Ratio, draws: Draws, blocks: np.ndarray, confidence: float) -> Ratio:
+def with_drift(found: Ratio, totals: np.ndarray, blocks: np.ndarray, confidence: float) -> Ratio:
     """Where the sides took turns in `blocks`, the pairs of one block share the machine's drift."""
-    weighted = pd.DataFrame(draws.totals * draws.weights[:, None]).groupby(blocks).sum()
+    weighted = pd.DataFrame(totals).groupby(blocks).sum()
     apart = jackknife_of_totals(weighted.to_numpy(), confidence)
     if not (found.low and found.high and apart.low and apart.high):
         return Ratio(found.value)

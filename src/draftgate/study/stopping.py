@@ -196,7 +196,8 @@ class StoppingRule:
             return speedup
         blocks = np.where(np.isnan(pairs.blocks), -1 - pairs.places, pairs.blocks)
         first_pairs = np.unique(draw_of, return_index=True)[1]
-        return with_drift(speedup, weighed.where(kept), blocks[first_pairs][kept], confidence)
+        totals = (weighed.totals * weighed.weights[:, None])[kept]
+        return with_drift(speedup, totals, blocks[first_pairs][kept], confidence)
 
     def _with_end(self, row: ServingRow, pairs: Pairs, most_ms: float) -> ServingRow:
         """An open verdict says what ended its timing."""

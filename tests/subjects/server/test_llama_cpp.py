@@ -244,7 +244,7 @@ def test_the_openai_dialect_reads_llama_server_too(study, commands):
 
 
 @pytest.mark.slow
-def test_the_training_verdict_of_a_server_is_a_prediction_from_its_own_costs(
+def test_a_trained_head_is_timed_on_the_server_or_the_verdict_says_why_not(
     commands, run_jobs, tmp_path
 ):
     model_of("abcdefghijklmnopqrstuvwx").save_pretrained(tmp_path / "model")
@@ -257,10 +257,13 @@ def test_the_training_verdict_of_a_server_is_a_prediction_from_its_own_costs(
         *("decision.max_contention=100", "decision.clients=null", "server.gate.prompts=2"),
     )
     training = decided.manifest.summary["training"]
-    assert training["predicted"]
-    assert "is predicted, from this server's costs" in training["reason"]
-    timed = decided.upstream("server_timing").frame("requests")
-    plain = timed.query("arm == 'ordinary' and condition == 'measured'")
-    steps_ms = (plain["total_ms"] - plain["prefill_ms"]) / (plain["output_tokens"] - 1)
-    assert steps_ms.min() <= training["costs"]["step_ms"] <= steps_ms.max()
-    assert decided.frame("training")["slope"].notna().all()
+    pilot = decided.upstream("drafter_pilot")
+    if training["cause"] == "not_served":  # conda-forge's build lists the method, and lacks it.
+        assert "the server does not start with an EAGLE-3 head" in training["reason"]
+        assert "unknown model architecture" in "".join(
+            log.read_text() for log in pilot.upstream("head_sweep").folder.glob("logs/*.log")
+        )
+    else:
+        assert "draft-eagle3 -md head.gguf" in training["flags"]
+        assert pilot.upstream("head_sweep").frame("rates")["hit_rate"].max() > 0
+        assert decided.frame("training")["slope"].notna().all()

@@ -4,15 +4,11 @@ import pytest
 import torch
 from support.heads import chain_logits, random_head
 
-from draftgate.decoding.loop import generate
 from draftgate.drafters.learned.eagle import EagleDrafter
-from draftgate.drafters.learned.file import load_learned
 from draftgate.errors import InputError
-from draftgate.pilot.server_price import chain_rounds
 from draftgate.training.drafting import eagle, unrolling
 from draftgate.training.drafting.corpus import Examples
 from draftgate.training.drafting.fit import TrainingInputs
-from draftgate.training.drafting.offline import right_drafts
 from draftgate.training.drafting.shards import LOG, read_shard
 from draftgate.training.drafting.teacher import teach_shard
 
@@ -28,17 +24,6 @@ def test_the_unrolled_loss_sees_the_states_that_a_draft_does(pilot, monkeypatch,
     drafter, tokens = EagleDrafter(model, pilot.parts.embed), streams[1].tokens.tolist()
     drafted = chain_logits(drafter, streams[1].layer_inputs((0, 1, 2)), tokens, position - 2, 3)
     torch.testing.assert_close(model.lm_head(torch.stack(seen)), drafted, atol=1e-4, rtol=0)
-
-
-def test_a_server_s_chains_are_counted_from_agreements_as_the_loop_runs_them(pilot):
-    drafter = load_learned(pilot.trained["eagle"].path, pilot.target, shape="chain")
-    accepted = 0
-    for stream in (one for one in pilot.tune if len(one.outputs) == 24):
-        counted = chain_rounds(right_drafts(drafter, stream, pilot.parts, 6), 3)
-        rounds = generate(pilot.target, stream.prompt, 24, drafter=drafter, max_draft=3).rounds
-        assert (counted.passes, counted.accepted) == (len(rounds), sum(r.accepted for r in rounds))
-        accepted += counted.accepted
-    assert accepted
 
 
 def test_a_logged_response_is_read_with_the_states_that_writing_it_would_give(pilot, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,11 @@ class Container:
                 f"the server's command hides a `{found[1]} run`. Give that itself as the command, "
                 "with no option before `run`, or start it yourself and give its url"
             )
+
+    @staticmethod
+    def mounting(command: str, folder: Path, at: Path) -> str:
+        option = shlex.quote(f"--volume={folder}:{at}:ro")
+        return _RUN.sub(lambda run: f"{run[0]} {option}", command, count=1)
 
     def values(self, *flags: str) -> list[str]:
         return [value for flag, value in self.options if flag in flags and value]

@@ -73,6 +73,7 @@ class LlamaCpp(Server):
             for kind in (Kind.EAGLE3, Kind.DFLASH, Kind.DSPARK, Kind.MTP)
         },
     }
+    HEAD_FILE = "head.gguf"
     LISTS_METHODS = True
     COUNTING_FLAGS = "--metrics"
     IDS_FIELDS: ClassVar = {"verbose": True, "return_tokens": True}

@@ -77,6 +77,7 @@ class Server(ABC):
     BUILD_FILES: ClassVar[Sequence[str]] = ()  # Patterns, from the folder of its program.
     PRESETS: ClassVar[Mapping[str, str]] = {}  # The flags of each method that needs no training.
     METHODS: ClassVar[Mapping[Kind, str]] = {}  # Its name for each kind of drafter that it runs.
+    HEAD_FILE: ClassVar[str] = "head"  # A folder, unless it is named as a GGUF file.
     LISTS_METHODS: ClassVar[bool] = False  # In its `--help`.
     COUNTING_FLAGS: ClassVar[str] = ""  # With these, its counters show acceptance by position.
     IDS_FIELDS: ClassVar[Mapping[str, Any]] = {}  # With these, a logged request's reply has ids.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from draftgate.backends.servers.command import Command
+from draftgate.backends.servers.containers import Container
 from draftgate.backends.servers.footprint import identity_of
 from draftgate.backends.servers.running import (
     close_server,
@@ -25,6 +26,7 @@ from draftgate.settings.server import ORDINARY, ConnectionSettings, Endpoint
 from draftgate.subjects.server.ledger import Ledger
 from draftgate.subjects.server.records import OnServers, endpoints_of
 
+_MOUNTED = Path("/draftgate")
 _HEADROOM = 1.25  # A speculative server holds more than the ordinary one.
 
 
@@ -106,14 +108,23 @@ class Fleet:
     def ordinary(self) -> Server:
         return self.server(ORDINARY)
 
-    def add(self, name: str, flags: str) -> None:
-        """An arm of the ordinary command. One of that name with other flags is stopped."""
-        endpoint = Endpoint(command=self.endpoints[ORDINARY].command, flags=flags)
+    def add(self, name: str, flags: str, *, reads: Path | None = None) -> None:
+        """An arm of the ordinary command. One of that name with other flags is stopped.
+
+        It finds the folder that it `reads` where `shown` says.
+        """
+        command = self.endpoints[ORDINARY].command or ""
+        if reads and self.command(ORDINARY).container:
+            command = Container.mounting(command, reads, _MOUNTED)
+        endpoint = Endpoint(command=command or None, flags=flags)
         remembers = self._client.reuse or not self.dialect.forgets(endpoint.line)
         endpoint = endpoint.model_copy(update={"remembers": remembers})
         if self.endpoints.get(name, endpoint) != endpoint:
             self.release(name)
         self.endpoints[name] = endpoint
+
+    def shown(self, folder: Path) -> Path:
+        return _MOUNTED if self.command(ORDINARY).container else folder
 
     def help(self) -> str:
         log = self._job.folder / "logs" / "ordinary.help.log"

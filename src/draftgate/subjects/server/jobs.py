@@ -45,7 +45,7 @@ _UNKNOWN = "unknown"  # No job can pass with this identity, so no evidence has i
 class ServerStudy:
     def __init__(self, config: Config) -> None:
         self._config, settings = config, config.server
-        self._dialect = dialect_of(settings)
+        self.dialect = dialect_of(settings)
         reuse = config.decoding.prompt_reuse
         self._client = ClientSettings(
             dialect=settings.dialect,
@@ -53,7 +53,7 @@ class ServerStudy:
             reuse=reuse,
             max_output_tokens=settings.max_output_tokens,
         )
-        if not self._dialect.SHOWS_IDS and settings.local_tokenizer:
+        if not self.dialect.SHOWS_IDS and settings.local_tokenizer:
             raise ConfigError(
                 f"{settings.dialect} shows no ids for server.local_tokenizer to match"
             )
@@ -68,10 +68,10 @@ class ServerStudy:
         for model in self._search.draft_models:
             self._footprints[model] = Footprint(model_files(self._on_host(model)), has_model=False)
         loads = dict.fromkeys([*config.decision.loads, *settings.clients])
-        self._chain = Chain(
+        self.chain = Chain(
             config=config,
             subject="draftgate.subjects.server.subject.ServerSubject",
-            equipped=lambda job: self._on_servers(
+            equipped=lambda job: self.on_servers(
                 job,
                 self._servers,
                 InBlocks(block=settings.block, warm_requests=settings.warm_requests),
@@ -87,7 +87,7 @@ class ServerStudy:
 
     def workload(self) -> JobDefinition:
         own = workload(self._config, encodes=self._config.server.local_tokenizer)
-        return self._on_servers(replace(own, module="subjects.server.workload"), [ORDINARY])
+        return self.on_servers(replace(own, module="subjects.server.workload"), [ORDINARY])
 
     def gate(self, *, brief: bool = False) -> JobDefinition:
         config = self._config
@@ -101,7 +101,7 @@ class ServerStudy:
             unhashed=[name for name in self._servers if not self._footprints[name].has_model],
         )
         job = JobDefinition(name=Gate.JOB, module="subjects.server.server_gate", timed=True)
-        return self._on_servers(job, self._servers, settings, self._search)
+        return self.on_servers(job, self._servers, settings, self._search)
 
     def check(self, old: Endpoint | None, tolerance: float) -> JobDefinition:
         """The last job to be defined: an `old` build adds a server for each arm."""
@@ -113,7 +113,7 @@ class ServerStudy:
             self._footprints[name] = self._footprint(name, self._servers[name])
         most_cores = self._config.decision.max_contention
         asked = CheckJob(bases=bases, tolerance=tolerance, max_contention=most_cores)
-        return self._chain.timed(Check.JOB, "subjects.server.server_check", asked)
+        return self.chain.timed(Check.JOB, "subjects.server.server_check", asked)
 
     def _as_before(self, arm: Endpoint, old: Endpoint) -> Endpoint:
         """The old command gets the arm's flags, unless it speculates as it is."""
@@ -130,7 +130,7 @@ class ServerStudy:
         )
 
     def baseline(self) -> Iterator[JobDefinition]:
-        chain = self._chain
+        chain = self.chain
         yield chain.timed(chain.chosen_by, "subjects.server.server_sweep")
         yield from chain.measurements()
         yield JobDefinition(
@@ -140,9 +140,9 @@ class ServerStudy:
     def decision(self) -> JobDefinition:
         """With `server.local_tokenizer`, the study has these jobs of our own engine too."""
         training = HeadroomJob(min_gain=self._config.pilot.plan.min_gain)
-        return self._chain.decision(training, without=["draft_sweep", "lookup_baseline"])
+        return self.chain.decision(training, without=["draft_sweep", "lookup_baseline"])
 
-    def _on_servers(
+    def on_servers(
         self, job: JobDefinition, names: Collection[str], *more: Record
     ) -> JobDefinition:
         servers = OnServers(
@@ -152,7 +152,7 @@ class ServerStudy:
                 name: one for name, one in self._identities.items() if one and name in names
             },
         )
-        drafters = self._search.draft_models if job.name != "workload" else []
+        drafters = self._search.draft_models if job.timed else []
         files = dict.fromkeys(
             file for name in (*names, *drafters) for file in self._footprints[name].files
         )
@@ -170,7 +170,7 @@ class ServerStudy:
         )
 
     def _preset_arms(self, settings: ServerSettings) -> dict[str, Endpoint]:
-        known, names = self._dialect.PRESETS, settings.presets or []
+        known, names = self.dialect.PRESETS, settings.presets or []
         if unknown := set(names) - known.keys():
             choices = ", ".join(known) or "none"
             raise ConfigError(f"server.presets: no {min(unknown)}; the dialect has {choices}")
@@ -178,12 +178,12 @@ class ServerStudy:
 
     def _search_settings(self, settings: ServerSettings) -> SearchSettings:
         models, command = settings.draft_models, settings.ordinary.command or ""
-        if models and not self._dialect.METHODS:
+        if models and not self.dialect.METHODS:
             raise ConfigError(f"server.draft_model: {settings.dialect} has no flags for one")
         for model in models:
             if model.lower().endswith(".gguf") and not model_files(self._on_host(model)):
                 raise ConfigError(f"server.draft_model: there is no file {model} for the server")
-        if settings.presets is None and not settings.given_arms and self._dialect.PRESETS:
+        if settings.presets is None and not settings.given_arms and self.dialect.PRESETS:
             yours = [one for one in draft_models(command) if model_files(self._on_host(one))]
             models, clients = [*dict.fromkeys([*models, *yours])], self._config.decision.clients
             return SearchSettings(searches=True, draft_models=models, clients=clients or 1)
@@ -197,10 +197,8 @@ class ServerStudy:
     def _resolved(self, name: str, given: Endpoint) -> Endpoint:
         place = {"command": self._ordinary.command, "url": self._ordinary.url}
         endpoint = given if given.command or given.url else given.model_copy(update=place)
-        drafter_may = name != ORDINARY and (
-            endpoint.url or not self._dialect.forgets(endpoint.line)
-        )
-        cache_may = self._client.reuse or not self._dialect.SHOWS_IDS
+        drafter_may = name != ORDINARY and (endpoint.url or not self.dialect.forgets(endpoint.line))
+        cache_may = self._client.reuse or not self.dialect.SHOWS_IDS
         remembers = bool(drafter_may or cache_may) if given.remembers is None else given.remembers
         return endpoint.model_copy(update={"remembers": remembers})
 
@@ -210,8 +208,8 @@ class ServerStudy:
     def _footprint(self, name: str, endpoint: Endpoint) -> Footprint:
         if not endpoint.url:
             command = Command.of(endpoint, self._config.server.directory)
-            found = footprint(command, self._dialect)
-            self._identities[name] = identity_of(command, self._dialect)
+            found = footprint(command, self.dialect)
+            self._identities[name] = identity_of(command, self.dialect)
             return found
         self._identities[name], model = self._probe(name, endpoint)
         files = model_files(model) if is_local(endpoint) and Path(model).is_absolute() else []

@@ -66,7 +66,7 @@ class _Checked(ServerSubject):
         if not base:
             return SAMPLED
         new, old = (cast(Answer, side).seen for side in (actual, others[base]))
-        pairs = not query.sampling.temperature or self._fleet.dialect.SEED_IS_FREE
+        pairs = not query.sampling.temperature or self.fleet.dialect.SEED_IS_FREE
         if pairs and (new.text, new.reason) == (old.text, old.reason):
             return Ruling("identical")
         ruling = self.judge(arm, query, actual, self.backend(ORDINARY).answer(query))
@@ -81,7 +81,7 @@ class _Checked(ServerSubject):
         """A server that stays up may hold a whole prompt from a check that we have no record of."""
         calls = super().evened(calls)
         for own, rival in permutations(calls, 2):
-            if self._fleet.endpoints[own].url:
+            if self.fleet.endpoints[own].url:
                 calls[own] = [
                     with_prefill(call, other) if _was_held(call) > _was_held(other) else call
                     for call, other in zip(calls[own], calls[rival], strict=True)
@@ -118,7 +118,7 @@ class _Checked(ServerSubject):
 
     def release(self, *names: str) -> None:
         for name in {*names} - {ORDINARY}:
-            self._fleet.release(name)
+            self.fleet.release(name)
 
 
 def _was_held(call: Call) -> bool:

@@ -37,24 +37,24 @@ class ServerSubject(Subject):
         super().__init__(job)
         self._gate = gate = job.summary_of(Gate)
         self._warm = spread(prompts_of(job, "train"), job.settings(InBlocks).warm_requests)
-        self._fleet = Fleet(job, together=gate.together, warm_up=self._warm_up)
+        self.fleet = Fleet(job, together=gate.together, warm_up=self._warm_up)
         assert gate.reference  # Only stored results lack these.
         assert gate.allowance
-        self._referee = Referee(self._fleet.ordinary, gate.reference, gate.allowance)
+        self._referee = Referee(self.fleet.ordinary, gate.reference, gate.allowance)
         self._resident_bytes: dict[str, int] = {}
 
     def __enter__(self) -> Self:
-        self._fleet.__enter__()
+        self.fleet.__enter__()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._fleet.__exit__(kind)
+        self.fleet.__exit__(kind)
         if kind is None:
-            show_differences(self.job, self._fleet.endpoints)
+            show_differences(self.job, self.fleet.endpoints)
 
     def _warm_up(self, server: Server) -> None:
         """Every server's cache gets the same train requests. A drafter also needs their answers."""
-        endpoint, asked = self._fleet.endpoints[server.connection.name], self.job.settings(Requests)
+        endpoint, asked = self.fleet.endpoints[server.connection.name], self.job.settings(Requests)
         learns = server.connection.name != ORDINARY and not server.forgets(endpoint.line)
         server.answer(Query.of(ECHOED.with_budget(WARM_UP_TOKENS)))
 
@@ -70,8 +70,8 @@ class ServerSubject(Subject):
         return self._gate.contenders
 
     def backend(self, arm: str, prompts: Prompts = ()) -> Server:
-        server = self._fleet.server(arm, prompts)
-        self._resident_bytes[arm] = self._fleet.resident_bytes(arm) or 0
+        server = self.fleet.server(arm, prompts)
+        self._resident_bytes[arm] = self.fleet.resident_bytes(arm) or 0
         return server
 
     def judge(self, arm: str, query: Query, actual: Result, expected: Result) -> Ruling:
@@ -80,8 +80,8 @@ class ServerSubject(Subject):
 
     @property
     def spares_starts(self) -> bool:
-        ours = sum(not one.url for one in self._fleet.endpoints.values())
-        return not (self._fleet.together or self.job.settings(InBlocks).block or ours < 2)
+        ours = sum(not one.url for one in self.fleet.endpoints.values())
+        return not (self.fleet.together or self.job.settings(InBlocks).block or ours < 2)
 
     def can_retime(self, arms: Sequence[str]) -> bool:
         return not self.spares_starts and super().can_retime(arms)
@@ -97,14 +97,14 @@ class ServerSubject(Subject):
         """At least two, since an interval needs their spread."""
         if self.spares_starts:
             return [prompts] if prompts else []
-        most = 1 if self._fleet.together else self.job.settings(InBlocks).block or 1
+        most = 1 if self.fleet.together else self.job.settings(InBlocks).block or 1
         size = max(1, min(most, math.ceil(len(prompts) / 2)))
         return (prompts[at : at + size] for at in range(0, len(prompts), size))
 
     @contextlib.contextmanager
     def turn(self, arms: Sequence[str], *, load: bool) -> Iterator[None]:
-        for arm in arms if self._fleet.together else ():
-            self._fleet.server(arm)
+        for arm in arms if self.fleet.together else ():
+            self.fleet.server(arm)
         yield
 
     def evened(self, calls: dict[str, list[Call]]) -> dict[str, list[Call]]:
@@ -126,7 +126,7 @@ class ServerSubject(Subject):
         return calls
 
     def _cache_of(self, arm: str) -> object:
-        endpoint = self._fleet.endpoints[arm]
+        endpoint = self.fleet.endpoints[arm]
         return (endpoint.url, endpoint.model) if endpoint.url and endpoint.remembers else arm
 
     def details(self, arm: str, prompt: Encoded, result: Result) -> Details:
@@ -150,16 +150,16 @@ class ServerSubject(Subject):
         )
 
     def is_local(self, arms: Sequence[str]) -> bool:
-        return all(map(self._fleet.is_in_sight, arms))
+        return all(map(self.fleet.is_in_sight, arms))
 
     def memory(self, arms: Sequence[str]) -> Memory:
-        endpoints = [self._fleet.endpoints[arm] for arm in arms]
+        endpoints = [self.fleet.endpoints[arm] for arm in arms]
         if not (remembering := [endpoint for endpoint in endpoints if endpoint.remembers]):
             return Memory.NONE
         return Memory.LASTING if any(one.url for one in remembering) else Memory.UNTIL_ASKED_AGAIN
 
     def senders(self, arms: Sequence[str], prompt: Sequence[int]) -> set[str]:
-        return self._fleet.senders(arms, prompt)
+        return self.fleet.senders(arms, prompt)
 
     def known_prompts(self, arms: Sequence[str]) -> Prompts:
         """Servers of our own start anew for each job, and so know only their warm-up."""
@@ -190,7 +190,7 @@ class ServerSubject(Subject):
         """An error under load is a result, unless the server is gone."""
         replay = super().replay(arm, schedule, sampling, batch, queue)
         if any(row.status == "failed" for row in replay.requests):
-            server = self._fleet.server(arm)
+            server = self.fleet.server(arm)
             server.connection.persist(lambda: server.connection.page(server.HEALTH))
         return replay
 

@@ -17,7 +17,6 @@ class FrozenParts:
     embedding: Tensor  # [vocab, width]
     output: Tensor  # The same object, if they are tied.
     norm: nn.Module
-    step_weights: int  # How many the whole model reads for one token.
 
     @classmethod
     def of(cls, model: Any) -> "FrozenParts":
@@ -40,8 +39,7 @@ class FrozenParts:
             )
         rows = embedding.weight.detach()
         tied = output.weight is embedding.weight
-        read = sum(weight.numel() for weight in model.parameters()) - rows.numel() * (not tied)
-        return cls(rows, rows if tied else output.weight.detach(), ran[-1], read)
+        return cls(rows, rows if tied else output.weight.detach(), ran[-1])
 
     @property
     def device(self) -> torch.device:

@@ -18,7 +18,6 @@ from draftgate.decoding.draft import (
     start,
 )
 from draftgate.decoding.trace import Result
-from draftgate.drafters.learned.base import LearnedDrafter
 from draftgate.errors import ConfigError
 from draftgate.training.drafting.frozen import FrozenParts
 from draftgate.training.drafting.shards import Stream
@@ -68,23 +67,6 @@ def offline_rounds(
             counts = len(draft.tokens), max(draft.block(0).depths()), max(right.values())
             rounds.append(OfflineRound(number, position, *counts))
     return rounds
-
-
-def right_drafts(
-    drafter: LearnedDrafter, stream: Stream, parts: FrozenParts, deepest: int
-) -> list[int]:
-    """For each position, how many tokens of the drafter's likeliest chain come true."""
-    source, outputs, counts = drafter.raw_source(stream.prompt), stream.outputs.tolist(), []
-    for position, history in histories(drafter, source, stream, parts, range(1, len(outputs))):
-        source.advance(history)
-        path: tuple[int, ...] = ()
-        for token in outputs[position : position + deepest]:
-            found = source.expand([path])[0]
-            if token != max(found, key=found.__getitem__, default=None):
-                break
-            path += (token,)
-        counts.append(len(path))
-    return counts
 
 
 def histories(

@@ -25,7 +25,7 @@ from draftgate.targets.protocol import Block, FeatureKind, Target, anatomy_of
 from draftgate.training.drafting.shards import LOG, TARGET, Stream, write_shard
 
 _TOP_K = 8
-_READ_ROWS = 64  # Of a logged response, in one pass.
+_READ_ROWS = 256  # Of a logged response, in one pass. Each has a whole row of logits.
 _ROLLOUT_EVERY, _ROLLOUT_TOKENS = 16, 4  # The drafter writes the last 4 of every 16 tokens.
 
 

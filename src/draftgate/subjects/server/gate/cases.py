@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from typing import Literal
 
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Answer, Progress
 from draftgate.backends.servers.server import RequestOptions, Server
+from draftgate.errors import ServerError
 from draftgate.measure.ruling import RAN_ON
 from draftgate.workloads.bodies import completed
 from draftgate.workloads.records import Prompt
@@ -172,3 +174,12 @@ def draws(named: Sequence[Case], count: int, budget: int, seed: int) -> Iterator
 
 def _short(request: LoggedRequest, budget: int) -> LoggedRequest:
     return request.changed(seed=None, n=None).with_budget(min(budget, request.budget or budget))
+
+
+def shares_ids(server: Server, echo: list[int]) -> bool:
+    """Templates may differ, but the ids of the echo's sentence must not."""
+    try:
+        theirs = server.encode(ECHO)
+    except ServerError:
+        return True  # It cannot encode a chat, which is a reason to use a local tokenizer.
+    return SequenceMatcher(None, echo, theirs, autojunk=False).find_longest_match().size >= 12

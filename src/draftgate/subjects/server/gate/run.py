@@ -3,22 +3,16 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from difflib import SequenceMatcher
 from functools import partial
-from typing import Any
-
-from pydantic import TypeAdapter
 
 from draftgate.backends.protocol import Query
-from draftgate.backends.servers.answers import Answer, Progress
+from draftgate.backends.servers.answers import Progress
 from draftgate.backends.servers.replies import Completion
 from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
-from draftgate.evidence.faults import note_fault
 from draftgate.evidence.job import Job, Rows, Shards
-from draftgate.evidence.tables import Table
 from draftgate.host.progress import track
-from draftgate.measure.ruling import REFUSED, Ruling
+from draftgate.measure.ruling import REFUSED
 from draftgate.settings.decoding import DecodingSettings
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.compared import Allowance
@@ -27,13 +21,11 @@ from draftgate.study import client_checks
 from draftgate.study.prompts import Encoded, prompts_of, spread
 from draftgate.study.timed_rows import Tokens
 from draftgate.subjects.server.audit.client import LONGEST_DRAFT
-from draftgate.subjects.server.audit.figures import is_scored
 from draftgate.subjects.server.audit.parting import is_penalised
-from draftgate.subjects.server.audit.promises import lost_in_stream
-from draftgate.subjects.server.audit.referee import Referee, sides_of
+from draftgate.subjects.server.audit.referee import Referee
 from draftgate.subjects.server.fleet import Fleet
-from draftgate.subjects.server.gate import cases, plan, records, reference
-from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, ECHO, ECHOED, Case
+from draftgate.subjects.server.gate import cases, plan, records, reference, trial
+from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, ECHOED, Case
 from draftgate.subjects.server.gate.entrants import named_arms, next_finalists
 from draftgate.subjects.server.gate.verdict import own_rounding, why_no_reference
 from draftgate.subjects.server.records import GateJob, OnServers, Pace, Reference, SearchSettings
@@ -42,16 +34,11 @@ from draftgate.subjects.server.search.race import Race
 from draftgate.subjects.server.showing import show_differences
 from draftgate.subjects.server.workload import PROBES
 
-_SAME_IDS = 12
 # Tokens of a prompt of ids. The noise takes a whole prefill for each sample, so of all but one
 # prompt only the end is sent. Logged requests are sent whole.
 _LONG_PROMPT, _PROMPT_END = 2048, 96
-_CASE = TypeAdapter(Case)
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
-_TRIAL = [
-    *(records.CHECKS, records.SERVERS, records.LEFT_OUT, records.FOUND),
-    *(records.OUTPUTS, records.MISMATCHES, *client_checks.TABLES),
-]
+_TRIAL = [*trial.TABLES, records.LEFT_OUT, records.FOUND]
 
 
 class ServerGate:
@@ -186,7 +173,7 @@ class ServerGate:
         )
         kept = (case for case in (*logged, *of_ids) if not _is_refused(case))
         return {
-            records.CASES: [records.Kept(_CASE.dump_json(case).decode()) for case in kept],
+            records.CASES: [records.Kept(trial.CASE.dump_json(case).decode()) for case in kept],
             records.NOISE: noises,
             records.SETUP: [setup],
         }
@@ -218,8 +205,10 @@ class ServerGate:
         """Outputs with their scores, and the cases in which every token is audited."""
         workload, budget = self._job.upstream("workload"), self._settings.max_new_tokens
         echo = workload.rows("built_in", Tokens)[0].tokens
-        if "target" in workload.manifest.inputs:
-            _check_tokenizer(ordinary, echo)
+        if "target" in workload.manifest.inputs and not cases.shares_ids(ordinary, echo):
+            raise ConfigError(
+                "server.local_tokenizer: target.model's tokenizer is not the server's"
+            )
         context = self._fleet.row(ORDINARY).context
         room = min(_LONG_PROMPT, context - budget - LONGEST_DRAFT) if context else _LONG_PROMPT
         prompts = spread(
@@ -249,69 +238,17 @@ class ServerGate:
 
     def _trial(self, name: str, referee: Referee, alternatives: int) -> Rows:
         job, fleet = self._job, self._fleet
-        asked = [_CASE.validate_json(one.case) for one in job.rows("cases", records.Kept)]
         is_found = name not in job.settings(OnServers).servers
         try:
-            server = fleet.server(name)
+            fleet.server(name)
         except ServerError as error:  # This build may not have that preset's method.
             if name not in self._asked.presets and not is_found:
                 raise
             job.say(f"leaves out {name}: {error}")
             return {records.LEFT_OUT: [records.LeftOut(name, error.cause)]}
-        if name == ORDINARY:  # It has just answered the others.
-            asked = [one for one in asked if one.name != DRAWN]
-            asked = [
-                one
-                for one in asked
-                if one.loaded or one.prompt_id == BUILT_IN or not one.query.request
-            ]
-        elif alternatives and any(case.name == DRAWN for case in asked):
-            alternatives = min(alternatives, reference.alternatives(server))
-        job.say(f"sends {len(asked)} requests to {name}")
-        rows: dict[Table, list[Any]] = {table: [] for table in _TRIAL}
-        answers = cases.answers_to(asked, server, alternatives)
-        rows[records.SERVERS].append(fleet.row(name))
-        if is_found:
-            rows[records.FOUND].append(records.Found(name, fleet.endpoints[name].model_dump_json()))
-        _drop_partial_scores([answer for case, answer in answers if case.name == DRAWN])
-        for case, answer, ruling in self._rulings(name, referee, answers):
-            key = records.Asked(name, case.name, case.prompt_id)
-            audited = records.Audited(
-                identity=ruling.identity,
-                tokens=len(answer.tokens),
-                drafted=answer.seen.drafted,
-                accepted=answer.seen.accepted,
-                divergences=len(ruling.divergences),
-                largest_regret=ruling.largest_regret,
-                breach=ruling.breach,
-            )
-            if ruling.breach and name != ORDINARY:
-                note_fault(job, name, f"on {case.prompt_id}, {ruling.breach}", failed=False)
-            texts = records.Texts(case.expected.text if case.expected else "", answer.seen.text)
-            rows[records.CHECKS].append((key, audited))
-            rows[records.OUTPUTS].append((key, Tokens(answer.tokens)))
-            rows[records.MISMATCHES] += [(key, one, texts) for one in ruling.divergences]
-            draw = case.query.seed if case.query.sampling.temperature else 0
-            client_checks.keep(
-                rows, client_checks.PairKey(name, case.prompt_id, draw, case.loaded), ruling
-            )
-        if name != ORDINARY:
-            fleet.release(name)
-        return rows
-
-    def _rulings(
-        self, name: str, referee: Referee, answers: Sequence[tuple[Case, Answer]]
-    ) -> Iterator[tuple[Case, Answer, Ruling]]:
-        """A twin's whole reply follows its stream, and is held to that too."""
-        streams: dict[str, tuple[Progress, Progress, Ruling]] = {}
-        for case, answer in answers:
-            seen, expected = answer.seen, case.expected or Progress()
-            streamer = partial(self._fleet.server, name) if case.how == "streamed" else None
-            ruling = referee.judge(case.query, seen, expected, streamer)
-            if case.name.endswith(cases.WHOLE) and not ruling.breach:
-                ruling = _held_to_its_stream(ruling, seen, expected, *streams[case.prompt_id])
-            streams[case.prompt_id] = seen, expected, ruling
-            yield case, answer, ruling
+        rows = trial.of_arm(job, fleet, name, trial.kept_cases(job), referee, alternatives)
+        found = records.Found(name, fleet.endpoints[name].model_dump_json())
+        return rows | {records.FOUND: [found] if is_found else []}
 
 
 def _one_of_each_feature(
@@ -341,43 +278,3 @@ def _echoed(budget: int, stop: tuple[str, ...]) -> Query:
 
 def _is_refused(case: Case) -> bool:
     return case.expected is not None and case.expected.reason == REFUSED
-
-
-def _held_to_its_stream(
-    ruling: Ruling,
-    whole: Progress,
-    expected: Progress,
-    own: Progress,
-    theirs: Progress,
-    of_stream: Ruling,
-) -> Ruling:
-    tied = any(one.margin is not None for one in (*ruling.divergences, *of_stream.divergences))
-    arm_loses, ordinary_loses = (
-        bool(
-            one.completion
-            and other.completion
-            and lost_in_stream(one.completion, other.completion, tied=tied)
-        )
-        for one, other in ((own, whole), (theirs, expected))
-    )
-    if ordinary_loses or not arm_loses:
-        return ruling
-    breach = "its stream lacks text that its whole reply has"
-    return replace(ruling, identity="mismatch", breach=breach, sides=sides_of(own, theirs))
-
-
-def _drop_partial_scores(drawn: Sequence[Answer]) -> None:
-    """If some tokens lack them, the outputs that have them all are no fair sample."""
-    replies = [one.seen.completion for one in drawn if one.seen.completion and one.seen.text]
-    for reply in [] if all(map(is_scored, replies)) else replies:
-        reply.first.pieces.clear()
-
-
-def _check_tokenizer(ordinary: Server, echo: list[int]) -> None:
-    """Templates may differ, but the ids of the echo's sentence must not."""
-    try:
-        theirs = ordinary.encode(ECHO)
-    except ServerError:
-        return  # It cannot encode a chat, which is a reason to use a local tokenizer.
-    if SequenceMatcher(None, echo, theirs, autojunk=False).find_longest_match().size < _SAME_IDS:
-        raise ConfigError("server.local_tokenizer: target.model's tokenizer is not the server's")

@@ -67,7 +67,7 @@ def why_no_reference(evidence: Evidence, checks: pd.DataFrame, compared: pd.Data
             f"cannot tell: the ordinary server's own noise sets a limit of {reference.limit:.2f} "
             "nats, and above server.gate.ceiling a limit would hide faults"
         )
-    row = _arm(ORDINARY, own, "", reference.limit)
+    row = arm_row(ORDINARY, own, "", reference.limit)
     if row.outcome is ArmOutcome.FAULT or allowance.changes > _MOST_OWN * allowance.tokens:
         return f"cannot tell: the ordinary server does not repeat itself ({row.reason})"
     return "the ordinary server drafts too; take speculation out of it" if row.drafted else ""
@@ -81,7 +81,7 @@ def arm_rows(evidence: Evidence, checks: pd.DataFrame, compared: pd.DataFrame) -
     leaning = {arm: how for own in groups for arm, how in leaning_faults(own).items()}
     limit = own_rounding(evidence, compared)[0].limit
     rows = [
-        _arm(str(name), own, leaning.get(str(name), ""), limit)
+        arm_row(str(name), own, leaning.get(str(name), ""), limit)
         for name, own in checks.groupby("arm", sort=False)
     ]
     return [
@@ -154,7 +154,7 @@ def _law(checks: pd.DataFrame, compared: pd.DataFrame, alpha: float) -> Law | No
     return Law(draws=len(drawn) // len(gaps), detectable=min(1.0, max(gaps)), power=POWER)
 
 
-def _arm(name: str, checks: pd.DataFrame, leaning: str, limit: float) -> ArmRow:
+def arm_row(name: str, checks: pd.DataFrame, leaning: str, limit: float) -> ArmRow:
     drafted, accepted = (
         None if checks[column].isna().all() else int(checks[column].sum())
         for column in ("drafted", "accepted")

@@ -41,10 +41,10 @@ class Discovery:
         return [one for one in every if one.method not in lacking]
 
     def own_layers(self) -> list[Drafter]:
-        if self._target and self._target.has_mtp:
+        if self.target and self.target.has_mtp:
             return [*self._if_it_runs(Drafter("mtp", Kind.MTP, None, _LONGEST))]
         unread = "the model's file is not here to be read"
-        self.missing[Kind.MTP] = "the model has none" if self._target else unread
+        self.missing[Kind.MTP] = "the model has none" if self.target else unread
         return []
 
     def drafters(self) -> Iterator[Drafter]:
@@ -61,7 +61,7 @@ class Discovery:
                 longest=(found.block or _BLOCK) - 1 if in_blocks else _LONGEST,
                 shown=name if names.count(name) == 1 else f"{name} no. {number}",
             )
-            if misfit := self._target and found.misfit(self._target):
+            if misfit := self.target and found.misfit(self.target):
                 self.missing[drafter.label] = f"it does not fit the target, as {misfit}"
             else:
                 yield from self._if_it_runs(drafter)
@@ -89,7 +89,7 @@ class Discovery:
         return set(re.findall(r"[\w-]+", listed[1])) if listed else None
 
     @cached_property
-    def _target(self) -> Checkpoint | None:
+    def target(self) -> Checkpoint | None:
         server = self.fleet.server(ORDINARY)
         said, _ = server.connection.persist(server.describe)
         return self._read(said.model)

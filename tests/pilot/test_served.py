@@ -1,0 +1,98 @@
+"""A server study's pilot, on a stand-in whose head is right at two positions in three."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from support import standin
+from support.requests import run_jobs as run_jobs
+
+from draftgate.backends.servers.checkpoints import Kind, read_checkpoint
+from draftgate.backends.servers.containers import Container
+from draftgate.commands.export_arm import export_arm
+from draftgate.errors import ConfigError
+from draftgate.pilot.served import same_model
+from draftgate.pipeline.plan import Plan
+
+SERVER = f"{sys.executable} {standin.__file__} --step-ms 3"
+STUDY = [
+    *("server.dialect=vllm", "target.model=builtin:tiny", "workload.shipped=[open]"),
+    *("server.gate.prompts=2", "server.gate.noise_samples=8", "server.warm_requests=1"),
+    *("decision.max_contention=100", "decision.clients=null", "study.smoke=false"),
+    *("server.presets=[ngram]", "decoding.max_new_tokens=24", "workload.tune_documents=3"),
+]
+
+
+@pytest.fixture
+def decide(run_jobs, monkeypatch):
+    monkeypatch.setattr(same_model, "shares_ids", lambda *_: True)  # Both are toys.
+
+    def run(flags="", *settings, job="go_no_go"):
+        return run_jobs(job, *STUDY, f"server.ordinary.command={SERVER} {flags}", *settings)
+
+    return run
+
+
+@pytest.mark.slow
+def test_a_head_is_exported_gated_and_timed_on_the_server(decide, tmp_path):
+    decided = decide()
+    training, pilot = decided.manifest.summary["training"], decided.upstream("drafter_pilot")
+    assert (training["verdict"], training["predicted"]) == ("go", False)
+    assert json.loads(shlex.split(training["flags"])[1])["model"] == "head"
+    assert pilot.upstream("head_gate").manifest.summary["outcome"] == "identical"
+    timed = pilot.upstream("head_timing").frame("requests").groupby("arm")["total_ms"].sum()
+    head = training["figures"]["arm"]
+    assert {*timed.index} == {"ordinary", "ngram", head}
+    assert training["figures"]["gain"] == pytest.approx(timed.drop(head).min() / timed[head])
+    assert decided.frame("training")["slope"].notna().all()
+    assert [one["scale"] for one in training["forecasts"]] == [4, 16]
+
+    exported = pilot.upstream("head_export")
+    log = (pilot.upstream("head_gate").folder / "logs" / f"{head}.log").read_text()
+    assert str(exported.folder / "train_drafter.eagle" / "head") in log
+    taken = export_arm({"head_export": exported}, "eagle", tmp_path / "mine")
+    assert taken.for_servers["llama.cpp"].count(str(tmp_path / "mine" / "head.gguf")) == 1
+    for path in (tmp_path / "mine", tmp_path / "mine" / "head.gguf"):
+        found = read_checkpoint(str(path), Path())
+        assert (found.kind, found.width) == (Kind.EAGLE3, 32)
+
+
+@pytest.mark.slow
+def test_a_server_that_is_wrong_with_the_head_fails_its_gate(decide):
+    gated = decide("--faulty-method eagle3", job="head_gate").manifest
+    assert gated.verdict == "failed"
+    assert [arm.rpartition("_")[0] for arm in gated.faults] == ["pilot_eagle"]
+
+
+@pytest.mark.slow
+def test_a_head_that_pays_alone_but_not_at_the_logs_load_gets_no_go_ahead(decide, tmp_path):
+    asked = ({"prompt": f"Tell {at * 7919} {'tales ' * (at % 3)}"} for at in range(64))
+    rows = (one | {"timestamp": 1.7e9 + at / 200} for at, one in enumerate(asked))
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    loaded = ("decision.clients=4", "decision.schedules=2", "decision.load_requests=24")
+    decided = decide("--crowded-row-ms 3", f"workload.path={log}", *loaded, "server.clients=[]")
+    training = decided.manifest.summary["training"]
+    assert (training["verdict"], training["cause"]) == ("inconclusive", "under_load")
+
+
+def test_another_models_checkpoint_is_refused_before_anything_is_trained(run_jobs):
+    with pytest.raises(ConfigError, match="its tokenizer gives other ids"):
+        run_jobs("same_model", *STUDY, f"server.ordinary.command={SERVER}")
+
+
+def test_naming_the_weights_adds_a_pilot_of_one_head_and_repeats_no_server_job():
+    server = ["experiment=tiny", "server.dialect=vllm", "server.ordinary.command=true"]
+    without, named = Plan(server).specs, Plan([*server, "target.model=builtin:tiny"]).specs
+    assert (without["go_no_go"].left_out, named["go_no_go"].left_out) == (True, False)
+    assert named["serving_decision"].key == without["serving_decision"].key
+    assert named["lookup_baseline"].left_out
+    trained = [name.partition(".")[2] for name in named if name.startswith("train_drafter")]
+    assert trained == ["eagle-on-1", "eagle-on-2", "eagle"]
+
+
+def test_a_container_is_given_the_heads_folder_to_read():
+    folder = Path("/my results/it's $here")
+    command = Container.mounting("sudo docker run -p 80:80 image --run", folder, Path("/in"))
+    assert shlex.split(command)[2:5] == ["run", f"--volume={folder}:/in:ro", "-p"]
