@@ -13,6 +13,7 @@ from draftgate.settings.load import load_config
 from draftgate.settings.project import PROJECT
 from draftgate.settings.study import PRESPECIFIED
 
+BUNDLES = sorted((PROJECT / "docs" / "studies").glob("DG-*.tar.*"))
 SERVER = ["server.dialect=llama.cpp", "server.ordinary.command=llama-server -m m.gguf"]
 
 
@@ -46,12 +47,14 @@ def test_each_experiment_is_still_what_it_declared(experiment, study):
     assert (config.study.id, config.study.prespecified) == (study, True)
 
 
-@pytest.mark.parametrize("study", PRESPECIFIED.values())
-def test_each_declaration_has_the_settings_that_were_published(study):
-    [bundle] = (PROJECT / "docs" / "studies").glob(f"{study}.tar.*")
+@pytest.mark.parametrize("bundle", BUNDLES, ids=lambda path: path.name)
+def test_each_declaration_has_the_settings_that_were_published(bundle):
+    study = bundle.name.partition(".")[0]
     with tarfile.open(bundle) as tar:
-        member = next(file for file in tar if file.name.endswith("/evidence.json"))
-        published = json.load(tar.extractfile(member))["config"]
+        members = (file for file in tar if file.name.endswith("/evidence.json"))
+        configs = (json.load(tar.extractfile(member))["config"] for member in members)
+        # A bundle may also hold runs that follow from its study.
+        published = next(one for one in configs if one["study"].get("prespecified", True))
     settings = {key: value for key, value in declared(study).items() if key in published}
     assert settings.keys() >= published.keys() - {"results_dir", "machine", "report", "server"}
     assert differences(published, settings) == []

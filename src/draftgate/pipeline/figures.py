@@ -18,6 +18,7 @@ from draftgate.evidence.attempts import Inspector
 from draftgate.evidence.bundle import unpacked
 from draftgate.evidence.hashing import write_text
 from draftgate.evidence.verify import verify
+from draftgate.report.blocks import Table
 from draftgate.report.excerpts import columns_of, facts_of
 from draftgate.report.markdown import to_markdown
 from draftgate.report.pages import build
@@ -38,6 +39,7 @@ class Excerpt(Section):
     rows: str = ""
     nth: Count = 1
     parts: list[str] = []
+    studies: dict[str, Count] = {}  # Of several in a bundle: a label, and its place in their order.
 
 
 def fill(page: str, runs: Mapping[str, Path]) -> str:
@@ -48,7 +50,9 @@ def fill(page: str, runs: Mapping[str, Path]) -> str:
     if unused := runs.keys() - {excerpt.run for excerpt in slots.values()}:
         raise InputError(f"the page quotes no run named {min(unused)}")
     quote = {
-        name: (_bench if path.suffix == ".json" else _study)(path) for name, path in runs.items()
+        name: _bench(path) if path.suffix == ".json" else _study(path, own)
+        for name, path in runs.items()
+        for own in [[excerpt for excerpt in slots.values() if excerpt.run == name]]
     }
 
     def filled(found: re.Match[str]) -> str:
@@ -66,18 +70,33 @@ def _excerpt(text: str) -> Excerpt:
         raise InputError(f"{text} is no excerpt: {error}") from error
 
 
-def _study(results: Path) -> Callable[[Excerpt], str]:
+def _study(results: Path, excerpts: Sequence[Excerpt]) -> Callable[[Excerpt], str]:
     if faults := verify(results).faults:
         raise EvidenceError(f"{results} does not verify: {faults[0]}")
     with unpacked(results) as root:
-        blocks = build(Sources.published(read_studies(Inspector(root))[-1]))
+        studies = read_studies(Inspector(root))
+        needed = {place - 1 for one in excerpts for place in one.studies.values() or [len(studies)]}
+        if max(needed) >= len(studies):
+            raise InputError(f"{results} has only {len(studies)} studies")
+        reports = {at + 1: build(Sources.published(studies[at])) for at in needed}
+
+    def columns(excerpt: Excerpt, place: int) -> Table:
+        return columns_of(reports[place], excerpt.columns, excerpt.rows, excerpt.nth)
 
     def quote(excerpt: Excerpt) -> str:
         if bool(excerpt.facts) == bool(excerpt.columns):
             raise InputError(f"an excerpt of {excerpt.run} needs either facts or columns")
         if excerpt.facts:
-            return to_markdown([facts_of(blocks, excerpt.facts)])
-        return to_markdown([columns_of(blocks, excerpt.columns, excerpt.rows, excerpt.nth)])
+            place = next(iter(excerpt.studies.values()), len(studies))
+            return to_markdown([facts_of(reports[place], excerpt.facts)])
+        if not excerpt.studies:
+            return to_markdown([columns(excerpt, len(studies))])
+        rows = [
+            [label, *row]
+            for label, place in excerpt.studies.items()
+            for row in columns(excerpt, place).rows
+        ]
+        return to_markdown([Table(["Run", *excerpt.columns], rows)])
 
     return quote
 
