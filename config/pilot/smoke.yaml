@@ -16,7 +16,7 @@ teacher:
   path: null  # Your own material. null: the workload's train prompts, then built ones.
   holds: prompts  # or documents: records with a `text`.
   rights: null
-  logged: null  # Read the answers that the log has, and write only the rest. null: for a server.
+  logged: null  # Read the log's answers, and write only the rest. null: those of a server's model.
   logged_field: null  # The field of that file, or the workload's, whose responses are used as is.
   layers: null  # The three whose inputs an EAGLE-3 head reads. null: 2, L // 2 and L - 3 of L.
 

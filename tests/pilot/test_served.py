@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import standin
 from support.requests import run_jobs as run_jobs
+from support.requests import user, write_log
 
 from draftgate.backends.servers.checkpoints import Kind, read_checkpoint
 from draftgate.backends.servers.containers import Container
@@ -15,8 +16,11 @@ from draftgate.commands.export_arm import export_arm
 from draftgate.errors import ConfigError
 from draftgate.pilot.served import same_model
 from draftgate.pipeline.plan import Plan
+from draftgate.targets.tiny import tiny_tokenizer
+from draftgate.training.drafting.shards import read_shard
 
 SERVER = f"{sys.executable} {standin.__file__} --step-ms 3"
+PUBLISHED = {"method": "eagle3", "model": "org/head", "num_speculative_tokens": 3}
 STUDY = [
     *("server.dialect=vllm", "target.model=builtin:tiny", "workload.shipped=[open]"),
     *("server.gate.prompts=2", "server.gate.noise_samples=8", "server.warm_requests=1"),
@@ -52,29 +56,63 @@ def test_a_head_is_exported_gated_and_timed_on_the_server(decide, tmp_path):
     exported = pilot.upstream("head_export")
     log = (pilot.upstream("head_gate").folder / "logs" / f"{head}.log").read_text()
     assert str(exported.folder / "train_drafter.eagle" / "head") in log
-    taken = export_arm({"head_export": exported}, "eagle", tmp_path / "mine")
-    assert taken.for_servers["llama.cpp"].count(str(tmp_path / "mine" / "head.gguf")) == 1
+    jobs = {name: pilot.upstream(name) for name in pilot.upstream_names}
+    taken = export_arm(jobs, "eagle", tmp_path / "mine").for_servers
+    assert taken == {"vLLM": training["flags"].replace('"head"', f'"{tmp_path / "mine"}"')}
     for path in (tmp_path / "mine", tmp_path / "mine" / "head.gguf"):
         found = read_checkpoint(str(path), Path())
         assert (found.kind, found.width) == (Kind.EAGLE3, 32)
 
 
 @pytest.mark.slow
-def test_a_server_that_is_wrong_with_the_head_fails_its_gate(decide):
-    gated = decide("--faulty-method eagle3", job="head_gate").manifest
+def test_a_server_that_is_wrong_with_the_head_fails_its_gate_and_gets_no_flags(decide, tmp_path):
+    gate = decide("--faulty-method eagle3", job="head_gate")
+    jobs = {name: gate.upstream(name) for name in gate.upstream_names} | {"head_gate": gate}
+    assert export_arm(jobs, "eagle", tmp_path / "mine").for_servers == {}
+    gated = gate.manifest
     assert gated.verdict == "failed"
     assert [arm.rpartition("_")[0] for arm in gated.faults] == ["pilot_eagle"]
 
 
 @pytest.mark.slow
-def test_a_head_that_pays_alone_but_not_at_the_logs_load_gets_no_go_ahead(decide, tmp_path):
+@pytest.mark.parametrize("has_times", [True, False])
+def test_a_head_that_pays_alone_but_not_under_load_gets_no_go_ahead(decide, tmp_path, has_times):
     asked = ({"prompt": f"Tell {at * 7919} {'tales ' * (at % 3)}"} for at in range(64))
-    rows = (one | {"timestamp": 1.7e9 + at / 200} for at, one in enumerate(asked))
-    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rows = [one | {"timestamp": has_times and 1.7e9 + at / 200} for at, one in enumerate(asked)]
+    log = write_log(tmp_path / "log.jsonl", [{k: v for k, v in one.items() if v} for one in rows])
     loaded = ("decision.clients=4", "decision.schedules=2", "decision.load_requests=24")
     decided = decide("--crowded-row-ms 3", f"workload.path={log}", *loaded, "server.clients=[]")
-    training = decided.manifest.summary["training"]
+    training, headroom = (decided.manifest.summary[key] for key in ("training", "headroom"))
     assert (training["verdict"], training["cause"]) == ("inconclusive", "under_load")
+    clients = round(headroom["at_once"]) if has_times else 4
+    assert f"with {clients} clients at once" in training["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--idle-method eagle3", "not_served"),
+        (f"--speculative-config '{json.dumps(PUBLISHED)}'", "already_a_head"),
+    ],
+)
+def test_a_gain_that_would_mean_nothing_is_not_given(decide, flags, cause):
+    presets = ["server.presets=[]"] * (cause == "already_a_head")
+    training = decide(flags, "pilot.plan.max_scale=1", *presets).manifest.summary["training"]
+    assert (training["verdict"], training["cause"]) == ("inconclusive", cause)
+
+
+@pytest.mark.slow
+def test_the_teacher_reads_the_answers_of_the_servers_model_and_no_other(decide, tmp_path):
+    def row(at):
+        reply = {"choices": [{"message": {"content": "Theirs." if at % 2 else "Our own."}}]}
+        messages = [user(f"Tell {at * 7919} tales")]
+        return {"model": "other" if at % 2 else "toy", "messages": messages, "response": reply}
+
+    log = write_log(tmp_path / "log.jsonl", [row(at) for at in range(96)])
+    shard = decide("", f"workload.path={log}", job="teacher_shard.0")
+    streams = read_shard(shard.folder / "shard.safetensors").streams
+    assert {tiny_tokenizer().decode(one.outputs) for one in streams} == {"Our own."}
 
 
 def test_another_models_checkpoint_is_refused_before_anything_is_trained(run_jobs):

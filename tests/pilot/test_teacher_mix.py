@@ -14,7 +14,6 @@ from draftgate.evidence.records import Upstream
 from draftgate.pilot import teacher_shard
 from draftgate.pilot.teacher_mix import dealt
 from draftgate.pipeline.plan import Plan
-from draftgate.settings.load import load_config
 from draftgate.study.prompts import texts_of
 from draftgate.targets.load import load_target
 from draftgate.training.drafting.shards import read_shard
@@ -88,8 +87,6 @@ def test_the_answers_that_end_logged_chats_are_read_if_asked(shard, tmp_path, se
     log = write_log(tmp_path / "chats.jsonl", [{"messages": chat} for chat in chats])
     job, _ = shard(0, f"workload.path={log}", f"pilot.teacher.logged={setting}")
     assert (job.records("cost")[0].logged_responses > 0) == reads
-    on_server = load_config(["server.dialect=vllm", "server.ordinary.command=true"])
-    assert on_server.pilot.teacher.logged
 
 
 def test_logged_responses_stand_in_where_there_are_any(shard, tmp_path):

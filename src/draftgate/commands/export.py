@@ -104,6 +104,10 @@ def _export_drafter(study: Study, arm: str, destination: Path) -> int:
         if taken.replayed
         else "That arm was not timed on the test split."
     )
+    if taken.on_server:
+        checked = (
+            f"With it, your server {'passed' if taken.for_servers else 'did NOT pass'} the gate."
+        )
     print(f"Wrote {taken.arm} of the study {study.name} to {destination}. {checked}")
     private = {
         "whole answers, the model's and any that you logged, as n-grams": taken.recipe.responses,
@@ -119,7 +123,7 @@ def _export_drafter(study: Study, arm: str, destination: Path) -> int:
     print(f"  drafter = draftgate.load_drafter({str(destination)!r}, target{trust})")
     print("  result = draftgate.generate(target, prompt_ids, drafter=drafter)")
     if taken.for_servers:
-        print("A server reads the head alone, and drafts a chain with it. Give it these:")
+        print("A server reads the head alone. Give it these flags:")
     for label, line in taken.for_servers.items():
         print(f"{label}:\n  {line}")
     return 0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from draftgate.backends.engine import EngineBackend
 from draftgate.backends.servers.llama_cpp import LlamaCpp
+from draftgate.backends.servers.running import dialect_of
 from draftgate.drafters.exported import load_exported, needs_trust, write_exported
 from draftgate.drafters.learned.eagle import EagleDrafter
 from draftgate.drafters.learned.eagle_gguf import write_head_gguf
@@ -20,15 +21,16 @@ from draftgate.host.progress import say
 from draftgate.pilot.candidates import entry_recipe, pilot_recipes
 from draftgate.pilot.contest import TEACHER_NGRAMS
 from draftgate.pilot.records import Candidates, PilotSweep
-from draftgate.pilot.served.records import BASE, Heads, HeadSweep
-from draftgate.pilot.server_flags import head_commands
+from draftgate.pilot.served.arms import tried
+from draftgate.pilot.served.records import BASE, HeadGate, Heads, HeadSweep
+from draftgate.pilot.server_flags import head_commands, path_for
 from draftgate.settings.baseline import DECLARED
 from draftgate.study.prompts import prompts_of
 from draftgate.study.records import Requests
 from draftgate.subjects.engine.arms import free_recipes
 from draftgate.subjects.engine.records import Swept
 from draftgate.subjects.engine.target import open_target
-from draftgate.subjects.server.records import Gate, endpoints_in
+from draftgate.subjects.server.records import Gate, OnServers, endpoints_in
 from draftgate.targets.protocol import Target
 
 _REPLAYS = 2
@@ -41,6 +43,7 @@ class Exported:
     needs_trust: bool
     replayed: int  # Timed requests whose rounds the folder was seen to repeat.
     for_servers: dict[str, str]  # Flags by their labels, if it is an EAGLE-3 head.
+    on_server: bool  # The study tried it there.
 
 
 def export_arm(jobs: Mapping[str, Finished], name: str, destination: Path) -> Exported:
@@ -62,9 +65,22 @@ def export_arm(jobs: Mapping[str, Finished], name: str, destination: Path) -> Ex
     for key, read in jobs[source.ingredients.job].manifest.inputs.items():
         if key.startswith(f"{drafter}.{DECLARED}"):
             say(arm, f"needs {read.location} to stay: no argument names it, so it is not copied")
-    if commands and (swept := _passed(jobs, HeadSweep.JOB)):
-        commands["Timed on your server"] = swept[0].manifest.summary_as(HeadSweep).flags
-    return Exported(arm, recipe, needs_trust(recipe), replayed, commands)
+    if on_server := bool(commands and _passed(jobs, HeadSweep.JOB)):
+        commands = _as_gated(jobs, destination)
+    return Exported(arm, recipe, needs_trust(recipe), replayed, commands, on_server)
+
+
+def _as_gated(jobs: Mapping[str, Finished], head: Path) -> dict[str, str]:
+    """The flags that the study chose for its server. None that did not pass the gate."""
+    if not _passed(jobs, HeadGate.JOB):
+        return {}
+    sweep = jobs[HeadSweep.JOB]
+    dialect, chosen = (
+        dialect_of(sweep.settings(OnServers).client),
+        sweep.manifest.summary_as(HeadSweep),
+    )
+    listed = tried(sweep, dialect, lambda _: path_for(dialect, head))
+    return {dialect.NAME: next(one.flags for one in listed if one.arm == chosen.arm)}
 
 
 def _of_server(jobs: Mapping[str, Finished], name: str) -> tuple[str, Job, Recipe] | None:

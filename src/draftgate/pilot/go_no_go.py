@@ -20,6 +20,7 @@ from draftgate.pilot.records import (
     Quality,
     Trained,
 )
+from draftgate.pilot.served.plan import why_no_rival
 from draftgate.pilot.served.records import HEAD_TIMING, HeadGate, HeadSweep
 from draftgate.pilot.training_decision import Case, PilotThresholds, Sample, training_decision
 from draftgate.pilot.verdict import (
@@ -64,6 +65,9 @@ def derive(evidence: Evidence) -> Findings:
 def _training(
     evidence: Evidence, decision: Decision
 ) -> tuple[Training, list[tuple[TrainingRow, Trend]]]:
+    if reason := why_no_rival(decision):
+        step = "leave that arm out, to set the pilot against the others"
+        raise _NoFiguresError(TrainCause.ALREADY_A_HEAD, reason, step)
     pilot, found = evidence.upstream(DrafterPilot.JOB), _timed_pilot(evidence)
     parts = (pilot.rows("cases", kind) for kind in (Sample, Candidate, Trend))
     cases = [Case(*row) for row in zip(*parts, strict=True)]
@@ -106,7 +110,10 @@ def _timed_pilot(evidence: Evidence) -> DrafterPilot:
     if manifest.verdict == "passed":
         return manifest.summary_as(DrafterPilot)
     if outcome.unserved:
-        step = "export the eagle arm, and give a study a server that has loaded it as an arm"
+        step = (
+            "export the eagle arm, and give a study a server that has loaded it as an arm; or, "
+            "after a passing failure, run head_sweep with --force"
+        )
         raise _NoFiguresError(
             TrainCause.NOT_SERVED, f"a head was trained, but {manifest.reason}", step
         )

@@ -256,7 +256,7 @@ def _draw_learning(figure: Any, rows: list[Any]) -> None:
     axes.set_xscale("log")
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.minorticks_off()
-    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+    axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.3g}%")
     axes.set(xlabel="teacher tokens", ylabel="first-draft acceptance")
     axes.grid(axis="y")
     plots.legend(figure)

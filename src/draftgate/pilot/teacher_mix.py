@@ -3,14 +3,14 @@
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from draftgate.evidence.job import Job
 from draftgate.pilot.records import ShardJob
 from draftgate.settings.teacher import ShardSettings
-from draftgate.study.frozen_rows import StratumShare
+from draftgate.study.frozen_rows import MODELS, LoggedModel, StratumShare
 from draftgate.study.intake import shipped_log, stratified
 from draftgate.study.prompts import texts_of
 from draftgate.study.records import Workload, WorkloadJob
@@ -48,7 +48,7 @@ def teacher_material(job: Job, shard: ShardJob) -> Material:
     else:
         log = read_log(path, unreadable="refuse")
         prompts = teaching.listed_prompts(log.prompts, indices, seed=seed)
-        material = Material(prompts, rights, _answers(path, log, settings, None))
+        material = Material(prompts, rights, _answers(path, log, settings, None, ()))
     teaching.refuse_held_out(prompts, texts_of(job, "tune", "test"))
     return material
 
@@ -72,6 +72,10 @@ def _like_the_workload(job: Job, settings: ShardSettings, indices: range, seed: 
     else:
         log = shipped_log(job, read_as)
     pool = split_prompts(log.prompts, seed=seed, train=len(log.prompts), tune=0, test=0)["train"]
+    served = set[str]()
+    if MODELS.file in workload.manifest.outputs:
+        served = {one.name for one in workload.rows(MODELS.name, LoggedModel)}
+        pool = [one for one in pool if one.model in served]
     held_out = texts_of(job, "tune", "test")
     pool = [one for one, barred in zip(pool, repeats(pool, held_out), strict=True) if not barred]
     own = defaultdict[str, list[Prompt]](list)
@@ -98,7 +102,9 @@ def _like_the_workload(job: Job, settings: ShardSettings, indices: range, seed: 
     twins = {id(one) for one, _ in teaching.held_out_twins(made_up, held_out)}
     answers: Mapping[str, str] = {}
     if job.has_input("prompts"):
-        answers = _answers(Path(job.input("prompts")), log, settings, read_as.encoding)
+        answers = _answers(
+            Path(job.input("prompts")), log, settings, read_as.encoding, served - {""}
+        )
         answers = {one.id: answers[one.id] for one in pool if one.id in answers}
     rights = f"train prompts: {workload.manifest.data_rights}; tasks: model-written, CC0-1.0"
     kept = [one for one in prompts if id(one) not in twins]
@@ -111,8 +117,15 @@ def _kind(log: Log, stratum: str) -> str:
     return teaching.ANY_TEXT if statistics.median(lengths) > _QUOTING_LETTERS else teaching.OPEN
 
 
-def _answers(path: Path, log: Log, settings: ShardSettings, encoding: str | None) -> dict[str, str]:
+def _answers(
+    path: Path, log: Log, settings: ShardSettings, encoding: str | None, served: Collection[str]
+) -> dict[str, str]:
+    """By default only those that a model of the study's server is logged to have given."""
     if settings.logged_field is None:
-        return {one.id: one.answer for one in log.prompts if one.answer and settings.logged}
+        return {
+            one.id: one.answer
+            for one in log.prompts
+            if one.answer and (one.model in served if settings.logged is None else settings.logged)
+        }
     found = logged_answers(path, settings.logged_field, encoding, "pilot.teacher.logged_field")
     return {one.id: found[one.number] for one in log.prompts if one.number in found}

@@ -33,7 +33,9 @@ class Sample:
     stratum: str
     documents: int
     without_loops: float | None  # The gain on the outputs that do not loop; None if all do.
-    under_load: float | None = None  # On a server whose log has several requests at a time.
+    clients: int | None = None  # These three are of closed loops on a server, if it had any.
+    loaded_gain: float | None = None
+    loaded_low: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,9 +78,11 @@ def training_decision(
         return Training.of(
             TrainCause.ONLY_WITH_LOOPS, reason, "use prompts whose outputs do not loop"
         )
-    if low >= bar and (loaded := case.sample.under_load) is not None and loaded < bar:
-        reason = f"{gain}, above {worth}; but at your log's load it ran at {loaded:.2f}x"
-        step = "train one only for servers that are less busy"
+    loaded, clients = case.sample.loaded_gain, case.sample.clients
+    if low >= bar and loaded is not None and (loaded < bar or (case.sample.loaded_low or 0) < 1):
+        noisy = ", which noise could explain" * (loaded >= bar)
+        reason = f"{gain}, above {worth}; but with {clients} clients at once, {loaded:.2f}x{noisy}"
+        step = "offer the exported head as server.draft_model, for the full test under load"
         return Training.of(TrainCause.UNDER_LOAD, reason, step)
     if low >= bar and pilot.smoke:
         reason = f"{gain}, above {worth}, but a smoke test is too small to justify a training run"

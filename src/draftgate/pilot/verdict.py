@@ -25,8 +25,8 @@ class TrainCause(StrEnum):
     NO_CURVE = auto()
     UNDER_LOAD = auto()
     NOT_SERVED = auto()
-    NO_HEAD = auto()  # Only stored results have these four.
     ALREADY_A_HEAD = auto()
+    NO_HEAD = auto()  # Only stored results have these three.
     SAMPLED = auto()
     NO_ROW_COST = auto()
 

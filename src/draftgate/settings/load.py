@@ -146,9 +146,6 @@ def _default_by_subject(tree: Any, *, has_weights: bool) -> None:
             tree[section][key] = for_server if on_server else for_engine
     if isinstance(server := tree.get("server"), dict) and server.get("pilot") is None:
         server["pilot"] = on_server and (has_weights or server.get("local_tokenizer") is True)
-    teacher = tree["pilot"].get("teacher") if isinstance(tree.get("pilot"), dict) else None
-    if isinstance(teacher, dict) and teacher.get("logged") is None:
-        teacher["logged"] = on_server
 
 
 def _with_standing(config: Config) -> Config:

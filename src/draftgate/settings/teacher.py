@@ -13,7 +13,7 @@ class ShardSettings(Section):
     holds: Literal["prompts", "documents"]
     rights: Text | None
     logged_field: Text | None
-    logged: bool = False
+    logged: bool | None = None
 
 
 class TeacherSettings(ShardSettings):

@@ -87,3 +87,11 @@ SERVED = "served model"  # The alias of the name that the ordinary server is ask
 TALLY = Table("tally", Tally)
 MIX = Table("mix", StratumShare)
 ARRIVALS = Table("arrivals", Arrived, private=True)
+
+
+@dataclass(frozen=True, slots=True)
+class LoggedModel:
+    name: str  # As the log has it. Empty for requests that name none.
+
+
+MODELS = Table("models", LoggedModel, private=True)  # Those whose requests a server was sent.

@@ -21,7 +21,7 @@ from draftgate.study.subject import choice_of
 from draftgate.study.timing import LEAST_COVERED
 from draftgate.study.verdicts import Choice, Headroom, Judged, Need
 
-_ALONE = 1.2  # With fewer in the server at a time, a log's load is one request at a time.
+ALONE = 1.2  # With fewer in the server at a time, a log's load is one request at a time.
 _TOKENS_A_CHUNK, _MOST_HELD = 3, 0.5
 
 
@@ -144,5 +144,5 @@ def _around(needs: list[Need], at_once: float | None) -> list[Need]:
     if at_once is None:
         return [needs[0], *needs[1:][-1:]]
     lighter = [need for need in needs if need.clients <= max(1.0, at_once)]
-    heavier = [need for need in needs if need.clients > at_once > _ALONE]
+    heavier = [need for need in needs if need.clients > at_once > ALONE]
     return [*lighter[-1:], *heavier[:1]]

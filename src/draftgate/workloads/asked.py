@@ -6,6 +6,7 @@ from typing import Any
 
 from draftgate.workloads.chats import LETTERS_A_TOKEN, Chat, text_of
 from draftgate.workloads.fields import Record, count, number
+from draftgate.workloads.gateways.recovered import answer_text
 from draftgate.workloads.json_rows import parse_cell
 from draftgate.workloads.records import OwnSettings
 
@@ -33,6 +34,13 @@ def own_settings(request: Record) -> OwnSettings:
         top_k=None if top_k is None else int(min(max(top_k, 0), 2**31)),
         top_p=_number(request, ("top_p",), lambda value: 0 < value <= 1),
         stop=_stop(request),
+    )
+
+
+def reply_in(record: Record) -> str:
+    """The text of a reply that was logged beside its request."""
+    return next(
+        filter(None, (answer_text(record.peek(name)) for name in record.among(_ANSWERS))), ""
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from draftgate.errors import ConfigError, InputError
 from draftgate.workloads import files, moments, shapes, source
-from draftgate.workloads.asked import answer_tokens, own_settings
+from draftgate.workloads.asked import answer_tokens, own_settings, reply_in
 from draftgate.workloads.bodies import beyond_the_engine, is_for_completions, logged_request
 from draftgate.workloads.chats import EMPTY, LETTERS_A_TOKEN, NoRequestError
 from draftgate.workloads.entries import Entry, Item, Items, answer_of, entry_of, is_incomplete
@@ -261,6 +261,8 @@ class _Reader:
         if (first := chat.messages[0])["role"] == "system":
             first["content"] = self._shared.setdefault(first["content"], first["content"])
         answer = answer_of(entry) if read.item.found else chat.answer
+        if (model := str(view.peek("model") or record.peek("model") or "")) and not answer:
+            answer = reply_in(record)  # Without a model, it may be a data set's solution.
         is_bare = entry.api is not None and "prompt" in view.values
         has_tools = entry.route is Route.CHAT or view is not entry.request
         return Prompt(
@@ -281,6 +283,7 @@ class _Reader:
             number=read.number,
             conversation=None if entry.conversation is None else str(entry.conversation),
             answer=answer,
+            model=model,
             incomplete=is_incomplete(read.item.found, entry),
         )
 

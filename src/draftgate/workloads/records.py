@@ -43,6 +43,7 @@ class Prompt:
     weight: int = 1  # The requests that it stands for, where only a sample is kept.
     conversation: str | None = None  # As the log names it.
     answer: str = field(default="", compare=False)  # The logged one.
+    model: str = field(default="", compare=False)  # As the log names it.
 
     @classmethod
     def of(cls, messages: Messages) -> "Prompt":

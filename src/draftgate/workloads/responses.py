@@ -56,7 +56,7 @@ def logged_answers(path: Path, field: str, encoding: str | None, setting: str) -
     except InputError as error:
         raise InputError(f"{setting}={field}: {error}") from error
     answers = {
-        one.number: one.answer or one.messages[-1]["content"]
+        one.number: one.messages[-1]["content"] if one.is_text and not is_known else one.answer
         for one in log.prompts
         if one.answer or (one.is_text and not is_known)
     }

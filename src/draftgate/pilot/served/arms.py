@@ -9,6 +9,7 @@ from draftgate.backends.servers.server import Server
 from draftgate.backends.servers.settings import Setting
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.names import PILOT_PREFIX
+from draftgate.evidence.view import Evidence
 from draftgate.pilot.contest import curve_point
 from draftgate.pilot.served.records import BASE, WHOLE, ExportJob, Heads, Tried
 from draftgate.study.verdicts import Decision
@@ -16,11 +17,11 @@ from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate.records import Setup
 from draftgate.subjects.server.records import Gate
 
-_LENGTHS = (1, 3, 5)
-_USUAL = 3  # Of the curve, where a head that drafted only when sure would hide its progress.
+_LENGTHS, _VARIED = (1, 3, 5), 3
+_OF_CURVE = max(_LENGTHS)  # The longest draft gains most from a better head, and so hides nothing.
 
 
-def tried(job: Job, dialect: type[Server], path_of: Callable[[str], str]) -> Iterator[Tried]:
+def tried(job: Evidence, dialect: type[Server], path_of: Callable[[str], str]) -> Iterator[Tried]:
     """`path_of` gives the head of each training, as the server is to find it."""
 
     def plain(trained_by: str, length: int) -> Setting:
@@ -29,11 +30,11 @@ def tried(job: Job, dialect: type[Server], path_of: Callable[[str], str]) -> Ite
         return Setting(f"{name}_{length}", Kind.EAGLE3, flags, length, None, name)
 
     for trained_by in reversed(job.summary_of(Heads).teacher_tokens):
-        for length in _LENGTHS if trained_by == WHOLE else [_USUAL]:
+        for length in _LENGTHS if trained_by == WHOLE else [_OF_CURVE]:
             one = plain(trained_by, length)
-            yield Tried(one.name, trained_by, one.flags, on_curve=length == _USUAL)
-    for one in dialect.variants(plain(WHOLE, _USUAL), _lookup(job.summary_of(Decision))):
-        yield Tried(one.name, WHOLE, one.flags, on_curve=False)
+            yield Tried(one.name, trained_by, one.flags, on_curve=length == _OF_CURVE)
+    for one in dialect.variants(plain(WHOLE, _VARIED), _lookup(job.summary_of(Decision))):
+        yield Tried(one.name, WHOLE, one.flags, is_variant=True)
 
 
 def _lookup(decision: Decision) -> Setting | None:

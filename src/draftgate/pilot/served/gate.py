@@ -39,4 +39,4 @@ def derive(evidence: Evidence) -> Findings:
     reason, summary = f"with the trained head, {row.reason}", HeadGate(outcome=row.outcome)
     if row.outcome is ArmOutcome.FAULT:
         return Findings("failed", reason, summary, faults={arm: row.reason})
-    return Findings("passed", reason, summary)
+    return Findings("passed" if row.outcome.passed else "skipped", reason, summary)

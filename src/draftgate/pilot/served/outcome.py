@@ -1,5 +1,7 @@
 """The head's gain over the server's best setting that needs no training, and what it cost."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from draftgate.stats.bootstrap import Bootstrap
 from draftgate.stats.comparison import whole_ratio
 from draftgate.stats.credit import credited_rows
 from draftgate.stats.guarded import with_drift
-from draftgate.stats.interval import leave_each_out
+from draftgate.stats.interval import jackknife_of_totals, leave_each_out
 from draftgate.stats.mix import weights
 from draftgate.stats.runs import Slice, slices
 from draftgate.study.reading import bootstrap_of, measured_runs
@@ -50,7 +52,9 @@ def derive(evidence: Evidence) -> Findings:
     frees = sorted({*pooled["arm"]} - {chosen.arm})
     free = min(frees, key=lambda arm: _candidate(pooled, chosen.arm, arm, cost_s, bootstrap).gain)
     strata = [part.stratum for part in parts if part.subset == "all"]
-    cases = []
+    cases, loops = [], timing.frame(LOOPS.name)
+    loaded = _loaded(loops, chosen.arm, bootstrap.confidence)
+    busy = float(loops["other_cores"].mean()) if loaded else 0.0
     for stratum in strata:
         together = bootstrap if stratum == POOLED else bootstrap.shared_by(len(strata) - 1)
         whole, *plain = (
@@ -59,9 +63,8 @@ def derive(evidence: Evidence) -> Findings:
             if part in parts
         )
         documents = parts[Slice(stratum, "all")]["document"].nunique()
-        sample = Sample(
-            stratum, documents, plain[0].gain if plain else None, _loaded(timing, chosen.arm)
-        )
+        sample = Sample(stratum, documents, plain[0].gain if plain else None, **loaded)
+        whole = replace(whole, other_cores=max(whole.other_cores, busy))
         cases.append((sample, whole, _trend(sweep, stratum, bootstrap.confidence)))
     best, audited = cases[-1][1], timing.manifest.summary_as(Audited)
     summary = DrafterPilot(
@@ -115,11 +118,16 @@ def _candidate(
     )
 
 
-def _loaded(timing: Finished, arm: str) -> float | None:
-    """Its gain in the closed loops, over the faster of the other two."""
-    sums = timing.frame(LOOPS.name).groupby("arm")[["tokens", "wall_ms"]].sum()
-    rates = sums["tokens"] / sums["wall_ms"]
-    return ratio(rates[arm], rates.drop(arm).max()) if len(rates) else None
+def _loaded(loops: pd.DataFrame, arm: str, confidence: float) -> dict[str, Any]:
+    """Its gain in the closed loops over the faster of the other two, as fields of a `Sample`."""
+    sides = {name: own[["tokens", "wall_ms"]].to_numpy(float) for name, own in loops.groupby("arm")}
+    if not sides:
+        return {}
+    head = sides.pop(arm)
+    gains = (jackknife_of_totals(np.hstack([head, one]), confidence) for one in sides.values())
+    gain = min(gains, key=lambda one: math.inf if one.value is None else one.value)
+    clients = int(loops["clients"].min())
+    return {"clients": clients, "loaded_gain": gain.value or 0.0, "loaded_low": gain.low}
 
 
 def _trend(sweep: Finished, stratum: str, confidence: float) -> Trend:

@@ -31,7 +31,8 @@ class Tried:
     arm: str
     trained_by: str
     flags: str  # With the head's file named as `draftgate export` names it.
-    on_curve: bool
+    on_curve: bool = False
+    is_variant: bool = False  # More than a length sets it apart.
 
 
 class HeadSweep(Summary):
@@ -56,6 +57,7 @@ class Loop:
     repeat: int
     tokens: int
     wall_ms: float
+    other_cores: float
 
 
 TRIED, LOOPS = Table("tried", Tried), Table("loops", Loop)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from draftgate.pilot.records import DrafterPilot
-from draftgate.pilot.served.records import HEAD_TIMING, LOOPS, WHOLE, HeadGate, HeadSweep
+from draftgate.pilot.served.records import WHOLE, HeadGate, HeadSweep
 from draftgate.report.blocks import Block, Paragraph, Table
 from draftgate.report.sources import Sources
 from draftgate.report.text import count, share, times
@@ -22,8 +22,8 @@ def blocks(sources: Sources, pilot: DrafterPilot) -> Iterator[Block]:
         "Gate": gate.reason if gate else None,
         "Timed outputs": pilot.claim,
     }
-    if loops := sources.rows(HEAD_TIMING, LOOPS.name):
-        facts[f"Gain with {loops[0].clients} clients"] = times(cases[-1].under_load)
+    if (mix := cases[-1]).clients:
+        facts[f"Gain with {mix.clients} clients"] = times(mix.loaded_gain)
     yield Table.facts(facts)
     columns = {
         "Arm": lambda row: row.arm,
@@ -32,4 +32,6 @@ def blocks(sources: Sources, pilot: DrafterPilot) -> Iterator[Block]:
         "Drafts accepted": lambda row: share(row.hit_rate),
         "Flags": lambda row: row.flags,
     }
-    yield Table.of(sources.rows(HeadSweep.JOB, "rates"), columns, "On the tune split, which chose")
+    yield Table.of(
+        sources.rows(HeadSweep.JOB, "rates"), columns, "The settings tried on the tune split"
+    )

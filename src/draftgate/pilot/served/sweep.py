@@ -21,6 +21,7 @@ from draftgate.stats.mix import weights
 from draftgate.study.prompts import prompts_of, spread, traffic_shares
 from draftgate.study.timer import Visit, time_visits, unrepeated
 from draftgate.study.verdicts import Decision
+from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.subject import ServerSubject
 
 
@@ -51,17 +52,28 @@ def measure(job: Job) -> None:
         if Kind.EAGLE3 not in fleet.dialect.METHODS:
             raise Skip(f"{fleet.dialect.NAME} has no flags for an EAGLE-3 head")
         listed = [*tried(job, fleet.dialect, lambda _: file)]
-        arms = [one.arm for one in listed]
         add_heads(job, fleet)
-        fleet.together = fit_together(job, arms)
-        try:
-            fleet.server(arms[0])
-        except ServerError as error:
-            raise Skip(f"the server does not start with an EAGLE-3 head: {error.cause}") from None
+        fleet.together = fit_together(job, [one.arm for one in listed])
+        if cause := _why_not(fleet, listed[0].arm):
+            raise Skip(f"the server does not start with an EAGLE-3 head: {cause}")
+        for one in [one for one in listed if one.is_variant]:
+            if cause := _why_not(fleet, one.arm):
+                job.say(f"leaves out {one.arm}: {cause}")
+                listed.remove(one)
+        arms = [one.arm for one in listed]
         tune = spread(prompts_of(job, "tune"), job.settings(HeadJob).prompts)
         blocks = subject.blocks(unrepeated(subject, arms, tune))
         time_visits(subject, [Visit(block, [arms]) for block in blocks], None)
     job.write(TRIED, listed)
+
+
+def _why_not(fleet: Fleet, arm: str) -> str:
+    """Empty if it starts."""
+    try:
+        fleet.server(arm)
+    except ServerError as error:
+        return error.cause or str(error)
+    return ""
 
 
 def answered(sweep: Evidence) -> pd.DataFrame:
@@ -82,6 +94,12 @@ def derive(evidence: Evidence) -> Findings:
         for own in [sums.loc[one.arm]]
     ]
     rates.sort(key=lambda pair: -pair[1].tokens_per_s)
-    best = next(one for one, _ in rates if one.trained_by == WHOLE)
+    idle = {arm for arm, own in rows.groupby("arm")["drafted"] if (own == 0).all()}
+    drafting = [one for one, _ in rates if one.trained_by == WHOLE and one.arm not in idle]
+    if all(one.is_variant for one in drafting):  # These may draft by lookup alone.
+        return Findings(
+            "skipped", "the server's counters show no draft of it", tables={RATES: rates}
+        )
+    best = drafting[0]
     reason = f"{best.arm} is the fastest on {rows['prompt_id'].nunique()} tune prompts"
     return Findings("passed", reason, HeadSweep(arm=best.arm, flags=best.flags), {RATES: rates})

@@ -11,7 +11,7 @@ from draftgate.evidence.job import Job
 from draftgate.evidence.tables import Table
 from draftgate.settings.server import ORDINARY
 from draftgate.study.freezing import Freezer, Room, local_encoder
-from draftgate.study.frozen_rows import SERVED
+from draftgate.study.frozen_rows import MODELS, SERVED, LoggedModel
 from draftgate.study.intake import read_workload
 from draftgate.study.prompts import Encoded
 from draftgate.study.timed_rows import Tokens
@@ -50,6 +50,7 @@ def measure(job: Job) -> None:
     with Fleet(job) as fleet:
         server, context = fleet.ordinary(), fleet.row(ORDINARY).context
         _name_models(log, server)
+        job.write(MODELS, map(LoggedModel, sorted({one.model for one in log.prompts})))
         _translate(log, server)
         encoder: Encoder = local_encoder(job)[0] if job.has_input("target") else server
         # Without ids a length is a guess, so the server itself says what is too long.
