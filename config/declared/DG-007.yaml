@@ -146,7 +146,7 @@ pilot:
     max_scale: 64, steep_rise: 0.02, min_reconstruction: 0.95, max_minutes: 90.0, max_job_minutes: 45.0, price_per_hour: 0.1,
     max_spend: 0.2}
   teacher: {prompts_per_shard: 152, max_new_tokens: 128, holds: prompts, rights: 'GSM8K (Cobbe et al., 2021), MIT',
-    logged_field: null, logged: false, shards: 9, path: teacher.jsonl, layers: null}
+    logged_field: null, logged: null, shards: 9, path: teacher.jsonl, layers: null}
   budget: {steps: 640, streams: 8, positions: 80, evaluations: 3, tune_positions: 500, precision: auto}
   bases: [eagle]
   eagle:

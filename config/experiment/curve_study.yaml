@@ -33,6 +33,8 @@ pilot:
     max_minutes: 90
     max_job_minutes: 60
     max_spend: 0.2
+  teacher:
+    logged: false
   budget:
     tune_positions: 1000
   bases: [eagle]

@@ -7,7 +7,10 @@ from support.workflow import finished, fresh, project  # noqa: F401
 
 HERE = Path(__file__).parent
 FIXTURES = [HERE / "format_1.tar.xz", HERE / "studies_format_1.tar.xz"]
-PUBLISHED = sorted((HERE.parents[1] / "docs" / "studies").glob("*.tar.*"))
+PUBLISHED = [  # By the release that wrote format 1.
+    next((HERE.parents[1] / "docs" / "studies").glob(f"{name}.tar.*"))
+    for name in ("DG-002", "DG-003", "DG-004", "DG-005", "gate")
+]
 
 
 def unpack(archive, folder):

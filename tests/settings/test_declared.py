@@ -11,7 +11,7 @@ from draftgate.settings import load as loading
 from draftgate.settings.declared import declaration, declared, differences
 from draftgate.settings.load import load_config
 from draftgate.settings.project import PROJECT
-from draftgate.settings.study import PRESPECIFIED
+from draftgate.settings.study import PRESPECIFIED, defines_study
 
 BUNDLES = sorted((PROJECT / "docs" / "studies").glob("DG-*.tar.*"))
 SERVER = ["server.dialect=llama.cpp", "server.ordinary.command=llama-server -m m.gguf"]
@@ -56,7 +56,7 @@ def test_each_declaration_has_the_settings_that_were_published(bundle):
         # A bundle may also hold runs that follow from its study.
         published = next(one for one in configs if one["study"].get("prespecified", True))
     settings = {key: value for key, value in declared(study).items() if key in published}
-    assert settings.keys() >= published.keys() - {"results_dir", "machine", "report", "server"}
+    assert settings.keys() >= {*filter(defines_study, published)} - {"server"}
     assert differences(published, settings) == []
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from draftgate.errors import DraftgateError
 from draftgate.evidence.names import NOT_IN_STUDY
 from draftgate.pilot import jobs as pilot
 from draftgate.pilot.served import jobs as served
@@ -13,6 +14,7 @@ from draftgate.study import jobs as shared
 from draftgate.study.definition import JobDefinition
 from draftgate.study.records import LeftOut
 from draftgate.subjects.engine import jobs as engine
+from draftgate.subjects.engine.on_target import target_input
 
 if TYPE_CHECKING:
     from draftgate.subjects.server.jobs import ServerStudy
@@ -65,6 +67,10 @@ def _of_pilot(
             return f"a pilot needs token ids, which {server.dialect} does not show"
         if not server.pilot:
             return "with a server it needs the model's own weights; name them as target.model"
+        try:
+            target_input(study.config)
+        except DraftgateError as error:  # The serving decision needs no weights.
+            return f"it needs target.model, but {error}"
         return on_server(study.config, study.servers)
 
     return own

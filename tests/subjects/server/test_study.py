@@ -85,7 +85,7 @@ def test_an_arm_gets_no_credit_for_a_cache_hit_that_the_ordinary_server_missed()
 
     endpoints = dict.fromkeys(("ordinary", "arm"), Endpoint(command="serve"))
     subject = ServerSubject.__new__(ServerSubject)
-    subject._fleet = SimpleNamespace(endpoints=endpoints)
+    subject.fleet = SimpleNamespace(endpoints=endpoints)
     calls = {
         "ordinary": [call(900, 10), call(100, 500), call(200, 10)],
         "arm": [call(100, 500), call(900, 10), call(190, 10)],
