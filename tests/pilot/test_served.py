@@ -103,6 +103,13 @@ def test_a_gain_that_would_mean_nothing_is_not_given(decide, flags, cause):
 
 
 @pytest.mark.slow
+def test_a_stream_that_is_held_back_is_not_taken_for_a_long_prefill(decide):
+    decided = decide("--held --row-ms 6")
+    assert decided.manifest.summary["training"]["cause"] == "unsettled"
+    assert decided.upstream("drafter_pilot").frame("cases")["prefill_share"].max() < 0.3
+
+
+@pytest.mark.slow
 def test_the_teacher_reads_the_answers_of_the_servers_model_and_no_other(decide, tmp_path):
     def row(at):
         reply = {"choices": [{"message": {"content": "Theirs." if at % 2 else "Our own."}}]}

@@ -42,7 +42,7 @@ def headroom(
     ordinary, arm = (measured[(measured["arm"] == ORDINARY) == side] for side in (True, False))
     bootstrap = bootstrap_of(evidence)
     prefill, decode = mean_ms(ordinary, bootstrap.shares)
-    held = _held_back(ordinary, evidence.upstream(jobs.timed_by).frame("bursts"))
+    held = held_back(ordinary, evidence.upstream(jobs.timed_by).frame("bursts"))
     if not (decode > 0 and (ordinary["output_tokens"] > 1).any()) or held.mean() > _MOST_HELD:
         return None
     prices, loaded = _prices(choice_of(evidence), ordinary, arm), evidence.upstream(jobs.loaded_by)
@@ -115,7 +115,7 @@ def _sharing(loaded: Evidence, clients: int, alone: float) -> float:
     return max(1.0, float(served["tokens"].sum() / replays["wall_ms"].sum() / alone))
 
 
-def _held_back(ordinary: pd.DataFrame, bursts: pd.DataFrame) -> pd.Series:
+def held_back(ordinary: pd.DataFrame, bursts: pd.DataFrame) -> pd.Series:
     """For each request, whether decoding may hide in its time to the first token.
 
     Its stream then has few chunks, or its tokens seem to come faster than those of its prompt.

@@ -34,6 +34,7 @@ from draftgate.stats.guarded import with_drift
 from draftgate.stats.interval import jackknife_of_totals, leave_each_out
 from draftgate.stats.mix import weights
 from draftgate.stats.runs import Slice, slices
+from draftgate.study.headroom import held_back
 from draftgate.study.reading import bootstrap_of, measured_runs
 from draftgate.study.verdicts import Audited
 
@@ -46,7 +47,11 @@ def derive(evidence: Evidence) -> Findings:
         return Findings("skipped", reason, outcome, {ledger.SPENT: spent})
     timing, sweep = evidence.upstream(HEAD_TIMING), evidence.upstream(HeadSweep.JOB)
     chosen, bootstrap = sweep.manifest.summary_as(HeadSweep), bootstrap_of(evidence)
-    parts = {part: runs.requests for part, runs in slices(measured_runs(timing))}
+    timed = measured_runs(timing)
+    # Where a stream was held back, decoding hides in the wait for its first token.
+    held = held_back(timed.requests, timing.frame("bursts"))
+    requests = timed.requests.assign(prefill_ms=timed.requests["prefill_ms"].mask(held, 0.0))
+    parts = {part: runs.requests for part, runs in slices(replace(timed, requests=requests))}
     pooled, cost_s = parts[Slice(POOLED, "all")], ledger.cost_s(evidence, WHOLE)
     # A server has one setting for all its traffic. Chance can only work against the head.
     frees = sorted({*pooled["arm"]} - {chosen.arm})
