@@ -1,15 +1,15 @@
 # @package _global_
 # The prespecified pilot on a larger target: `draftgate run go_no_go experiment=large_pilot_study`.
-# It is the eagle arm of pilot=full, on school maths questions, whose answers have little to copy.
-# It reads two files from the working folder. Of GSM8K's training questions, questions.jsonl has
-# the first 400 and teacher.jsonl the next 2,600.
+# It is the eagle arm of pilot=full, on the shipped prompts that have little to copy. DG-005 timed
+# free drafters on some of them. DG-007 was this study on GSM8K, and was withdrawn after its baseline
+# and before any training, because a quarter of its output tokens were copied from their prompts.
 # Most models have no small sibling, so none drafts here. A second verdict, on the same head, adds
 #   drafters.auto_assistant.model=HuggingFaceTB/SmolLM2-135M-Instruct
 defaults:
   - override /pilot: full
 
 study:
-  id: DG-007
+  id: DG-008
   experiment: large_pilot_study
 
 target:
@@ -17,16 +17,13 @@ target:
   dtype: bfloat16
 
 workload:
-  path: questions.jsonl
-  rights: GSM8K (Cobbe et al., 2021), MIT
+  shipped: [open]
   train_documents: 24
   tune_documents: 12
   test_documents: 32
 
 decoding:
   max_new_tokens: 128
-  temperature: 0.0
-  from_log: []
 
 verifier:
   prompts: 2
@@ -55,9 +52,6 @@ decision:
 pilot:
   plan:
     max_job_minutes: 45
-  teacher:
-    path: teacher.jsonl
-    rights: GSM8K (Cobbe et al., 2021), MIT
   bases: [eagle]
   curves: [eagle]
   merged: [eagle]

@@ -9,7 +9,7 @@ PRESPECIFIED = {
     "llama_study": "DG-004",
     "large_study": "DG-005",
     "curve_study": "DG-006",
-    "large_pilot_study": "DG-007",
+    "large_pilot_study": "DG-008",
 }
 _ASIDE = ("results_dir.", "machine.", "report.", "set_aside.", "server.directory.")
 

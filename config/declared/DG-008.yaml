@@ -1,18 +1,18 @@
 # What experiment=large_pilot_study declared before it ran. This file never changes.
-study: {id: DG-007, experiment: large_pilot_study, smoke: false, minutes: 15.0, minutes_given: false}
+study: {id: DG-008, experiment: large_pilot_study, smoke: false, minutes: 15.0, minutes_given: false}
 seed: 0
 threads: null
 subject: null
 target: {engine: auto, device: cpu, dtype: bfloat16, model: HuggingFaceTB/SmolLM2-1.7B-Instruct, revision: null}
 workload:
   fields: {}
-  rights: GSM8K (Cobbe et al., 2021), MIT
+  rights: null
   train_documents: 24
   tune_documents: 12
   test_documents: 32
   max_prompt_tokens: 2048
   overlong: refuse
-  shipped: [copy, edit, continue, open]
+  shipped: [open]
   encoding: null
   unreadable: skip
   template: auto
@@ -20,7 +20,7 @@ workload:
   date: '2026-01-01'
   by_length: true
   later_turns: 0
-  path: questions.jsonl
+  path: null
 decoding:
   max_new_tokens: 128
   temperature: 0.0
@@ -145,8 +145,8 @@ pilot:
   plan: {hypothesis: A small drafter trained on the target's own outputs beats the best free one., min_gain: 1.1,
     max_scale: 64, steep_rise: 0.02, min_reconstruction: 0.95, max_minutes: 90.0, max_job_minutes: 45.0, price_per_hour: 0.1,
     max_spend: 0.2}
-  teacher: {prompts_per_shard: 152, max_new_tokens: 128, holds: prompts, rights: 'GSM8K (Cobbe et al., 2021), MIT',
-    logged_field: null, logged: null, shards: 9, path: teacher.jsonl, layers: null}
+  teacher: {prompts_per_shard: 152, max_new_tokens: 128, holds: prompts, rights: null, logged_field: null, logged: null,
+    shards: 9, path: null, layers: null}
   budget: {steps: 640, streams: 8, positions: 80, evaluations: 3, tune_positions: 500, precision: auto}
   bases: [eagle]
   eagle:
