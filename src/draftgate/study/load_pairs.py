@@ -158,7 +158,7 @@ def _replayed(
             replay = subject.replay(
                 arms[on], pair.schedule, sides[arms[on]], pair.max_batch, pair.max_queue
             )
-        cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
+        cores = subject.spoiling_cores(arms, others)
         window = Window(place, replay.wall_ms, replay.busy_ms, stretch_peak_bytes(), cores)
         side = Pairing(pair.repeat, on, pair.group)
         rows[REPLAYS].append((pair.load, side, window))

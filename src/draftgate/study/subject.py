@@ -18,6 +18,7 @@ from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.view import Evidence
+from draftgate.host.contention import Contention
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import LoadReplay, Replay
 from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
@@ -117,6 +118,10 @@ class Subject(ABC):
     def is_local(self, arms: Sequence[str]) -> bool:
         """They run here and under us, so other work on this machine spoils their timings."""
         return True
+
+    def spoiling_cores(self, arms: Sequence[str], others: Contention) -> float:
+        """Of what other work kept busy here, the part that counts against these arms' timings."""
+        return others.other_cores + others.stolen_cores if self.is_local(arms) else 0.0
 
     def memory(self, arms: Sequence[str]) -> Memory:
         return Memory.NONE

@@ -114,7 +114,7 @@ class PairedTimer:
                 for arm, own in calls.items():
                     for at, query, call in zip(places, queries, own, strict=False):
                         timed[at].append((repeat, query, arm, call))
-        other_cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
+        other_cores = subject.spoiling_cores(arms, others)
 
         for at, prompt in enumerate(visit.prompts):
             firsts = {arm: call.result for *_, arm, call in reversed(timed[at])}

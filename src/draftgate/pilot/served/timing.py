@@ -64,7 +64,7 @@ def _loops(subject: ServerSubject, arms: Sequence[str], clients: int, repeat: in
         subject.backend(arm)
         with watch_contention() as others:
             replay = subject.replay(arm, schedule, sampling_of(asked.decoding), clients, 0)
-        cores = others.other_cores + others.stolen_cores if subject.is_local(arms) else 0.0
+        cores = subject.spoiling_cores(arms, others)
         tokens = sum(one.tokens for one in replay.requests if one.status != "failed")
         rows.append(Loop(arm, clients, repeat, tokens, replay.wall_ms, cores))
     return {LOOPS: rows}

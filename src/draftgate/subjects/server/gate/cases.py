@@ -40,6 +40,7 @@ _FILLER = " ".join(f"Day {day}: {_SENTENCE}" for day in range(1, 29))
 LONG = completed(
     Prompt.of([{"role": "user", "content": f"{_FILLER}\n\n{_RETOLD.messages[0]['content']}"}])
 ).twin()
+_SAME_IDS = 12  # In a row, for two tokenizers to count as one.
 BUILT_IN = "built-in"
 EOS, STOP_STRING = "an EOS", "a stop string"  # These cases need an output that allows them.
 CONCURRENT, DRAWN, WHOLE = "concurrent", "drawn", ", whole"
@@ -182,4 +183,6 @@ def shares_ids(server: Server, echo: list[int]) -> bool:
         theirs = server.encode(ECHO)
     except ServerError:
         return True  # It cannot encode a chat, which is a reason to use a local tokenizer.
-    return SequenceMatcher(None, echo, theirs, autojunk=False).find_longest_match().size >= 12
+    return (
+        SequenceMatcher(None, echo, theirs, autojunk=False).find_longest_match().size >= _SAME_IDS
+    )
