@@ -14,6 +14,7 @@ from draftgate.backends.servers.checkpoints import Kind, read_checkpoint
 from draftgate.backends.servers.containers import Container
 from draftgate.commands.export_arm import export_arm
 from draftgate.errors import ConfigError
+from draftgate.pilot import teacher_shard
 from draftgate.pilot.served import same_model
 from draftgate.pipeline.plan import Plan
 from draftgate.targets.tiny import tiny_tokenizer
@@ -110,7 +111,14 @@ def test_a_stream_that_is_held_back_is_not_taken_for_a_long_prefill(decide):
 
 
 @pytest.mark.slow
-def test_the_teacher_reads_the_answers_of_the_servers_model_and_no_other(decide, tmp_path):
+@pytest.mark.parametrize("is_own", [True, False])
+def test_the_teacher_reads_the_answers_of_the_servers_model_and_no_other(
+    decide, tmp_path, monkeypatch, is_own
+):
+    """A name in the log proves nothing, so the answers must also be like the model's own."""
+    if is_own:
+        monkeypatch.setattr(teacher_shard, "could_have_written", lambda *_: True)
+
     def row(at):
         reply = {"choices": [{"message": {"content": "Theirs." if at % 2 else "Our own."}}]}
         messages = [user(f"Tell {at * 7919} tales")]
@@ -119,7 +127,9 @@ def test_the_teacher_reads_the_answers_of_the_servers_model_and_no_other(decide,
     log = write_log(tmp_path / "log.jsonl", [row(at) for at in range(96)])
     shard = decide("", f"workload.path={log}", job="teacher_shard.0")
     streams = read_shard(shard.folder / "shard.safetensors").streams
-    assert {tiny_tokenizer().decode(one.outputs) for one in streams} == {"Our own."}
+    taught = {tiny_tokenizer().decode(one.outputs) for one in streams}
+    assert taught == {"Our own."} if is_own else taught.isdisjoint({"Our own.", "Theirs."})
+    assert shard.records("cost")[0].foreign_responses == (0 if is_own else len(streams))
 
 
 def test_another_models_checkpoint_is_refused_before_anything_is_trained(run_jobs):

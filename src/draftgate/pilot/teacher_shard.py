@@ -21,7 +21,7 @@ from draftgate.study.prompts import prompts_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.subjects.engine.target import certified_modes, open_certified
 from draftgate.targets.protocol import Target, anatomy_of
-from draftgate.training.drafting.teacher import ShardCost, teach_shard
+from draftgate.training.drafting.teacher import ShardCost, could_have_written, teach_shard
 from draftgate.workloads.chats import NoRequestError
 from draftgate.workloads.encode import LocalEncoder
 from draftgate.workloads.records import Prompt
@@ -33,6 +33,7 @@ class Asked:
     prompts_sha256: str
     built_prompts: int = 0
     logged_responses: int = 0
+    foreign_responses: int = 0  # Logged, but unlike the target's own, and so written anew.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +54,8 @@ def measure(job: Job) -> None:
 def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
     with within_limits(job):
         target = open_certified(job)
-        rollout, logged, built = rollout_for(target), list[tuple[list[int], list[int]]](), 0
+        rollout, logged = rollout_for(target), list[tuple[list[int], list[int]]]()
+        built = foreign = 0
         if job.ingredients.job != TUNE_SHARD:
             settings = job.settings(ShardJob)
             material, budget = teacher_material(job, settings), settings.teacher.max_new_tokens
@@ -67,6 +69,10 @@ def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
                 else:
                     prompts.append(tokens)
                 strata.append(prompt.stratum)
+            is_vouched_for = settings.teacher.logged or settings.teacher.logged_field
+            if not (is_vouched_for or could_have_written(target, logged)):
+                prompts += [tokens for tokens, _ in logged]
+                foreign, logged = len(logged), []
             if not strata:
                 raise InputError(
                     "no teacher prompt of this shard fits the template and the context"
@@ -87,7 +93,7 @@ def teach(job: Job, rollout_for: Callable[[Target], AnyDrafter | None]) -> None:
         )
     job.keep(path, private=True)
     asked = [*(tokens for tokens, _ in logged), *prompts]
-    job.write(COST, [(cost, Asked(digest(asked), built, len(logged)))])
+    job.write(COST, [(cost, Asked(digest(asked), built, len(logged), foreign))])
     job.write(STRATA, [Taught(name, strata.count(name)) for name in dict.fromkeys(strata)])
 
 
@@ -130,4 +136,6 @@ def derive(evidence: Evidence) -> Findings:
         reason += f"; {asked.built_prompts} prompts were built"
     if asked.logged_responses:
         reason += f"; {asked.logged_responses} responses are the log's"
+    if asked.foreign_responses:
+        reason += f"; {asked.foreign_responses} logged responses are unlike the model's own"
     return Findings("passed", reason, Shard(**asdict(cost)))

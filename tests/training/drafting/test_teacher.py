@@ -6,7 +6,7 @@ from draftgate.drafters.function import FunctionDrafter
 from draftgate.targets.load import load_target
 from draftgate.training.drafting.corpus import Corpus
 from draftgate.training.drafting.shards import read_shard
-from draftgate.training.drafting.teacher import teach_shard
+from draftgate.training.drafting.teacher import could_have_written, teach_shard
 
 
 @pytest.mark.parametrize("engine", ["fused", "transformers"])
@@ -23,6 +23,17 @@ def test_a_shard_holds_the_targets_tokens_features_and_logits(pilot, tmp_path, e
             stored = pilot.parts.features(stream, kind)
             torch.testing.assert_close(stored, session.features, rtol=1e-3, atol=1e-3)
         torch.testing.assert_close(stream.top_logits[-1], logits.topk(8).values.half())
+
+
+def test_its_own_answers_are_told_from_answers_to_something_else():
+    target, prompts = load_target("builtin:tiny"), [[at, 2 * at, 7] for at in range(5, 21)]
+    for options in ({}, {"temperature": 0.9, "top_k": 8, "seed": 0}):
+        own = [
+            generate(target, prompt, 48, eos_token_id=[], **options).tokens for prompt in prompts
+        ]
+        assert could_have_written(target, [*zip(prompts, own, strict=True)])
+    other = target.tokenizer.encode("An answer that some other model gave.")
+    assert not could_have_written(target, [(prompt, other) for prompt in prompts])
 
 
 def test_a_rollout_marks_the_drafters_tokens_and_the_target_goes_on_from_them(pilot, tmp_path):

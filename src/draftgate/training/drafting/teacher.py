@@ -1,5 +1,6 @@
 """Teacher data: the frozen target's greedy outputs, with its features and top logits."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from draftgate.training.drafting.shards import LOG, TARGET, Stream, write_shard
 
 _TOP_K = 8
 _READ_ROWS = 256  # Of a logged response, in one pass. Each has a whole row of logits.
+_JUDGED_TOKENS = 768  # Of logged responses. Their agreement is then known to about 2%.
 _ROLLOUT_EVERY, _ROLLOUT_TOKENS = 16, 4  # The drafter writes the last 4 of every 16 tokens.
 
 
@@ -115,6 +117,24 @@ def record(
     run_down_to(0)
     outputs = [request.result().tokens for request in requests]
     return [tape.stream(tokens) for tape, tokens in zip(recorder.tapes, outputs, strict=True)]
+
+
+def could_have_written(
+    target: Target, logged: Sequence[tuple[Sequence[int], Sequence[int]]]
+) -> bool:
+    """Whether the responses take the target's likeliest token as often as its own samples would.
+
+    That is at a temperature of 1 among its top tokens, less two standard errors.
+    """
+    surplus, variance, judged = 0.0, 0.0, 0
+    for prompt, response in logged:
+        stream = _read(target, prompt, response, ())
+        chances = stream.top_logits.float().softmax(-1)[:, 0]
+        surplus += float((stream.top_ids[:, 0] == stream.outputs).sum() - chances.sum())
+        variance += float((chances * (1 - chances)).sum())
+        if (judged := judged + len(response)) >= _JUDGED_TOKENS:
+            break
+    return surplus >= -2 * math.sqrt(variance)
 
 
 def _read(
