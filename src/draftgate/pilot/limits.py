@@ -13,12 +13,17 @@ from draftgate.pilot.records import FrozenPlan, PlanLimit, Stopped
 _COSTLY = ("teacher_shard.*", "rollout_shard.*", "train_codec.*", "train_drafter.*")
 
 
+def skip_with(job: Job, *earlier: str) -> None:
+    """If one of those jobs was skipped, so is this one, and for the same cause."""
+    for name in earlier:
+        if (manifest := job.upstream(name).manifest).verdict == "skipped":
+            raise Skip(manifest.reason, manifest.summary_as(Stopped))
+
+
 @contextlib.contextmanager
 def within_limits(job: Job) -> Iterator[float]:
     """Yields the seconds that are left, and skips the job when they have passed."""
-    for name in job.upstream_names:
-        if (manifest := job.upstream(name).manifest).verdict == "skipped":
-            raise Skip(manifest.reason, manifest.summary_as(Stopped))
+    skip_with(job, *job.upstream_names)
     planned = job.gate(FrozenPlan.JOB).manifest
     plan = planned.summary_as(FrozenPlan)
     whole_s, own_s = plan.limit_s - _spent_s(job, planned), 60 * plan.max_job_minutes

@@ -7,7 +7,7 @@ from draftgate.backends.servers.checkpoints import Kind
 from draftgate.backends.servers.flags import Drafting, drafting_of, methods_in
 from draftgate.backends.servers.server import Server
 from draftgate.backends.servers.settings import Setting
-from draftgate.evidence.job import Job, Skip
+from draftgate.evidence.job import Job
 from draftgate.evidence.names import PILOT_PREFIX
 from draftgate.evidence.view import Evidence
 from draftgate.pilot.contest import curve_point
@@ -57,8 +57,3 @@ def add_heads(job: Job, fleet: Fleet) -> None:
 def fit_together(job: Job, arms: Sequence[str]) -> bool:
     (setup,) = job.upstream(Gate.JOB).rows("setup", Setup)
     return len(arms) <= setup.room + 1
-
-
-def skip_with(job: Job, earlier: str) -> None:
-    if (manifest := job.upstream(earlier).manifest).verdict == "skipped":
-        raise Skip(manifest.reason)

@@ -3,7 +3,8 @@
 from draftgate.evidence.faults import inherited_faults
 from draftgate.evidence.job import Job
 from draftgate.evidence.view import Evidence, Findings
-from draftgate.pilot.served.arms import add_heads, fit_together, skip_with
+from draftgate.pilot.limits import skip_with
+from draftgate.pilot.served.arms import add_heads, fit_together
 from draftgate.pilot.served.records import HeadGate, HeadSweep
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.leanings import leaning_faults

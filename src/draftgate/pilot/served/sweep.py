@@ -1,5 +1,6 @@
 """Time each way of drafting with the head, and the heads of its curve, on the tune split."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,7 +14,8 @@ from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import REFUSED, Ruling
-from draftgate.pilot.served.arms import add_heads, fit_together, skip_with, tried
+from draftgate.pilot.limits import skip_with
+from draftgate.pilot.served.arms import add_heads, fit_together, tried
 from draftgate.pilot.served.records import TRIED, WHOLE, ExportJob, HeadJob, Heads, HeadSweep, Tried
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
@@ -68,7 +70,12 @@ def measure(job: Job) -> None:
 
 
 def _why_not(fleet: Fleet, arm: str) -> str:
-    """Empty if it starts."""
+    """Empty if it starts. The flags are blamed only if it fails twice, and the ordinary one not."""
+    with contextlib.suppress(ServerError):
+        fleet.server(arm)
+        return ""
+    fleet.release(ORDINARY)
+    fleet.ordinary()
     try:
         fleet.server(arm)
     except ServerError as error:

@@ -7,7 +7,8 @@ from draftgate.evidence.job import Job, Rows
 from draftgate.host.contention import watch_contention
 from draftgate.measure.arrivals import closed_loop
 from draftgate.measure.timer import counterbalanced
-from draftgate.pilot.served.arms import add_heads, fit_together, skip_with
+from draftgate.pilot.limits import skip_with
+from draftgate.pilot.served.arms import add_heads, fit_together
 from draftgate.pilot.served.records import LOOPS, HeadGate, HeadJob, HeadSweep, Loop
 from draftgate.settings.server import ORDINARY
 from draftgate.study.audited import timed_findings
