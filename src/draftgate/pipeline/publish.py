@@ -70,7 +70,7 @@ def _write_next_run(plan: Plan) -> str:
 
 
 def show_verdict(plan: Plan) -> None:
-    _say(f"\n{decision_text(plan)}\n")
+    _say(f"\n{decision_text(plan, pilot_follows=True)}\n")
 
 
 def _say(text: str) -> None:

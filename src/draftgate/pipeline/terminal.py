@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from tabulate import tabulate
@@ -11,6 +12,7 @@ from draftgate.pipeline.plan import Plan
 from draftgate.pipeline.preview import preview
 from draftgate.pipeline.status import Status, current_basis, stage_statuses
 from draftgate.report.answers import UNKNOWN, Answers, study_notice
+from draftgate.report.blocks import Answer
 from draftgate.report.text import one_line
 from draftgate.report.traffic import traffic_account, traffic_caveats
 from draftgate.study.records import Workload
@@ -48,8 +50,11 @@ def _preview(plan: Plan) -> str:
     return preview(Finished(folder), plan.config.decoding)
 
 
-def decision_text(plan: Plan) -> str:
-    return _answered(plan, Answers.of(current_basis(plan)))
+def decision_text(plan: Plan, *, pilot_follows: bool = False) -> str:
+    answers = Answers.of(current_basis(plan))
+    if pilot_follows:  # The advice would be to start what is about to run.
+        answers = replace(answers, train=Answer(answers.train.question, UNKNOWN, ""))
+    return _answered(plan, answers)
 
 
 def _answered(plan: Plan, answers: Answers) -> str:

@@ -8,6 +8,7 @@ from draftgate.stats.load_rows import Rate
 from draftgate.study.verdicts import AtLoad, Capacity, ClientsSaw, Decision, Traffic
 
 _LATE = 0.05  # Of a median request.
+_ABOVE_A_P95 = 20  # With fewer requests, it is in effect the slowest one.
 _LIMITS = {
     "request_p95_s": "request",
     "first_token_p95_s": "first token",
@@ -28,12 +29,14 @@ def headlines(traffic: Traffic) -> list[AtLoad]:
 
 
 def p95_change(one: AtLoad) -> str:
+    sides, requests = (one.ordinary, one.arm), several(one.arm.requests, "request")
     before, after = (
-        f"{measured(side.request.p95_s)} s" if side.request else "no answer"
-        for side in (one.ordinary, one.arm)
+        f"{measured(side.request.p95_s)} s" if side.request else "no answer" for side in sides
     )
-    few = f", from only {several(one.arm.requests, 'request')}" if one.too_few else ""
+    few = f", from only {requests}" if one.too_few else ""
     text = f"At {where(one)}, a request's p95 goes from {before} to {after}{few}."
+    if one.arm.requests < _ABOVE_A_P95:
+        text = f"At {where(one)}, a p95 needs more than the {requests} that were replayed."
     if lost(one.ordinary) or lost(one.arm):
         text += f" Of {one.arm.requests}, {lost(one.arm)} are lost, against {lost(one.ordinary)}."
     return text
@@ -60,9 +63,13 @@ def limits_text(slo: Slo) -> str:
 
 def capacity_change(capacity: Capacity) -> str:
     before, after = map(rate_text, capacity.rates)
-    text = (
-        f"Capacity, {limits_text(capacity.slo)}, goes from {before} to {after} requests a second."
-    )
+    limits = limits_text(capacity.slo)
+    if any(rate.at_least for rate in capacity.rates):
+        return (
+            f"The change in capacity is not known, as the loads stopped short of it: {limits}, "
+            f"it is {before} requests a second without speculation, and {after} with it."
+        )
+    text = f"Capacity, {limits}, goes from {before} to {after} requests a second."
     if (costs := capacity.per_million_tokens) and all(costs):
         before, after = map(measured, costs)
         text += f" A million output tokens then cost {after} in place of {before}."

@@ -220,7 +220,9 @@ def test_an_arm_that_refuses_requests_under_load_has_lost_them(under_load):
 def test_few_requests_are_said_to_be_few(study, under_load):
     found = under_load(steady(1000), steady(500), "decision.load_requests=8", per_s=0.3)
     assert all(one.too_few for one in found.traffic.loads)
-    assert ", from only 24 requests." in " ".join(decision_text(study.plan()).split())
+    said = " ".join(decision_text(study.plan()).split())
+    assert ", from only 24 requests." in said
+    assert "a p95 needs more than the 8 requests that were replayed." in said
 
 
 @pytest.mark.parametrize("setting", ["slo.request_p95_s=1", "price_per_hour=2"])
