@@ -97,8 +97,8 @@ _SENTENCES = {
     Cause.CONTRADICTED: "the first {first} documents said {earlier}, and later ones contradict it",
     Cause.RESENT: "{resent:.0%} of the prompts had to be sent again, which is too many",
     Cause.REMEMBERED: (
-        "an earlier run sent these prompts to a URL that may remember them; restart that server "
-        "and use a new results_dir, or set its `remembers` to false"
+        "these prompts were sent before to a URL that may remember them; restart that server "
+        "and use a new results_dir, or give its command"
     ),
     Cause.LOST_REQUESTS: "{lost_on} requests are lost with speculation, and {lost_off} without",
     Cause.NO_TOKENS: "a replay delivered no token",

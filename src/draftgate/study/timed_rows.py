@@ -45,7 +45,7 @@ class RequestRow:
     accepted: int | None
     server_ms: float | None  # By a server's own clock.
     tries: int
-    sent_before: bool  # By an earlier run, to a URL that may remember it.
+    sent_before: bool  # By an earlier run or by others, to a URL that may remember it.
     divergences: int
     largest_regret: float | None
     breach: str

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import shutil
 from collections import Counter
 from types import SimpleNamespace
 
@@ -274,6 +275,18 @@ def test_no_on_rests_on_prompts_that_a_url_may_remember_from_an_earlier_run(stud
     timing = study.evidence("server_timing", "decision.min_speedup=1.0")
     assert timing.frame("requests")["sent_before"].all()
     assert timing.manifest.summary["overall"]["verdict"] != "on"
+
+
+def test_a_url_that_has_learnt_the_log_is_found_with_no_record_of_who_sent_it(study, serve):
+    slow, learner = serve("--step-ms", "5"), serve("--spec", "--learns")
+    study.on("vllm", slow, "decision.clients=null", "decoding.max_new_tokens=24", arm=learner)
+    for has_served in (False, True):
+        shutil.rmtree(study.results, ignore_errors=True)
+        overall = study.run().manifest.summary["overall"]
+        assert (
+            study.evidence("server_gate").manifest.summary["know_the_log"] == ["arm"] * has_served
+        )
+        assert (overall["cause"] == "remembered") == has_served
 
 
 def test_a_servers_report_and_runs_lead_with_its_flags_and_its_faulty_arm(study, command, capsys):

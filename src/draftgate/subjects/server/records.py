@@ -110,6 +110,7 @@ class Gate(Summary):
     found: dict[str, Endpoint] = {}  # Arms whose flags the gate worked out itself.
     searched: Searched | None = None
     pace: Pace | None = None
+    know_the_log: list[str] = []  # Arms behind a URL whose drafter has learnt its answers.
 
     @property
     def passed(self) -> list[str]:

@@ -159,7 +159,8 @@ class ServerSubject(Subject):
         return Memory.LASTING if any(one.url for one in remembering) else Memory.UNTIL_ASKED_AGAIN
 
     def senders(self, arms: Sequence[str], prompt: Sequence[int]) -> set[str]:
-        return self.fleet.senders(arms, prompt)
+        others = {"earlier"} if {*arms} & {*self._gate.know_the_log} else set()
+        return self.fleet.senders(arms, prompt) | others
 
     def known_prompts(self, arms: Sequence[str]) -> Prompts:
         """Servers of our own start anew for each job, and so know only their warm-up."""

@@ -24,7 +24,7 @@ from draftgate.subjects.server.audit.client import LONGEST_DRAFT
 from draftgate.subjects.server.audit.parting import is_penalised
 from draftgate.subjects.server.audit.referee import Referee
 from draftgate.subjects.server.fleet import Fleet
-from draftgate.subjects.server.gate import cases, plan, records, reference, trial
+from draftgate.subjects.server.gate import cases, memory, plan, records, reference, trial
 from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, ECHOED, Case
 from draftgate.subjects.server.gate.entrants import named_arms, next_finalists
 from draftgate.subjects.server.gate.verdict import own_rounding, why_no_reference
@@ -38,7 +38,7 @@ from draftgate.subjects.server.workload import PROBES
 # prompt only the end is sent. Logged requests are sent whole.
 _LONG_PROMPT, _PROMPT_END = 2048, 96
 _REFERENCE = [records.NOISE, records.SETUP, records.CASES]
-_TRIAL = [*trial.TABLES, records.LEFT_OUT, records.FOUND]
+_TRIAL = [*trial.TABLES, records.LEFT_OUT, records.FOUND, memory.REPEATED]
 
 
 class ServerGate:
@@ -247,6 +247,8 @@ class ServerGate:
             job.say(f"leaves out {name}: {error}")
             return {records.LEFT_OUT: [records.LeftOut(name, error.cause)]}
         rows = trial.of_arm(job, fleet, name, trial.kept_cases(job), referee, alternatives)
+        if name != ORDINARY and fleet.endpoints[name].url and fleet.endpoints[name].remembers:
+            rows[memory.REPEATED] = [memory.repeated(name, fleet.server(name))]
         found = records.Found(name, fleet.endpoints[name].model_dump_json())
         return rows | {records.FOUND: [found] if is_found else []}
 

@@ -16,6 +16,7 @@ from draftgate.stats.outcomes import ArmOutcome
 from draftgate.study.client_checks import COMPARED, counted
 from draftgate.subjects.engine.stochastic.binomial import POWER
 from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, EOS, STOP_STRING
+from draftgate.subjects.server.gate.memory import REPEATED, Repeated, knows_the_log
 from draftgate.subjects.server.gate.records import FOUND, PACE, Found, LeftOut, Setup
 from draftgate.subjects.server.records import Gate, GateJob, Law, Pace, Reference, SearchSettings
 from draftgate.subjects.server.search.records import STANDINGS
@@ -120,6 +121,9 @@ def verdict(evidence: Evidence) -> Findings:
         noise_samples=len(noises),
         limit=reference.limit,
         untested=sorted({EOS, STOP_STRING} - set(checks["case"])),
+        know_the_log=[
+            one.arm for one in evidence.rows(REPEATED.name, Repeated) if knows_the_log(one, checks)
+        ],
         law=_law(checks, of_arms, allowance.alpha),
         reference=reference,
         allowance=allowance,

@@ -1,0 +1,49 @@
+"""Find a running server whose drafter has learnt the log's answers, and so would replay them."""
+
+import random
+import re
+from dataclasses import dataclass
+
+import pandas as pd
+
+from draftgate.backends.protocol import Query
+from draftgate.backends.servers.server import RequestOptions, Server
+from draftgate.evidence.tables import Table
+from draftgate.subjects.server.gate.cases import LONG, WHOLE
+from draftgate.workloads.bodies import completed
+from draftgate.workloads.records import Prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Repeated:
+    """The share of an output that came from drafts, for a request that no server has had."""
+
+    arm: str
+    first: float
+    second: float
+
+
+REPEATED = Table("repeated", Repeated)
+_WORDS, _BUDGET = 8, 128
+_LEARNT = 0.2  # A drafter that gains so much from having seen the answer is one that learns.
+
+
+def repeated(name: str, server: Server) -> Repeated:
+    """No seed chooses the words, since another run must not have sent them."""
+    words = random.sample(sorted({*re.findall(r"[a-z]{4,}", LONG.text)}), _WORDS)
+    ask = {"role": "user", "content": f"Write a long story that begins with: {' '.join(words)}"}
+    query = Query.of(completed(Prompt.of([ask])).twin().with_budget(_BUDGET))
+    answers = (server.counted(query, RequestOptions()) for _ in range(2))
+    return Repeated(name, *((one.seen.accepted or 0) / max(1, len(one.tokens)) for one in answers))
+
+
+def knows_the_log(fresh: Repeated, checks: pd.DataFrame) -> bool:
+    """It learns, yet drafted the log's requests well at once, and no better the second time."""
+    own = checks[(checks["arm"] == fresh.arm) & checks["accepted"].notna()]
+    again = own["case"].str.endswith(WHOLE)
+    first, second = (
+        rows["accepted"].sum() / max(1, rows["tokens"].sum())
+        for rows in (own[again.shift(-1, fill_value=False)], own[again])
+    )
+    learnt = fresh.second - fresh.first
+    return bool(learnt > _LEARNT and first > fresh.second / 2 and second - first < learnt / 4)
