@@ -1,7 +1,10 @@
+from functools import partial
+
 import pytest
 
 from draftgate.errors import InputError
 from draftgate.workloads.moments import read_timestamps
+from draftgate.workloads.read import read_log, read_prompts
 
 
 def offsets(tmp_path, text, *unit):
@@ -66,3 +69,13 @@ def test_a_bad_file_is_refused_with_the_place(tmp_path, content, message):
         (tmp_path / "times").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_timestamps(tmp_path / "times")
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("timestamp,prompt\n46335.375,Rye?\n46335.5,Oats?\n")
+    for read in (read_timestamps, partial(read_log, sample=100)):
+        with pytest.raises(InputError, match=r"46335\.375 may be seconds, or a spreadsheet's days"):
+            read(path)
+    assert read_timestamps(path, "s") == [46335.375, 46335.5]
+    assert len(read_prompts(path)) == 2

@@ -29,6 +29,8 @@ _COLUMNS = Columns(
 _SECONDS_BELOW = 1e11
 _EPOCH, _EPOCH_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _OFFSETS_BELOW = 1e9  # And they have been above this since 2001.
+_DAYS_ABOVE, _DAYS_BELOW = 40_000, 80_000  # A spreadsheet's numbers for 2009 and 2119.
+_DAYS_OF_A_LOG = 100
 
 
 class Clock:
@@ -51,6 +53,16 @@ class Clock:
             raise ValueError("the file mixes numbers with dates; use one or the other.")
         self._times.append(found)
 
+    def refuse_day_numbers(self, path: Path) -> None:
+        """As seconds, they would squeeze each day's requests into one second."""
+        first, last = min(self._times, default=0), max(self._times, default=0)
+        in_range = _DAYS_ABOVE < first < last < min(_DAYS_BELOW, first + _DAYS_OF_A_LOG)
+        if in_range and not self._dated and not all(one.is_integer() for one in self._times):
+            raise InputError(
+                f"{path}: times such as {first} may be seconds, or a spreadsheet's days. Save "
+                "them as dates, or as seconds from the first."
+            )
+
     def seconds(self, unit: Unit) -> "array[float]":
         scale = 1e3 if unit == "ms" and not self._dated else 1.0
         while unit == "auto" and max(self._times, default=0) / scale >= _SECONDS_BELOW:
@@ -70,7 +82,8 @@ def without_day_count(moment: Any) -> Any:
     """A spreadsheet may have made a gateway's date into days since 1899. It gives seconds."""
     if type(moment) is str and ":" in moment:
         return moment
-    return (days - 25_569) * 86_400 if 40_000 < (days := number(moment)) < 80_000 else moment
+    days = number(moment)
+    return (days - 25_569) * 86_400 if _DAYS_ABOVE < days < _DAYS_BELOW else moment
 
 
 def read_timestamps(path: str | Path, unit: Unit = "auto") -> list[float]:
@@ -94,6 +107,8 @@ def read_timestamps(path: str | Path, unit: Unit = "auto") -> list[float]:
             clock.add(record.get(name))
         except ValueError as error:
             raise refusal(path, row.place, str(error)) from None
+    if unit == "auto" and not all_in_ms:
+        clock.refuse_day_numbers(path)
     if not (seconds := clock.seconds("ms" if unit == "auto" and all_in_ms else unit)):
         raise InputError(f"{path} holds no timestamps")
     return seconds.tolist()

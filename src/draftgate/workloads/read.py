@@ -176,6 +176,8 @@ class _Reader:
                 f"workload.fields.{role} names. The fields are {listed(self._first_names)}."
             )
         if self._clock:
+            if self._sample and not self._in_ms:  # Only a study replays the times.
+                self._clock.refuse_day_numbers(path)
             log.arrivals_s = self._clock.seconds("ms" if self._in_ms else "auto")
         else:
             log.ignored[self._time_name] += self._timed

@@ -70,7 +70,7 @@ def serving(config: Config) -> Iterator[JobDefinition]:
             f"serving.arm: there is no {config.serving.arm!r}; choose from {', '.join(arms)}"
         )
     if path := config.serving.timestamps.path:
-        read_timestamps(path)  # A bad file is refused now, not after the baseline.
+        read_timestamps(path, config.serving.timestamps.unit)  # A bad file is refused now.
     traffic = records.ReplayJob(
         seed=config.seed,
         decoding=config.decoding,
