@@ -7,16 +7,16 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF := models/SmolLM2-135M-Instruct-F16.gguf
 
-.PHONY: run llama test test-quick test-gpu lint figures lock
+.PHONY: run llama test test-quick test-gpu lint docs figures lock
 
 # Settings and a target may follow, as in: make run ARGS="verifier_gate experiment=tiny"
 run: $(READY)
 	@$(BIN)/draftgate run $(ARGS)
 
-# A study of the llama-server on PATH, with the default model and three of its presets.
+# A study of the llama-server on PATH, with the default model and our own log of an agent.
 llama: $(GGUF) $(READY)
 	@$(BIN)/draftgate run server.dialect=llama.cpp server.ordinary.command="llama-server -m $(GGUF)" \
-		server.presets=[ngram_simple,ngram_map,ngram_mod] $(ARGS)
+		workload.path=data/logs/agent.jsonl $(ARGS)
 
 $(GGUF): | $(READY)
 	$(BIN)/python -m draftgate.bench.gguf_file $(MODEL) $@ \
@@ -38,6 +38,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check Snakefile workflow
+
+# Write the settings reference and the glossary again, from the config and the report's terms.
+docs: $(READY)
+	$(BIN)/python docs/generate.py
 
 # Write the tables of the measurements page again, from the published evidence.
 RUNS ?= $(foreach run,$(wildcard docs/studies/*.tar.* docs/benchmarks/*.json),\

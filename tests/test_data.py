@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
+from draftgate.workloads.read import read_log
+
 DATA = Path(__file__).parents[1] / "data"
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -100,6 +102,17 @@ def test_no_open_prompt_fits_a_teacher_task():
     fits = re.compile("|".join(forms)).fullmatch
     assert fits("Write a poem about jazz.")
     assert [row["id"] for row in read_rows("open.jsonl") if fits(row["prompt"])] == []
+
+
+def test_the_agents_log_is_read_whole_with_its_tools_schemas_and_times():
+    log = read_log(DATA / "logs" / "agent.jsonl", unreadable="refuse")
+    kinds = Counter(prompt.stratum for prompt in log.prompts)
+    assert kinds == {"call": 64, "answer": 64, "triage": 48, "edit": 31}
+    assert len({prompt.document for prompt in log.prompts}) == 64 + 48 + 31
+    bodies = {prompt.stratum: prompt.logged.body for prompt in log.prompts}
+    assert (len(bodies["answer"]["tools"]), "response_format" in bodies["triage"]) == (5, True)
+    times = [row["timestamp"] for row in read_rows("logs/agent.jsonl")]
+    assert times == sorted(times)
 
 
 def test_documents_are_150_to_400_tokens_long(documents):

@@ -10,6 +10,8 @@ PRESPECIFIED = {
     "large_study": "DG-005",
     "curve_study": "DG-006",
     "large_pilot_study": "DG-008",
+    "agent_study": "DG-009",
+    "sibling_study": "DG-010",
 }
 _ASIDE = ("results_dir.", "machine.", "report.", "set_aside.", "server.directory.")
 
