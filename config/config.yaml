@@ -9,13 +9,13 @@ defaults:
   - experiment: null
 
 study:
-  id: own
+  id: own  # The start of its name.
   experiment: own  # Its experiment in MLflow.
   smoke: false  # true: labelled as a smoke test everywhere, and never says go.
   minutes: 15  # For a whole server study, starts included. null: every step at its full size.
 
-seed: 0
-results_dir: results
+seed: 0  # Of the splits, the samples and the training.
+results_dir: results  # It can be moved, and many studies can share it.
 threads: null  # For model work. null: every physical core.
 machine: null  # The label of the machine that will run timed jobs. null: this one.
 set_aside: []  # Attempts, as job/key/number, whose faults no longer stand.
@@ -25,7 +25,7 @@ target:
   model: HuggingFaceTB/SmolLM2-135M-Instruct  # A hub id or a folder.
   revision: null  # null: the commit in revisions.yaml, or else main, resolved once.
   engine: auto  # auto, fused or transformers
-  device: cpu
+  device: cpu  # Or cuda.
   dtype: float32  # float32, bfloat16, float16 or float64
 
 workload:
@@ -40,8 +40,8 @@ workload:
   by_length: true  # Give a file without categories strata by input and output length.
   later_turns: 0  # Of a record's `turns`, so many after the first are timed too.
   rights: null  # The terms of your prompts, kept in the evidence.
-  train_documents: 8  # These three count for each stratum.
-  tune_documents: 5
+  train_documents: 8  # For each stratum: to warm servers up, and to teach drafters.
+  tune_documents: 5  # For each stratum: to choose an arm.
   test_documents: null  # null: 128 in all, by the strata's shares, and at least 16 of each.
   max_prompt_tokens: null  # null: a server's context, and 2048 on our own engine.
   overlong: null  # refuse or skip. null: skip for a server, which turns them away too.
@@ -49,27 +49,27 @@ workload:
 # With workload.path, these four apply only if you set them. Otherwise each request keeps its own,
 # and what it leaves out is up to the server, or to the checkpoint.
 decoding:
-  max_new_tokens: 64
+  max_new_tokens: 64  # The budget of an output.
   temperature: 0.0  # Above 0 samples, and needs the stochastic gate.
   top_k: null  # null: the checkpoint's own, if it has one.
-  top_p: null
+  top_p: null  # The same for top-p.
   lenience: 0.0  # Above 0 accepts more drafts, and only approximates the target's law.
   from_log: null  # Each request's own settings to use. null: all that you do not set here.
   prompt_reuse: null  # Use the cache of an earlier request's prefix. null: on a server only.
   prompt_reuse_mb: 1024  # The most that our own engine keeps for that.
 
 verifier:
-  prompts: 3
-  max_new_tokens: 24
+  prompts: 3  # On which the gate of our engine runs its fixtures.
+  max_new_tokens: 24  # Of each output there.
   max_draft: 16  # The widest draft that may be timed.
   allow_near_ties: null  # Pass tokens that rounding changed. null: in 16 bits only.
   noise_multiple: 3.0  # The limits on rounding are this times the reference's largest noise.
   ceiling: 2.0  # With a limit above this, in nats, the gate cannot tell.
 
 costs:
-  contexts: [256, 512]
-  batches: [4]
-  repeats: 5
+  contexts: [256, 512]  # The lengths at which a pass of our engine is timed.
+  batches: [4]  # Batch sizes besides 1.
+  repeats: 5  # Timings of each pass.
 
 # Each entry is swept at its `caps` (default 2, 4, 8, 16), and may set `tau` and `adaptive`.
 # Other keys go to the class. null switches an entry off.
@@ -122,33 +122,32 @@ drafters:
     caps: [16]
 
 responses:  # Your logged responses, as more text for the n-grams.
-  path: null
-  field: response
+  path: null  # A file of them.
+  field: response  # Where a record has its response.
 
 timing:
   documents: 8  # Of each stratum's test documents, the baseline times this many. null: all.
   finalists: 1  # The best drafters of each stratum, each at its best cap. null: all.
   subsample: 8  # Prompts, over all strata, that also get repeats and controls. null: all.
-  repeats: 2
+  repeats: 2  # On the subsample.
   every_cap: []  # Drafters that are timed there at each of their caps.
   generate_subsample: 2  # Of those, the prompts on which the framework's generate is timed.
   generate_repeats: 1
-  warmups: 1
+  warmups: 1  # Calls of each arm, after a cold one.
 
 statistics:
-  confidence: 0.95
-  resamples: 4000
+  confidence: 0.95  # Of every interval.
+  resamples: 4000  # Of a bootstrap.
 
 decision:
   min_speedup: 1.05  # Serve if the whole interval is at or above this.
   min_headroom: 1.25  # Run a pilot if a perfect drafter would beat the best free one by this.
   max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
   max_minutes: null  # Of requests after the first look. null: what study.minutes leaves, or 6.
-  strata_minutes: 0.75  # Of those, the most that may go to open strata once it is.
+  strata_minutes: 0.75  # Of those, the most for open strata once the answer is settled.
   clients: 4  # In the check under load. null: no check.
   schedules: 4  # Of that check, each of two requests a client.
-  # The rest are for a server: see docs/load.md.
-  load_requests: 256  # At each further load, if there is time. 0: closed loops alone.
+  load_requests: 256  # At each of a server's loads, if there is time. 0: closed loops alone.
   replicas: 1  # The servers that shared the log's requests.
   slo:  # Capacity is the highest rate that keeps these limits, in seconds.
     request_p95_s: null
@@ -156,7 +155,7 @@ decision:
     token_gap_p95_s: null
   price_per_hour: null  # Of one server, for the cost of a million tokens.
 
-server:  # Measure a server in place of our own engine: see docs/servers.md.
+server:  # Measure a server in place of our own engine.
   dialect: null  # llama.cpp, vllm, sglang or openai
   ordinary:  # One of the two.
     command: null  # We start and stop it. {port} stands for its port.
@@ -174,16 +173,16 @@ server:  # Measure a server in place of our own engine: see docs/servers.md.
   warm_requests: 6  # Of the train split, sent to each server before it is timed.
   clients: [2]  # Loads to try besides decision.clients.
   api_key_env: DRAFTGATE_API_KEY  # The variable that holds the key, if one is needed.
-  start_timeout_s: 600
+  start_timeout_s: 600  # For a server to become ready.
   timeout_s: 120  # For a whole reply, or for the next text of a stream.
   max_output_tokens: 8192  # We hang up on an output that runs on so long, at four letters a token.
-  retries: 3
+  retries: 3  # Of a request that met a passing fault.
   gate:
-    prompts: 4
-    max_new_tokens: 48
-    noise_samples: 24
-    noise_multiple: 2.0  # The limit on rounding is this times the largest noise,
-    floor: 0.05  # but at least this, in nats.
+    prompts: 4  # Usual requests, besides those with a feature or an extreme size.
+    max_new_tokens: 48  # Of the gate's own requests and draws.
+    noise_samples: 24  # Positions at which the ordinary server's noise is measured.
+    noise_multiple: 2.0  # The limit on rounding is this times the largest noise.
+    floor: 0.05  # The lowest limit, in nats.
     ceiling: 2.0  # The highest limit. If the noise often needs more, the gate cannot tell.
     draws: 64  # If any request samples: outputs of each server, for the test of their law.
     alpha: 0.01  # The chance that the study's statistical tests fail some exact arm.

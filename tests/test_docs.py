@@ -1,5 +1,5 @@
 import re
-import tomllib
+import runpy
 from pathlib import Path
 
 import pytest
@@ -7,7 +7,7 @@ import pytest
 from draftgate.pipeline.figures import fill
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MEASUREMENTS = (ROOT / "docs" / "measurements.md").read_text()
 SLOT = re.compile(r"<!-- figures \{run: ([\w-]+)(.*?)<!-- end -->", re.DOTALL)
 PUBLISHED = {
@@ -31,7 +31,8 @@ def figures(text):
 
 
 def test_the_protocol_page_names_only_tests_that_exist():
-    rows = re.findall(r"\| `([\w/]+): (\w+)` \|", (ROOT / "docs" / "protocol.md").read_text())
+    page = ROOT / "docs" / "reference" / "requirements.md"
+    rows = re.findall(r"\| `([\w/]+): (\w+)` \|", page.read_text())
     assert rows
     for place, name in rows:
         file = ROOT / "tests" / place
@@ -55,12 +56,12 @@ def test_every_link_to_a_heading_leads_to_one(page):
     assert lost == []
 
 
-def test_the_glossary_explains_the_reports_terms_as_the_report_does():
-    terms = tomllib.loads((ROOT / "src" / "draftgate" / "report" / "terms.toml").read_text())
-    glossary = (ROOT / "docs" / "glossary.md").read_text().lower()
-    rows = [f"| {term} | {one['means']} |".lower() for term, one in terms.items()]
-    assert rows
-    assert [row for row in rows if row not in glossary] == []
+def test_the_glossary_and_the_settings_are_what_make_docs_writes():
+    pages = runpy.run_path(ROOT / "docs" / "generate.py")["pages"]()
+    assert [page.name for page, text in pages.items() if page.read_text() != text] == []
+    written = "".join(pages.values())
+    assert "| `gate.alpha` | `0.01` | The chance that" in written
+    assert "| stratum | One kind of prompt |" in written
 
 
 def test_the_published_evidence_verifies_and_gives_the_tables_that_quote_it():
@@ -84,6 +85,12 @@ def test_every_figure_outside_those_tables_is_in_one(page):
 def test_every_speedup_of_the_readme_has_its_interval():
     """Which also keeps it from matching another table's figure by chance."""
     assert [one for one in figures((ROOT / "README.md").read_text()) if one.endswith("x")] == []
+
+
+def test_every_published_study_has_its_disclosures_beside_it():
+    beside = (ROOT / "docs" / "studies" / "README.md").read_text()
+    bundles = {name for name, path in PUBLISHED.items() if path.suffix != ".json"}
+    assert bundles - {*re.findall(r"^## ([\w-]+)", beside, re.MULTILINE)} == set()
 
 
 def test_no_bundle_is_over_five_megabytes():

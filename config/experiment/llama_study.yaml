@@ -1,6 +1,6 @@
 # @package _global_
 # The prespecified study of llama-server: its n-gram methods, and the pilot's EAGLE-3 head.
-# docs/measurements.md says how to make the three files that it reads from the working folder.
+# docs/studies/README.md says how to make the three files that it reads from the working folder.
 study:
   id: DG-004
   experiment: llama_study

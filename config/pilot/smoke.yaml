@@ -5,26 +5,26 @@ plan:  # Frozen in the evidence before anything is trained.
   steep_rise: 0.02  # First-draft acceptance gained by a doubling of data that counts as learning.
   min_reconstruction: 0.9  # Of held-out tokens, or the NCM arms are skipped.
   max_minutes: 15  # For teacher data and training together.
-  max_job_minutes: 10
+  max_job_minutes: 10  # For any one of those jobs.
   price_per_hour: 0.1  # Of this machine, in your currency.
-  max_spend: 0.1
+  max_spend: 0.1  # At that price.
 
 teacher:
-  shards: 3
+  shards: 3  # At least three. More keep the earlier ones.
   prompts_per_shard: 40
-  max_new_tokens: 96
+  max_new_tokens: 96  # Of each answer.
   path: null  # Your own material. null: the workload's train prompts, then built ones.
   holds: prompts  # or documents: records with a `text`.
-  rights: null
-  logged: null  # Read the log's answers, and write only the rest. null: those of a server's model.
+  rights: null  # The terms of that material, kept in the evidence.
+  logged: null  # Read the log's answers. null: those of a server's model, if they are like its own.
   logged_field: null  # The field of that file, or the workload's, whose responses are used as is.
   layers: null  # The three whose inputs an EAGLE-3 head reads. null: 2, L // 2 and L - 3 of L.
 
 budget:  # Each arm takes its `share` of the shards and of these steps.
   steps: 60
-  streams: 8
-  positions: 64
-  evaluations: 4
+  streams: 8  # Answers in one step.
+  positions: 64  # Of each answer, in one step.
+  evaluations: 4  # On the tune split, where the best checkpoint is chosen.
   tune_positions: 300
   precision: auto  # bfloat16 on a processor with instructions for it, else float32.
 

@@ -88,7 +88,7 @@ def test_the_loader_imports_no_drafter_until_it_is_named():
 def test_the_documented_drafter_joins_by_its_documented_config(
     target, prompt, tmp_path, monkeypatch
 ):
-    page = (Path(__file__).parents[2] / "docs/drafters.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/drafters.md").read_text()
     section = page.split("## Your own drafter")[1]
     (tmp_path / "my_module.py").write_text(re.findall(r"```python\n(.*?)```", section, re.S)[0])
     monkeypatch.syspath_prepend(tmp_path)

@@ -84,7 +84,7 @@ def test_a_benchmark_is_quoted_as_it_was_printed(fill, tmp_path, capsys):
 
 
 def test_a_part_of_a_benchmark_is_quoted_with_what_went_wrong_in_the_rest(fill, tmp_path, capsys):
-    raw = json.loads((ROOT / "docs" / "benchmarks" / "load.json").read_text())
+    raw = json.loads((ROOT / "tests" / "bench" / "released.json").read_text())
     raw["finished"] = False
     raw["runs"][0]["mismatch"] = asdict(Mismatch(3, 10, 11, margin=0.5, near_tie=False))
     (tmp_path / "raw.json").write_text(json.dumps(raw))

@@ -121,7 +121,9 @@ def check_exports(settings: Settings) -> None:
         try:
             exported = json.loads((folder / "config.json").read_bytes())
         except (OSError, ValueError) as error:
-            raise InputError(f"{folder} holds no exported model; see docs/benchmark.md") from error
+            raise InputError(
+                f"{folder} holds no exported model; see docs/reference/benchmark.md"
+            ) from error
         if any(exported[key] != getattr(config, key, None) for key in _SHAPE if key in exported):
             raise InputError(f"{folder} is an export of another model than {model}")
 

@@ -5,7 +5,7 @@ from draftgate.report.text import several, times
 from draftgate.stats.outcomes import Train
 from draftgate.study.verdicts import Headroom, Need
 
-# The first token of a draft, in the sources that docs/pilot.md names.
+# The first token of a draft, in the sources that docs/reference/pilot.md names.
 PUBLISHED = (0.59, 0.71)
 
 

@@ -134,7 +134,7 @@ class Checkpoint:
             raise UnsupportedError(
                 f"{self.name} has tensors that {type(model).__name__} has no place for, among them "
                 f"{min(dropped)} (of {len(dropped)}), so loading would give another model. Mend "
-                "config.json, remove them, or study the server that runs it (docs/servers.md)"
+                "config.json, remove them, or study the server that runs it (docs/get-a-verdict.md)"
             )
         if folder not in (None, self.base):
             model.generation_config = generation

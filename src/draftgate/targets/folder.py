@@ -71,7 +71,7 @@ def quantised(model: str | Path, how: str) -> UnsupportedError:
     return UnsupportedError(
         f"{model} is quantised ({how}), and our own engine runs only unquantised weights. To "
         "measure it as you deploy it, study the server that runs it: set server.dialect and "
-        "server.ordinary.command (docs/servers.md)"
+        "server.ordinary.command (docs/get-a-verdict.md)"
     )
 
 

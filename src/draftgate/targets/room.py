@@ -20,7 +20,7 @@ def refuse_too_large(model: str | Path, needed: int, what: str, device: torch.de
         raise UnsupportedError(
             f"{model} needs {needed / 1e9:.3g} GB of {memory} for {what}, and "
             f"{available / 1e9:.3g} GB is available; use a smaller model or dtype, or study the "
-            "server that runs it (docs/servers.md)"
+            "server that runs it (docs/get-a-verdict.md)"
         )
 
 

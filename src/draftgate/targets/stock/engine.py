@@ -43,7 +43,7 @@ class TransformersTarget:
         except Exception as error:  # Unknown model code can fail in any way.
             raise UnsupportedError(
                 f"{type(model).__name__} ({model.config.model_type}) cannot be decoded "
-                f"speculatively: {str(error).rstrip('.')}. docs/caches.md lists what is supported."
+                f"speculatively: {str(error).rstrip('.')}. See docs/reference/engine.md."
             ) from error
 
     def prefill(

@@ -49,7 +49,7 @@ class Layout:
         if unknown := set(kinds) - _ATTENTION - _RECURRENT - _BOTH - _STATELESS:
             raise UnsupportedError(
                 f"{name} has cache layers of kind {', '.join(sorted(unknown))}, which draftgate "
-                "cannot roll back. docs/caches.md lists the kinds that it can."
+                "cannot roll back. docs/reference/engine.md lists the kinds that it can."
             )
         takes_masks = config._attn_implementation in ("sdpa", "eager")
         routable = takes_masks and not set(kinds) & {"chunked_attention", *_BOTH}
