@@ -105,7 +105,7 @@ def test_no_open_prompt_fits_a_teacher_task():
 
 
 def test_the_agents_log_is_read_whole_with_its_tools_schemas_and_times():
-    log = read_log(DATA / "logs" / "agent.jsonl", unreadable="refuse")
+    log = read_log(DATA / "logs" / "agent.jsonl", unreadable="refuse", bodies=True)
     kinds = Counter(prompt.stratum for prompt in log.prompts)
     assert kinds == {"call": 64, "answer": 64, "triage": 48, "edit": 31}
     assert len({prompt.document for prompt in log.prompts}) == 64 + 48 + 31

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from support import standin
+from support.requests import assistant, user, write_log
 from support.requests import run_jobs as run_jobs
-from support.requests import user, write_log
 
 from draftgate.backends.servers.checkpoints import Kind, read_checkpoint
 from draftgate.backends.servers.containers import Container
@@ -19,12 +19,15 @@ from draftgate.pilot.served import same_model
 from draftgate.pipeline.plan import Plan
 from draftgate.targets.tiny import tiny_tokenizer
 from draftgate.training.drafting.shards import read_shard
+from draftgate.workloads.read import read_log
+from draftgate.workloads.split import split_prompts
 
 SERVER = f"{sys.executable} {standin.__file__} --step-ms 3"
 PUBLISHED = {"method": "eagle3", "model": "org/head", "num_speculative_tokens": 3}
 STUDY = [
     *("server.dialect=vllm", "target.model=builtin:tiny", "workload.shipped=[open]"),
     *("server.gate.prompts=2", "server.gate.noise_samples=8", "server.warm_requests=1"),
+    "server.gate.draws=20",
     *("decision.max_contention=100", "decision.clients=null", "study.smoke=false"),
     *("server.presets=[ngram]", "decoding.max_new_tokens=24", "workload.tune_documents=3"),
 ]
@@ -87,6 +90,12 @@ def test_a_head_that_pays_alone_but_not_under_load_gets_no_go_ahead(decide, tmp_
     assert (training["verdict"], training["cause"]) == ("inconclusive", "under_load")
     clients = round(headroom["at_once"]) if has_times else 4
     assert f"with {clients} clients at once" in training["reason"]
+    workload = decided.upstream("drafter_pilot").upstream("head_timing").upstream("workload")
+    prompts = read_log(log).prompts
+    taught = split_prompts(prompts, seed=0, train=len(prompts), tune=0, test=0)["train"]
+    spares = {*workload.frame("spares")["prompt_id"]}
+    assert len(spares) > 8
+    assert spares.isdisjoint(f"prompt-{one.number}" for one in taught)
 
 
 @pytest.mark.slow
@@ -94,6 +103,7 @@ def test_a_head_that_pays_alone_but_not_under_load_gets_no_go_ahead(decide, tmp_
     ("flags", "cause"),
     [
         ("--idle-method eagle3", "not_served"),
+        ("--fatal-method eagle3", "not_served"),
         (f"--speculative-config '{json.dumps(PUBLISHED)}'", "already_a_head"),
     ],
 )
@@ -130,6 +140,25 @@ def test_the_teacher_reads_the_answers_of_the_servers_model_and_no_other(
     taught = {tiny_tokenizer().decode(one.outputs) for one in streams}
     assert taught == {"Our own."} if is_own else taught.isdisjoint({"Our own.", "Theirs."})
     assert shard.records("cost")[0].foreign_responses == (0 if is_own else len(streams))
+
+
+@pytest.mark.slow
+def test_the_head_is_timed_on_the_commonest_stratum_and_on_later_turns(decide, tmp_path):
+    def turns(at):
+        asked = [
+            user(f"Tell {at * 7919} tales, or {at**5}"),
+            assistant("Done."),
+            user(f"More {at}"),
+        ]
+        labels = {"category": f"a{at % 6}" if at < 24 else "support", "document": f"d{at}"}
+        return [labels | {"messages": asked[:depth]} for depth in (1, 3)]
+
+    log = write_log(tmp_path / "log.jsonl", [row for at in range(240) for row in turns(at)])
+    sizes = "pilot.prompts=4", "workload.test_documents=8"
+    job = decide("", f"workload.path={log}", *sizes, job="head_timing")
+    timed = job.frame("requests").query("stratum == 'support'").groupby("document")["prompt_id"]
+    assert timed.ngroups >= 2
+    assert {*timed.nunique()} == {2}
 
 
 def test_another_models_checkpoint_is_refused_before_anything_is_trained(run_jobs):

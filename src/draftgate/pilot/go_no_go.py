@@ -1,5 +1,7 @@
 """The serving decision as it stands, and whether to train a drafter."""
 
+import re
+
 import pandas as pd
 
 from draftgate.evidence.names import CURVE_MARK
@@ -77,7 +79,7 @@ def _training(
     points = zip(pilot.rows("learning", CurvePoint), pilot.frame("learning")["base"], strict=True)
     curve = [point for point, base in points if base == best.base]
     rise = first_draft_rise(curve)
-    size = _size(pilot, found.trained_arm, best.base, decision.smoke)
+    size = _size(pilot, found.trained_arm, best.base, decision)
     *strata, mix = (
         training_decision(case, size, thresholds, rise=rise, stopped=found.stopped)
         for case in cases
@@ -93,7 +95,7 @@ def _training(
         run=mix.run,
         figures=_figures(best, plan.min_gain),
         strata=[row for row, _ in rows[:-1]],
-        forecasts=_forecasts(evidence, cases[-1], curve),
+        forecasts=[] if size.requests_lacking(1) else _forecasts(evidence, cases[-1], curve),
         flags=found.flags,
     )
     return training, rows
@@ -165,7 +167,7 @@ def _measured(job: Finished) -> pd.DataFrame:
     return job.frame("requests").query("condition == 'measured'")
 
 
-def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
+def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
     given, arms = (
         pilot.upstream(FrozenPlan.JOB).settings(PlanJob).pilot,
         pilot.settings(Candidates).arms,
@@ -184,18 +186,34 @@ def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
     curve_s = 0 if has_curve else _CURVE_SHARE * seconds[f"train_drafter.{base}"]
     workload, frozen = timing.upstream(Workload.JOB), timing.summary_of(Workload).prompts["test"]
     variants = (name for name, entry in arms.items() if entry.factor and entry.kind == base)
+    trained, requests = (
+        pilot.summary_of(Trained, arms[arm].trained_by),
+        workload.frame("mix")["requests"].sum(),
+    )
+    taught = [
+        pilot.upstream(job).frame("cost")
+        for job in again
+        if re.fullmatch(r"teacher_shard\.\d+", job) and not pilot.upstream(job).manifest.ruled_out
+    ]
+    prompts, built = (
+        int(sum(one[name].sum() for one in taught)) for name in ("prompts", "built_prompts")
+    )
+    is_of_a_log = bool(workload.manifest.summary_as(Workload).shares) and not given.teacher.path
+    served = (
+        pilot.summary_of(HeadSweep).first_draft if HeadSweep.JOB in pilot.upstream_names else None
+    )
     return Pilot(
         base=base,
         other_variants=[name for name in variants if name != arm],
         shards=given.teacher.shards,
         steps=given.budget.steps,
-        teacher_tokens=pilot.summary_of(Trained, arms[arm].trained_by).teacher_tokens,
+        teacher_tokens=trained.teacher_tokens,
         has_curve=has_curve,
-        smoke=smoke,
+        smoke=decision.smoke,
         training_s=float(seconds[again].sum() + curve_s),
         prompts=_measured(timing)["prompt_id"].nunique(),
         test_prompts=frozen,
-        most_prompts=max(frozen, int(workload.frame("mix")["requests"].sum()) // 2),
+        most_prompts=max(frozen, int(requests) // 2),
         test_documents=workload.settings(WorkloadJob).workload.test_documents
         or max(workload.manifest.summary_as(Workload).test_documents.values()),
         measuring_s=sum(
@@ -205,4 +223,8 @@ def _size(pilot: Finished, arm: str, base: str, smoke: bool) -> Pilot:
         ),
         price_per_hour=given.plan.price_per_hour,
         max_scale=given.plan.max_scale,
+        covered=1.0 if decision.covered is None else decision.covered,
+        logged_prompts=(prompts - built if built else int(requests) // 4) if is_of_a_log else None,
+        teacher_prompts=prompts,
+        first_drafts=None if served is None else (served, trained.tune_first_draft),
     )

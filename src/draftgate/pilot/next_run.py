@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+_OVER_TRAIN_POOL = 4  # A quarter of a log is for training.
 _TIME_MARGIN = 1.5  # Of its limits over its estimate.
 
 
@@ -43,6 +44,17 @@ class Pilot:
     measuring_s: float
     price_per_hour: float
     max_scale: int
+    covered: float = 1.0  # The share of the requests that the study could send as they were.
+    logged_prompts: int | None = None  # That a user's log has for the teacher.
+    teacher_prompts: int = 0
+    first_drafts: tuple[float, float] | None = None  # Accepted by a server, and on our engine.
+
+    def requests_lacking(self, scale: int) -> int:
+        """The log that so many times the data needs, if most of its prompts would be made up."""
+        wanted = scale * self.teacher_prompts
+        if self.logged_prompts is None or 2 * self.logged_prompts >= wanted:
+            return 0
+        return _OVER_TRAIN_POOL * wanted
 
     def has_prompts(self, more_prompts: int) -> bool:
         return more_prompts == 1 or more_prompts * self.prompts <= self.most_prompts

@@ -9,6 +9,7 @@ from draftgate.pilot.contest import Contest
 from draftgate.pilot.records import TimingJob
 from draftgate.study.audited import timed_findings
 from draftgate.study.prompts import Encoded, prompts_of, spread
+from draftgate.study.sample import fair_part
 from draftgate.study.timer import Visit, time_visits
 from draftgate.subjects.engine.subject import EngineSubject
 
@@ -20,7 +21,7 @@ def measure(job: Job) -> None:
     subject, contest = EngineSubject(job), Contest(job)
     settings = job.settings(TimingJob).contest
     subject.built |= {arm.id: arm for arm in pilot_arms(job, subject.target)}
-    prompts = spread(prompts_of(job, "test"), settings.prompts)
+    prompts = spread(fair_part(job, prompts_of(job, "test"), settings.prompts), None)
     finalists = contest.candidates()[: settings.finalists]
     others = [*contest.best_of_each_base(), *contest.conventional()]
 

@@ -15,8 +15,10 @@ from draftgate.pilot.outlook import Outlook
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.verdict import TrainCause, Training
 from draftgate.stats.interval import MIN_DOCUMENTS
+from draftgate.study.sample import LEAST_COVERED
 
 _LARGER_RUN = 4  # A go buys this many times the pilot's data and steps.
+_LEAST_SERVED = 0.5  # Of our own acceptance. Sampling alone seldom costs so much.
 _MORE_PROMPTS = (1, 2, 4, 8)
 _MORE_TRAFFIC = "give the study more prompts, as its workload has too few to settle this"
 
@@ -73,6 +75,10 @@ def training_decision(
         "speed of the best one that needs no training"
     )
     worth = f"the {bar:g}x that is worth paying for"
+    if pilot.covered < LEAST_COVERED:
+        reason = f"{gain}, but that speaks for only {pilot.covered:.0%} of the requests"
+        step = "see in the report why the others were left out"
+        return Training.of(TrainCause.UNCOVERED, reason, step)
     if low >= bar and (case.sample.without_loops or 0) < bar:
         reason = f"{gain}, but it is above {worth} only on outputs that loop"
         return Training.of(
@@ -102,6 +108,18 @@ def training_decision(
             "takes too much of a request for any drafter to get there"
         )
         return Training.of(TrainCause.PREFILL, found, step)
+    served, own = pilot.first_drafts or (0.0, 0.0)
+    if served < _LEAST_SERVED * own:
+        reason = (
+            f"{found}, but the server accepted {served:.0%} of its first guesses, where our engine "
+            f"accepts {own:.0%}"
+        )
+        step = "see that the server runs target.model itself, with no flag that changes its RoPE"
+        return Training.of(TrainCause.NOT_SERVED, reason, step)
+    if high < bar and (needed := pilot.requests_lacking(1)):
+        reason = f"{found}, but most of the prompts that it learnt from were made up"
+        step = f"give the study a log of about {needed:,} requests, or more"
+        return Training.of(TrainCause.SHORT_LOG, reason, step)
     if case.trend.slope is None and pilot.max_scale > 1 and high < bar:
         reason = f"{found}, and there is no learning curve for it"
         if pilot.has_curve:
@@ -172,6 +190,8 @@ def _cheapest_pilot(outlook: Outlook, pilot: Pilot, bar: float, found: str) -> T
             "no pilot within the curve's reach is expected to pay; the step that would see further"
         )
     step = f"{aim} is to {' and '.join(parts)}: {run.words}"
+    if scale > 1 and (needed := pilot.requests_lacking(scale)):
+        step += f". That takes a log of about {needed:,} requests"
     if outlook.horizon > 1:
         change, margin = math.expm1(outlook.slope), math.expm1(outlook.margin)
         found += f"; each doubling of its data changes its speed by {change:+.1%} (± {margin:.1%})"

@@ -26,6 +26,8 @@ class TrainCause(StrEnum):
     UNDER_LOAD = auto()
     NOT_SERVED = auto()
     ALREADY_A_HEAD = auto()
+    UNCOVERED = auto()
+    SHORT_LOG = auto()  # Most teacher prompts were made up.
     NO_HEAD = auto()  # Only stored results have these three.
     SAMPLED = auto()
     NO_ROW_COST = auto()

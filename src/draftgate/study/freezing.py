@@ -73,7 +73,8 @@ class Freezer:
     def freeze(self, log: Log, bounds: Mapping[str, str]) -> dict[str, list[Prompt]]:
         """`bounds` describes the strata that were made by length.
 
-        Gives each split's prompts that are used, and as `unused` all the others.
+        Gives each split's prompts that are used, as `unused` all the others, and as `taught` the
+        whole train pool, from which a pilot learns.
         """
         job, every = self._job, len(log.prompts)
         pools = split_prompts(
@@ -123,7 +124,10 @@ class Freezer:
         splits = {split: [one for _, one, _ in own] for split, own in taken.items()}
         ids = {one.id for own in splits.values() for one in own}
         unused = [one for split in ("train", "tune", "test") for one in pools[split]]
-        return splits | {"unused": [one for one in unused if one.id not in ids]}
+        return splits | {
+            "unused": [one for one in unused if one.id not in ids],
+            "taught": pools["train"],
+        }
 
     def spare(self, prompt: Prompt) -> Encoded | None:
         """One that is in no split. None if it is too long, or the template rejects it."""

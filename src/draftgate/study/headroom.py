@@ -17,8 +17,8 @@ from draftgate.stats.outcomes import Serve, Train
 from draftgate.stats.spent import mean_ms, mean_step_ms, row_steps
 from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import DecisionJob, HeadroomJob
+from draftgate.study.sample import LEAST_COVERED
 from draftgate.study.subject import choice_of
-from draftgate.study.timing import LEAST_COVERED
 from draftgate.study.verdicts import Choice, Headroom, Judged, Need
 
 ALONE = 1.2  # With fewer in the server at a time, a log's load is one request at a time.

@@ -6,16 +6,21 @@ first look also has one draw of every stratum: a rare kind of request may take m
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 
 from draftgate.evidence.view import Evidence
+from draftgate.stats.interval import MIN_DOCUMENTS
 from draftgate.stats.mix import Draws, Shares
 from draftgate.study.frozen_rows import PromptRow
+from draftgate.study.prompts import Encoded, spread
 from draftgate.study.records import Seeded, Workload
 from draftgate.workloads.split import is_common
 
+LEAST_COVERED = 0.9  # Of the requests. A verdict on fewer is never "on", go or no-go.
 FIRST_LOOK = 32  # Fewer draws would too often miss a minority of requests that lose.
 _MOST_STRATA = 128  # With more, the smallest are left to their turns.
 
@@ -86,3 +91,21 @@ class Sample:
         floors = np.append(np.sort(shares), total + 1)
         sums = np.maximum(shares, floors[:, None]).sum(axis=1)
         return np.asarray(np.maximum(shares, np.interp(total, sums, floors)))
+
+
+def fair_part(evidence: Evidence, test: list[Encoded], count: int | None) -> list[Encoded]:
+    """Of a user's log, whole draws in their order: `count` prompts or more, so that there is an
+    interval, and their strata have most of the traffic. Our own prompts count alike.
+    """
+    if count is None or not (shares := evidence.summary_of(Workload).shares):
+        return spread(test, count)
+    sample, given = Sample.of(evidence), {prompt.prompt_id: prompt for prompt in test}
+    chosen = list[Encoded]()
+    for _, draw in groupby(zip(sample.draw_of, sample.prompts, strict=True), itemgetter(0)):
+        chosen += [given[row.prompt_id] for _, row in draw if row.prompt_id in given]
+        documents = len({prompt.document for prompt in chosen})
+        share = sum(shares[name] for name in {prompt.stratum for prompt in chosen})
+        is_fair = share >= LEAST_COVERED * sum(shares.values())
+        if len(chosen) >= count and documents >= min(count, MIN_DOCUMENTS) and is_fair:
+            break
+    return chosen

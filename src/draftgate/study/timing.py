@@ -19,14 +19,12 @@ from draftgate.study.pairs import Pairs
 from draftgate.study.prompts import prompts_of
 from draftgate.study.reading import retimed
 from draftgate.study.records import OnSubject, TimingJob, Workload
-from draftgate.study.sample import Sample
+from draftgate.study.sample import LEAST_COVERED, Sample
 from draftgate.study.stopping import StoppingRule
 from draftgate.study.subject import Subject, choice_of, open_subject
 from draftgate.study.timed_rows import drafter_and_cap
 from draftgate.study.timer import Visit, paired_timer, unrepeated
 from draftgate.study.verdicts import Judged, ServingRow, Stalls
-
-LEAST_COVERED = 0.9  # Of the requests. A verdict on fewer is never "on".
 
 
 class _Timing:

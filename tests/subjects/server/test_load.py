@@ -222,7 +222,7 @@ def test_few_requests_are_said_to_be_few(study, under_load):
     assert all(one.too_few for one in found.traffic.loads)
     said = " ".join(decision_text(study.plan()).split())
     assert ", from only 24 requests." in said
-    assert "a p95 needs more than the 8 requests that were replayed." in said
+    assert "a p95 needs more than the 6 requests that were replayed." in said
 
 
 @pytest.mark.parametrize("setting", ["slo.request_p95_s=1", "price_per_hour=2"])

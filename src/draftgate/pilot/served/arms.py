@@ -18,6 +18,7 @@ from draftgate.subjects.server.gate.records import Setup
 from draftgate.subjects.server.records import Gate
 
 _LENGTHS, _VARIED = (1, 3, 5), 3
+SINGLE = f"{PILOT_PREFIX}{BASE}_{min(_LENGTHS)}"
 _OF_CURVE = max(_LENGTHS)  # The longest draft gains most from a better head, and so hides nothing.
 
 

@@ -40,6 +40,7 @@ class HeadSweep(Summary):
 
     arm: str
     flags: str
+    first_draft: float | None = None  # The share that the server accepted, in drafts of one token.
 
 
 class HeadGate(Summary):

@@ -15,7 +15,7 @@ from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import REFUSED, Ruling
 from draftgate.pilot.limits import skip_with
-from draftgate.pilot.served.arms import add_heads, fit_together, tried
+from draftgate.pilot.served.arms import SINGLE, add_heads, fit_together, tried
 from draftgate.pilot.served.records import TRIED, WHOLE, ExportJob, HeadJob, Heads, HeadSweep, Tried
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
@@ -63,7 +63,9 @@ def measure(job: Job) -> None:
                 job.say(f"leaves out {one.arm}: {cause}")
                 listed.remove(one)
         arms = [one.arm for one in listed]
-        tune = spread(prompts_of(job, "tune"), job.settings(HeadJob).prompts)
+        shares = traffic_shares(job)
+        tune = sorted(prompts_of(job, "tune"), key=lambda prompt: -shares.get(prompt.stratum, 0))
+        tune = spread(tune, job.settings(HeadJob).prompts)
         blocks = subject.blocks(unrepeated(subject, arms, tune))
         time_visits(subject, [Visit(block, [arms]) for block in blocks], None)
     job.write(TRIED, listed)
@@ -74,7 +76,8 @@ def _why_not(fleet: Fleet, arm: str) -> str:
     with contextlib.suppress(ServerError):
         fleet.server(arm)
         return ""
-    fleet.release(ORDINARY)
+    for name in (arm, ORDINARY):  # It may have died on its first request.
+        fleet.release(name)
     fleet.ordinary()
     try:
         fleet.server(arm)
@@ -109,4 +112,6 @@ def derive(evidence: Evidence) -> Findings:
         )
     best = drafting[0]
     reason = f"{best.arm} is the fastest on {rows['prompt_id'].nunique()} tune prompts"
-    return Findings("passed", reason, HeadSweep(arm=best.arm, flags=best.flags), {RATES: rates})
+    single = next(rate.hit_rate for one, rate in rates if one.arm == SINGLE)
+    summary = HeadSweep(arm=best.arm, flags=best.flags, first_draft=single)
+    return Findings("passed", reason, summary, {RATES: rates})

@@ -13,8 +13,9 @@ from draftgate.pilot.served.records import LOOPS, HeadGate, HeadJob, HeadSweep, 
 from draftgate.settings.server import ORDINARY
 from draftgate.study.audited import timed_findings
 from draftgate.study.headroom import ALONE
-from draftgate.study.prompts import in_mix, mix_of, prompts_of, sampling_of, spread
+from draftgate.study.prompts import in_mix, mix_of, prompts_of, sampling_of
 from draftgate.study.records import Requests
+from draftgate.study.sample import fair_part
 from draftgate.study.timer import Visit, time_visits, unrepeated
 from draftgate.study.verdicts import Decision
 from draftgate.subjects.server.subject import ServerSubject
@@ -31,7 +32,7 @@ def measure(job: Job) -> None:
         add_heads(job, subject.fleet)
         subject.fleet.together = fit_together(job, arms)
         test = unrepeated(subject, arms, prompts_of(job, "test"))
-        blocks = subject.blocks(spread(test, job.settings(HeadJob).prompts))
+        blocks = subject.blocks(fair_part(job, test, job.settings(HeadJob).prompts))
         time_visits(subject, [Visit(block, [arms]) for block in blocks], None)
         clients = _clients(decision) if _leads_anywhere(job, arms[-1]) else 1
         repeats = range(_REPEATS if clients > 1 else 0)

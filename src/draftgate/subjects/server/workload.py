@@ -119,8 +119,8 @@ def _translate(log: Log, server: Server) -> None:
 
 
 def _spares(splits: Mapping[str, Sequence[Prompt]]) -> list[Prompt]:
-    """Of the user's own documents that no split has."""
-    used = {one.document for split in ("train", "tune", "test") for one in splits[split]}
+    """Of the user's own documents that no split has, and that no head may have learnt."""
+    used = {one.document for split in ("taught", "tune", "test") for one in splits[split]}
     left = [one for one in splits["unused"] if one.number and one.document not in used]
     return sorted(left, key=lambda one: digest(one.document))[:_MOST_SPARES]
 

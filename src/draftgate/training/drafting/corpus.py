@@ -4,7 +4,8 @@ import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
+from operator import eq
 from pathlib import Path
 
 import numpy as np
@@ -39,23 +40,19 @@ class Corpus:
         self.history_models: list[str] = []
         self.output_tokens = 0
         self._sizes, digest = list[int](), hashlib.sha256()
-        shared: list[int] | None = None
+        self.shared: list[list[int]] = []  # By shard and stream.
         for path in self._paths:
             shard = self._read(path)
             self.binding.require(shard.binding, path)
             digest.update(shard.sha256.encode())
             self._sizes.append(len(shard.streams))
             self.history_models = sorted({*self.history_models, shard.history_model})
+            self.shared.append(_shared_starts(shard.streams))
             for stream in shard.streams:
                 self.counts.index_add_(0, stream.tokens, torch.ones(len(stream.tokens)))
                 self.counts.index_add_(0, stream.outputs, torch.ones(len(stream.outputs)))
                 self.output_tokens += len(stream.outputs)
-                pairs = zip(
-                    stream.prompt if shared is None else shared, stream.prompt, strict=False
-                )
-                shared = [token for token, _ in takewhile(lambda p: p[0] == p[1], pairs)]
         self.sha256 = digest.hexdigest()
-        self._template_tokens = len(shared or ())  # What every prompt starts with teaches nothing.
         if self.output_tokens == sum(self._sizes):
             raise InputError("every teacher output is one token long, which leaves none to draft")
 
@@ -72,18 +69,19 @@ class Corpus:
 
         An epoch takes the shards a few at a time, and shuffles the streams of those few.
         """
-        drawn = [self._stream(seed, at) for at in range((step - 1) * streams, step * streams)]
+        places = [self._place(seed, at) for at in range((step - 1) * streams, step * streams)]
+        drawn = [self.shard(index)[at] for index, at in places]
         rng = np.random.default_rng([seed, step, 0])
         weights = np.zeros((streams, max(positions, *(len(s.tokens) for s in drawn))))
-        for row, stream in zip(weights, drawn, strict=True):
-            row[self._template_tokens + 1 : stream.prompt_length] = prompt_weight
+        for row, stream, (index, at) in zip(weights, drawn, places, strict=True):
+            row[self.shared[index][at] + 1 : stream.prompt_length] = prompt_weight
             row[stream.prompt_length : len(stream.tokens)] = ~stream.by_drafter.numpy()
         weights[:, :2] = 0
         chosen = np.argsort(-weights / rng.exponential(size=weights.shape))[:, :positions]
         real = np.take_along_axis(weights, chosen, 1) > 0
         return Examples(drawn, torch.from_numpy(np.where(real, chosen, 1)), torch.from_numpy(real))
 
-    def _stream(self, seed: int, number: int) -> Stream:
+    def _place(self, seed: int, number: int) -> tuple[int, int]:
         epoch, at = divmod(number, sum(self._sizes))
         order = np.random.default_rng([seed, epoch, 1]).permutation(len(self)).tolist()
         for start in range(0, len(order), _SHARDS_HELD):
@@ -96,4 +94,14 @@ class Corpus:
             if at < self._sizes[index]:
                 break
             at -= self._sizes[index]
-        return self.shard(index)[at]
+        return index, at
+
+
+def _shared_starts(streams: Sequence[Stream]) -> list[int]:
+    """A start that another prompt has too, such as a system text, teaches nothing."""
+    prompts, lengths = [stream.prompt for stream in streams], [0] * len(streams)
+    for pair in pairwise(sorted(range(len(prompts)), key=prompts.__getitem__)):
+        same = sum(takewhile(bool, map(eq, *(prompts[at] for at in pair))))
+        for at in pair:
+            lengths[at] = max(lengths[at], same)
+    return lengths

@@ -44,7 +44,7 @@ def train_eagle(recipe: EagleRecipe, inputs: TrainingInputs) -> TrainedDrafter:
     corpus, parts, seed = Corpus(inputs.shards), inputs.parts, inputs.seed
     with seeded(seed):
         model = _new_model(recipe, corpus, parts)
-        scales = start_from_linear_fit(model, corpus.shard(0), parts)
+        scales = start_from_linear_fit(model, corpus.shard(0), corpus.shared[0], parts)
     loss = EagleLoss(model, scales, parts, commonest(corpus.counts, _LOSS_TOKENS))
 
     def batch_loss(step: int) -> Tensor:

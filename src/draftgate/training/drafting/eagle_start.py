@@ -32,16 +32,20 @@ class Scales:
 
 
 def start_from_linear_fit(
-    model: EagleModel, streams: Sequence[Stream], parts: FrozenParts
+    model: EagleModel, streams: Sequence[Stream], shared: Sequence[int], parts: FrozenParts
 ) -> Scales:
-    """The model then takes scaled features, and gives scaled states."""
+    """The model then takes scaled features, and gives scaled states.
+
+    So many tokens of each stream are `shared` with another, and are not fitted.
+    """
     streams = list(_enough(streams))
     counts, layers = [len(one.tokens) - 1 for one in streams], tuple(model.config.layers)
     features = torch.cat([parts.features(one, layers) for one in streams])
     states = torch.cat([parts.features(one, "post_norm") for one in streams])
     embedded = parts.embed(torch.cat([one.tokens[1:] for one in streams]).tolist())
     # A first token's features are far from all others, and a last row has no next state.
-    rows = torch.cat([own[1:-1] for own in torch.arange(sum(counts)).split(counts)]).tolist()
+    spans = zip(torch.arange(sum(counts)).split(counts), shared, strict=False)
+    rows = torch.cat([own[max(1, start - 1) : -1] for own, start in spans]).tolist()
     if not (after := [row + 1 for row in rows]):
         raise InputError("an EAGLE-3 head needs a teacher stream of four tokens or more")
     scales = Scales(*(_rms(x[rows]) for x in (features, states)))

@@ -11,25 +11,28 @@ from draftgate.errors import UnsupportedError
 from draftgate.targets.protocol import FeatureKind
 from draftgate.training.drafting.shards import Stream
 
+_SCALED = 0.25  # A soft cap on the logits changes them by less.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FrozenParts:
     embedding: Tensor  # [vocab, width]
-    output: Tensor  # The same object, if they are tied.
+    output: Tensor  # It gives the logits. The same object, if they are tied and not scaled.
     norm: nn.Module
 
     @classmethod
     def of(cls, model: Any) -> "FrozenParts":
         """From `load_model`'s result, on its device. The rest of the model can then be dropped."""
         embedding, output = model.get_input_embeddings(), model.get_output_embeddings()
-        ran: list[nn.Module] = []
+        ran: list[tuple[nn.Module, Tensor]] = []
         hooks = [
-            module.register_forward_hook(lambda norm, *_: ran.append(norm))
+            module.register_forward_hook(lambda norm, _, states: ran.append((norm, states)))
             for module in model.modules()
             if "Norm" in type(module).__name__
         ]
         with torch.no_grad():
-            model(torch.zeros(1, 2, dtype=torch.long, device=embedding.weight.device))
+            ids = torch.zeros(1, 2, dtype=torch.long, device=embedding.weight.device)
+            logits = model(ids).logits.float()
         for hook in hooks:
             hook.remove()
         if not ran or embedding.weight.shape != output.weight.shape:
@@ -37,9 +40,11 @@ class FrozenParts:
                 f"no drafter can be trained for a {type(model).__name__}: it needs a final norm, "
                 "and an output matrix of its embedding's shape"
             )
-        rows = embedding.weight.detach()
-        tied = output.weight is embedding.weight
-        return cls(rows, rows if tied else output.weight.detach(), ran[-1])
+        rows, (norm, states) = embedding.weight.detach(), ran[-1]
+        readout = rows if output.weight is embedding.weight else output.weight.detach()
+        plain = (states @ readout.T).float()
+        scale = float((logits * plain).sum() / plain.square().sum())  # Granite's is a quarter.
+        return cls(rows, readout * scale if abs(scale - 1) > _SCALED else readout, norm)
 
     @property
     def device(self) -> torch.device:

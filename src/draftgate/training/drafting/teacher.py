@@ -124,17 +124,20 @@ def could_have_written(
 ) -> bool:
     """Whether the responses take the target's likeliest token as often as its own samples would.
 
-    That is at a temperature of 1 among its top tokens, less two standard errors.
+    That is at a temperature of 1 among its top tokens, less two standard errors. First tokens are
+    also judged alone: a log may leave out the thought or the call with which an answer began.
     """
-    surplus, variance, judged = 0.0, 0.0, 0
+    terms, judged = list[Tensor](), 0
     for prompt, response in logged:
         stream = _read(target, prompt, response, ())
         chances = stream.top_logits.float().softmax(-1)[:, 0]
-        surplus += float((stream.top_ids[:, 0] == stream.outputs).sum() - chances.sum())
-        variance += float((chances * (1 - chances)).sum())
+        taken = (stream.top_ids[:, 0] == stream.outputs).float()
+        terms.append(torch.stack([taken - chances, chances * (1 - chances)], 1))
         if (judged := judged + len(response)) >= _JUDGED_TOKENS:
             break
-    return surplus >= -2 * math.sqrt(variance)
+    parts = (terms, [own[:1] for own in terms]) if terms else ()
+    sums = (torch.cat(part).sum(0).tolist() for part in parts)
+    return all(surplus >= -2 * math.sqrt(variance) for surplus, variance in sums)
 
 
 def _read(

@@ -25,6 +25,7 @@ class Repeated:
 
 REPEATED = Table("repeated", Repeated)
 _WORDS, _BUDGET = 8, 128
+_AS_WELL = 0.75  # Of the share that it reaches for an answer that it has seen.
 _LEARNT = 0.2  # A drafter that gains so much from having seen the answer is one that learns.
 
 
@@ -38,12 +39,10 @@ def repeated(name: str, server: Server) -> Repeated:
 
 
 def knows_the_log(fresh: Repeated, checks: pd.DataFrame) -> bool:
-    """It learns, yet drafted the log's requests well at once, and no better the second time."""
-    own = checks[(checks["arm"] == fresh.arm) & checks["accepted"].notna()]
-    again = own["case"].str.endswith(WHOLE)
-    first, second = (
-        rows["accepted"].sum() / max(1, rows["tokens"].sum())
-        for rows in (own[again.shift(-1, fill_value=False)], own[again])
-    )
-    learnt = fresh.second - fresh.first
-    return bool(learnt > _LEARNT and first > fresh.second / 2 and second - first < learnt / 4)
+    """It learns, yet drafted some new text of the log's at once, and no better the second time."""
+    own = checks[checks["arm"] == fresh.arm]
+    share = own["accepted"].astype(float) / own["tokens"].clip(lower=1)
+    again = own["case"].str.endswith(WHOLE) & own["is_new_text"]
+    first, second, learnt = share.shift()[again], share[again], fresh.second - fresh.first
+    known = (first > _AS_WELL * fresh.second) & (second - first < learnt / 4)
+    return bool(learnt > _LEARNT and known.sum() >= max(1, len(known) / 4))

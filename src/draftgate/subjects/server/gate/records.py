@@ -48,6 +48,9 @@ class Audited:
     divergences: int
     largest_regret: float | None
     breach: str
+    is_new_text: bool = (
+        False  # The output is long enough, and copies neither its prompt nor itself.
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,9 @@ from draftgate.subjects.server.audit.referee import Referee, sides_of
 from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate import cases, records, reference
 from draftgate.subjects.server.gate.cases import BUILT_IN, DRAWN, Case
+from draftgate.workloads.text import copied_share, loops, units_of
 
+_LEAST_TOKENS = 16
 CASE = TypeAdapter(Case)
 TABLES = [
     *(records.CHECKS, records.SERVERS, records.OUTPUTS, records.MISMATCHES),
@@ -60,6 +62,7 @@ def of_arm(
             divergences=len(ruling.divergences),
             largest_regret=ruling.largest_regret,
             breach=ruling.breach,
+            is_new_text=_is_new_text(case, answer),
         )
         if ruling.breach and name != ORDINARY:
             note_fault(job, name, f"on {case.prompt_id}, {ruling.breach}", failed=False)
@@ -74,6 +77,15 @@ def of_arm(
     if name != ORDINARY:
         fleet.release(name)
     return rows
+
+
+def _is_new_text(case: Case, answer: Answer) -> bool:
+    prompt, output = units_of(case.query.request.text if case.query.request else ""), answer.units
+    return (
+        len(answer.tokens) >= _LEAST_TOKENS
+        and not loops(output)
+        and copied_share(prompt, output) < 0.5
+    )
 
 
 def _rulings(
