@@ -85,7 +85,8 @@ def test_a_head_that_pays_alone_but_not_under_load_gets_no_go_ahead(decide, tmp_
     rows = [one | {"timestamp": has_times and 1.7e9 + at / 200} for at, one in enumerate(asked)]
     log = write_log(tmp_path / "log.jsonl", [{k: v for k, v in one.items() if v} for one in rows])
     loaded = ("decision.clients=4", "decision.schedules=2", "decision.load_requests=24")
-    decided = decide("--crowded-row-ms 3", f"workload.path={log}", *loaded, "server.clients=[]")
+    loaded += ("server.clients=[]", "workload.by_length=false")
+    decided = decide("--crowded-row-ms 3", f"workload.path={log}", *loaded)
     training, headroom = (decided.manifest.summary[key] for key in ("training", "headroom"))
     assert (training["verdict"], training["cause"]) == ("inconclusive", "under_load")
     clients = round(headroom["at_once"]) if has_times else 4

@@ -28,6 +28,7 @@ from draftgate.training.drafting.shards import LOG, TARGET, Stream, write_shard
 _TOP_K = 8
 _READ_ROWS = 256  # Of a logged response, in one pass. Each has a whole row of logits.
 _JUDGED_TOKENS = 768  # Of logged responses. Their agreement is then known to about 2%.
+_OWN_TEMPERATURE = 0.7  # At 1, the greedy text of another model would pass too.
 _ROLLOUT_EVERY, _ROLLOUT_TOKENS = 16, 4  # The drafter writes the last 4 of every 16 tokens.
 
 
@@ -124,13 +125,13 @@ def could_have_written(
 ) -> bool:
     """Whether the responses take the target's likeliest token as often as its own samples would.
 
-    That is at a temperature of 1 among its top tokens, less two standard errors. First tokens are
-    also judged alone: a log may leave out the thought or the call with which an answer began.
+    That is among its top tokens, less two standard errors. First tokens are also judged
+    alone: a log may leave out the thought or the call with which an answer began.
     """
     terms, judged = list[Tensor](), 0
     for prompt, response in logged:
         stream = _read(target, prompt, response, ())
-        chances = stream.top_logits.float().softmax(-1)[:, 0]
+        chances = (stream.top_logits.float() / _OWN_TEMPERATURE).softmax(-1)[:, 0]
         taken = (stream.top_ids[:, 0] == stream.outputs).float()
         terms.append(torch.stack([taken - chances, chances * (1 - chances)], 1))
         if (judged := judged + len(response)) >= _JUDGED_TOKENS:
