@@ -79,6 +79,7 @@ def test_numbers_keep_three_digits_and_show_what_is_missing():
 
 def test_paths_lose_their_folders_and_other_text_stays():
     config = {"path": "in/p.csv", "model": "org/name", "a": ["~/ann lee/m"], "x": "1/2 or a/b/c"}
+    config["keeps"] = ["/v1/chat/completions max_tokens"]
     assert redact(config) == config | {"path": "…/p.csv", "a": ["…/m"]}
     assert redact_override("target.model='/home/ann lee/m'") == "target.model=…/m"
     assert redact_override("workload.path=null") == "workload.path=null"

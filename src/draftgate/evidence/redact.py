@@ -7,7 +7,8 @@ from typing import Any
 
 _PATH_KEYS = ("path", "results_dir")
 _STARTS = ("/", "~/", "./", "../")
-_IN_TEXT = re.compile(r"(?<![\w/…)])(?!//)~?(?:/[^\s/'\",;:(){}\[\]]+){2,}")
+_ROUTE = "/v1/"  # That of an API is no path.
+_IN_TEXT = re.compile(rf"(?<![\w/…)])(?!//|{_ROUTE})~?(?:/[^\s/'\",;:(){{}}\[\]]+){{2,}}")
 
 
 def redact_path(path: str) -> str:
@@ -32,7 +33,8 @@ def redact(value: Any, key: str = "") -> Any:
         return value
     if key in ("command", "flags"):
         return redact_text(value)
-    is_path = (key in _PATH_KEYS and "/" in value) or value.startswith(_STARTS)
+    is_path = key in _PATH_KEYS and "/" in value
+    is_path |= value.startswith(_STARTS) and not value.startswith(_ROUTE)
     is_path |= key == "model" and value.count("/") > 1  # A hub id has one at most.
     return redact_path(value) if is_path else redact_text(value)
 

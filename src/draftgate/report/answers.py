@@ -104,8 +104,11 @@ def _outputs(basis: Basis, verdict: StudyVerdict) -> Answer:
         caveats.append("So far only the gate's few prompts were checked.")
     yes = f"Yes for {decision.arm}" if decision and decision.launch else "Yes"
     if verdict.correct is Correct.ROUNDING:
+        each = (
+            "as a rule" if decision and decision.checked and decision.checked.unscored else "each"
+        )
         text = (
-            f"{yes}, but for rounding. Some tokens differ from those without speculation, each "
+            f"{yes}, but for rounding. Some tokens differ from those without speculation, {each} "
             "where the model's best choices were too close for its arithmetic to rank."
         )
         return Answer(question, "rounding", text, [*caveats, "Outputs can differ from run to run."])
