@@ -5,6 +5,7 @@ import tarfile
 import pytest
 
 from draftgate.evidence.layout import study_name
+from draftgate.evidence.redact import redact
 from draftgate.pipeline.plan import Plan
 from draftgate.settings import declared as declaring
 from draftgate.settings import load as loading
@@ -57,7 +58,7 @@ def test_each_declaration_has_the_settings_that_were_published(bundle):
         published = next(one for one in configs if one["study"].get("prespecified", True))
     settings = {key: value for key, value in declared(study).items() if key in published}
     assert settings.keys() >= {*filter(defines_study, published)} - {"server"}
-    assert differences(published, settings) == []
+    assert differences(published, redact(settings)) == []  # An export cuts paths.
 
 
 @pytest.mark.parametrize(

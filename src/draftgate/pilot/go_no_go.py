@@ -186,10 +186,8 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
     curve_s = 0 if has_curve else _CURVE_SHARE * seconds[f"train_drafter.{base}"]
     workload, frozen = timing.upstream(Workload.JOB), timing.summary_of(Workload).prompts["test"]
     variants = (name for name, entry in arms.items() if entry.factor and entry.kind == base)
-    trained, requests = (
-        pilot.summary_of(Trained, arms[arm].trained_by),
-        workload.frame("mix")["requests"].sum(),
-    )
+    trained = pilot.summary_of(Trained, arms[arm].trained_by)
+    requests = int(workload.frame("mix")["requests"].sum())
     taught = [
         pilot.upstream(job).frame("cost")
         for job in again
@@ -198,6 +196,8 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
     prompts, built = (
         int(sum(one[name].sum() for one in taught)) for name in ("prompts", "built_prompts")
     )
+    # One small stratum may run out of prompts long before the log does.
+    logged = max(prompts - built, 0 if 2 * built > prompts else requests // 4)
     is_of_a_log = bool(workload.manifest.summary_as(Workload).shares) and not given.teacher.path
     served = (
         pilot.summary_of(HeadSweep).first_draft if HeadSweep.JOB in pilot.upstream_names else None
@@ -213,7 +213,7 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
         training_s=float(seconds[again].sum() + curve_s),
         prompts=_measured(timing)["prompt_id"].nunique(),
         test_prompts=frozen,
-        most_prompts=max(frozen, int(requests) // 2),
+        most_prompts=max(frozen, requests // 2),
         test_documents=workload.settings(WorkloadJob).workload.test_documents
         or max(workload.manifest.summary_as(Workload).test_documents.values()),
         measuring_s=sum(
@@ -224,7 +224,7 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
         price_per_hour=given.plan.price_per_hour,
         max_scale=given.plan.max_scale,
         covered=1.0 if decision.covered is None else decision.covered,
-        logged_prompts=(prompts - built if built else int(requests) // 4) if is_of_a_log else None,
+        logged_prompts=logged if is_of_a_log else None,
         teacher_prompts=prompts,
         first_drafts=None if served is None else (served, trained.tune_first_draft),
     )

@@ -48,9 +48,7 @@ class Audited:
     divergences: int
     largest_regret: float | None
     breach: str
-    is_new_text: bool = (
-        False  # The output is long enough, and copies neither its prompt nor itself.
-    )
+    is_new_text: bool = False  # It is not short, and copies neither its prompt nor itself.
 
 
 @dataclass(frozen=True, slots=True)
