@@ -56,6 +56,7 @@ def test_each_declaration_has_the_settings_that_were_published(bundle):
         configs = (json.load(tar.extractfile(member))["config"] for member in members)
         # A bundle may also hold runs that follow from its study.
         published = next(one for one in configs if one["study"].get("prespecified", True))
+    published["decoding"].pop("logged", None)  # No setting: the plan works it out from the log.
     settings = {key: value for key, value in declared(study).items() if key in published}
     assert settings.keys() >= {*filter(defines_study, published)} - {"server"}
     assert differences(published, redact(settings)) == []  # An export cuts paths.
