@@ -44,8 +44,8 @@ docs: $(READY)
 	$(BIN)/python docs/generate.py
 
 # Write the tables of the measurements page again, from the published evidence.
-RUNS ?= $(foreach run,$(wildcard docs/studies/*.tar.* docs/benchmarks/*.json),\
-	$(firstword $(subst ., ,$(notdir $(run))))=$(run))
+RUNS ?= $(foreach run,$(sort $(shell sed -n 's/^<!-- figures {run: \([^,]*\),.*/\1/p' docs/measurements.md)),\
+	$(run)=$(wildcard docs/studies/$(run).tar.* docs/benchmarks/$(run).json))
 figures: $(READY)
 	$(BIN)/python -m draftgate.pipeline.figures docs/measurements.md $(RUNS)
 

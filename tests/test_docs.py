@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from draftgate.evidence.verify import verify
 from draftgate.pipeline.figures import fill
 
 ROOT = Path(__file__).parents[1]
@@ -15,6 +16,7 @@ PUBLISHED = {
     for pattern in ("benchmarks/*.json", "studies/*.tar.*")
     for path in (ROOT / "docs").glob(pattern)
 }
+QUOTED = {name: path for name, path in PUBLISHED.items() if f"{{run: {name}," in MEASUREMENTS}
 
 
 def anchors(page):
@@ -64,13 +66,16 @@ def test_the_glossary_and_the_settings_are_what_make_docs_writes():
     assert "| stratum | One kind of prompt |" in written
 
 
+@pytest.mark.slow
 def test_the_published_evidence_verifies_and_gives_the_tables_that_quote_it():
-    assert PUBLISHED
-    assert fill(MEASUREMENTS, PUBLISHED) == MEASUREMENTS
+    assert QUOTED
+    assert fill(MEASUREMENTS, QUOTED) == MEASUREMENTS
+    for name in PUBLISHED.keys() - QUOTED.keys():
+        assert verify(PUBLISHED[name]).faults == []
 
 
 def test_every_table_of_the_measurements_is_written_from_published_evidence():
-    assert {run for run, _ in SLOT.findall(MEASUREMENTS)} == PUBLISHED.keys()
+    assert {run for run, _ in SLOT.findall(MEASUREMENTS)} == QUOTED.keys()
     assert [line for line in SLOT.sub("", MEASUREMENTS).splitlines() if line.startswith("|")] == []
 
 

@@ -17,11 +17,13 @@ def files(root):
 @pytest.mark.parametrize("study", ["engine", "server"])
 @pytest.mark.parametrize("by", ["settings", "name"])
 def test_an_export_holds_the_report_of_the_study_that_it_was_asked_for(
-    studies, tmp_path, study, by
+    studies, tmp_path, capsys, study, by
 ):
     [report] = (path.resolve().parent for path in studies.glob(f"studies/{study}-*/report.html"))
     words = read_sealed(report)["overrides"] if by == "settings" else ["--study", study]
     assert main(["export", str(tmp_path / "out"), f"results_dir={studies}", *words]) == 0
+    held = capsys.readouterr().out.partition("every study there")[2]
+    assert ("engine-" in held, "server-" in held) == (True, True)
     assert (tmp_path / "out" / "report.md").read_bytes() == (report / "report.md").read_bytes()
     assert verify(tmp_path / "out").faults == []
 

@@ -223,6 +223,8 @@ def test_an_encoding_is_reported_and_can_be_named(tmp_path):
     with pytest.warns(UserWarning, match="Windows-1252"):
         read_prompts(path)
     path.write_bytes("Где вокзал?".encode("koi8-r"))
+    with pytest.raises(InputError, match="neither Unicode nor Windows-1252"):
+        read_prompts(path)
     assert read_prompts(path, encoding="koi8-r")[0].messages == [user("Где вокзал?")]
     with pytest.raises(InputError, match="is not utf-8"):
         read_prompts(path, encoding="utf-8")

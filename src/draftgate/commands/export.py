@@ -38,6 +38,7 @@ def export(arguments: argparse.Namespace) -> int:
         report=_study(config, words, arguments.study).last if chooses else None,
         render=_public_pages,
     )
+    inspector = Inspector(config.results, remembered_hash)
     for name in exported.with_paths:
         print(f"{name}: a local path stays, because its key or summary holds it", file=sys.stderr)
     private = (
@@ -46,6 +47,8 @@ def export(arguments: argparse.Namespace) -> int:
         else f"{len(exported.bundle.withheld)} files of private text or weights were withheld"
     )
     print(f"Wrote {len(exported.bundle.originals)} attempts to {destination}. {private}.")
+    if len(names := [one.name for one in read_studies(inspector)]) > 1:
+        print(f"It has the settings and timings of every study there: {', '.join(names)}.")
     print(f"Check it with: draftgate verify {shlex.quote(f'results_dir={destination}')}")
     return 0
 

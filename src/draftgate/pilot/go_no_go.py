@@ -36,6 +36,7 @@ from draftgate.pilot.verdict import (
 from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.study.verdicts import Decision, ServingRow
+from draftgate.workloads.split import TEST_SHARE, TRAIN_SHARE
 
 SERVING = Table("serving", ServingRow)
 TRAINING = Table("training", (TrainingRow, Trend))
@@ -167,6 +168,17 @@ def _measured(job: Finished) -> pd.DataFrame:
     return job.frame("requests").query("condition == 'measured'")
 
 
+def _teacher_prompts(pilot: Finished, jobs: list[str], requests: int) -> tuple[int, int]:
+    """Those that it learnt from, and those that the log can give."""
+    shards = (pilot.upstream(job) for job in jobs if re.fullmatch(r"teacher_shard\.\d+", job))
+    costs = [shard.frame("cost") for shard in shards if not shard.manifest.ruled_out]
+    prompts, built = (
+        int(sum(one[name].sum() for one in costs)) for name in ("prompts", "built_prompts")
+    )
+    # One small stratum may run out of prompts long before the log does.
+    return prompts, max(prompts - built, 0 if 2 * built > prompts else int(TRAIN_SHARE * requests))
+
+
 def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
     given, arms = (
         pilot.upstream(FrozenPlan.JOB).settings(PlanJob).pilot,
@@ -188,16 +200,7 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
     variants = (name for name, entry in arms.items() if entry.factor and entry.kind == base)
     trained = pilot.summary_of(Trained, arms[arm].trained_by)
     requests = int(workload.frame("mix")["requests"].sum())
-    taught = [
-        pilot.upstream(job).frame("cost")
-        for job in again
-        if re.fullmatch(r"teacher_shard\.\d+", job) and not pilot.upstream(job).manifest.ruled_out
-    ]
-    prompts, built = (
-        int(sum(one[name].sum() for one in taught)) for name in ("prompts", "built_prompts")
-    )
-    # One small stratum may run out of prompts long before the log does.
-    logged = max(prompts - built, 0 if 2 * built > prompts else requests // 4)
+    prompts, logged = _teacher_prompts(pilot, again, requests)
     is_of_a_log = bool(workload.manifest.summary_as(Workload).shares) and not given.teacher.path
     served = (
         pilot.summary_of(HeadSweep).first_draft if HeadSweep.JOB in pilot.upstream_names else None
@@ -213,7 +216,7 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
         training_s=float(seconds[again].sum() + curve_s),
         prompts=_measured(timing)["prompt_id"].nunique(),
         test_prompts=frozen,
-        most_prompts=max(frozen, requests // 2),
+        most_prompts=max(frozen, int(TEST_SHARE * requests)),
         test_documents=workload.settings(WorkloadJob).workload.test_documents
         or max(workload.manifest.summary_as(Workload).test_documents.values()),
         measuring_s=sum(

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_OVER_TRAIN_POOL = 4  # A quarter of a log is for training.
+from draftgate.workloads.split import TRAIN_SHARE
+
 _TIME_MARGIN = 1.5  # Of its limits over its estimate.
 
 
@@ -54,7 +55,7 @@ class Pilot:
         wanted = scale * self.teacher_prompts
         if self.logged_prompts is None or 2 * self.logged_prompts >= wanted:
             return 0
-        return _OVER_TRAIN_POOL * wanted
+        return round(wanted / TRAIN_SHARE)
 
     def has_prompts(self, more_prompts: int) -> bool:
         return more_prompts == 1 or more_prompts * self.prompts <= self.most_prompts

@@ -72,6 +72,7 @@ class Cause(StrEnum):
     BREAKS_SLO = auto()
     LESS_CAPACITY = auto()
     TURNS_HELD = auto()
+    LOSES_IN_COMPANY = auto()
 
     @property
     def by_the_bar(self) -> bool:
@@ -108,6 +109,10 @@ _SENTENCES = {
     Cause.AT_YOUR_LOAD: "at your log's load, {why}",
     Cause.LOAD_UNTRIED: "it pays for one request at a time, but your log's load was not replayed",
     Cause.ONLY_UNDER_LOAD: "it pays at your log's load, but is below {bar:g}x without a queue",
+    Cause.LOSES_IN_COMPANY: (
+        "it pays for one request at a time, but loses with {clients} at once, and your log has no "
+        "times to show which is your load. Add them, or set decision.clients to your usual number"
+    ),
     Cause.BREAKS_SLO: "at your log's load it breaks decision.slo, which the ordinary server keeps",
     Cause.LESS_CAPACITY: (
         "it lowers the capacity from {before:.3g} to {after:.3g} requests a second, and {needed}"

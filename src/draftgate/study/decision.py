@@ -73,7 +73,7 @@ def derive(evidence: Evidence) -> Findings:
         )
     caveats[:0] = _of_the_timing(timed)
     traffic = traffic_of(replays := evidence.upstream(jobs.loaded_by), jobs)
-    overall = at_the_logs_load(timed.overall, traffic, replays, jobs.thresholds.min_speedup)
+    overall = at_the_logs_load(timed.overall, load, traffic, replays, jobs.thresholds.min_speedup)
     if overall.verdict is Serve.ON and correct is Correct.CANNOT_TELL:
         cause = Cause.UNEXPLAINED
         overall = replace(overall, verdict=Serve.INCONCLUSIVE, cause=cause, reason=cause.sentence())

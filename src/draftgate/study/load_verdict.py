@@ -10,7 +10,7 @@ from draftgate.stats.outcomes import Cause, Serve
 from draftgate.study.load_plan import has_arrivals
 from draftgate.study.records import LoadJob, Workload
 from draftgate.study.traffic import OF_THE_LOG
-from draftgate.study.verdicts import ServingRow, Traffic
+from draftgate.study.verdicts import LoadCheck, ServingRow, Traffic
 
 _LIGHT = 0.2  # If fewer requests meet another, the load is one request at a time.
 _MOST_HELD = 0.2  # Of the requests. If more wait for an earlier turn, the load was a lighter one.
@@ -18,7 +18,7 @@ _Doubt = tuple[Serve, Cause, Mapping[str, object]]  # With the figures for its s
 
 
 def at_the_logs_load(
-    alone: ServingRow, traffic: Traffic | None, loaded: Finished, bar: float
+    alone: ServingRow, crowd: LoadCheck, traffic: Traffic | None, loaded: Finished, bar: float
 ) -> ServingRow:
     """Where the log has times, "on" needs both verdicts, and "off" that neither is "on"."""
     asked = loaded.settings(LoadJob)
@@ -36,11 +36,19 @@ def at_the_logs_load(
     if alone.verdict is not Serve.ON:
         return alone
     doubts = [*_doubts(traffic, loaded, bar)] if is_timed else []
+    if workload and not is_timed and _loses(crowd):
+        doubts.append((Serve.INCONCLUSIVE, Cause.LOSES_IN_COMPANY, {"clients": crowd.clients}))
     doubts += _too_little_room(traffic) if traffic else []
     if not doubts:
         return alone
     verdict, cause, figures = min(doubts, key=lambda doubt: doubt[0] is not Serve.OFF)
     return because(verdict, cause, **figures)
+
+
+def _loses(crowd: LoadCheck) -> bool:
+    """A gain that merely fades under load does no harm."""
+    is_slower = crowd.high is not None and crowd.high < 1
+    return crowd.verdict is Serve.OFF and (is_slower or crowd.cause is Cause.LOST_REQUESTS)
 
 
 def _doubts(traffic: Traffic | None, loaded: Finished, bar: float) -> Iterator[_Doubt]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bs4 import UnicodeDammit
+from charset_normalizer import from_bytes
 from xopen import xopen
 
 from draftgate.errors import ConfigError, InputError
@@ -83,7 +84,8 @@ def encoding_of(path: Path, start: bytes) -> str:
         end -= 4  # Not inside a character.
     tried = [json.detect_encoding(start), WINDOWS]
     found = UnicodeDammit(start[:end] or b" ", known_definite_encodings=tried).original_encoding
-    if found not in tried:
+    # Windows-1252 decodes nearly any bytes, but makes nonsense of another alphabet.
+    if found not in tried or (found == WINDOWS and not from_bytes(start, cp_isolation=[WINDOWS])):
         raise InputError(f"{path} reads as neither Unicode nor Windows-1252. {_NAME_IT}")
     return str(found)
 

@@ -19,6 +19,7 @@ FREQUENT = "frequent texts"  # The stratum of those that are too much of it to b
 _COMMON_SHARE, _FREQUENT_SHARE, _OVER_MEDIAN = 0.05, 1 / 128, 4
 _CONVERSATION_SHARE = 1 / 8
 _SHARES = {"test": 2, "tune": 1, "train": 1}  # Ties go to the earlier pool.
+TRAIN_SHARE, TEST_SHARE = (_SHARES[pool] / sum(_SHARES.values()) for pool in ("train", "test"))
 
 
 def split_prompts(

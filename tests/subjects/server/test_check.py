@@ -178,6 +178,12 @@ def test_an_old_build_that_stays_up_gets_other_prompts_until_none_is_left(study,
     assert (status, "may remember them" in summary) == (2, True)
 
 
+def test_an_old_build_that_learns_is_no_measure_of_a_slowdown(study, serve, check):
+    study.on("vllm", serve(), a=serve("--spec", "--step-ms", "8"))
+    status, summary, _ = check("--against", serve("--spec", "--learns").url)
+    assert (status, "old build's drafter learns" in summary) == (2, True)
+
+
 def test_flags_that_a_study_advised_against_are_not_checked(study, command, check):
     study.on("vllm", command, "decision.clients=null", "server.gate.draws=20")
     study.run("serving_decision", "server.arms.slow.flags=--spec --step-ms 40")

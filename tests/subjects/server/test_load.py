@@ -147,6 +147,16 @@ def test_on_means_on_at_the_logs_load(study, under_load, per_s, verdict, cause):
     assert "Latency and capacity" in refresh_report(study.plan()).read_text()
 
 
+@pytest.mark.parametrize(("in_company_ms", "verdict"), [(1000, "on"), (1500, "inconclusive")])
+def test_without_times_a_loss_among_clients_unsettles_an_on(under_load, in_company_ms, verdict):
+    def crowded():
+        return Queue(lambda inside: 900 if inside == 1 else in_company_ms, slots=8)
+
+    sizes = "decision.load_requests=8", "decision.schedules=4"
+    overall = under_load(steady(1000, slots=8), crowded, *sizes).overall
+    assert (overall.verdict, "loses with 4" in overall.reason) == (verdict, verdict != "on")
+
+
 def test_an_arm_that_turns_requests_away_is_off_and_they_are_counted(under_load):
     found = under_load(steady(1000, slots=8), steady(300, slots=8, room=2), per_s=4)
     usual = found.traffic.loads[0]

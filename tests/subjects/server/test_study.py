@@ -289,6 +289,12 @@ def test_a_url_that_has_learnt_the_log_is_found_with_no_record_of_who_sent_it(st
         assert (overall["cause"] == "remembered") == has_served
 
 
+def test_a_url_without_draft_counts_shows_by_its_times_that_it_learns(study, serve):
+    arms = {"learner": serve("--spec", "--learns", "--step-ms", "1"), "plain": serve("--spec")}
+    gate = study.on("openai", serve(), "server.gate.draws=20", **arms).run("server_gate")
+    assert gate.manifest.summary["know_the_log"] == ["learner"]
+
+
 def test_a_servers_report_and_runs_lead_with_its_flags_and_its_faulty_arm(study, command, capsys):
     flags = ["server.arms.good.flags=--spec", "server.arms.wrong.flags=--spec --flaw swap"]
     study.on("vllm", command, *flags, "decision.clients=null", "decoding.max_new_tokens=9").run()

@@ -130,7 +130,7 @@ class LlamaCpp(Server):
                 one,
                 name=f"{one.name}_{lookup.name}",
                 method=f"{one.method} + {lookup.method}",
-                builds_on=(drafting, lookup),
+                builds_on=(one, lookup),
                 flags=one.flags.replace("--spec-type ", f"--spec-type {lookup.method},", 1) + sizes,
             )
 

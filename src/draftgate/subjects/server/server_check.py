@@ -31,6 +31,7 @@ from draftgate.study.stopping import MOST_RESENT
 from draftgate.study.timer import Visit, paired_timer, unrepeated
 from draftgate.subjects.server.audit.promises import promises_of
 from draftgate.subjects.server.audit.referee import sides_of
+from draftgate.subjects.server.gate.memory import REPEATED, Repeated, repeated
 from draftgate.subjects.server.gate.reference import kept_promises
 from draftgate.subjects.server.records import ArmCheck, Check, CheckJob, Gate
 from draftgate.subjects.server.subject import ServerSubject, with_prefill
@@ -53,6 +54,10 @@ class Twin:
 LOST, TWINS = Table("lost_promises", LostPromise), Table("twins", Twin)
 _LEAST_COMPARED, _TWIN_TOKENS = 8, 48
 _CACHE_BLOCK = 16  # Tokens. A cache may leave so many of a prompt to be read again.
+_OLD_BUILD_LEARNS = (
+    "it is slower, but the old build's drafter learns, and may know these answers from its "
+    "service; give --against its command, and not its URL"
+)
 
 
 class _Checked(ServerSubject):
@@ -134,7 +139,7 @@ def _bases(evidence: Evidence) -> dict[str, str]:
 def measure(job: Job) -> None:
     sample, test = Sample.of(job), {one.prompt_id: one for one in prompts_of(job, "test")}
     until, lost = monotonic() + seconds_left(job), list[LostPromise]()
-    twins: list[Twin] = []
+    twins, old_builds = list[Twin](), list[Repeated]()
     with _Checked(job) as subject, paired_timer(subject, [], None) as timer:
         for arm, base in _bases(job).items():
             drawn = [test[one.prompt_id] for one in sample.prompts]
@@ -152,15 +157,23 @@ def measure(job: Job) -> None:
             lost += subject.lost_promises(arm, base)
             if base != ORDINARY and found.compared < _LEAST_COMPARED:
                 twins += subject.twins(arm, base, order[: _LEAST_COMPARED - found.compared])
+            old = subject.fleet.endpoints[base]
+            if base != ORDINARY and old.url and old.remembers and found.outcome is Outcome.FAILED:
+                old_builds.append(repeated(base, subject.fleet.server(base)))
             subject.release(arm, base)
     job.write(LOST, lost)
     job.write(TWINS, twins)
+    job.write(REPEATED, old_builds)
 
 
 def derive(evidence: Evidence) -> Findings:
     requests, lost = evidence.frame("requests"), evidence.rows(LOST.name, LostPromise)
     twins = evidence.rows(TWINS.name, Twin)
-    arms = {arm: _checked(evidence, requests, arm, lost, twins) for arm in _bases(evidence)}
+    learners = {one.arm for one in evidence.rows(REPEATED.name, Repeated) if one.learns}
+    arms = {
+        arm: _checked(evidence, requests, arm, lost, twins, base_learns=base in learners)
+        for arm, base in _bases(evidence).items()
+    }
     reason = "; ".join(f"{arm}: {one.reason}" for arm, one in arms.items())
     return Findings("passed", reason, Check(arms=arms), faults=faults_in(evidence))
 
@@ -171,6 +184,8 @@ def _checked(
     arm: str,
     lost: Sequence[LostPromise] = (),
     twins: Sequence[Twin] = (),
+    *,
+    base_learns: bool = False,
 ) -> ArmCheck:
     asked, bases = evidence.settings(CheckJob), _bases(evidence)
     rows = requests[requests["condition"] == "measured"]
@@ -190,6 +205,8 @@ def _checked(
     other_cores = own["other_cores"].mean()
     if outcome is Outcome.FAILED and other_cores > asked.max_contention:
         outcome, reason = Outcome.CANNOT_TELL, Cause.CONTENTION.sentence(other_cores=other_cores)
+    elif outcome is Outcome.FAILED and base_learns:
+        outcome, reason = Outcome.CANNOT_TELL, _OLD_BUILD_LEARNS
     resent = requests[(requests["arm"] == arm) & (requests["condition"] == "retried")]
     if (share := len(resent) / max(1, len(resent) + len(own))) > MOST_RESENT:
         outcome, reason = Outcome.CANNOT_TELL, Cause.RESENT.sentence(resent=share)

@@ -181,8 +181,10 @@ class Standings:
             return np.array([one.of(counts, self._contexts) for one in prices[setting.drafter]])
         if not (parts := [self._steps(one, prices) for one in setting.builds_on]):
             return np.ones((2, len(self._contexts)))
+        if len(parts) == 1:  # One that drafts only when it is sure may lose nothing.
+            return np.minimum(1, parts[0])
         # A drafter that loses takes from what a lookup beside it gains.
-        return np.asarray(np.min(parts, axis=0) * np.maximum(1, parts[0]) ** (len(parts) - 1))
+        return np.asarray(np.min(parts, axis=0) * np.maximum(1, parts[0]))
 
     def _prefill_ratio(self, drafter: str) -> float:
         """A model that drafts reads the prompt too."""
