@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 MAKERS := .venv/makers/ready
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
+# The tests start many processes, which may not write bytecode themselves.
+PYTEST := $(BIN)/python -m compileall -q src tests/support \
+	&& OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF := models/SmolLM2-135M-Instruct-F16.gguf

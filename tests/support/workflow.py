@@ -8,6 +8,8 @@ While writing tests, set DRAFTGATE_TEST_RUN to a folder to keep the shared run, 
 made it, from one pytest session to the next.
 """
 
+import atexit
+import functools
 import json
 import os
 import shlex
@@ -15,6 +17,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +27,25 @@ from filelock import FileLock
 CHECKOUT = Path(__file__).parents[2]
 TINY = "experiment=tiny"
 _PARTS = ("src", "config", "workflow", "profiles", "data")
+_WARM = Path(__file__).with_name("warm")
+
+
+@functools.cache
+def _warm_libraries():
+    """The socket of a process that forks for each job, and ends when this one does."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    words = [sys.executable, _WARM / "libraries.py", place := f"{folder}/socket"]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
+    server = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    atexit.register(server.communicate)
+    server.stdout.readline()
+    return place
+
+
+def warmed(python_path):
+    """Variables under which a job starts with its libraries loaded, and is no child of its run."""
+    paths = os.pathsep.join([str(python_path), str(_WARM)])
+    return {"PYTHONPATH": paths, "DRAFTGATE_TEST_WARM": _warm_libraries()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +92,7 @@ class Project:
         }
 
     def start(self, *arguments):
-        """Python in a process group of its own, with stderr joined to stdout."""
+        """In a process group of its own, which its jobs share, with stderr joined to stdout."""
         return subprocess.Popen(
             [sys.executable, *arguments],
             cwd=self.work,
@@ -87,7 +109,7 @@ class Project:
         done = subprocess.run(
             [sys.executable, *arguments],
             cwd=self.work,
-            env=self.environment,
+            env=self.environment | warmed(self.code / "src"),
             capture_output=True,
             text=True,
         )

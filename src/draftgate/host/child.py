@@ -105,11 +105,12 @@ class Child:
     def hosts(self, port: int) -> set[str]:
         """The addresses at which it listens on that port."""
         links: list[Any] = []
-        with contextlib.suppress(psutil.Error):  # A container's processes are not its own.
+        try:  # A container's processes are not its own.
             links += psutil.net_connections("tcp")
-        for member in self._family():
-            with contextlib.suppress(psutil.Error):
-                links += member.net_connections()
+        except psutil.Error:  # macOS shows all sockets only to root.
+            for member in self._family():
+                with contextlib.suppress(psutil.Error):
+                    links += member.net_connections()
         return {one.laddr.ip for one in links if one.status == "LISTEN" and one.laddr.port == port}
 
     def devices(self) -> set[str]:

@@ -69,7 +69,7 @@ class Plan:
 
     def _begin(self, overrides: list[str], config: Config) -> None:
         self.overrides, self.config = overrides, config
-        self.root = config.results
+        self.root, self._dumped = config.results, config.model_dump(mode="json")
         self.jobs_folder = self.root / ".jobs"  # Specs and locks; no evidence.
         self.specs: dict[str, Spec] = {}
         self.unreached: list[str] = []  # Servers that could not say what they are now.
@@ -94,7 +94,7 @@ class Plan:
 
     @property
     def study(self) -> str:
-        return study_name(self.config.model_dump(mode="json"))
+        return study_name(self._dumped)
 
     @property
     def changes(self) -> list[str]:
@@ -119,12 +119,12 @@ class Plan:
 
     def file_in(self, folder: Path) -> Path:
         jobs = [(spec.key, spec.gates, spec.model_dump()["inputs"]) for spec in self.specs.values()]
-        whole = digest([self.overrides, self.config.model_dump(mode="json"), jobs])
+        whole = digest([self.overrides, self._dumped, jobs])
         return folder / f"plan.{whole[:16]}.json"
 
     def as_argument(self, folder: Path) -> str:
         """Freeze the plan in `folder`. The word for `--config` survives any shell's quoting."""
-        config, path = self.config.model_dump(mode="json"), self.file_in(folder)
+        config, path = self._dumped, self.file_in(folder)
         frozen = _Frozen(
             overrides=self.overrides, config=config, specs=self.specs, unreached=self.unreached
         )
@@ -160,6 +160,6 @@ class Plan:
             gates={name: self.specs[name].key for name in edges.gates},
             timed=job.timed,
             threads=threads,
-            config=config.model_dump(mode="json"),
+            config=self._dumped,
             overrides=self.overrides,
         )

@@ -17,7 +17,7 @@ class Study:
     """Runs the jobs of a server study in this process."""
 
     def __init__(self, folder):
-        self.results = folder / "results"
+        self.results, self._ran = folder / "results", {}
         self.settings = [
             *("experiment=tiny", f"results_dir={self.results}", "decision.max_contention=100"),
             *("server.gate.prompts=2", "server.gate.noise_samples=8", "decision.schedules=2"),
@@ -38,7 +38,7 @@ class Study:
 
     def run(self, target="serving_decision", *settings):
         """The evidence of `target`, or of the job before it that failed."""
-        plan = self.plan(*settings)
+        plan = self._ran[*self.settings, *settings] = self.plan(*settings)
         needed = {target}
         for name in reversed(plan.specs):
             needed |= plan.specs[name].ingredients.upstream.keys() if name in needed else set()
@@ -48,7 +48,7 @@ class Study:
         return self.evidence(name, *settings)
 
     def evidence(self, job, *settings):
-        plan = self.plan(*settings)
+        plan = self._ran.get((*self.settings, *settings)) or self.plan(*settings)
         return Finished(plan.store().standing(job, plan.specs[job].key).folder)
 
 

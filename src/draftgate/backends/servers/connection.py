@@ -1,6 +1,8 @@
 """HTTP to one server. Every wait is bounded, and every fault is named by its cause."""
 
+import functools
 import json
+import ssl
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import Any, TypeVar
@@ -53,6 +55,12 @@ class _Bounded(httpx2.SyncByteStream):
         self._body.close()
 
 
+@functools.cache
+def _local_trust() -> ssl.SSLContext:
+    """Reading the certificates takes longer than most requests to a server of this machine."""
+    return httpx2.create_ssl_context(trust_env=False)
+
+
 class Connection:
     def __init__(
         self,
@@ -65,13 +73,15 @@ class Connection:
     ) -> None:
         self.name, self.child, self.port = name, child, httpx2.URL(url).port
         self._settings, self._secrets = settings, sorted(secrets, key=len, reverse=True)
+        is_remote = not is_loopback(httpx2.URL(url).host)
         self._client = httpx2.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=settings.timeout_s,
             # llama-server may close a connection just as it is used again, so none is.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
-            trust_env=not is_loopback(httpx2.URL(url).host),
+            trust_env=is_remote,
+            verify=True if is_remote else _local_trust(),
         )
 
     def close(self) -> None:
