@@ -222,9 +222,12 @@ def test_an_encoding_is_reported_and_can_be_named(tmp_path):
     assert read_log(path).encoding == "cp1252"
     with pytest.warns(UserWarning, match="Windows-1252"):
         read_prompts(path)
-    path.write_bytes("Где вокзал?".encode("koi8-r"))
-    with pytest.raises(InputError, match="neither Unicode nor Windows-1252"):
-        read_prompts(path)
+    path.write_bytes("Hyvää päivää. Ça a été créé à côté".encode("cp1252"))
+    assert read_log(path).encoding == "cp1252"
+    for content in ("préféré".encode() + b" caf\xe9", "Где вокзал?".encode("koi8-r")):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="neither Unicode nor Windows-1252"):
+            read_prompts(path)
     assert read_prompts(path, encoding="koi8-r")[0].messages == [user("Где вокзал?")]
     with pytest.raises(InputError, match="is not utf-8"):
         read_prompts(path, encoding="utf-8")

@@ -1,15 +1,25 @@
 """What the report, MLflow and a bundle may say of an error: draftgate's own words, and no more."""
 
+import os
 import re
 from collections.abc import Iterator
 
 from draftgate.errors import DraftgateError, InputError, ServerError, kind_and_place, worded_here
-from draftgate.evidence.notes import DISK_FULL, is_disk_full
+from draftgate.evidence.notes import DISK_FULL, is_disk_full, one_line
 
 WITHHELD = "its text is private: see the job's log"
+PUBLIC_OUTPUT = "DRAFTGATE_PUBLIC_OUTPUT"  # Set for jobs whose output goes to a CI log.
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])+\1""")
 _WORD = re.compile(r"\w+(?:[/.-]\w+)*")  # A path is one word.
 _RUN = 3  # Words in a row. Two messages may share fewer by chance.
+
+
+def is_output_public() -> bool:
+    return PUBLIC_OUTPUT in os.environ
+
+
+def printable_line(error: BaseException) -> str:
+    return public_line(error) if is_output_public() else one_line(error)
 
 
 def public_line(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from draftgate.evidence.faults import faults_against
 from draftgate.evidence.layout import evidence_link
 from draftgate.evidence.locks import locked
 from draftgate.evidence.notes import take_notes
+from draftgate.evidence.public import PUBLIC_OUTPUT
 from draftgate.evidence.records import Manifest, Spec
 from draftgate.evidence.store import Store
 from draftgate.evidence.view import Finished
@@ -140,7 +141,8 @@ def run_check(plan: Plan) -> list[Item]:
 def _run(plan: Plan, spec: Spec) -> int:
     write_spec(plan, spec)
     words = [sys.executable, "-m", RUNNER, str(evidence_link(plan.root, spec.name, spec.key))]
-    with signals_interrupt(), Child(Orders(words, dict(os.environ), foreground=True)) as job:
+    environment = os.environ | {PUBLIC_OUTPUT: "1"}
+    with signals_interrupt(), Child(Orders(words, environment, foreground=True)) as job:
         status = job.wait()
     for note in take_notes(plan.jobs_folder):
         print(f"draftgate: {note}", file=sys.stderr)

@@ -22,6 +22,8 @@ def traffic_caveats(basis: Basis) -> Iterator[str]:
         )
     if not (read and read.shares):
         return
+    if read.read_as_windows_1252:
+        yield "The file was read as Windows-1252. If it is not, set workload.encoding."
     if read.renamed:
         renamed = several(sum(read.renamed.values()), "request")
         yield f"The log has another name for the model in {renamed}. They went to the server's own."
@@ -88,8 +90,6 @@ def traffic_account(basis: Basis, decoding: DecodingSettings) -> Iterator[str]:
     if read.routes:
         features = f" They have {_counted(read.features)}." if read.features else ""
         yield f"Requests go to {_counted(read.routes)}, streamed.{features}"
-    if read.read_as_windows_1252:
-        yield "The file was read as Windows-1252. If it is not, set workload.encoding."
     if read.rendered:
         yield f"Taken as already rendered: {several(read.rendered, 'prompt')}."
     if read.lost_tools:

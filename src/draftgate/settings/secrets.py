@@ -9,12 +9,15 @@ from draftgate.evidence.hashing import digest
 
 MASK = "***"
 _VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s'"\\]+)"""
-_FLAG = r"""(?:--(?:admin[-_])?api[-_]key|--hf[-_]token|(?<!\S)-hft)['"]?(?:[=,]|[\s\\]+)"""
+_NAMED = r"(?:api[-_]key|(?:hf|auth|access)[-_]token|password|secret)"
+_FLAG = rf"""(?:--(?:[a-z]+[-_])*{_NAMED}|(?<!\S)-hft)['"]?(?:[=,]|[\s\\]+)"""
 # In each, the second group is secret.
 _SECRETS = [
     re.compile(r"(://)(\S+)(?=@)"),
     re.compile(rf"({_FLAG})({_VALUE}(?:[\s\\]+(?![-'\"]?-){_VALUE})*)"),  # vLLM takes several.
-    re.compile(rf"(\b[A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASSWORD)=)({_VALUE})"),
+    re.compile(rf"(\b[A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASS(?:WORD|WD)?|CREDENTIALS?)=)({_VALUE})"),
+    re.compile(rf"((?<![\w.-])(?:[a-z]+_)*{_NAMED}=)({_VALUE})"),
+    re.compile(r"""(Authorization[=:] ?(?:Bearer|Basic)(?: |%20))([^\s,'"]+)""", re.IGNORECASE),
     re.compile(r"""([?&]\w*(?:key|token|signature)=)([^\s&'"]+)""", re.IGNORECASE),
 ]
 

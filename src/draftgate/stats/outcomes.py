@@ -98,8 +98,8 @@ _SENTENCES = {
     Cause.CONTRADICTED: "the first {first} documents said {earlier}, and later ones contradict it",
     Cause.RESENT: "{resent:.0%} of the prompts had to be sent again, which is too many",
     Cause.REMEMBERED: (
-        "these prompts were sent before to a URL that may remember them; restart that server "
-        "and use a new results_dir, or give its command"
+        "a URL has had these prompts, or its drafter learns, so it may remember them; give its "
+        "command, or restart it and use a new results_dir"
     ),
     Cause.LOST_REQUESTS: "{lost_on} requests are lost with speculation, and {lost_off} without",
     Cause.NO_TOKENS: "a replay delivered no token",
@@ -110,8 +110,8 @@ _SENTENCES = {
     Cause.LOAD_UNTRIED: "it pays for one request at a time, but your log's load was not replayed",
     Cause.ONLY_UNDER_LOAD: "it pays at your log's load, but is below {bar:g}x without a queue",
     Cause.LOSES_IN_COMPANY: (
-        "it pays for one request at a time, but loses with {clients} at once, and your log has no "
-        "times to show which is your load. Add them, or set decision.clients to your usual number"
+        "it pays alone, but seems to lose with {clients} clients; add times to your log, or set "
+        "decision.clients=null if requests seldom overlap"
     ),
     Cause.BREAKS_SLO: "at your log's load it breaks decision.slo, which the ordinary server keeps",
     Cause.LESS_CAPACITY: (

@@ -36,7 +36,7 @@ def at_the_logs_load(
     if alone.verdict is not Serve.ON:
         return alone
     doubts = [*_doubts(traffic, loaded, bar)] if is_timed else []
-    if workload and not is_timed and _loses(crowd):
+    if workload and not is_timed and _loses(crowd, bar):
         doubts.append((Serve.INCONCLUSIVE, Cause.LOSES_IN_COMPANY, {"clients": crowd.clients}))
     doubts += _too_little_room(traffic) if traffic else []
     if not doubts:
@@ -45,10 +45,11 @@ def at_the_logs_load(
     return because(verdict, cause, **figures)
 
 
-def _loses(crowd: LoadCheck) -> bool:
-    """A gain that merely fades under load does no harm."""
-    is_slower = crowd.high is not None and crowd.high < 1
-    return crowd.verdict is Serve.OFF and (is_slower or crowd.cause is Cause.LOST_REQUESTS)
+def _loses(crowd: LoadCheck, bar: float) -> bool:
+    """The check is short, so its estimate counts too. A gain that only fades does no harm."""
+    if crowd.verdict is Serve.OFF and crowd.cause is Cause.LOST_REQUESTS:
+        return True
+    return (crowd.high or 1) < 1 or (crowd.gain or 1) < 1 / bar
 
 
 def _doubts(traffic: Traffic | None, loaded: Finished, bar: float) -> Iterator[_Doubt]:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from bs4 import UnicodeDammit
-from charset_normalizer import from_bytes
 from xopen import xopen
 
 from draftgate.errors import ConfigError, InputError
@@ -22,6 +22,8 @@ MAX_NESTING = 64
 PIECE_BYTES = 1 << 22
 
 WINDOWS = "cp1252"
+# It decodes nearly any bytes. These are a word in another alphabet, or UTF-8 that is damaged.
+_NOT_WINDOWS = re.compile(rb"[\xc0-\xff]{5}|\xc3[\xa0-\xbf]|\xe2\x80[\x90-\xa6]")
 _NAME_IT = "Save it as UTF-8 or, for a file of prompts, name its encoding with workload.encoding."
 
 
@@ -84,8 +86,7 @@ def encoding_of(path: Path, start: bytes) -> str:
         end -= 4  # Not inside a character.
     tried = [json.detect_encoding(start), WINDOWS]
     found = UnicodeDammit(start[:end] or b" ", known_definite_encodings=tried).original_encoding
-    # Windows-1252 decodes nearly any bytes, but makes nonsense of another alphabet.
-    if found not in tried or (found == WINDOWS and not from_bytes(start, cp_isolation=[WINDOWS])):
+    if found not in tried or (found == WINDOWS and _NOT_WINDOWS.search(start)):
         raise InputError(f"{path} reads as neither Unicode nor Windows-1252. {_NAME_IT}")
     return str(found)
 

@@ -7,6 +7,7 @@ import pytest
 from support.requests import user, write_log
 from support.standin import running
 from support.talker import Talker
+from support.workflow import CHECKOUT, warmed
 
 from draftgate.cli import main
 from draftgate.evidence.verify import verify
@@ -19,7 +20,9 @@ CANARY = "canary-Tq4"
 
 
 @pytest.fixture
-def check(study, tmp_path, capsys):
+def check(study, tmp_path, capfd, monkeypatch):
+    for name, value in warmed(CHECKOUT / "src").items():
+        monkeypatch.setenv(name, value)
     rows = (
         {"id": f"{CANARY}{at}", "messages": [user(f"{at**9} {CANARY} {at**7}")]} for at in range(60)
     )
@@ -35,8 +38,8 @@ def check(study, tmp_path, capsys):
         status = main(
             ["check", *study.settings, "--junit", str(file := tmp_path / "junit.xml"), *words]
         )
-        summary, suite = capsys.readouterr().out, ElementTree.parse(file).getroot()[0]
-        assert CANARY not in summary + file.read_text()
+        (summary, progress), suite = capfd.readouterr(), ElementTree.parse(file).getroot()[0]
+        assert CANARY not in summary + progress + file.read_text()
         assert (int(suite.get("failures")) > 0) == (status == 1)
         cases = {(one.get("classname"), one.get("name")): one[0].tag for one in suite}
         return status, summary, cases
@@ -182,6 +185,14 @@ def test_an_old_build_that_learns_is_no_measure_of_a_slowdown(study, serve, chec
     study.on("vllm", serve(), a=serve("--spec", "--step-ms", "8"))
     status, summary, _ = check("--against", serve("--spec", "--learns").url)
     assert (status, "old build's drafter learns" in summary) == (2, True)
+
+
+def test_an_error_that_quotes_a_prompt_stays_out_of_the_jobs_log(study, serve, check):
+    arm = serve("--spec")
+    arm.trouble = lambda body: 503 if CANARY in str(body) else None
+    study.on("vllm", serve(), "server.retries=0", a=arm)
+    assert check()[0] == 2
+    assert any(CANARY in one.read_text() for one in study.results.glob("check/*/*/1/starts/*"))
 
 
 def test_flags_that_a_study_advised_against_are_not_checked(study, command, check):

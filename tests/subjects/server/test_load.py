@@ -154,7 +154,7 @@ def test_without_times_a_loss_among_clients_unsettles_an_on(under_load, in_compa
 
     sizes = "decision.load_requests=8", "decision.schedules=4"
     overall = under_load(steady(1000, slots=8), crowded, *sizes).overall
-    assert (overall.verdict, "loses with 4" in overall.reason) == (verdict, verdict != "on")
+    assert (overall.verdict, "lose with 4" in overall.reason) == (verdict, verdict != "on")
 
 
 def test_an_arm_that_turns_requests_away_is_off_and_they_are_counted(under_load):

@@ -64,6 +64,8 @@ def test_a_usual_command_is_made_to_listen_on_loopback(given, run):
         "vllm '--api-key' '{0}' '--port' 1",
         "s --api-key \\\n  {0} --port 1",
         "HF_TOKEN={0} s --port 1",
+        "hf_token={0} DB_PASS={0} s --redis-password {0} --port 1",
+        "OTEL_HEADERS='a=b,Authorization=Bearer {0}' s --port 1",
         "s -mu https://host/m.gguf?token={0} --port 1",
         "s --peer http://me:a/{0}@host --port 1",
     ],

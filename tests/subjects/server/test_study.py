@@ -179,7 +179,8 @@ def test_a_request_that_was_sent_again_counts_in_no_figure(study, serve, trouble
 def test_a_lasting_fault_ends_the_job_with_its_cause(study, serve, trouble, said):
     arm = serve("--spec")
     arm.trouble = lambda body: trouble if body["stream"] else None
-    study.on("vllm", serve(), "server.retries=1", "server.timeout_s=1", arm=arm)
+    limit_s = 1 if trouble in ("hang", "ping") else 30
+    study.on("vllm", serve(), "server.retries=1", f"server.timeout_s={limit_s}", arm=arm)
     with pytest.raises(ServerError, match=said):
         study.run("server_gate")
     arm.trouble = lambda body: None
@@ -290,7 +291,8 @@ def test_a_url_that_has_learnt_the_log_is_found_with_no_record_of_who_sent_it(st
 
 
 def test_a_url_without_draft_counts_shows_by_its_times_that_it_learns(study, serve):
-    arms = {"learner": serve("--spec", "--learns", "--step-ms", "1"), "plain": serve("--spec")}
+    arms = {"learner": serve("--spec", "--learns", "--step-ms", "2")}
+    arms["plain"] = serve("--spec", "--step-ms", "2")
     gate = study.on("openai", serve(), "server.gate.draws=20", **arms).run("server_gate")
     assert gate.manifest.summary["know_the_log"] == ["learner"]
 

@@ -67,6 +67,16 @@ def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
 
 
 def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> Iterator[str]:
+    """Doubts about its outputs come first, since the terminal shows only a few."""
+    if chosen.drafted is None:
+        yield f"{chosen.arm} shows no draft counts, so nothing proves that it speculated"
+    reference, checked = gate.reference, gate.checked.get(chosen.arm)
+    if reference and not reference.alternatives:
+        yield "The server gives no log-probabilities, so only the rate of its changes was tested"
+    elif reference and reference.continues_with is None and chosen.divergences:
+        yield "The server cannot go on with an answer, so a text was scored up to its first change"
+    if checked and checked.sampled and not gate.law:
+        yield "Sampled outputs came without log-probabilities, so the test of their law is coarse"
     pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers | gate.found
     if urls := " and ".join(name for name in pair if endpoints[name].url):
         yield (
@@ -80,13 +90,6 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
     }
     if parts := " and ".join(part for part, is_unseen in unseen.items() if is_unseen):
         yield f"We found no local file for the server's {parts}. After a change, run with --force"
-    reference, checked = gate.reference, gate.checked.get(chosen.arm)
-    if reference and not reference.alternatives:
-        yield "The server gives no log-probabilities, so only the rate of its changes was tested"
-    elif reference and reference.continues_with is None and chosen.divergences:
-        yield "The server cannot go on with an answer, so a text was scored up to its first change"
-    if checked and checked.sampled and not gate.law:
-        yield "Sampled outputs came without log-probabilities, so the test of their law is coarse"
     if endpoints[chosen.arm].url and endpoints[chosen.arm].url == endpoints[ORDINARY].url:
         yield (
             "Both sides are one server. Where they share its cache, whichever came second was "
@@ -94,8 +97,6 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
         )
     for untested in gate.untested:
         yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
-    if chosen.drafted is None:
-        yield f"{chosen.arm} shows no draft counts, so nothing proves that it speculated"
     if not endpoints[chosen.arm].url and server.resident_bytes is None:
         yield "It ran in a container, so other work on this machine could not be told from its own"
     if not gate.together:

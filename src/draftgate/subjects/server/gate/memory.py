@@ -2,7 +2,8 @@
 
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import Answer
 from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.evidence.tables import Table
+from draftgate.measure.ruling import REFUSED
 from draftgate.subjects.server.gate.cases import LONG, WHOLE
 from draftgate.workloads.bodies import completed
 from draftgate.workloads.records import Prompt
@@ -30,7 +32,7 @@ class Repeated:
 
 
 REPEATED = Table("repeated", Repeated)
-_WORDS, _BUDGET, _TIMED_TRIES = 8, 128, 4
+_WORDS, _BUDGET, _TIMED_REQUESTS = 8, 128, 4
 _AS_WELL = 0.75  # Of the share that it reaches for an answer that it has seen.
 _LEARNT = 0.2  # A drafter that gains so much from having seen the answer is one that learns.
 
@@ -38,23 +40,35 @@ _LEARNT = 0.2  # A drafter that gains so much from having seen the answer is one
 def repeated(name: str, server: Server) -> Repeated:
     """Times are noisy, so without counts several requests must all show a saving."""
     least = 1.0
-    for _ in range(_TIMED_TRIES):
-        answers = _asked_twice(server)
-        if answers[0].seen.accepted is not None:
-            first, second = ((one.seen.accepted or 0) / max(1, len(one.tokens)) for one in answers)
-            return Repeated(name, first, second)
-        first, second = (one.total_ms / max(1, len(one.tokens)) for one in answers)
-        if (least := min(least, 1 - second / first)) <= _LEARNT:
+    for _ in range(_TIMED_REQUESTS):
+        query, first = _new_request(server)
+        again = partial(server.counted, query, RequestOptions())
+        if first.seen.accepted is not None:
+            return Repeated(name, *(_drafted_share(one) for one in (first, again())))
+        fastest = min(_token_ms(again()) for _ in range(2))  # Other work only ever adds time.
+        if (least := min(least, 1 - fastest / max(_token_ms(first), 1e-9))) <= _LEARNT:
             break
     return Repeated(name, 0.0, least, is_counted=False)
 
 
-def _asked_twice(server: Server) -> list[Answer]:
+def _new_request(server: Server) -> tuple[Query, Answer]:
     """No seed chooses the words, since another run must not have sent them."""
     words = random.sample(sorted({*re.findall(r"[a-z]{4,}", LONG.text)}), _WORDS)
     ask = {"role": "user", "content": f"Write a long story that begins with: {' '.join(words)}"}
-    query = Query.of(completed(Prompt.of([ask])).twin().with_budget(_BUDGET))
-    return [server.counted(query, RequestOptions()) for _ in range(2)]
+    for is_rendered in (False, True):  # A base model's server may have no chat template.
+        prompt = replace(Prompt.of([ask]), rendered=is_rendered)
+        query = Query.of(completed(prompt).twin().with_budget(_BUDGET))
+        if (answer := server.counted(query, RequestOptions())).seen.reason != REFUSED:
+            break
+    return query, answer
+
+
+def _drafted_share(answer: Answer) -> float:
+    return (answer.seen.accepted or 0) / max(1, len(answer.tokens))
+
+
+def _token_ms(answer: Answer) -> float:
+    return answer.total_ms / max(1, len(answer.tokens))
 
 
 def knows_the_log(fresh: Repeated, checks: pd.DataFrame) -> bool:

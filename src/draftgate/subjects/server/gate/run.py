@@ -11,6 +11,7 @@ from draftgate.backends.servers.replies import Completion
 from draftgate.backends.servers.server import RequestOptions, Server
 from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.job import Job, Rows, Shards
+from draftgate.evidence.public import is_output_public, printable_line
 from draftgate.host.progress import track
 from draftgate.measure.ruling import REFUSED
 from draftgate.settings.decoding import DecodingSettings
@@ -132,7 +133,8 @@ class ServerGate:
         refused = {one.prompt_id: one.expected for one in logged if _is_refused(one)}
         for prompt_id, seen in refused.items():
             words = seen.completion.words if seen and seen.completion else ""
-            self._job.say(f"the ordinary server refuses {prompt_id}: {words}")
+            why = "" if is_output_public() else f": {words}"
+            self._job.say(f"the ordinary server refuses {prompt_id}{why}")
         self._job.say("draws the ordinary server's samples, and measures its noise")
         taken = [case for case in named if case.prompt_id not in refused]
         drawn = cases.draws(taken, settings.draws, budget, self._asked.seed)
@@ -244,7 +246,7 @@ class ServerGate:
         except ServerError as error:  # This build may not have that preset's method.
             if name not in self._asked.presets and not is_found:
                 raise
-            job.say(f"leaves out {name}: {error}")
+            job.say(f"leaves out {name}: {printable_line(error)}")
             return {records.LEFT_OUT: [records.LeftOut(name, error.cause)]}
         rows = trial.of_arm(job, fleet, name, trial.kept_cases(job), referee, alternatives)
         if name != ORDINARY and fleet.endpoints[name].url and fleet.endpoints[name].remembers:

@@ -72,11 +72,10 @@ class Standings:
         self.counts[setting.name] = Counts(*np.array([passes, passes, length * passes, 1 - passes]))
 
     def drop(self, method: str) -> None:
-        self.settings = {
-            name: one
-            for name, one in self.settings.items()
-            if method not in (part.method for part in (one, *one.builds_on))
-        }
+        def uses(setting: Setting) -> bool:
+            return setting.method == method or any(map(uses, setting.builds_on))
+
+        self.settings = {name: one for name, one in self.settings.items() if not uses(one)}
 
     def table(self) -> list[Standing]:
         """The fastest first."""
@@ -181,8 +180,8 @@ class Standings:
             return np.array([one.of(counts, self._contexts) for one in prices[setting.drafter]])
         if not (parts := [self._steps(one, prices) for one in setting.builds_on]):
             return np.ones((2, len(self._contexts)))
-        if len(parts) == 1:  # One that drafts only when it is sure may lose nothing.
-            return np.minimum(1, parts[0])
+        if len(parts) == 1:  # One that drafts only when it is sure may lose nothing, alone.
+            return np.array([np.minimum(1, parts[0][0]), parts[0][1]])
         # A drafter that loses takes from what a lookup beside it gains.
         return np.asarray(np.min(parts, axis=0) * np.maximum(1, parts[0]))
 
