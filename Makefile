@@ -27,7 +27,7 @@ $(GGUF): | $(READY)
 test: lint $(MAKERS)
 	$(PYTEST)
 
-# Without lint, and without the workflow runs, the simulations and a few other slow tests.
+# Without lint, and without the runs of a workflow or a benchmark, simulations and other slow tests.
 test-quick: $(READY)
 	$(PYTEST) -m "not slow"
 

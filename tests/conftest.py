@@ -8,7 +8,7 @@ from draftgate.tracking.database import ENVIRONMENT
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.update(ENVIRONMENT)
 
-_OWN_RUN = {"fresh", "toy_code"}
+_OWN_RUN = {"fresh", "toy_code", "run_jobs"}
 
 
 def pytest_addoption(parser):

@@ -68,6 +68,7 @@ def test_bench_runs_every_method_without_snakemake_or_mlflow(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_tables_name_each_category_and_what_was_not_run(capsys, monkeypatch):
     monkeypatch.setattr(llama_cpp.shutil, "which", lambda name: None)
     assert main([*TINY, "--per-category", "1"]) == 0
@@ -77,6 +78,7 @@ def test_the_tables_name_each_category_and_what_was_not_run(capsys, monkeypatch)
     assert "llama.cpp was not run: llama-server is not on PATH" in text
 
 
+@pytest.mark.slow
 def test_a_timed_prompt_never_feeds_the_ngrams_under_another_id(tmp_path, capsys):
     def file(name, *texts):
         rows = [{"prompt": text, "document": f"{name}-{text}"} for text in texts]
@@ -90,12 +92,14 @@ def test_a_timed_prompt_never_feeds_the_ngrams_under_another_id(tmp_path, capsys
     assert "auto with n-grams" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_mismatch_is_shown_with_its_margin_and_fails_the_command(capsys, monkeypatch):
     monkeypatch.setattr("draftgate.decoding.request.argmax", lambda logits: int(logits.argmin()))
     assert main([*ALONE, "--per-category", "1", "--drafters", "lookup"]) == 1
     assert "lookup, prompt 1: Mismatch(position=0, expected_token=" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_outputs_that_our_speculation_changes_are_counted(capsys, monkeypatch):
     score = FusedTarget._score
 
@@ -147,6 +151,7 @@ def test_an_interval_is_the_one_that_a_study_gives_for_the_same_timings():
 
 
 @pytest.mark.parametrize(("others", "stolen", "busy"), [(0.125, 0.0, False), (0.25, 0.25, True)])
+@pytest.mark.slow
 def test_outside_work_is_recorded_for_each_phase_and_shown_first(
     tmp_path, capsys, monkeypatch, others, stolen, busy
 ):
@@ -220,6 +225,7 @@ def test_without_the_native_kernel_the_limits_need_no_compiler(monkeypatch):
     assert 0 < machine.read_ms(1000) < math.inf
 
 
+@pytest.mark.slow
 def test_the_sweep_pairs_every_load_and_outputs_off_the_subsample_are_checked_too(tmp_path, capsys):
     line = ["--count", "4", "--generate-prompts", "1", "--clients", "3", "1", "--tune-prompts", "1"]
     assert main([*ALONE, *line, "--json", str(tmp_path / "raw.json")]) == 0
@@ -238,6 +244,7 @@ def test_the_sweep_pairs_every_load_and_outputs_off_the_subsample_are_checked_to
     assert "it needs a drafter" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_late_failure_leaves_what_was_measured(tmp_path, monkeypatch):
     def fail(*_):
         raise UnsupportedError("no reference")

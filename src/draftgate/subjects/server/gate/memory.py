@@ -44,7 +44,7 @@ def repeated(name: str, server: Server) -> Repeated:
         query, first = _new_request(server)
         again = partial(server.counted, query, RequestOptions())
         if first.seen.accepted is not None:
-            return Repeated(name, *(_drafted_share(one) for one in (first, again())))
+            return Repeated(name, _drafted_share(first), _drafted_share(again()))
         fastest = min(_token_ms(again()) for _ in range(2))  # Other work only ever adds time.
         if (least := min(least, 1 - fastest / max(_token_ms(first), 1e-9))) <= _LEARNT:
             break
