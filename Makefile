@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 MAKERS := .venv/makers/ready
-# The tests start many processes, which may not write bytecode themselves.
+# The tests start many processes, which may not write bytecode themselves. Some wait for
+# a stand-in server, so two cores get three workers.
 PYTEST := $(BIN)/python -m compileall -q src tests/support \
-	&& OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist worksteal
+	&& OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 3 --dist worksteal
 
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF := models/SmolLM2-135M-Instruct-F16.gguf

@@ -35,9 +35,12 @@ def why_it_gains_little(spent: Spent) -> str:
     if spent.drafted_share is not None and spent.drafted_share < _FEW_DRAFTS:
         causes.append(f"only {100 * spent.drafted_share:.0f} tokens are drafted for 100 of output")
     if spent.hit_rate is not None and spent.token_steps is not None:
+        cost = f"a drafted token costs {spent.token_steps:.2f} of a step"
+        needed = f"more than {share(spent.token_steps)} must be accepted"
         causes.append(
-            f"a drafted token costs {spent.token_steps:.2f} of a step, so more than "
-            f"{share(spent.token_steps)} must be accepted, and {share(spent.hit_rate)} are"
+            f"{cost}, so it saves nothing even if it is accepted"
+            if spent.token_steps >= 1
+            else f"{cost}, so {needed}, and {share(spent.hit_rate)} are"
         )
     return f"Why: {'; '.join(causes)}." if causes else ""
 

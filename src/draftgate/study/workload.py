@@ -76,7 +76,8 @@ def derive(evidence: Evidence) -> Findings:
         sampled=tally("sampled").total() or None,
     )
     reason = ", ".join(f"{count} {split}" for split, count in counts.items())
-    reason += f" prompts in {kept['stratum'].nunique()} strata"
+    strata = kept["stratum"].nunique()
+    reason += f" prompts in {strata} {'stratum' if strata == 1 else 'strata'}"
     if is_own:
         reason = f"{read} records read, {skipped} skipped, {len(kept)} used: {reason}"
     if overlong:

@@ -84,7 +84,7 @@ def test_dear_rows_give_a_short_draft_and_an_off_says_why(study, command):
     assert standings(study).loc[verdict["arm"], "length"] <= 2
     assert spent["token_steps"] > spent["hit_rate"]
     said = " ".join(decision_text(study.plan()).split())
-    assert "of a step, so more than" in said
+    assert "of a step, so it saves nothing" in said
     assert "Not searched: MTP layers" in said
 
 
