@@ -32,6 +32,8 @@ class TimeLimitError(DraftgateError):
 class ServerError(DraftgateError):
     """A server did not start or answer. Only `cause` is public: its own words may quote prompts."""
 
+    saw_no_request = False  # It failed at its first start, so its words quote none.
+
     def __init__(self, cause: str, detail: str = "") -> None:
         super().__init__("\n".join(filter(None, [cause, detail])))
         self.cause = cause

@@ -28,6 +28,7 @@ CHECKOUT = Path(__file__).parents[2]
 TINY = "experiment=tiny"
 _PARTS = ("src", "config", "workflow", "profiles", "data")
 _WARM = Path(__file__).with_name("warm")
+_UNPATCHED = os.environ | {"HF_HUB_OFFLINE": "1"}
 
 
 @functools.cache
@@ -35,8 +36,7 @@ def _warm_libraries():
     """The socket of a process that forks for each job, and ends when this one does."""
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
     words = [sys.executable, _WARM / "libraries.py", place := f"{folder}/socket"]
-    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
-    server = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    server = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_UNPATCHED)
     atexit.register(server.communicate)
     server.stdout.readline()
     return place

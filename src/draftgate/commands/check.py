@@ -58,7 +58,8 @@ def check(arguments: argparse.Namespace) -> int:
     except Exception as error:
         if not isinstance(error, DraftgateError | OSError):
             traceback.print_exc()
-        print(f"draftgate: {public_line(error)}", file=sys.stderr)
+        is_of_settings = isinstance(error, ConfigError | OSError)  # Others may quote the log.
+        print(f"draftgate: {(one_line if is_of_settings else public_line)(error)}", file=sys.stderr)
         found = [Item("check", "run", Outcome.CANNOT_TELL, public_line(error))]
     found = [replace(item, found=redact_text(item.found)) for item in found]
     encoding = sys.stdout.encoding or "utf-8"

@@ -19,7 +19,8 @@ def is_output_public() -> bool:
 
 
 def printable_line(error: BaseException) -> str:
-    return public_line(error) if is_output_public() else one_line(error)
+    quotes_nothing = isinstance(error, ServerError) and error.saw_no_request
+    return public_line(error) if is_output_public() and not quotes_nothing else one_line(error)
 
 
 def public_line(error: BaseException) -> str:

@@ -32,7 +32,7 @@ from draftgate.evidence.hashing import digest
 from draftgate.evidence.job import Job, ShardRecord, Skip
 from draftgate.evidence.layout import point, spec_file
 from draftgate.evidence.locks import locked, machine_lock
-from draftgate.evidence.notes import leave_note
+from draftgate.evidence.notes import leave_note, one_line
 from draftgate.evidence.provenance import commit_and_dirty
 from draftgate.evidence.public import is_output_public, printable_line, public_line
 from draftgate.evidence.records import MANIFEST, Manifest, Spec, Upstream
@@ -240,11 +240,11 @@ def main(output: Path, log: Path | None = None) -> int:
         note("was interrupted; run again to resume it")
         return 130
     except Exception as error:
-        if is_output_public():
-            say(job, f"the error's whole text is in {root / job / key}/*/starts")
-        elif not isinstance(error, DraftgateError | OSError | MemoryError):
+        if not (is_output_public() or isinstance(error, DraftgateError | OSError | MemoryError)):
             traceback.print_exc()
         say(job, f"error: {(fault := printable_line(error))}")
+        if fault != one_line(error):
+            say(job, f"its whole text is in the `starts` folder under {root / job / key}")
     note(fault and f"failed: {fault}")
     return 1 if fault else 0
 

@@ -9,15 +9,18 @@ from draftgate.evidence.hashing import digest
 
 MASK = "***"
 _VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s'"\\]+)"""
-_NAMED = r"(?:api[-_]key|(?:hf|auth|access)[-_]token|password|secret)"
-_FLAG = rf"""(?:--(?:[a-z]+[-_])*{_NAMED}|(?<!\S)-hft)['"]?(?:[=,]|[\s\\]+)"""
+_NAMED = r"(?:(?:hf|auth|access)[-_]token|password)"
+_VARIABLE = r"[A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|_PASS(?==\S{6}))"
+_THEN = r"""['"]?(?:[=,]|[\s\\]+)"""
+_SEVERAL = rf"""{_VALUE}(?:[\s\\]+(?![-'"]?-){_VALUE})*"""  # As vLLM takes its API keys.
 # In each, the second group is secret.
 _SECRETS = [
     re.compile(r"(://)(\S+)(?=@)"),
-    re.compile(rf"({_FLAG})({_VALUE}(?:[\s\\]+(?![-'\"]?-){_VALUE})*)"),  # vLLM takes several.
-    re.compile(rf"(\b[A-Z0-9_]*(?:KEY|TOKEN|SECRET|PASS(?:WORD|WD)?|CREDENTIALS?)=)({_VALUE})"),
-    re.compile(rf"((?<![\w.-])(?:[a-z]+_)*{_NAMED}=)({_VALUE})"),
-    re.compile(r"""(Authorization[=:] ?(?:Bearer|Basic)(?: |%20))([^\s,'"]+)""", re.IGNORECASE),
+    re.compile(rf"(--(?:[a-z]+[-_])*api[-_]key{_THEN})({_SEVERAL})"),
+    re.compile(rf"((?:--(?:[a-z]+[-_])*{_NAMED}|(?<!\S)-hft){_THEN})({_VALUE})"),
+    re.compile(rf"(\b{_VARIABLE}=)({_VALUE})"),
+    re.compile(rf"((?<![\w.-])(?:[a-z]+_)*(?:api_key|{_NAMED})=)({_VALUE})"),
+    re.compile(r"""(Authorization['"=: ]+(?:Bearer|Basic)(?: |%20))([^\s,'"]+)""", re.IGNORECASE),
     re.compile(r"""([?&]\w*(?:key|token|signature)=)([^\s&'"]+)""", re.IGNORECASE),
 ]
 

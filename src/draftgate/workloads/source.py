@@ -23,7 +23,7 @@ PIECE_BYTES = 1 << 22
 
 WINDOWS = "cp1252"
 # It decodes nearly any bytes. These are a word in another alphabet, or UTF-8 that is damaged.
-_NOT_WINDOWS = re.compile(rb"[\xc0-\xff]{5}|\xc3[\xa0-\xbf]|\xe2\x80[\x90-\xa6]")
+_NOT_WINDOWS = re.compile(rb"[^\0-\xbf\xd7\xf7]{5}|\xc3[\xa0-\xba\xbc]|\xe2\x80[\x90-\xa6]")
 _NAME_IT = "Save it as UTF-8 or, for a file of prompts, name its encoding with workload.encoding."
 
 

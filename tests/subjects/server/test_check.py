@@ -41,6 +41,7 @@ def check(study, tmp_path, capfd, monkeypatch):
         (summary, progress), suite = capfd.readouterr(), ElementTree.parse(file).getroot()[0]
         assert CANARY not in summary + progress + file.read_text()
         assert (int(suite.get("failures")) > 0) == (status == 1)
+        run.progress = progress
         cases = {(one.get("classname"), one.get("name")): one[0].tag for one in suite}
         return status, summary, cases
 
@@ -193,6 +194,17 @@ def test_an_error_that_quotes_a_prompt_stays_out_of_the_jobs_log(study, serve, c
     study.on("vllm", serve(), "server.retries=0", a=arm)
     assert check()[0] == 2
     assert any(CANARY in one.read_text() for one in study.results.glob("check/*/*/1/starts/*"))
+
+
+@pytest.mark.parametrize(
+    ("word", "said"),
+    [("server.arms.a.flags=--unknown", "unrecognized"), ("decision.clients=four", "integer")],
+)
+def test_the_jobs_log_says_what_is_wrong_with_a_flag_or_a_setting(
+    study, command, check, word, said
+):
+    study.on("vllm", command)
+    assert (check(word)[0], said in check.progress) == (2, True)
 
 
 def test_flags_that_a_study_advised_against_are_not_checked(study, command, check):

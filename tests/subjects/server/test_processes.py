@@ -57,6 +57,12 @@ def test_a_usual_command_is_made_to_listen_on_loopback(given, run):
     assert Command.of(Endpoint(command=given)).orders(7, 8000, "log", []).words == run.split()
 
 
+def test_no_more_than_a_credential_is_masked():
+    plain = "FUSION_PASS=0 podman run --secret hf,type=env image:1 --api-key-file keys"
+    assert masked(plain) == plain
+    assert masked("s --hf-token abc org/model") == "s --hf-token *** org/model"
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -65,6 +71,7 @@ def test_a_usual_command_is_made_to_listen_on_loopback(given, run):
         "s --api-key \\\n  {0} --port 1",
         "HF_TOKEN={0} s --port 1",
         "hf_token={0} DB_PASS={0} s --redis-password {0} --port 1",
+        """s --headers '{{"Authorization": "Bearer {0}"}}' --port 1""",
         "OTEL_HEADERS='a=b,Authorization=Bearer {0}' s --port 1",
         "s -mu https://host/m.gguf?token={0} --port 1",
         "s --peer http://me:a/{0}@host --port 1",

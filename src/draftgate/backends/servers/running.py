@@ -16,7 +16,7 @@ from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.connection import Connection, Fault
 from draftgate.backends.servers.footprint import variables_digest
 from draftgate.backends.servers.server import Description, Server
-from draftgate.errors import ConfigError
+from draftgate.errors import ConfigError, ServerError
 from draftgate.evidence.hashing import digest
 from draftgate.host.child import LOOPBACK, Child, free_port, is_loopback, listener
 from draftgate.settings.secrets import masked, restored, secrets_in
@@ -55,7 +55,7 @@ def open_server(
     dialect, key = dialect_of(settings), os.environ.get(connecting.api_key_env, "").strip()
     given = [restored(text) for text in (endpoint.url, endpoint.command, endpoint.flags) if text]
     secrets = {secret for text in given for secret in secrets_in(text)}
-    child, port = None, free_port()
+    child, port, is_first_start = None, free_port(), not log.exists()
     if endpoint.url:
         url = given[0]
     else:
@@ -71,7 +71,9 @@ def open_server(
     server = dialect(connection, settings.model_copy(update=own))
     try:
         _await(server, connecting.start_timeout_s, port)
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, ServerError):
+            error.saw_no_request = bool(child) and is_first_start
         close_server(server)
         raise
     return server

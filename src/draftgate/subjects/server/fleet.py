@@ -22,6 +22,7 @@ from draftgate.evidence.job import Job
 from draftgate.host.child import listener
 from draftgate.host.gpus import is_unseen
 from draftgate.host.machine import free_bytes
+from draftgate.settings.secrets import restored
 from draftgate.settings.server import ORDINARY, ConnectionSettings, Endpoint
 from draftgate.subjects.server.ledger import Ledger
 from draftgate.subjects.server.records import OnServers, endpoints_of
@@ -115,7 +116,7 @@ class Fleet:
         """
         command = self.endpoints[ORDINARY].command or ""
         if reads and self.command(ORDINARY).container:
-            command = Container.mounting(command, reads, _MOUNTED)
+            command = Container.mounting(restored(command), reads, _MOUNTED)
         endpoint = Endpoint(command=command or None, flags=flags)
         remembers = self._client.reuse or not self.dialect.forgets(endpoint.line)
         endpoint = endpoint.model_copy(update={"remembers": remembers})

@@ -33,6 +33,7 @@ class Repeated:
 
 REPEATED = Table("repeated", Repeated)
 _WORDS, _BUDGET, _TIMED_REQUESTS = 8, 128, 4
+_HELD = 0.9  # Of a reply's time. If its first token comes later, its stream was held back.
 _AS_WELL = 0.75  # Of the share that it reaches for an answer that it has seen.
 _LEARNT = 0.2  # A drafter that gains so much from having seen the answer is one that learns.
 
@@ -45,8 +46,9 @@ def repeated(name: str, server: Server) -> Repeated:
         again = partial(server.counted, query, RequestOptions())
         if first.seen.accepted is not None:
             return Repeated(name, _drafted_share(first), _drafted_share(again()))
-        fastest = min(_token_ms(again()) for _ in range(2))  # Other work only ever adds time.
-        if (least := min(least, 1 - fastest / max(_token_ms(first), 1e-9))) <= _LEARNT:
+        token_ms = partial(_token_ms, is_held=first.prefill_ms > _HELD * first.total_ms)
+        fastest = min(token_ms(again()) for _ in range(2))  # Other work only ever adds time.
+        if (least := min(least, 1 - fastest / max(token_ms(first), 1e-9))) <= _LEARNT:
             break
     return Repeated(name, 0.0, least, is_counted=False)
 
@@ -67,8 +69,9 @@ def _drafted_share(answer: Answer) -> float:
     return (answer.seen.accepted or 0) / max(1, len(answer.tokens))
 
 
-def _token_ms(answer: Answer) -> float:
-    return answer.total_ms / max(1, len(answer.tokens))
+def _token_ms(answer: Answer, *, is_held: bool) -> float:
+    """A prompt cache shortens the prefill, so that is left out if the stream shows its end."""
+    return (answer.total_ms - (0 if is_held else answer.prefill_ms)) / max(1, len(answer.tokens))
 
 
 def knows_the_log(fresh: Repeated, checks: pd.DataFrame) -> bool:
