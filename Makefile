@@ -2,10 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 MAKERS := .venv/makers/ready
-# The tests start many processes, which may not write bytecode themselves. Some wait for
-# a stand-in server, so two cores get three workers.
+# The tests start many processes, which may not write bytecode themselves.
 PYTEST := $(BIN)/python -m compileall -q src tests/support \
-	&& OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 3 --dist worksteal
+	&& OMP_NUM_THREADS=1 $(BIN)/pytest -q --dist worksteal
 
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF := models/SmolLM2-135M-Instruct-F16.gguf
@@ -25,12 +24,13 @@ $(GGUF): | $(READY)
 	$(BIN)/python -m draftgate.bench.gguf_file $(MODEL) $@ \
 		--revision $$(sed -n 's|^$(MODEL): ||p' config/revisions.yaml)
 
+# Many slow tests wait for a stand-in server, so two cores get three workers.
 test: lint $(MAKERS)
-	$(PYTEST)
+	$(PYTEST) --numprocesses 3
 
 # Without lint, and without the runs of a workflow or a benchmark, simulations and other slow tests.
 test-quick: $(READY)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses 2 -m "not slow"
 
 # The tests that take a device, on CUDA. Without such a device it fails.
 test-gpu: $(READY)

@@ -16,6 +16,8 @@ from draftgate.tracking.entries import read_entries
 from draftgate.tracking.refresh import refresh_index, studies_page
 from draftgate.tracking.wanted import wanted_runs
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = Path(__file__).parents[2] / "docs" / "studies"
 SHOWN = 17  # Letters of a run's name, in MLflow's own view.
 

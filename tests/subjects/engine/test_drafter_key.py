@@ -9,6 +9,8 @@ import pytest
 from draftgate.errors import ConfigError
 from draftgate.pipeline.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "mine.py": "class Drafter: ...",
     "words.txt": "",
