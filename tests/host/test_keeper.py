@@ -14,7 +14,10 @@ import pytest
 from draftgate.host.child import Child
 from draftgate.host.keeper import Orders
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tracks workers")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux tracks workers"),
+]
 
 SERVER = """import subprocess, time
 worker = subprocess.Popen(["sleep", "60"], start_new_session={own_session})

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import shutil
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -295,6 +296,19 @@ def test_a_url_without_draft_counts_shows_by_its_times_that_it_learns(study, ser
     arms["plain"] = serve("--spec", "--step-ms", "2")
     gate = study.on("openai", serve(), "server.gate.draws=20", **arms).run("server_gate")
     assert gate.manifest.summary["know_the_log"] == ["learner"]
+
+
+def test_a_prompt_cache_is_not_taken_for_a_drafter_that_learns(study, serve):
+    arm, seen = serve("--spec", "--step-ms", "2"), set()
+
+    def prefill(body):
+        if "long story" in (text := str(body.get("messages"))) and text not in seen:
+            seen.add(text)
+            time.sleep(0.15)
+
+    arm.trouble = prefill
+    gate = study.on("openai", serve(), "server.gate.draws=20", arm=arm).run("server_gate")
+    assert (bool(seen), gate.manifest.summary["know_the_log"]) == (True, [])
 
 
 def test_a_servers_report_and_runs_lead_with_its_flags_and_its_faulty_arm(study, command, capsys):

@@ -33,6 +33,7 @@ class Repeated:
 
 REPEATED = Table("repeated", Repeated)
 _WORDS, _BUDGET, _TIMED_REQUESTS = 8, 128, 4
+_STREAMED = RequestOptions(stream=True)
 _HELD = 0.9  # Of a reply's time. If its first token comes later, its stream was held back.
 _AS_WELL = 0.75  # Of the share that it reaches for an answer that it has seen.
 _LEARNT = 0.2  # A drafter that gains so much from having seen the answer is one that learns.
@@ -43,7 +44,7 @@ def repeated(name: str, server: Server) -> Repeated:
     least = 1.0
     for _ in range(_TIMED_REQUESTS):
         query, first = _new_request(server)
-        again = partial(server.counted, query, RequestOptions())
+        again = partial(server.counted, query, _STREAMED)
         if first.seen.accepted is not None:
             return Repeated(name, _drafted_share(first), _drafted_share(again()))
         token_ms = partial(_token_ms, is_held=first.prefill_ms > _HELD * first.total_ms)
@@ -60,7 +61,7 @@ def _new_request(server: Server) -> tuple[Query, Answer]:
     for is_rendered in (False, True):  # A base model's server may have no chat template.
         prompt = replace(Prompt.of([ask]), rendered=is_rendered)
         query = Query.of(completed(prompt).twin().with_budget(_BUDGET))
-        if (answer := server.counted(query, RequestOptions())).seen.reason != REFUSED:
+        if (answer := server.counted(query, _STREAMED)).seen.reason != REFUSED:
             break
     return query, answer
 
