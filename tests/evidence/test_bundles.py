@@ -22,8 +22,9 @@ def test_an_export_holds_the_report_of_the_study_that_it_was_asked_for(
     [report] = (path.resolve().parent for path in studies.glob(f"studies/{study}-*/report.html"))
     words = read_sealed(report)["overrides"] if by == "settings" else ["--study", study]
     assert main(["export", str(tmp_path / "out"), f"results_dir={studies}", *words]) == 0
-    held = capsys.readouterr().out.partition("every study there")[2]
-    assert ("engine-" in held, "server-" in held) == (True, True)
+    assert any((tmp_path / "out").glob("server_*")) == (study == "server")
+    on_the_leaderboard = "these studies: engine-" in capsys.readouterr().out
+    assert on_the_leaderboard == (study == "server")
     assert (tmp_path / "out" / "report.md").read_bytes() == (report / "report.md").read_bytes()
     assert verify(tmp_path / "out").faults == []
 

@@ -37,3 +37,20 @@ def test_the_process_peak_outlives_a_restart():
     del ballast
     memory.restart_peak()
     assert memory.process_peak_bytes() > before + (32 << 20)
+
+
+def test_work_that_is_ours_by_another_clock_is_not_other_load():
+    code = "import os, time\nif not os.fork():\n    while time.process_time() < 0.3: pass"
+    with contention.watch_contention(iter([0.0, 60.0]).__next__) as record:
+        subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True)
+    assert record.other_cores == 0
+
+
+def test_a_busy_gpu_counts_only_once_we_have_taken_memory_on_it(monkeypatch):
+    states = {0: (0.0, 9 << 30), 1: (0.75, 9 << 30), 2: (1.0, 9 << 30)}
+    monkeypatch.setattr(contention, "_gpu_states", lambda: dict(states))
+    neighbours = contention.GpuNeighbours()
+    states[0] = (1.0, 1 << 30)
+    assert neighbours.load() == 0
+    states[1] = (1.0, 1 << 30)
+    assert neighbours.load() == 0.75

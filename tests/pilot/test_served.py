@@ -36,6 +36,7 @@ STUDY = [
 @pytest.fixture
 def decide(run_jobs, monkeypatch):
     monkeypatch.setattr(same_model, "shares_ids", lambda *_: True)  # Both are toys.
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     def run(flags="", *settings, job="go_no_go"):
         return run_jobs(job, *STUDY, f"server.ordinary.command={SERVER} {flags}", *settings)
@@ -104,7 +105,6 @@ def test_a_head_that_pays_alone_but_not_under_load_gets_no_go_ahead(decide, tmp_
     ("flags", "cause"),
     [
         ("--idle-method eagle3", "not_served"),
-        ("--fatal-method eagle3", "not_served"),
         (f"--speculative-config '{json.dumps(PUBLISHED)}'", "already_a_head"),
     ],
 )
@@ -112,6 +112,13 @@ def test_a_gain_that_would_mean_nothing_is_not_given(decide, flags, cause):
     presets = ["server.presets=[]"] * (cause == "already_a_head")
     training = decide(flags, "pilot.plan.max_scale=1", *presets).manifest.summary["training"]
     assert (training["verdict"], training["cause"]) == ("inconclusive", cause)
+
+
+@pytest.mark.slow
+def test_nothing_is_trained_for_a_server_that_dies_with_a_head(decide):
+    decided = decide("--fatal-method eagle3")
+    assert decided.manifest.summary["training"]["cause"] == "not_served"
+    assert {*decided.upstream("drafter_pilot").frame("spent")["verdict"]} == {"skipped"}
 
 
 @pytest.mark.slow

@@ -63,6 +63,8 @@ def decide(trend=FLAT, *, stopped=False, without_loops=1.2, rise=0.0, **changes)
         (WINS | {"covered": 0.8}, "inconclusive", "uncovered", None),
         ({"logged_prompts": 60, "teacher_prompts": 120}, "no-go", "below_bar", None),
         ({"logged_prompts": 50, "teacher_prompts": 120}, "inconclusive", "short_log", None),
+        ({"untaught_share": 0.05}, "no-go", "below_bar", None),
+        ({"untaught_share": 0.3}, "inconclusive", "untaught", None),
         ({"first_drafts": (0.3, 0.4)}, "no-go", "below_bar", None),
         ({"first_drafts": (0.1, 0.4)}, "inconclusive", "not_served", None),
         ({"max_scale": 17}, "inconclusive", "unsettled", (16, 48)),

@@ -14,16 +14,16 @@ BARS = Thresholds(min_speedup=1.05, max_contention=0.25)
 
 
 def gain_of(on_ms, off_ms=None, other_cores=0.0, dropped_when=None, on_tokens=10, loops=False):
-    """One request in each repeat, and perhaps one more that one side drops."""
+    """One request in each repeat, and perhaps one more in each that one side drops."""
     rows = [
         (repeat, 0, on, on_tokens if on else 10, ms, "completed")
         for on, times in ((False, off_ms or [100] * len(on_ms)), (True, on_ms))
         for repeat, ms in enumerate(times)
     ]
-    if dropped_when is not None:
+    for repeat in range(0 if dropped_when is None else len(on_ms)):
         rows += [
-            (0, 1, dropped_when, 0, None, "dropped"),
-            (0, 1, not dropped_when, 1, 10, "completed"),
+            (repeat, 1, dropped_when, 0, None, "dropped"),
+            (repeat, 1, not dropped_when, 1, 10, "completed"),
         ]
     columns = ["repeat", "request", "speculation", "tokens", "completion_ms", "status"]
     outcomes = pd.DataFrame(rows, columns=columns).assign(identity="near_tie", loops=loops)
@@ -45,7 +45,9 @@ def test_the_gain_is_pooled_and_not_a_mean_of_ratios():
         ([60, 90, 110], {}, "inconclusive", Cause.SPANS_BAR),
         ([50], {}, "inconclusive", Cause.ONE_GROUP),
         ([50, 51, 49], {"other_cores": 0.5}, "inconclusive", Cause.CONTENTION),
-        ([50, 51, 49], {"dropped_when": True}, "off", Cause.LOST_REQUESTS),
+        ([50, 51, 49] * 2, {"dropped_when": True}, "off", Cause.LOST_REQUESTS),
+        ([50, 51, 49], {"dropped_when": True}, "inconclusive", Cause.MAY_LOSE_REQUESTS),
+        ([150, 151, 149], {"dropped_when": True}, "off", Cause.BELOW_BAR),
         ([150, 151, 149], {"dropped_when": False}, "inconclusive", Cause.LOST_REQUESTS),
         ([150, 151, 149], {"on_tokens": 30}, "off", Cause.BELOW_BAR),
         ([50, 51, 49], {"loops": True}, "inconclusive", Cause.MOSTLY_LOOPS),

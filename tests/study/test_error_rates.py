@@ -70,6 +70,13 @@ def stall(random, speedup):
     return Bench(ONE, true_ms(random, 128, speedup), random, stall_ms)
 
 
+def slow_one_in_twenty(random, speedup):
+    """Those take 10 s longer with speculation, each time that they are sent."""
+    ms = true_ms(random, 128, 1 / (1 / speedup - 0.05 * 10_000 / MEAN_MS))
+    ms[random.random(128) < 0.05, 0] += 10_000
+    return Bench(ONE, ms, random)
+
+
 def shares(traffic, speedup, studies):
     random = np.random.default_rng(0)
     verdicts = Counter(traffic(random, speedup).overall().verdict for _ in range(studies))
@@ -87,6 +94,7 @@ def shares(traffic, speedup, studies):
         (in_blocks, 1.05, 0.025),
         (losers, 1.0, 0.01),
         (losers, 1.05, 0.06),
+        (slow_one_in_twenty, 0.89, 0.04),
     ],
 )
 def test_a_false_on_is_rare(traffic, speedup, most):

@@ -8,6 +8,7 @@ from support.requests import run_jobs as run_jobs
 from support.workflow import fresh as fresh
 
 from draftgate import generate, load_target
+from draftgate.errors import InputError
 from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
 from draftgate.study.prompts import Encoded
@@ -249,7 +250,12 @@ def test_a_log_is_timed_as_it_was_sent_and_accounted_for(fresh, tmp_path):
 def test_a_guess_of_windows_1252_is_said_and_another_code_page_can_be_named(tmp_path, run_jobs):
     lines = [f"Şu {7919 * at} sayısı asal mı, değil mi?" for at in range(12)]  # noqa: RUF001
     (path := tmp_path / "turkish.txt").write_bytes("\n".join(lines).encode("cp1254"))
-    guessed = run_jobs("workload", f"workload.path={path}")
+    with pytest.raises(InputError, match="name its encoding"):
+        run_jobs("workload", f"workload.path={path}")
+    (western := tmp_path / "french.txt").write_bytes(
+        "\n".join(f"Où est le quai {7919 * at} ?" for at in range(12)).encode("cp1252")
+    )
+    guessed = run_jobs("workload", f"workload.path={western}")
     assert "Windows-1252" in guessed.manifest.reason
     named = run_jobs("workload", f"workload.path={path}", "workload.encoding=cp1254")
     assert "Windows-1252" not in named.manifest.reason

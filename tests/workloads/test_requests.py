@@ -224,7 +224,8 @@ def test_an_encoding_is_reported_and_can_be_named(tmp_path):
         read_prompts(path)
     path.write_bytes("Hyvää päivää. Ça a été créé à côté".encode("cp1252"))
     assert read_log(path).encoding == "cp1252"
-    for content in ("préféré".encode() + b" caf\xe9", "Где вокзал?".encode("koi8-r")):
+    polish = "Gdzie jest moja przesyłka? Proszę o odpowiedź.".encode("cp1250")
+    for content in ("préféré".encode() + b" caf\xe9", polish, "Где вокзал?".encode("koi8-r")):
         path.write_bytes(content)
         with pytest.raises(InputError, match="neither Unicode nor Windows-1252"):
             read_prompts(path)

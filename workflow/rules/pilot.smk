@@ -14,6 +14,7 @@ rule pilot_plan:
         evidence("pilot_plan"),
     log:
         log_of("pilot_plan"),
+    threads: alone
     resources:
         **REQUESTS,
     shell:

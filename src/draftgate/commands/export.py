@@ -27,18 +27,21 @@ def export(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"give the destination before settings such as {arguments.destination}")
     settings, destination = overrides_in(arguments), Path(arguments.destination).expanduser()
     config, words = load_config(settings), [setting.word for setting in settings]
+    if not (studies := read_studies(Inspector(config.results, remembered_hash))):
+        raise EvidenceError(
+            f"there are no results in {config.results}; name them with results_dir="
+        )
+    study = _chosen(studies, config, words, arguments.study)
     if arguments.drafter is not None:
-        study = _study(config, words, arguments.study)
-        return _export_drafter(study, arguments.drafter, destination)
-    chooses = arguments.study or _defining(words)
+        return _export_drafter(study or studies[-1], arguments.drafter, destination)
     exported = bundle.export(
         config.results,
         destination,
         include_private=arguments.include_private,
-        report=_study(config, words, arguments.study).last if chooses else None,
+        report=study.last if study else None,
+        only=[one.name for one in study.attempts] if study else None,
         render=_public_pages,
     )
-    inspector = Inspector(config.results, remembered_hash)
     for name in exported.with_paths:
         print(f"{name}: a local path stays, because its key or summary holds it", file=sys.stderr)
     private = (
@@ -47,8 +50,8 @@ def export(arguments: argparse.Namespace) -> int:
         else f"{len(exported.bundle.withheld)} files of private text or weights were withheld"
     )
     print(f"Wrote {len(exported.bundle.originals)} attempts to {destination}. {private}.")
-    if len(names := [one.name for one in read_studies(inspector)]) > 1:
-        print(f"It has the settings and timings of every study there: {', '.join(names)}.")
+    if len(exported.studies) > 1:
+        print(f"It has settings and timings of these studies: {', '.join(exported.studies)}.")
     print(f"Check it with: draftgate verify {shlex.quote(f'results_dir={destination}')}")
     return 0
 
@@ -57,14 +60,12 @@ def _public_pages(report: Evidence, folder: Path) -> list[Path]:
     return list(write_report(Sources.of(report, include_private=False), folder))
 
 
-def _study(config: Config, words: list[str], name: str | None) -> Study:
-    """The one that is named, or has these settings. With neither, the one that ran last."""
-    if not (studies := read_studies(Inspector(config.results, remembered_hash))):
-        raise EvidenceError(
-            f"there are no results in {config.results}; name them with results_dir="
-        )
+def _chosen(
+    studies: list[Study], config: Config, words: list[str], name: str | None
+) -> Study | None:
+    """The one that is named, or has these settings."""
     if not name and not _defining(words):
-        return studies[-1]
+        return None
     found = select(studies, name) if name else _with_settings(studies, config, words)[-1:]
     if len(found) != 1:
         cause = f"{name} is several studies" if name else "no study has these settings"

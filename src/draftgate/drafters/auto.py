@@ -42,8 +42,8 @@ class Auto(ShapedDrafter):
         if learned is not None:
             if not isinstance(learned, ShapedDrafter):
                 raise ConfigError(
-                    f"auto cannot merge {learned!r}: it needs a drafter with ranked candidates, "
-                    "such as the assistant"
+                    f"auto cannot merge a {type(learned).__name__}: it needs a drafter with "
+                    "ranked candidates, such as the assistant"
                 )
             self.parts["learned"] = learned
         self.features, self.model = features_of(learned), getattr(learned, "model", None)

@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from draftgate.evidence.attempts import (
     withholdable,
 )
 from draftgate.evidence.hashing import file_hash, write_text
+from draftgate.evidence.layout import study_name
 from draftgate.evidence.records import MANIFEST, Manifest, read_sealed, write_sealed
 from draftgate.evidence.redact import redact, redact_override
 from draftgate.evidence.source import source_hashes
@@ -34,6 +35,7 @@ Render = Callable[[Evidence, Path], list[Path]]  # Writes a report's public page
 class Exported:
     bundle: Bundle
     with_paths: list[str]  # Attempts whose key or summary holds a path, which therefore stays.
+    studies: list[str]  # That ran its attempts.
 
 
 def export(
@@ -42,9 +44,10 @@ def export(
     *,
     include_private: bool,
     report: Manifest | None = None,
+    only: Collection[str] | None = None,
     render: Render | None = None,
 ) -> Exported:
-    """With the pages of `report`, or else of the latest one."""
+    """With the pages of `report`, or else of the latest one. `only` names attempts."""
     if destination.resolve().is_relative_to(root.resolve()):
         raise ConfigError(f"{destination} is inside the results folder; choose a place outside it")
     archive = destination.name.endswith((*_TARS, ".zip"))
@@ -52,6 +55,11 @@ def export(
         raise ConfigError(f"{destination} exists already; remove it, or choose another name")
     inspector = Inspector(root)
     manifests, report = _intact(inspector), _report(root, report)
+    unfinished = [attempt_name(one) for one in attempt_folders(root) if not has_finished(one)]
+    if only is not None:
+        keys = _keys_beneath(manifests, [*only, *_on_leaderboard(manifests, report)])
+        manifests = {name: one for name, one in manifests.items() if _key_of(name) in keys}
+        unfinished = [name for name in unfinished if _key_of(name) in keys]
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
@@ -64,12 +72,13 @@ def export(
             files={path.relative_to(made).as_posix(): file_hash(path) for path in hashed},
             originals={name: inspector.inspect(root / name).sha256 for name in manifests},
             withheld=withheld,
-            unfinished=[attempt_name(f) for f in attempt_folders(root) if not has_finished(f)],
+            unfinished=unfinished,
         )
         write_text(made / BUNDLE, bundle.model_dump_json(indent=1) + "\n")
         (_pack(made, destination.name) if archive else made).replace(destination)
     fixed = {name: [m.ingredients.settings, m.summary, m.reason] for name, m in manifests.items()}
-    return Exported(bundle, [name for name, parts in fixed.items() if redact(parts) != parts])
+    with_paths = [name for name, parts in fixed.items() if redact(parts) != parts]
+    return Exported(bundle, with_paths, sorted({study_name(m.config) for m in manifests.values()}))
 
 
 @contextlib.contextmanager
@@ -113,6 +122,28 @@ def _intact(inspector: Inspector) -> dict[str, Manifest]:
     if not manifests:
         raise EvidenceError(f"there is no evidence in {inspector.root}")
     return manifests
+
+
+def _key_of(attempt: str) -> str:
+    return attempt.rpartition("/")[0]
+
+
+def _on_leaderboard(manifests: dict[str, Manifest], report: Manifest) -> list[str]:
+    """Only our own engine's runs are."""
+    runs = report.ingredients.settings["retained"]
+    return [run for run in runs if run in manifests and manifests[run].engine]
+
+
+def _keys_beneath(manifests: dict[str, Manifest], attempts: list[str]) -> set[str]:
+    """Every attempt at a key counts, so that none that failed can be left out."""
+    keys, known = {*map(_key_of, attempts)}, set[str]()
+    while keys != known:
+        known = {*keys}
+        for one in (one for name, one in manifests.items() if _key_of(name) in known):
+            keys |= {
+                f"{job}/{link.key}" for job, link in [*one.upstream.items(), *one.gates.items()]
+            }
+    return keys
 
 
 def _report(root: Path, chosen: Manifest | None) -> Manifest:

@@ -62,6 +62,7 @@ def signals_interrupt() -> Iterator[None]:
 
 class Child:
     def __init__(self, orders: keeper.Orders, stdout: int | None = subprocess.DEVNULL) -> None:
+        self.orders = orders
         self._log = Path(orders.log) if orders.log else None
         if self._log:
             self._log.parent.mkdir(exist_ok=True)

@@ -1,10 +1,9 @@
 """What else the machine was doing while a job ran."""
 
 import contextlib
-import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import psutil
@@ -14,6 +13,7 @@ from draftgate.host.gpus import ask, gpus
 from draftgate.host.threads import allowed_cpus
 
 _GPU_PERIOD_S = 1.0
+_TAKEN_BYTES = 1 << 27  # Any program that computes on a GPU takes more of its memory.
 
 
 @dataclass(slots=True)
@@ -27,13 +27,46 @@ class Contention:
     gpu_processes_before: list[int] = field(default_factory=list)
 
 
+class GpuNeighbours:
+    """Made before we use a GPU, since after that its load does not show whose it is."""
+
+    def __init__(self) -> None:
+        self._busy = {at: state for at, state in _gpu_states().items() if state[0]}
+
+    def load(self) -> float:
+        """What others put on the GPUs whose memory has been taken since. A busy one counts as 1."""
+        now = _gpu_states() if self._busy else {}
+        return sum(
+            load
+            for at, (load, free) in self._busy.items()
+            if at in now and free - now[at][1] > _TAKEN_BYTES
+        )
+
+
+def _gpu_states() -> dict[int, tuple[float, int]]:
+    """The load and the free bytes of each that says."""
+    with gpus() as handles:
+        return {
+            at: (rates.gpu / 100, memory.free)
+            for at, handle in enumerate(handles)
+            if (rates := ask(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None
+            if (memory := ask(pynvml.nvmlDeviceGetMemoryInfo, handle)) is not None
+        }
+
+
 def own_cpu_s() -> float:
     """Of this process and all its descendants, such as the servers that it starts."""
-    own = sum(os.times()[:4])
-    for child in psutil.Process().children(recursive=True):
+    return family_cpu_s(psutil.Process())
+
+
+def family_cpu_s(head: psutil.Process) -> float:
+    family, total = [head], 0.0
+    with contextlib.suppress(psutil.Error):
+        family += head.children(recursive=True)
+    for member in family:
         with contextlib.suppress(psutil.Error):
-            own += sum(child.cpu_times()[:4])
-    return own
+            total += sum(member.cpu_times()[:4])
+    return total
 
 
 def _cpu_seconds() -> tuple[float, float]:
@@ -45,14 +78,16 @@ def _cpu_seconds() -> tuple[float, float]:
 
 
 @contextlib.contextmanager
-def watch_contention() -> Iterator[Contention]:
-    """The record is complete when the block ends."""
+def watch_contention(outside_s: Callable[[], float] = float) -> Iterator[Contention]:
+    """The record is complete when the block ends. `outside_s` is a clock of CPU time that is
+    ours, though no descendant of ours spends it.
+    """
     record = Contention(load_average_before=psutil.getloadavg()[0])
-    began, before = time.monotonic(), _cpu_seconds()
+    began, before, outside_before = time.monotonic(), _cpu_seconds(), outside_s()
     with _watch_gpus(record):
         yield record
     elapsed, after = time.monotonic() - began, _cpu_seconds()
-    record.other_cores = max(after[0] - before[0], 0.0) / elapsed
+    record.other_cores = max(after[0] - before[0] - (outside_s() - outside_before), 0.0) / elapsed
     record.stolen_cores = (after[1] - before[1]) / elapsed
 
 

@@ -1,5 +1,6 @@
 """The serving decision as it stands, and whether to train a drafter."""
 
+import math
 import re
 
 import pandas as pd
@@ -33,9 +34,12 @@ from draftgate.pilot.verdict import (
     Training,
     TrainingRow,
 )
+from draftgate.stats.outcomes import Cause, Train
 from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import Workload, WorkloadJob
+from draftgate.study.sample import LEAST_COVERED
 from draftgate.study.verdicts import Decision, ServingRow
+from draftgate.workloads.requests import GRAMMAR, SCHEMA
 from draftgate.workloads.split import TEST_SHARE, TRAIN_SHARE
 
 SERVING = Table("serving", ServingRow)
@@ -57,12 +61,26 @@ def derive(evidence: Evidence) -> Findings:
         training, rows = _training(evidence, decision)
     except _NoFiguresError as error:
         training, rows = error.training, []
+    if training.verdict is Train.NO_GO:
+        training = _if_of_the_traffic(training, decision)
     return Findings(
         "passed",
         f"{decided.manifest.reason}; training: {training.verdict}",
         GoNoGo(**dict(decision), training=training),
         {SERVING: decision.serving, TRAINING: rows},
     )
+
+
+def _if_of_the_traffic(no_go: Training, decision: Decision) -> Training:
+    if decision.covered is not None and decision.covered < LEAST_COVERED:
+        why = Cause.PARTLY_COVERED.sentence(covered=math.floor(100 * decision.covered))
+        step = "see in the report why the others were left out"
+    elif decision.cut_short:
+        why, _, step = Cause.CUT_SHORT.sentence().partition("; ")
+    else:
+        return no_go
+    open_ = Training.of(TrainCause.UNCOVERED, f"{no_go.reason}, but {why}", step)
+    return open_.model_copy(update={"figures": no_go.figures})
 
 
 def _training(
@@ -107,6 +125,9 @@ def _timed_pilot(evidence: Evidence) -> DrafterPilot:
         evidence.upstream(PilotOutcome.JOB).manifest,
         evidence.summary_of(PilotOutcome),
     )
+    if not outcome.entered and outcome.plan and outcome.plan.headroom is None:
+        step = "try a later build of it; or, after a passing failure, run pilot_plan with --force"
+        raise _NoFiguresError(TrainCause.NOT_SERVED, f"{manifest.reason}; none was trained", step)
     if not outcome.entered:
         step = "ask again if outputs grow longer, or on hardware that checks guesses more cheaply"
         raise _NoFiguresError(TrainCause.NO_HEADROOM, manifest.reason, step)
@@ -168,15 +189,17 @@ def _measured(job: Finished) -> pd.DataFrame:
     return job.frame("requests").query("condition == 'measured'")
 
 
-def _teacher_prompts(pilot: Finished, jobs: list[str], requests: int) -> tuple[int, int]:
-    """Those that it learnt from, and those that the log can give."""
+def _teacher_prompts(pilot: Finished, jobs: list[str], requests: int) -> tuple[int, int, int]:
+    """Those that it learnt from, those of them with a logged answer, and those the log can give."""
     shards = (pilot.upstream(job) for job in jobs if re.fullmatch(r"teacher_shard\.\d+", job))
     costs = [shard.frame("cost") for shard in shards if not shard.manifest.ruled_out]
-    prompts, built = (
-        int(sum(one[name].sum() for one in costs)) for name in ("prompts", "built_prompts")
+    prompts, built, answered = (
+        int(sum(one[name].sum() for one in costs))
+        for name in ("prompts", "built_prompts", "logged_responses")
     )
     # One small stratum may run out of prompts long before the log does.
-    return prompts, max(prompts - built, 0 if 2 * built > prompts else int(TRAIN_SHARE * requests))
+    available = 0 if 2 * built > prompts else int(TRAIN_SHARE * requests)
+    return prompts, answered, max(prompts - built, available)
 
 
 def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
@@ -200,7 +223,9 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
     variants = (name for name, entry in arms.items() if entry.factor and entry.kind == base)
     trained = pilot.summary_of(Trained, arms[arm].trained_by)
     requests = int(workload.frame("mix")["requests"].sum())
-    prompts, logged = _teacher_prompts(pilot, again, requests)
+    prompts, answered, logged = _teacher_prompts(pilot, again, requests)
+    features = workload.manifest.summary_as(Workload).features
+    constrained = features.get(SCHEMA, 0) + features.get(GRAMMAR, 0)
     is_of_a_log = bool(workload.manifest.summary_as(Workload).shares) and not given.teacher.path
     served = (
         pilot.summary_of(HeadSweep).first_draft if HeadSweep.JOB in pilot.upstream_names else None
@@ -229,5 +254,6 @@ def _size(pilot: Finished, arm: str, base: str, decision: Decision) -> Pilot:
         covered=1.0 if decision.covered is None else decision.covered,
         logged_prompts=logged if is_of_a_log else None,
         teacher_prompts=prompts,
+        untaught_share=constrained / requests if 2 * answered < prompts else 0.0,
         first_drafts=None if served is None else (served, trained.tune_first_draft),
     )

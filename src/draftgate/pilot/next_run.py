@@ -48,6 +48,9 @@ class Pilot:
     covered: float = 1.0  # The share of the requests that the study could send as they were.
     logged_prompts: int | None = None  # That a user's log has for the teacher.
     teacher_prompts: int = 0
+    untaught_share: float = (
+        0.0  # Of the requests: the server holds them to a schema, and we cannot.
+    )
     first_drafts: tuple[float, float] | None = None  # Accepted by a server, and on our engine.
 
     def requests_lacking(self, scale: int) -> int:

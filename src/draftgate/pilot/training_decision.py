@@ -15,10 +15,12 @@ from draftgate.pilot.outlook import Outlook
 from draftgate.pilot.payback import Candidate
 from draftgate.pilot.verdict import TrainCause, Training
 from draftgate.stats.interval import MIN_DOCUMENTS
+from draftgate.stats.outcomes import Cause
 from draftgate.study.sample import LEAST_COVERED
 
 _LARGER_RUN = 4  # A go buys this many times the pilot's data and steps.
 _LEAST_SERVED = 0.5  # Of our own acceptance. Sampling alone seldom costs so much.
+_MOST_UNTAUGHT = 1 - LEAST_COVERED
 _MORE_PROMPTS = (1, 2, 4, 8)
 _MORE_TRAFFIC = "give the study more prompts, as its workload has too few to settle this"
 
@@ -68,7 +70,7 @@ def training_decision(
         step = f"time at least {MIN_DOCUMENTS} test documents: {run.words}"
         return Training.of(TrainCause.TOO_FEW, reason, step, run)
     if candidate.other_cores > thresholds.max_contention:
-        reason = f"other processes kept {candidate.other_cores:.2f} cores busy during the timing"
+        reason = Cause.CONTENTION.sentence(other_cores=candidate.other_cores)
         return Training.of(TrainCause.CONTENTION, reason, "time it again on a quiet machine")
     gain = (
         f"a small trained drafter ran at {candidate.gain:.2f}x ({low:.2f} to {high:.2f}) the "
@@ -108,6 +110,13 @@ def training_decision(
             "takes too much of a request for any drafter to get there"
         )
         return Training.of(TrainCause.PREFILL, found, step)
+    if high < bar and pilot.untaught_share > _MOST_UNTAUGHT:
+        reason = (
+            f"{found}, but it learnt from free text, and {pilot.untaught_share:.0%} of the "
+            "requests have a schema"
+        )
+        step = "give the study a log that has the server's answers, for it to learn from those"
+        return Training.of(TrainCause.UNTAUGHT, reason, step)
     served, own = pilot.first_drafts or (0.0, 0.0)
     if served < _LEAST_SERVED * own:
         reason = (

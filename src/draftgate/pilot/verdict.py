@@ -28,6 +28,7 @@ class TrainCause(StrEnum):
     ALREADY_A_HEAD = auto()
     UNCOVERED = auto()
     SHORT_LOG = auto()  # Most teacher prompts were made up.
+    UNTAUGHT = auto()  # The server writes to a schema what the teacher wrote freely.
     NO_HEAD = auto()  # Only stored results have these three.
     SAMPLED = auto()
     NO_ROW_COST = auto()

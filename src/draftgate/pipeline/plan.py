@@ -124,9 +124,12 @@ class Plan:
 
     def as_argument(self, folder: Path) -> str:
         """Freeze the plan in `folder`. The word for `--config` survives any shell's quoting."""
-        config, path = self._dumped, self.file_in(folder)
+        path = self.file_in(folder)
         frozen = _Frozen(
-            overrides=self.overrides, config=config, specs=self.specs, unreached=self.unreached
+            overrides=self.overrides,
+            config=self._dumped,
+            specs=self.specs,
+            unreached=self.unreached,
         )
         write_text(path, frozen.model_dump_json())
         return f"{_FROZEN}={quote(str(path.absolute()))}"

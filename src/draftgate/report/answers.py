@@ -205,7 +205,7 @@ def _serve_caveats(basis: Basis, decision: Decision) -> Iterator[str]:
     if not decision.launch:
         yield f"Timed on {decision.subject}, on this machine. Your server may differ."
     if (workload := basis.passed(Workload.JOB)) and "shipped" in workload.inputs:
-        yield "These are our sample prompts, not yours. Decide by your own log."
+        yield "These are our sample prompts, and most of them favour speculation. Use your own log."
     yield from traffic_caveats(basis)
 
 

@@ -44,9 +44,7 @@ def traffic_caveats(basis: Basis) -> Iterator[str]:
     given = [name for name in ("max_tokens", "temperature") if name not in decoding.unset]
     if read.routes and given:
         yield f"The study sets {' and '.join(given)}, so requests did not go as they were logged."
-    elif (
-        timed and timed.ended_at_budget and "max_tokens" in {*decoding.unset} - {*decoding.from_log}
-    ):
+    elif timed and timed.ended_at_budget and decoding.has_default_budget:
         yield (
             f"The file gives no lengths, and decoding.max_new_tokens cut {timed.ended_at_budget} "
             f"of {timed.prompts} outputs at {decoding.max_new_tokens} tokens."

@@ -70,6 +70,11 @@ class DecodingSettings(Section):
         return logged
 
     @property
+    def has_default_budget(self) -> bool:
+        """There is a log, and neither it nor the study says how long an output may be."""
+        return "max_tokens" in {*self.unset} - {*self.from_log}
+
+    @property
     def sampled_share(self) -> float:
         return self.logged.sampled_share if self.logged else float(self.temperature > 0)
 

@@ -17,7 +17,7 @@ from draftgate.stats.load_rows import Rate
 SCHEDULE = ["arrivals", "level", "repeat"]
 ALLOWED = 0.05  # Of the requests, or of the gaps, may be over a limit on p95.
 _STILL_RISING, _AS_HIGH = 1.15, 0.9  # Throughput after a doubling; and against the highest.
-_LEAST_ERROR = 0.02  # Of a throughput's logarithm: the machine's own drift.
+_LEAST_DRIFT = 0.04  # Of a throughput's logarithm. A few schedules may happen to agree.
 _SHARES = np.geomspace(1 / 64, 1.5, 240)  # Of the saturated rate.
 _SLOPES = np.geomspace(1, 40, 24)  # Of the log odds of being late, against the log of the rate.
 _USUAL_CLUSTER = 3  # Late requests that come together, until the replays show otherwise.
@@ -47,7 +47,8 @@ def saturated(
         (own["level"].iloc[0], len(own), own["tokens"].sum(), _seconds(own, chunks.get(key)))
         for key, own in done.groupby(SCHEDULE)
     ]
-    totals = pd.DataFrame(rows, columns=["level", "requests", "tokens", "s"]).groupby("level").sum()
+    schedules = pd.DataFrame(rows, columns=["level", "requests", "tokens", "s"])
+    totals = schedules.groupby("level").sum()
     rates = totals[["requests", "tokens"]].div(totals["s"], axis=0)
     lighter, most = rates[rates.index <= rates.index[-1] / 2].max(), rates.index[-1]
     # A loop of one request a client is all start and drain.
@@ -57,10 +58,18 @@ def saturated(
     is_full = is_flat or (loops["status"] == "dropped").any() or lost.sum() > 1
     near = totals[(rates >= _AS_HIGH * rates.max()).any(axis=1)]
     tokens = done.loc[done["level"].isin(near.index), "tokens"]
-    error = math.hypot(_LEAST_ERROR, tokens.std(ddof=0) / tokens.mean() / math.sqrt(len(tokens)))
+    drift = _drift(schedules[schedules["level"].isin(near.index)])
+    error = math.hypot(drift, tokens.std(ddof=0) / tokens.mean() / math.sqrt(len(tokens)))
     value = float(near["requests"].sum() / near["s"].sum())
     reach = math.exp(ndtri((1 + confidence) / 2) * error)
     return Rate(value, value / reach, value * reach, len(tokens), at_least=not is_full)
+
+
+def _drift(schedules: pd.DataFrame) -> float:
+    """The relative error of their pooled tokens a second, from how they differ in it."""
+    shares, count = schedules[["tokens", "s"]] / schedules[["tokens", "s"]].sum(), len(schedules)
+    variance = ((shares["tokens"] - shares["s"]) ** 2).sum() * count / max(1, count - 1)
+    return max(_LEAST_DRIFT, math.sqrt(variance))
 
 
 def _seconds(schedule: pd.DataFrame, chunks: pd.DataFrame | None) -> float:

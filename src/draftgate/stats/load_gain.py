@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import pandas as pd
+from scipy.special import bdtr
 
 from draftgate.settings.decision import Thresholds
 from draftgate.stats.credit import credited_tokens
@@ -42,9 +43,13 @@ def load_gain(
     )
     if cause is Cause.TOO_FEW:
         cause = Cause.NO_TOKENS if found.value is None else Cause.ONE_GROUP
-    if lost_on.sum() > lost_off.sum() and cause is not Cause.CONTENTION:
-        verdict, cause = Serve.OFF, Cause.LOST_REQUESTS
-    elif lost_on.sum() < lost_off.sum() and cause in (Cause.BELOW_BAR, Cause.SPANS_BAR):
+    more, fewer = (lost_on & ~lost_off).sum(), (lost_off & ~lost_on).sum()
+    if more > fewer and cause is not Cause.CONTENTION:
+        if bdtr(fewer, more + fewer, 0.5) < (1 - confidence) / 2:  # The sign test.
+            verdict, cause = Serve.OFF, Cause.LOST_REQUESTS
+        elif verdict is not Serve.OFF:
+            verdict, cause = Serve.INCONCLUSIVE, Cause.MAY_LOSE_REQUESTS
+    elif more < fewer and cause in (Cause.BELOW_BAR, Cause.SPANS_BAR):
         verdict, cause = Serve.INCONCLUSIVE, Cause.LOST_REQUESTS
     reason = cause.sentence(
         bar=bars.min_speedup,

@@ -73,6 +73,10 @@ class Cause(StrEnum):
     LESS_CAPACITY = auto()
     TURNS_HELD = auto()
     LOSES_IN_COMPANY = auto()
+    COMPANY_UNTRIED = auto()
+    MAY_LOSE_REQUESTS = auto()
+    OVERLOADED = auto()
+    CUT_SHORT = auto()
 
     @property
     def by_the_bar(self) -> bool:
@@ -89,7 +93,9 @@ _SENTENCES = {
     Cause.SPANS_BAR: "the interval spans {bar:g}x",
     Cause.NOT_TIMED: "none of its prompts was timed",
     Cause.TOO_FEW: "too few test documents for an interval: {documents} of {least}",
-    Cause.CONTENTION: "other processes kept {other_cores:.2f} cores busy while it was timed",
+    Cause.CONTENTION: (
+        "other work kept {other_cores:.2f} cores, GPUs or server slots busy while it was timed"
+    ),
     Cause.MOSTLY_LOOPS: "most outputs loop, which inflates acceptance",
     Cause.ONLY_WITH_LOOPS: (
         "without the outputs that loop it is {plain:.2f}x, which is not surely above {bar:g}x"
@@ -102,9 +108,16 @@ _SENTENCES = {
         "command, or restart it and use a new results_dir"
     ),
     Cause.LOST_REQUESTS: "{lost_on} requests are lost with speculation, and {lost_off} without",
+    Cause.MAY_LOSE_REQUESTS: (
+        "{lost_on} requests are lost with speculation, and {lost_off} without, which may be chance"
+    ),
     Cause.NO_TOKENS: "a replay delivered no token",
     Cause.ONE_GROUP: "one repeat, block or document gives no interval",
-    Cause.PARTLY_COVERED: "it pays where it was measured, which is only {covered}% of the requests",
+    Cause.PARTLY_COVERED: "it was measured on only {covered}% of the requests",
+    Cause.CUT_SHORT: (
+        "most outputs were cut at our default length, since the log gives none; set "
+        "decoding.max_new_tokens"
+    ),
     Cause.UNEXPLAINED: "it is faster, but outputs differ and nothing shows that to be rounding",
     Cause.AT_YOUR_LOAD: "at your log's load, {why}",
     Cause.LOAD_UNTRIED: "it pays for one request at a time, but your log's load was not replayed",
@@ -112,6 +125,14 @@ _SENTENCES = {
     Cause.LOSES_IN_COMPANY: (
         "it pays alone, but seems to lose with {clients} clients; add times to your log, or set "
         "decision.clients=null if requests seldom overlap"
+    ),
+    Cause.COMPANY_UNTRIED: (
+        "it pays alone, but was not tried under load; give the server's command, or set "
+        "decision.clients=null if requests seldom overlap"
+    ),
+    Cause.OVERLOADED: (
+        "one ordinary server cannot carry your log's load either; if several shared it, set "
+        "decision.replicas"
     ),
     Cause.BREAKS_SLO: "at your log's load it breaks decision.slo, which the ordinary server keeps",
     Cause.LESS_CAPACITY: (

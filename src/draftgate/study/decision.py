@@ -1,5 +1,6 @@
 """Is it correct, and should I serve it? For all the traffic, by stratum, and under a short load."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
@@ -20,6 +21,7 @@ from draftgate.study.headroom import headroom
 from draftgate.study.load_verdict import at_the_logs_load
 from draftgate.study.prompts import traffic_shares
 from draftgate.study.records import DecisionJob, InStudy, LoadJob, Requests
+from draftgate.study.sample import LEAST_COVERED
 from draftgate.study.subject import choice_of
 from draftgate.study.traffic import traffic_of
 from draftgate.study.verdicts import (
@@ -74,6 +76,7 @@ def derive(evidence: Evidence) -> Findings:
     caveats[:0] = _of_the_timing(timed)
     traffic = traffic_of(replays := evidence.upstream(jobs.loaded_by), jobs)
     overall = at_the_logs_load(timed.overall, load, traffic, replays, jobs.thresholds.min_speedup)
+    overall = of_the_traffic(overall, timed)
     if overall.verdict is Serve.ON and correct is Correct.CANNOT_TELL:
         cause = Cause.UNEXPLAINED
         overall = replace(overall, verdict=Serve.INCONCLUSIVE, cause=cause, reason=cause.sentence())
@@ -107,6 +110,7 @@ def derive(evidence: Evidence) -> Findings:
         launch=choice.launch,
         considered=choice.considered,
         covered=timed.covered,
+        cut_short=timed.cut_short,
         min_speedup=jobs.thresholds.min_speedup,
         confidence=jobs.statistics.confidence,
         overall=overall,
@@ -138,6 +142,18 @@ def derive(evidence: Evidence) -> Findings:
     verdicts = f"{overall.verdict}; under load: {load.verdict}"
     reason = f"{study.caveat}{timed.policy}; {choice.arm}: {verdicts}"
     return Findings("passed", reason, summary, {SERVING: timed.serving})
+
+
+def of_the_traffic(overall: ServingRow, timed: Judged) -> ServingRow:
+    """No verdict stands if what was measured is not the traffic."""
+    if overall.verdict is not Serve.INCONCLUSIVE and (timed.covered or 0) < LEAST_COVERED:
+        cause = Cause.PARTLY_COVERED
+    elif overall.verdict is Serve.OFF and timed.cut_short:
+        cause = Cause.CUT_SHORT
+    else:
+        return overall
+    reason = cause.sentence(covered=math.floor(100 * (timed.covered or 0)))
+    return replace(overall, verdict=Serve.INCONCLUSIVE, cause=cause, reason=reason)
 
 
 def _counted(timing: Evidence) -> pd.DataFrame | None:

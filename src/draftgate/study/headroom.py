@@ -79,9 +79,8 @@ def headroom(
         )
     at_once, timed = _at_once(loaded), evidence.summary_of(Judged, jobs.timed_by)
     yours = _around(needs, at_once)
-    is_sound = measured["other_cores"].mean() <= jobs.thresholds.max_contention and (
-        timed.covered is None or timed.covered >= LEAST_COVERED
-    )
+    is_quiet = measured["other_cores"].mean() <= jobs.thresholds.max_contention
+    is_sound = is_quiet and (timed.covered or 0) >= LEAST_COVERED
     falls_short = all(need.most is not None and need.most < bar for need in yours)
     return Headroom(
         verdict=Train.NO_GO if is_sound and falls_short else Train.INCONCLUSIVE,

@@ -92,7 +92,7 @@ class Pair:
     schedule: Sequence[Arrival]
     max_batch: int
     max_queue: int = 0
-    spot_check: bool = False  # Its outputs are audited for only as long as is in proportion.
+    spot_check: bool = False  # Once their audit has taken its share of time, outputs are screened.
 
 
 @dataclass(slots=True)
@@ -154,7 +154,7 @@ def _replayed(
     def replayed(pair: Pair, place: int) -> Replay:
         on = order[place]
         restart_peak()
-        with watch_contention() as others:
+        with watch_contention(subject.outside_cpu_s) as others:
             replay = subject.replay(
                 arms[on], pair.schedule, sides[arms[on]], pair.max_batch, pair.max_queue
             )
@@ -193,8 +193,9 @@ def _audit(
         results = {on: own.delivered(index) for on, own in replays.items() if index in own.results}
         ruling, number = Ruling("unpaired", check="none"), Numbered(index)
         query = asked.query(sides[arms[1]])
-        if len(results) == 2 and not (pair.spot_check and monotonic() > until):
-            ruling = subject.judge(arms[1], query, results[True], results[False])
+        if len(results) == 2:
+            judge = subject.screen if pair.spot_check and monotonic() > until else subject.judge
+            ruling = judge(arms[1], query, results[True], results[False])
         if ruling.breach:
             note_fault(subject.job, arms[1], f"under load, on {asked.prompt_id}, {ruling.breach}")
         key = client_checks.PairKey(

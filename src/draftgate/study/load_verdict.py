@@ -26,6 +26,8 @@ def at_the_logs_load(
     is_timed = workload and has_arrivals(workload, asked.replicas)
 
     def because(verdict: Serve, cause: Cause, **figures: object) -> ServingRow:
+        if verdict is Serve.OFF and traffic and _is_overloaded(traffic):
+            verdict, cause = Serve.INCONCLUSIVE, Cause.OVERLOADED
         return replace(alone, verdict=verdict, cause=cause, reason=cause.sentence(**figures))
 
     if is_timed and traffic and (gain := traffic.gain):
@@ -33,11 +35,9 @@ def at_the_logs_load(
             return because(Serve.OFF, Cause.AT_YOUR_LOAD, why=gain.reason)
         if alone.cause is Cause.BELOW_BAR and gain.verdict is Serve.ON:
             return because(Serve.INCONCLUSIVE, Cause.ONLY_UNDER_LOAD, bar=bar)
-    if alone.verdict is not Serve.ON:
+    if alone.verdict is not Serve.ON or not workload:
         return alone
-    doubts = [*_doubts(traffic, loaded, bar)] if is_timed else []
-    if workload and not is_timed and _loses(crowd, bar):
-        doubts.append((Serve.INCONCLUSIVE, Cause.LOSES_IN_COMPANY, {"clients": crowd.clients}))
+    doubts = [*(_doubts(traffic, loaded, bar) if is_timed else _in_company(crowd, bar))]
     doubts += _too_little_room(traffic) if traffic else []
     if not doubts:
         return alone
@@ -45,11 +45,21 @@ def at_the_logs_load(
     return because(verdict, cause, **figures)
 
 
-def _loses(crowd: LoadCheck, bar: float) -> bool:
+def _is_overloaded(traffic: Traffic) -> bool:
+    """The log is then not of one such server, so its replay shows a load that nobody has."""
+    most = traffic.capacity and traffic.capacity.saturated[0]
+    return bool(most and not most.at_least and (traffic.mean_per_s or 0) > most.high)
+
+
+def _in_company(crowd: LoadCheck, bar: float) -> Iterator[_Doubt]:
     """The check is short, so its estimate counts too. A gain that only fades does no harm."""
-    if crowd.verdict is Serve.OFF and crowd.cause is Cause.LOST_REQUESTS:
-        return True
-    return (crowd.high or 1) < 1 or (crowd.gain or 1) < 1 / bar
+    loses_requests = crowd.cause is Cause.MAY_LOSE_REQUESTS or (
+        crowd.cause is Cause.LOST_REQUESTS and crowd.verdict is Serve.OFF
+    )
+    if loses_requests or (crowd.high or 1) < 1 or (crowd.gain or 1) < 1 / bar:
+        yield Serve.INCONCLUSIVE, Cause.LOSES_IN_COMPANY, {"clients": crowd.clients}
+    elif crowd.clients in (None, 1):
+        yield Serve.INCONCLUSIVE, Cause.COMPANY_UNTRIED, {}
 
 
 def _doubts(traffic: Traffic | None, loaded: Finished, bar: float) -> Iterator[_Doubt]:
@@ -74,11 +84,12 @@ def _doubts(traffic: Traffic | None, loaded: Finished, bar: float) -> Iterator[_
 
 def _too_little_room(traffic: Traffic) -> Iterator[_Doubt]:
     """A short replay starts with no queue, and so hides an arm that cannot keep up."""
-    if not (found := traffic.capacity) or not (traffic.peak_per_s or found.slo):
+    if not (found := traffic.capacity):
         return
     (ordinary, arm), peak = found.rates, traffic.peak_per_s
     least = min(ordinary.low, peak or math.inf)
-    if arm.value < least and not arm.at_least:
+    # Where nothing says that the capacity is needed, only a sure loss counts.
+    if (arm.value if peak or found.slo else arm.high) < least and not arm.at_least:
         is_sure = (arm.high < least and peak) or not arm.value
         needed = f"your log's busiest minute has {peak:.3g}" if peak else "your log has no times"
         figures = {"before": ordinary.value, "after": arm.value, "needed": needed}

@@ -27,6 +27,7 @@ from draftgate.study.sample import Sample
 from draftgate.study.verdicts import ServingRow
 
 _STRATA_IN_FIRST_LOOK = 4
+_ENOUGH_FOR_ON = 60  # Draws. So many miss one request in twenty only one time in twenty.
 MOST_RESENT = 0.2
 
 
@@ -89,9 +90,9 @@ class StoppingRule:
                 pairs = time_draws(in_turn, self._strata_ms - self._spent_ms(pairs))
                 asked[more] = np.isin(more, sample.draw_of[pairs.places])
             row = self.overall(pairs)
-            # An arm that has stalled once gets every chance to do so again.
-            excused = row.verdict is Serve.ON and pairs.stalled[:, 0].sum() == 1
-            if row.ended is Ended.SETTLED and not excused:
+            # A rare stall may be still to come, and one that came once may come again.
+            may_stall = asked.sum() < _ENOUGH_FOR_ON or pairs.stalled[:, 0].sum() == 1
+            if row.ended is Ended.SETTLED and not (row.verdict is Serve.ON and may_stall):
                 break
         return pairs
 

@@ -18,7 +18,7 @@ from draftgate.decoding.trace import Result
 from draftgate.errors import ConfigError
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.view import Evidence
-from draftgate.host.contention import Contention
+from draftgate.host.contention import Contention, GpuNeighbours
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import LoadReplay, Replay
 from draftgate.measure.ruling import SAMPLED, Mismatch, Ruling, shared_length
@@ -58,7 +58,7 @@ class Subject(ABC):
     warming_clients = 1  # At once. A server may keep a prompt cache for each.
 
     def __init__(self, job: Job) -> None:
-        self.job = job
+        self.job, self._neighbours = job, GpuNeighbours()
 
     def __enter__(self) -> Self:
         return self
@@ -83,6 +83,10 @@ class Subject(ABC):
         at = shared_length(actual.tokens, expected.tokens)
         wanted, got = (next(iter(side.tokens[at:]), None) for side in (expected, actual))
         return Ruling.broken(Mismatch(at, wanted, got, None, False), f"token {at + 1} differs")
+
+    def screen(self, arm: str, query: Query, actual: Result, expected: Result) -> Ruling:
+        """In place of `judge`, when there is no time for more than the two answers show."""
+        return Ruling("unpaired", check="none")
 
     def audit(
         self, arm: str, query: Query, actual: Result, others: Mapping[str, Result], *, closely: bool
@@ -115,13 +119,13 @@ class Subject(ABC):
     def details(self, arm: str, prompt: Encoded, result: Result) -> Details:
         return Details()
 
-    def is_local(self, arms: Sequence[str]) -> bool:
-        """They run here and under us, so other work on this machine spoils their timings."""
-        return True
+    def outside_cpu_s(self) -> float:
+        """What its arms have spent so far in processes that do not descend from this one."""
+        return 0.0
 
     def spoiling_cores(self, arms: Sequence[str], others: Contention) -> float:
-        """Of what other work kept busy here, the part that counts against these arms' timings."""
-        return others.other_cores + others.stolen_cores if self.is_local(arms) else 0.0
+        """The other work that counts against these arms' timings, which have just ended."""
+        return others.other_cores + others.stolen_cores + self._neighbours.load()
 
     def memory(self, arms: Sequence[str]) -> Memory:
         return Memory.NONE

@@ -97,7 +97,7 @@ class PairedTimer:
         timed: list[list[tuple[int, Query, str, Call]]] = [[] for _ in visit.prompts]
         count = min(_PARTS, len(tokens)) if subject.spares_starts else 1
         part_of = [at * count // len(tokens) for at in range(len(tokens))]
-        with subject.turn(arms, load=False), watch_contention() as others:
+        with subject.turn(arms, load=False), watch_contention(subject.outside_cpu_s) as others:
             for (repeat, turn), part in itertools.product(enumerate(visit.turns), range(count)):
                 places = [at for at, own in enumerate(part_of) if own == part]
                 queries = [self._query(visit.prompts[at], visit, repeat) for at in places]

@@ -18,8 +18,8 @@ from draftgate.study.load import reserved_s
 from draftgate.study.pairs import Pairs
 from draftgate.study.prompts import prompts_of
 from draftgate.study.reading import retimed
-from draftgate.study.records import OnSubject, TimingJob, Workload
-from draftgate.study.sample import LEAST_COVERED, Sample
+from draftgate.study.records import OnSubject, Requests, TimingJob, Workload
+from draftgate.study.sample import Sample
 from draftgate.study.stopping import StoppingRule
 from draftgate.study.subject import Subject, choice_of, open_subject
 from draftgate.study.timed_rows import drafter_and_cap
@@ -138,14 +138,11 @@ def derive(evidence: Evidence) -> Findings:
     timed = timed_summary(evidence, requests)
     answered = 1 - _refused_share(requests, timing.sample)
     covered = round((evidence.summary_of(Workload).covered or 0.0) * answered, 6)
-    if overall.verdict is Serve.ON and covered < LEAST_COVERED:
-        reason = Cause.PARTLY_COVERED.sentence(covered=math.floor(100 * covered))
-        overall = replace(
-            overall, verdict=Serve.INCONCLUSIVE, cause=Cause.PARTLY_COVERED, reason=reason
-        )
+    is_ours = evidence.settings(Requests).decoding.has_default_budget
     summary = Judged(
         **dict(timed),
         covered=covered,
+        cut_short=is_ours and 2 * timed.ended_at_budget > timed.prompts,
         overall=overall,
         serving=sorted(serving, key=lambda row: row.stratum),
         retimed=retimed(requests, choice),

@@ -258,6 +258,7 @@ class Judged(Timed):
     retimed: Retimed | None
     stalls: Stalls
     covered: float | None = None  # The workload's, less what the ordinary server refused.
+    cut_short: bool = False  # Most outputs ended at a length that nobody asked for.
 
 
 class ServerAnswer(Launch):
@@ -291,6 +292,7 @@ class Decision(Summary):
     launch: Launch | None
     considered: int
     covered: float | None  # The share of the workload's requests that it speaks for.
+    cut_short: bool = False
     min_speedup: float
     confidence: float
     overall: ServingRow | None  # All the traffic. Some stored studies have only their strata.

@@ -29,7 +29,7 @@ def tie(text, rival, lead=0.01):
     return [Piece(text, -0.7, {text: -0.7, rival: -0.7 - lead, " no": -12.0})]
 
 
-def ruled(asked, own, theirs, *, keeps=None):
+def ruled(asked, own, theirs, *, keeps=None, again=None):
     reference = Reference(
         limit=0.1,
         floor=0.05,
@@ -39,7 +39,7 @@ def ruled(asked, own, theirs, *, keeps=None):
         context=2048,
         penalised=False,
     )
-    ordinary = SimpleNamespace(complete=lambda *_: theirs)
+    ordinary = SimpleNamespace(complete=lambda *_: again or theirs)
     return ClientAudit(lambda: ordinary, reference).judge(asked, own, theirs).identity
 
 
@@ -47,6 +47,21 @@ def ruled(asked, own, theirs, *, keeps=None):
 def test_texts_may_part_a_token_after_their_tokens_did(lead, identity):
     theirs = reply(" a pear", pieces=[*tie(" a", " an", lead), *sure(" pear", "")])
     assert ruled(request(), reply(" an apple"), theirs) == identity
+
+
+@pytest.mark.parametrize(
+    ("route", "body"), [(Route.MESSAGES, request().body), (Route.RESPONSES, {"input": "Why?"})]
+)
+@pytest.mark.parametrize(
+    ("fruit", "lead", "identity"),
+    [(" pear", 0.01, "near_tie"), (" pear", 3.0, "mismatch"), (" fig", 3.0, "near_tie")],
+)
+def test_a_route_without_scores_is_scored_as_a_chat_that_gets_the_same_answer(
+    route, body, fruit, lead, identity
+):
+    chat = reply(f" a{fruit}", pieces=[*tie(" a", " an", lead), *sure(fruit, "")])
+    asked = LoggedRequest(route, body).twin()
+    assert ruled(asked, reply(" an apple"), reply(" a pear"), again=chat) == identity
 
 
 def test_a_tie_inside_markup_can_explain_other_arguments():

@@ -27,6 +27,8 @@ class Engine(standin.QuietHandler):
         state, words = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if words[0] == "image":
             return self.send(state.images.get(words[-1], "Error: No such image"))
+        if words[0] == "inspect":  # As in a virtual machine: here that id is an old process's.
+            return self.send("1")
         if words[0] == "rm":
             state.containers.pop(words[-1], contextlib.ExitStack()).close()
             return self.send("")
@@ -131,7 +133,7 @@ def test_containers_take_turns_and_none_is_left(study, engine):
     summary = study.run().manifest.summary
     assert (summary["correct"], summary["launch"]["flags"]) == ("identical", "--spec")
     assert (engine.most, engine.containers) == (1, {})
-    assert any("in a container" in caveat for caveat in summary["caveats"])
+    assert any("out of our sight" in caveat for caveat in summary["caveats"])
     engine.images["org/image:1"] = "sha256:bb"
     with pytest.raises(EvidenceError, match="is not the image"):
         runner.run(planned.specs["workload"], planned.root)

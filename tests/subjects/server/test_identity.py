@@ -76,7 +76,7 @@ def test_inherited_variables_are_in_the_key_and_their_values_are_not(study, monk
 )
 def test_a_local_adapter_does_not_pass_for_the_model(study, tmp_path, words, known):
     write(tmp_path / "m.gguf")
-    study.on("llama.cpp", f"true {words.format(tmp_path / 'm.gguf')}")
+    study.on("llama.cpp", f"true --offline {words.format(tmp_path / 'm.gguf')}")
     assert (gate_of(study).ingredients.settings["unhashed"] == []) == known
 
 

@@ -12,6 +12,7 @@ from support.queueing import TOKENS, Queue
 from support.requests import user, write_log
 
 from draftgate.errors import ConfigError
+from draftgate.evidence.job import Skip
 from draftgate.evidence.verify import verify
 from draftgate.measure.load_replay import LoadReplay
 from draftgate.measure.ruling import Ruling
@@ -157,6 +158,27 @@ def test_without_times_a_loss_among_clients_unsettles_an_on(under_load, in_compa
     assert (overall.verdict, "lose with 4" in overall.reason) == (verdict, verdict != "on")
 
 
+def test_without_times_a_sure_loss_of_capacity_unsettles_an_on(under_load):
+    overall = under_load(steady(1000, slots=16), steady(700, slots=4)).overall
+    assert (overall.verdict, overall.cause) == (Serve.INCONCLUSIVE, Cause.LESS_CAPACITY)
+
+
+def test_without_times_an_on_needs_the_check_under_load(under_load, monkeypatch):
+    def skipped(*_):
+        raise Skip("both sides are one server")
+
+    monkeypatch.setattr(ServerSubject, "load_prompts", skipped)
+    overall = under_load(steady(1000), steady(500)).overall
+    assert (overall.verdict, overall.cause) == (Serve.INCONCLUSIVE, Cause.COMPANY_UNTRIED)
+
+
+@pytest.mark.parametrize(("replicas", "cause"), [(1, Cause.OVERLOADED), (16, Cause.ABOVE_BAR)])
+def test_a_fleets_log_does_not_turn_an_arm_off_on_one_server(under_load, replicas, cause):
+    sides, sizes = (steady(1000, slots=8), steady(500, slots=2)), "decision.load_requests=64"
+    found = under_load(*sides, sizes, f"decision.replicas={replicas}", rows=logged(16, 1200))
+    assert found.overall.cause is cause
+
+
 def test_an_arm_that_turns_requests_away_is_off_and_they_are_counted(under_load):
     found = under_load(steady(1000, slots=8), steady(300, slots=8, room=2), per_s=4)
     usual = found.traffic.loads[0]
@@ -248,3 +270,11 @@ def test_one_client_sets_a_floor_that_a_short_loop_cannot_call_saturation():
     loop = loop.assign(arrivals="closed_loop", level=4.0, repeat=0, status="completed")
     found = capacity.saturated(loop, loop[:0], capacity.one_client(timed, speculation=True), 0.95)
     assert (found.value, found.requests, found.at_least) == (4, 9, True)
+
+
+def test_the_interval_of_a_capacity_holds_each_pace_that_the_machine_drifted_to():
+    loop = pd.DataFrame({"request": range(4), "arrival_ms": 0.0, "tokens": 4, "level": 4.0})
+    loop = loop.assign(arrivals="closed_loop", status="completed")
+    loops = pd.concat(loop.assign(repeat=at, completion_ms=ms) for at, ms in enumerate([4e3, 5e3]))
+    found = capacity.saturated(loops, loop[:0].assign(repeat=0), None, 0.95)
+    assert found.low < 0.8 < found.value < 1 < found.high

@@ -1,5 +1,6 @@
 """A server's `docker run`, made safe to start and stop many times."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -9,8 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
+import psutil
+
 from draftgate.errors import ConfigError
 from draftgate.host.child import LOOPBACK
+from draftgate.host.keeper import Orders
 
 _CLIENTS = {"docker", "podman", "nerdctl"}
 # Any other option of `run` takes a value.
@@ -28,6 +32,7 @@ _DROPPED = {
 _RUN = re.compile(rf"(?<![\w.-])({'|'.join(_CLIENTS)})( -\S+( \S+)?)*( container)? run\b")
 _SHELL = re.compile(r"\$[({A-Za-z_]")
 _INSPECT_S = 60
+_CLOCK_S = 2.0  # The start of a process is known only so well.
 
 Option = tuple[str, str | None]
 
@@ -90,6 +95,15 @@ class Container:
 
     def removal(self, name: str) -> list[str]:
         return [*self.client, "rm", "--force", "--volumes", name]
+
+    def process(self, started: Orders, since: float) -> psutil.Process | None:
+        """None where the engine is in a virtual machine, whose process ids are not ours."""
+        words = [*self.client, "inspect", "--format", "{{.State.Pid}}", started.cleanup[-1]]
+        with contextlib.suppress(subprocess.SubprocessError, ValueError, psutil.Error):
+            pid = subprocess.check_output(words, env=started.environment, timeout=_INSPECT_S)
+            if (process := psutil.Process(int(pid))).create_time() > since - _CLOCK_S:
+                return process
+        return None
 
     def digest(self, environment: Mapping[str, str]) -> str:
         if flag := next((flag for flag, one in self.options if _SHELL.search(one or "")), None):

@@ -14,6 +14,7 @@ class Counters:
     survived: list[int]  # Drafts that had at least 1, 2, ... tokens accepted.
     generated: int | None  # All output tokens.
     requests: int | None
+    running: int = 0  # Requests, now.
 
 
 def read_counters(page: str) -> Counters:
@@ -25,7 +26,7 @@ def read_counters(page: str) -> Counters:
             if name == "spec_decode_num_accepted_tokens_per_pos":
                 by_position[int(sample.labels["position"])] += int(sample.value)
             elif name.startswith(
-                ("spec_decode_num", "generation_t", "tokens_pred", "request_succ")
+                ("spec_decode_num", "generation_t", "tokens_pred", "request_succ", "num_requests_r")
             ):
                 totals[name] += int(sample.value)
     return Counters(
@@ -35,4 +36,5 @@ def read_counters(page: str) -> Counters:
         survived=[by_position[position] for position in range(max(by_position, default=-1) + 1)],
         generated=totals.get("generation_tokens", totals.get("tokens_predicted")),
         requests=totals.get("request_success"),
+        running=totals["num_requests_running"],
     )

@@ -1,16 +1,18 @@
 """What decides which server a command starts: programs, models, settings files and variables."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.containers import Container
+from draftgate.backends.servers.hub import hub_commits
 from draftgate.backends.servers.server import Server
 from draftgate.evidence.hashing import digest
 
@@ -21,6 +23,10 @@ _LONGEST_NAMING = 1 << 16  # Bytes.
 _BESIDE_THE_MODEL = re.compile(
     r"lora|draft|spec|mmproj|control.vector|^-(md|mm|sc)\b", re.IGNORECASE
 )
+# What follows such a flag or key may be fetched from a hub. No other word is looked up there.
+_NAMES_A_MODEL = re.compile(
+    r"serve|-hf[rd]*|-*([\w-]*[-_])?(model([-_]path)?|hf([-_]repo(-draft)?)?):?", re.IGNORECASE
+)
 # These say where it listens or who may ask, and not what it answers.
 _ACCESS = re.compile(r".*_(KEY|TOKEN|HOST|PORT)")
 
@@ -28,7 +34,8 @@ _ACCESS = re.compile(r".*_(KEY|TOKEN|HOST|PORT)")
 @dataclass(frozen=True, slots=True)
 class Footprint:
     files: list[Path]
-    has_model: bool  # Among those.
+    has_model: bool  # Among those, or the commits.
+    commits: dict[str, str] = field(default_factory=dict)  # Of the models from a hub.
 
 
 def footprint(command: Command, dialect: type[Server]) -> Footprint:
@@ -42,18 +49,19 @@ def footprint(command: Command, dialect: type[Server]) -> Footprint:
     )
     for file in dict.fromkeys([command.program, *files, *_named(command, words)]):
         words += _words_in(file)
-    beside, has_model = False, False
-    for word in words:
+    beside, has_model, commits = False, False, dict[str, str]()
+    for before, word in itertools.pairwise(["", *words]):
         if word.startswith("-") or word.endswith(":"):
             beside = bool(_BESIDE_THE_MODEL.search(word.partition("=")[0]))
         files += (named := [*_named(command, [word])])
-        has_model |= not beside and any(map(_is_model, named))
+        commits |= (from_hub := hub_commits(command, _models_in(before, word)))
+        has_model |= not beside and (bool(from_hub) or any(map(_is_model, named)))
     if container:
         files += [command.folder / name for name in container.values("--env-file")]
     else:
         Container.refuse_hidden(words)
         files[:0] = _build(command, words, dialect)
-    return Footprint([*dict.fromkeys(files)], has_model)
+    return Footprint([*dict.fromkeys(files)], has_model, commits)
 
 
 def identity_of(command: Command, dialect: type[Server]) -> str:
@@ -90,6 +98,13 @@ def model_files(text: str | Path | None) -> list[Path]:
 def _variables(environment: Mapping[str, str], dialect: type[Server]) -> dict[str, str]:
     own = (name for name in sorted(environment) if name.startswith(dialect.VARIABLES))
     return {name: environment[name] for name in own if not _ACCESS.fullmatch(name)}
+
+
+def _models_in(before: str, word: str) -> Iterator[str]:
+    flag, joined, value = word.partition("=")
+    if _NAMES_A_MODEL.fullmatch(flag if joined else before):
+        yield value or word
+    yield from re.findall(r'''"model":\s*"([^"]+)"''', word)
 
 
 def _is_model(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """llama-server. Prompts of ids go to its own `/completion`."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -12,6 +13,7 @@ from typing import Any, ClassVar
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.answers import UNSEEN, Progress, Scores
 from draftgate.backends.servers.checkpoints import Kind
+from draftgate.backends.servers.connection import Fault
 from draftgate.backends.servers.server import (
     TOP,
     Description,
@@ -150,6 +152,11 @@ class LlamaCpp(Server):
         defaults = props["default_generation_settings"]
         details = [defaults, *map(props.get, ("total_slots", "chat_template", "model_ftype"))]
         return Description(props["build_info"], props["model_path"], defaults["n_ctx"], details)
+
+    def running_requests(self) -> int:
+        with contextlib.suppress(Fault):  # As with --no-slots.
+            return sum(bool(slot.get("is_processing")) for slot in self.connection.ask("/slots"))
+        return 0
 
     def tokens_of(self, prompt: Prompt) -> list[int]:
         if prompt.rendered:

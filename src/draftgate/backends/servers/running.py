@@ -117,6 +117,15 @@ def process_behind(endpoint: Endpoint) -> psutil.Process | None:
     return listener(urlsplit(str(endpoint.url)).port or 80) if is_local(endpoint) else None
 
 
+def serving_process(server: Server, endpoint: Endpoint) -> psutil.Process | None:
+    """The one behind its URL, unless that may be a proxy: a server's words name its model."""
+    if not (process := process_behind(endpoint)):
+        return None
+    model = Path(server.connection.persist(server.describe)[0].model).name
+    words = " ".join(process.as_dict(["cmdline"])["cmdline"] or [])
+    return process if model and model in words and server.SHOWS_IDS else None
+
+
 def _await(server: Server, limit_s: float, port: int) -> None:
     connection, deadline = server.connection, time.monotonic() + limit_s
     child = connection.child

@@ -224,6 +224,10 @@ class Server(ABC):
             raise
         return None if counters.generated is None else counters
 
+    def running_requests(self) -> int:
+        """Of all its clients. 0 if it does not say."""
+        return 0
+
     def draft_totals(self) -> tuple[int, int] | None:
         """Tokens drafted and accepted since it started, if its replies don't say."""
         return None

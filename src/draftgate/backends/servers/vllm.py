@@ -145,6 +145,10 @@ class Vllm(Server):
             progress.drafted = own["num_draft_tokens"]
             progress.accepted = own["num_accepted_draft_tokens"]
 
+    def running_requests(self) -> int:
+        counters, _ = self.connection.persist(self.counters)
+        return counters.running if counters else 0
+
     def draft_totals(self) -> tuple[int, int] | None:
         counters = self.counters()
         return (counters.drafted, counters.accepted) if counters else None

@@ -1,5 +1,6 @@
 """The ways in which the server can draft with the head, each as an arm of its own."""
 
+import contextlib
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,11 +8,13 @@ from draftgate.backends.servers.checkpoints import Kind
 from draftgate.backends.servers.flags import Drafting, drafting_of, methods_in
 from draftgate.backends.servers.server import Server
 from draftgate.backends.servers.settings import Setting
+from draftgate.errors import ServerError
 from draftgate.evidence.job import Job
 from draftgate.evidence.names import PILOT_PREFIX
 from draftgate.evidence.view import Evidence
 from draftgate.pilot.contest import curve_point
 from draftgate.pilot.served.records import BASE, WHOLE, ExportJob, Heads, Tried
+from draftgate.settings.server import ORDINARY
 from draftgate.study.verdicts import Decision
 from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate.records import Setup
@@ -58,3 +61,18 @@ def add_heads(job: Job, fleet: Fleet) -> None:
 def fit_together(job: Job, arms: Sequence[str]) -> bool:
     (setup,) = job.upstream(Gate.JOB).rows("setup", Setup)
     return len(arms) <= setup.room + 1
+
+
+def why_not_started(fleet: Fleet, arm: str) -> str:
+    """Empty if it starts. The flags are blamed only if it fails twice, and the ordinary one not."""
+    with contextlib.suppress(ServerError):
+        fleet.server(arm)
+        return ""
+    for name in (arm, ORDINARY):  # It may have died on its first request.
+        fleet.release(name)
+    fleet.ordinary()
+    try:
+        fleet.server(arm)
+    except ServerError as error:
+        return error.cause or str(error)
+    return ""

@@ -1,6 +1,7 @@
 """Write the head, and those that had less data, as the server reads them."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 
 from draftgate.drafters.learned.eagle import EagleDrafter
@@ -30,14 +31,18 @@ def measure(job: Job) -> None:
     for name in names:
         head = cast(EagleDrafter, trained_file(job, name)(target))
         (folder := job.folder / name).mkdir(exist_ok=True)
-        if (path := folder / asked.head_file).suffix == ".gguf":
-            write_head_gguf(path, head.model)
-        else:
-            path.mkdir(exist_ok=True)
-            write_head(path, head)
+        write_for_server(folder / asked.head_file, head)
         for file in sorted(filter(lambda one: one.is_file(), folder.rglob("*"))):
             job.keep(file, private=True)
     job.write(WRITTEN, map(Written, names))
+
+
+def write_for_server(path: Path, head: EagleDrafter) -> None:
+    if path.suffix == ".gguf":
+        write_head_gguf(path, head.model)
+    else:
+        path.mkdir(exist_ok=True)
+        write_head(path, head)
 
 
 def derive(evidence: Evidence) -> Findings:

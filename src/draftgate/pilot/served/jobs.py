@@ -16,7 +16,7 @@ from draftgate.study.definition import JobDefinition
 from draftgate.study.inputs import model_input
 from draftgate.study.records import Intervals
 from draftgate.subjects.engine import jobs as engine
-from draftgate.subjects.engine.on_target import on_target
+from draftgate.subjects.engine.on_target import on_target, with_target
 
 if TYPE_CHECKING:
     from draftgate.subjects.server.jobs import ServerStudy
@@ -43,7 +43,8 @@ def gates(config: Config, servers: "ServerStudy") -> Iterator[JobDefinition]:
 def jobs(config: Config, servers: "ServerStudy") -> Iterator[JobDefinition]:
     alone = {"bases": [BASE], "curves": [BASE], "variants": {}, "merged": []}
     config = config.model_copy(update={"pilot": config.pilot.model_copy(update=alone)})
-    yield replace(pilot.plan(config), module="pilot.served.plan", without=_OF_ENGINE)
+    plan = servers.on_servers(with_target(config, pilot.plan(config)), [ORDINARY])
+    yield replace(plan, module="pilot.served.plan", without=_OF_ENGINE)
     costly = [*pilot.data_and_training(config)]
     yield from costly
     yield pilot.quality(config)

@@ -1,6 +1,10 @@
-"""Enter the pilot unless the server's own timings have ruled every drafter out."""
+"""Enter the pilot unless the server's timings rule every drafter out, or it runs no head."""
+
+from dataclasses import dataclass
 
 from draftgate.backends.servers.flags import Drafting, drafting_of
+from draftgate.evidence.job import Job
+from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.pilot.plan import frozen
 from draftgate.pilot.records import PlanJob
@@ -8,7 +12,29 @@ from draftgate.stats.outcomes import Train
 from draftgate.study.verdicts import Decision
 
 
+@dataclass(frozen=True, slots=True)
+class Unserved:
+    cause: str
+
+
+UNSERVED = Table("unserved", Unserved)
+
+
+def measure(job: Job) -> None:
+    from draftgate.pilot.served.trial import why_no_head  # It loads torch.
+
+    cause = why_no_head(job) if _by_the_timings(job).verdict == "passed" else ""
+    job.write(UNSERVED, [Unserved(cause)] if cause else [])
+
+
 def derive(evidence: Evidence) -> Findings:
+    for row in evidence.rows(UNSERVED.name, Unserved):
+        reason = f"the server does not run an EAGLE-3 head for this model: {row.cause}"
+        return frozen(evidence, None, reason, enters=False)
+    return _by_the_timings(evidence)
+
+
+def _by_the_timings(evidence: Evidence) -> Findings:
     if reason := why_no_rival(evidence.summary_of(Decision)):
         return frozen(evidence, None, reason, enters=False)
     if not (found := evidence.summary_of(Decision).headroom):

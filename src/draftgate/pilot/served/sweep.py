@@ -1,6 +1,5 @@
 """Time each way of drafting with the head, and the heads of its curve, on the tune split."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,13 +8,12 @@ import pandas as pd
 from draftgate.backends.protocol import Query
 from draftgate.backends.servers.checkpoints import Kind
 from draftgate.decoding.trace import Result
-from draftgate.errors import ServerError
 from draftgate.evidence.job import Job, Skip
 from draftgate.evidence.tables import Table
 from draftgate.evidence.view import Evidence, Findings
 from draftgate.measure.ruling import REFUSED, Ruling
 from draftgate.pilot.limits import skip_with
-from draftgate.pilot.served.arms import SINGLE, add_heads, fit_together, tried
+from draftgate.pilot.served.arms import SINGLE, add_heads, fit_together, tried, why_not_started
 from draftgate.pilot.served.records import TRIED, WHOLE, ExportJob, HeadJob, Heads, HeadSweep, Tried
 from draftgate.settings.server import ORDINARY
 from draftgate.stats.acceptance import ratio
@@ -23,7 +21,6 @@ from draftgate.stats.mix import weights
 from draftgate.study.prompts import prompts_of, spread, traffic_shares
 from draftgate.study.timer import Visit, time_visits, unrepeated
 from draftgate.study.verdicts import Decision
-from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.subject import ServerSubject
 
 
@@ -56,10 +53,10 @@ def measure(job: Job) -> None:
         listed = [*tried(job, fleet.dialect, lambda _: file)]
         add_heads(job, fleet)
         fleet.together = fit_together(job, [one.arm for one in listed])
-        if cause := _why_not(fleet, listed[0].arm):
+        if cause := why_not_started(fleet, listed[0].arm):
             raise Skip(f"the server does not start with an EAGLE-3 head: {cause}")
         for one in [one for one in listed if one.is_variant]:
-            if cause := _why_not(fleet, one.arm):
+            if cause := why_not_started(fleet, one.arm):
                 job.say(f"leaves out {one.arm}: {cause}")
                 listed.remove(one)
         arms = [one.arm for one in listed]
@@ -69,21 +66,6 @@ def measure(job: Job) -> None:
         blocks = subject.blocks(unrepeated(subject, arms, tune))
         time_visits(subject, [Visit(block, [arms]) for block in blocks], None)
     job.write(TRIED, listed)
-
-
-def _why_not(fleet: Fleet, arm: str) -> str:
-    """Empty if it starts. The flags are blamed only if it fails twice, and the ordinary one not."""
-    with contextlib.suppress(ServerError):
-        fleet.server(arm)
-        return ""
-    for name in (arm, ORDINARY):  # It may have died on its first request.
-        fleet.release(name)
-    fleet.ordinary()
-    try:
-        fleet.server(arm)
-    except ServerError as error:
-        return error.cause or str(error)
-    return ""
 
 
 def answered(sweep: Evidence) -> pd.DataFrame:

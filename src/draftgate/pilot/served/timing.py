@@ -64,7 +64,7 @@ def _loops(subject: ServerSubject, arms: Sequence[str], clients: int, repeat: in
     for arm in counterbalanced(arms, repeat * len(arms)):
         subject.fleet.release(arm)  # So that each is warmed alike, by all the clients.
         subject.backend(arm)
-        with watch_contention() as others:
+        with watch_contention(subject.outside_cpu_s) as others:
             replay = subject.replay(arm, schedule, sampling_of(asked.decoding), clients, 0)
         cores = subject.spoiling_cores(arms, others)
         tokens = sum(one.tokens for one in replay.requests if one.status != "failed")

@@ -6,7 +6,7 @@ from draftgate.evidence.view import Evidence, Findings
 from draftgate.stats.load_gain import limit
 from draftgate.stats.load_rows import Gain, Load
 from draftgate.stats.server_summary import Seen, seen
-from draftgate.study.decision import SERVING, load_curve
+from draftgate.study.decision import SERVING, load_curve, of_the_traffic
 from draftgate.study.records import DecisionJob
 from draftgate.study.subject import choice_of
 from draftgate.study.verdicts import Judged
@@ -22,17 +22,15 @@ def derive(evidence: Evidence) -> Findings:
     judged, bursts = timing.manifest.summary_as(Judged), timing.frame("bursts")
     measured = timing.frame("requests").query("condition == 'measured'")
     parts, serving = [*measured.groupby("stratum")], judged.serving
+    overall = of_the_traffic(judged.overall, judged)
     if len(serving) > 1:
-        parts, serving = [*parts, (POOLED, measured)], [*serving, judged.overall]
+        parts, serving = [*parts, (POOLED, measured)], [*serving, overall]
     clients = [
         seen(str(stratum), str(name), own, bursts)
         for stratum, part in parts
         for name, own in part.groupby("arm")
     ]
-    pooled, overall = (
-        next((one for one in reversed(clients) if one.arm == arm), None),
-        judged.overall,
-    )
+    pooled = next((one for one in reversed(clients) if one.arm == arm), None)
     summary = ServerBaseline(
         arm=arm,
         confidence=jobs.statistics.confidence,

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.containers import Container
 from draftgate.backends.servers.footprint import identity_of
+from draftgate.backends.servers.hub import hub_commits
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
     help_of,
     identify,
     open_server,
+    serving_process,
 )
 from draftgate.backends.servers.server import Server
 from draftgate.errors import EvidenceError
@@ -25,6 +29,7 @@ from draftgate.host.machine import free_bytes
 from draftgate.settings.secrets import restored
 from draftgate.settings.server import ORDINARY, ConnectionSettings, Endpoint
 from draftgate.subjects.server.ledger import Ledger
+from draftgate.subjects.server.outsiders import Outsiders
 from draftgate.subjects.server.records import OnServers, endpoints_of
 
 _MOUNTED = Path("/draftgate")
@@ -39,6 +44,7 @@ class ServerRow:
     context: int | None
     resident_bytes: int | None  # None for a URL, and for a container.
     build_in_key: bool = True  # The program that really answers was hashed.
+    work_in_sight: bool = True  # Its use of the processor can be told from other work.
 
 
 class Fleet:
@@ -67,7 +73,7 @@ class Fleet:
             for name, one in self.endpoints.items()
             if one.url and one.remembers
         }
-        self._free_before = free_bytes()
+        self._free_before, self.outsiders = free_bytes(), Outsiders()
 
     def __enter__(self) -> Self:
         for name in self._job.ingredients.inputs:
@@ -98,6 +104,8 @@ class Fleet:
             self._open[name] = open_server(name, endpoint, self._client, self._connecting, log)
             self.start_s = time.monotonic() - began
             self._fresh_bytes[name] = self.resident_bytes(name) or 0
+            if not self.is_in_sight(name):
+                self.outsiders.add(name, self._process_of(name))
             self._check_identity(name)
             if self._warm_up:
                 self._warm_up(self._open[name])
@@ -161,7 +169,8 @@ class Fleet:
         server = self.server(name)
         said, _ = server.connection.persist(server.describe)
         model, resident = Path(said.model).name, self.resident_bytes(name)
-        return ServerRow(name, said.build, model, said.context, resident, self._is_hashed(name))
+        known = self._is_hashed(name), self.outsiders.shows([name])
+        return ServerRow(name, said.build, model, said.context, resident, *known)
 
     def room(self) -> int:
         """For so many more servers. Judged while the ordinary one alone has been started."""
@@ -173,6 +182,13 @@ class Fleet:
             return 0
         taken = zip([resident, *on_gpus], free, strict=False)
         return min(int(left / (_HEADROOM * own)) for own, left in taken if own > 0)
+
+    def _process_of(self, name: str) -> psutil.Process | None:
+        server, endpoint = self._open[name], self.endpoints[name]
+        if not (child := server.connection.child):
+            return serving_process(server, endpoint)
+        container, since = self.command(name).container, time.time() - self.start_s
+        return container.process(child.orders, since) if container else None
 
     def _is_hashed(self, name: str) -> bool:
         if not self.is_in_sight(name):
@@ -189,6 +205,7 @@ class Fleet:
 
     def _close(self, name: str) -> None:
         self._sent.pop(name, None)
+        self.outsiders.remove(name)
         close_server(self._open.pop(name))
 
     def _check_urls(self) -> None:
@@ -207,3 +224,7 @@ class Fleet:
             raise EvidenceError(
                 f"the server `{name}` is not {what} when this run was planned; start the run again"
             )
+        commits = self._planned.commits
+        now = {} if endpoint.url else hub_commits(self.command(name), commits)
+        if moved := [model for model, commit in now.items() if commit != commits[model]]:
+            raise EvidenceError(f"{moved[0]} has changed on its hub; start the run again")

@@ -9,6 +9,7 @@ from pathlib import Path
 from draftgate.backends.servers.command import Command, added_flags
 from draftgate.backends.servers.flags import draft_models, without_speculation
 from draftgate.backends.servers.footprint import Footprint, footprint, identity_of, model_files
+from draftgate.backends.servers.hub import hub_commits
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -66,7 +67,8 @@ class ServerStudy:
         self._unreached: list[str] = []
         self._footprints = {name: self._footprint(name, one) for name, one in self._servers.items()}
         for model in self._search.draft_models:
-            self._footprints[model] = Footprint(model_files(self._on_host(model)), has_model=False)
+            commits = hub_commits(Command.of(self._ordinary, settings.directory), [model])
+            self._footprints[model] = Footprint(model_files(self._on_host(model)), False, commits)
         loads = dict.fromkeys([*config.decision.loads, *settings.clients])
         self.chain = Chain(
             config=config,
@@ -145,17 +147,17 @@ class ServerStudy:
     def on_servers(
         self, job: JobDefinition, names: Collection[str], *more: Record
     ) -> JobDefinition:
+        drafters = self._search.draft_models if job.timed else []
+        footprints = [self._footprints[name] for name in (*names, *drafters)]
         servers = OnServers(
             client=self._client,
             servers={name: self._servers[name] for name in names},
             identities={
                 name: one for name, one in self._identities.items() if one and name in names
             },
+            commits={model: commit for one in footprints for model, commit in one.commits.items()},
         )
-        drafters = self._search.draft_models if job.timed else []
-        files = dict.fromkeys(
-            file for name in (*names, *drafters) for file in self._footprints[name].files
-        )
+        files = dict.fromkeys(file for one in footprints for file in one.files)
         inputs = {
             f"server.{number}.{file.name}": local_input("folder" if file.is_dir() else "file", file)
             for number, file in enumerate(files, 1)

@@ -29,6 +29,7 @@ class OnServers(Record):
     client: ClientSettings
     servers: dict[str, Endpoint]
     identities: dict[str, str]  # When the run was planned: of a URL, an image or the variables.
+    commits: dict[str, str] = {}  # Likewise, of the models that they fetch from a hub.
 
 
 class InBlocks(Record):
@@ -68,7 +69,7 @@ class GateJob(Requests):
     gate: GateSettings
     together: bool | None
     presets: list[str]
-    unhashed: list[str]  # Servers whose model is no local file.
+    unhashed: list[str]  # Servers whose model we found neither in a file nor on a hub.
     brief: bool = False  # For `draftgate check`.
 
 

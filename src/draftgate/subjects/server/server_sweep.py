@@ -80,7 +80,7 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
     pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers | gate.found
     if urls := " and ".join(name for name in pair if endpoints[name].url):
         yield (
-            f"Reached by URL: {urls}. We could not see its flags, hardware or other work. "
+            f"Reached by URL: {urls}. We may not see its flags or its hardware. "
             "After a restart with other flags, run with --force"
         )
     rows, unhashed = gated.rows("servers", ServerRow), gated.settings(GateJob).unhashed
@@ -89,7 +89,7 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
         "program": any(row.arm in pair and not row.build_in_key for row in rows),
     }
     if parts := " and ".join(part for part, is_unseen in unseen.items() if is_unseen):
-        yield f"We found no local file for the server's {parts}. After a change, run with --force"
+        yield f"We could not identify the server's {parts}. After a change, run with --force"
     if endpoints[chosen.arm].url and endpoints[chosen.arm].url == endpoints[ORDINARY].url:
         yield (
             "Both sides are one server. Where they share its cache, whichever came second was "
@@ -97,8 +97,8 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
         )
     for untested in gate.untested:
         yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
-    if not endpoints[chosen.arm].url and server.resident_bytes is None:
-        yield "It ran in a container, so other work on this machine could not be told from its own"
+    if not server.work_in_sight:
+        yield "Its processes are out of our sight, so other work on its machine was not judged"
     if not gate.together:
         yield "The servers took turns in blocks, which widens the intervals"
     for name, reason in gate.left_out.items():

@@ -13,6 +13,7 @@ from draftgate.backends.servers.replies import Completion
 from draftgate.backends.servers.server import Server
 from draftgate.decoding.trace import Result
 from draftgate.evidence.job import Job, Skip
+from draftgate.host.contention import Contention
 from draftgate.measure.arrivals import Arrival
 from draftgate.measure.load_replay import Replay
 from draftgate.measure.ruling import Ruling
@@ -25,6 +26,7 @@ from draftgate.study.timed_rows import WARM_UP_TOKENS
 from draftgate.subjects.server.audit.referee import Referee
 from draftgate.subjects.server.fleet import Fleet
 from draftgate.subjects.server.gate.cases import ECHOED
+from draftgate.subjects.server.outsiders import other_requests
 from draftgate.subjects.server.records import Gate, InBlocks
 from draftgate.subjects.server.showing import show_differences
 from draftgate.subjects.server.workload import SPARES
@@ -77,6 +79,12 @@ class ServerSubject(Subject):
     def judge(self, arm: str, query: Query, actual: Result, expected: Result) -> Ruling:
         own, ordinary = (cast(Answer, side).seen for side in (actual, expected))
         return self._referee.judge(query, own, ordinary)
+
+    def screen(self, arm: str, query: Query, actual: Result, expected: Result) -> Ruling:
+        own, ordinary = (cast(Answer, side).seen for side in (actual, expected))
+        if self._referee.needs_no_server(query, own, ordinary):
+            return self.judge(arm, query, actual, expected)
+        return super().screen(arm, query, actual, expected)
 
     @property
     def spares_starts(self) -> bool:
@@ -149,8 +157,16 @@ class ServerSubject(Subject):
             bursts=answer.bursts,
         )
 
-    def is_local(self, arms: Sequence[str]) -> bool:
-        return all(map(self.fleet.is_in_sight, arms))
+    def outside_cpu_s(self) -> float:
+        return self.fleet.outsiders.cpu_s()
+
+    def spoiling_cores(self, arms: Sequence[str], others: Contention) -> float:
+        """Another client's request counts as a core, unless both sides suffer it alike."""
+        here = super().spoiling_cores(arms, others) if self.fleet.outsiders.shows(arms) else 0.0
+        by_url = {url: arm for arm in arms if (url := self.fleet.endpoints[arm].url)}
+        if len({self.fleet.endpoints[arm].url for arm in arms}) == 1:
+            return here
+        return here + sum(other_requests(self.fleet.server(arm)) for arm in by_url.values())
 
     def memory(self, arms: Sequence[str]) -> Memory:
         endpoints = [self.fleet.endpoints[arm] for arm in arms]

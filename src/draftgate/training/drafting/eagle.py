@@ -5,6 +5,7 @@ fit, keeps the target's output matrix, and learns the target's next state beside
 """
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -63,8 +64,13 @@ def train_eagle(recipe: EagleRecipe, inputs: TrainingInputs) -> TrainedDrafter:
 def _new_model(recipe: EagleRecipe, corpus: Corpus, parts: FrozenParts) -> EagleModel:
     if not (layers := corpus.shard(0)[0].layers):
         raise InputError("an EAGLE-3 head needs teacher data with the inputs of three layers")
-    size, width = parts.embedding.shape
     tokens = commonest(corpus.counts, recipe.vocab_size).sort().values
+    size, width = parts.embedding.shape
+    return untrained_head(layers, size, width, tokens).to(parts.device)
+
+
+def untrained_head(layers: Sequence[int], size: int, width: int, tokens: Tensor) -> EagleModel:
+    """For a target of that vocabulary size and width. It can draft these `tokens`."""
     head_dim = min(_HEAD_DIM, width // 4 * 2)
     # The framework's config insists that the heads divide the width.
     heads = max(
@@ -86,7 +92,7 @@ def _new_model(recipe: EagleRecipe, corpus: Corpus, parts: FrozenParts) -> Eagle
     )
     model = EagleModel(config)
     model.d2t.copy_(tokens - torch.arange(len(tokens)))
-    return model.to(parts.device)
+    return model
 
 
 class EagleLoss:

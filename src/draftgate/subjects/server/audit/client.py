@@ -13,9 +13,11 @@ from draftgate.subjects.server.audit.parting import Parting, parting
 from draftgate.subjects.server.audit.promises import broken_promises
 from draftgate.subjects.server.records import Reference
 from draftgate.workloads import requests
-from draftgate.workloads.chats import LETTERS_A_TOKEN
+from draftgate.workloads.chats import LETTERS_A_TOKEN, NoRequestError
+from draftgate.workloads.fields import Record
 from draftgate.workloads.requests import LoggedRequest, Route
 from draftgate.workloads.text import unspaced
+from draftgate.workloads.translate import translated
 
 _SPARE_TOKENS = 16  # The reference may take another way when it is asked again.
 # A text that is handed back may be cut into other tokens, which moves the scores after it.
@@ -31,6 +33,7 @@ _STATEFUL |= {
     Route.RESPONSES,
     Route.MESSAGES,
 }
+_SCORED = (Route.CHAT, Route.COMPLETIONS)  # The others give no log-probabilities.
 LONGEST_DRAFT = 64  # At the end of its context a server may stop so much sooner.
 _LIKELY, _LOGPROB_NATS = math.log(0.05), 0.1
 
@@ -52,14 +55,14 @@ class ClientAudit:
     def judge(self, request: LoggedRequest, own: Completion, theirs: Completion) -> Ruling:
         if theirs.refusal:
             return Ruling("unpaired", check="none")
+        breach = self.breach(request, own, theirs)
         if own.refusal:
-            asks = ", ".join(request.features) or "nothing special"
-            return _broken(f"it refuses with {own.refusal} a request that has {asks}")
+            return _broken(breach)
         compared, same = (
             figures(request, own, theirs),
             _same(request, own, theirs, self._reference.context),
         )
-        if breach := self._breach(request, own, theirs):
+        if breach:
             ruling = _broken(breach)
         elif not request.is_greedy:
             ruling = SAMPLED
@@ -79,8 +82,13 @@ class ClientAudit:
             )
         return replace(ruling, compared=compared)
 
-    def _breach(self, request: LoggedRequest, own: Completion, theirs: Completion) -> str:
+    def breach(self, request: LoggedRequest, own: Completion, theirs: Completion) -> str:
         """What is wrong whichever tokens were chosen. The ordinary server's own habits are not."""
+        if theirs.refusal:
+            return ""
+        if own.refusal:
+            asks = ", ".join(request.features) or "nothing special"
+            return f"it refuses with {own.refusal} a request that has {asks}"
         keeps = self._reference.keeps
         habits = dict(broken_promises(request, theirs, keeps))
         for promise, how in broken_promises(request, own, keeps):
@@ -102,10 +110,11 @@ class ClientAudit:
         if actual.text == expected.text and own.output_tokens == theirs.output_tokens:
             return _broken("its text is the same, but not its reason to stop", _tokens(own))
         found = Parting(_tokens(theirs) * agreed // max(1, len(expected.text)), None)
-        if reference.alternatives and request.route in (Route.CHAT, Route.COMPLETIONS):
+        if reference.alternatives:
             longer = max(_tokens(own), _tokens(theirs)) + _SPARE_TOKENS
             twin = request.twin().with_budget(min(request.budget or longer, longer))
-            found = self._parted(twin, replace(own, choices={0: actual}), agreed, found)
+            if scorable := twin if twin.route in _SCORED else self._as_chat(twin, expected):
+                found = self._parted(scorable, replace(own, choices={0: actual}), agreed, found)
         near = reference.rounds if found.regret is None else found.regret <= reference.limit
         first = Mismatch(found.position, None, None, found.regret, near)
         if found.regret is not None and not near:
@@ -115,15 +124,28 @@ class ClientAudit:
             return Ruling.broken(later, why, [first])
         return Ruling("near_tie" if near else "unpaired", [first])
 
-    def _parted(
-        self, twin: LoggedRequest, own: Completion, agreed: int, unscored: Parting
-    ) -> Parting:
-        """Against the ordinary server's answer when it is asked again, with its scores."""
-        again, reference = self._whole.get(key := twin.with_budget(None).dumps()), self._reference
+    def _as_chat(self, twin: LoggedRequest, expected: Choice) -> LoggedRequest | None:
+        """It may be another prompt to the model, so it must get the very same answer."""
+        try:
+            chat = LoggedRequest(Route.CHAT, translated(Record(twin.body))[0])
+        except NoRequestError:
+            return None
+        answer = self._again(chat).first
+        return chat if answer.text and answer.text == expected.text else None
+
+    def _again(self, twin: LoggedRequest) -> Completion:
+        """The ordinary server's answer when it is asked again, with its scores."""
+        again = self._whole.get(key := twin.with_budget(None).dumps())
         if not again or _tokens(again) > (twin.budget or math.inf):
             again = self._scored(twin)
         if not again.refusal and again.first.finish != LENGTH:
             self._whole[key] = again
+        return again
+
+    def _parted(
+        self, twin: LoggedRequest, own: Completion, agreed: int, unscored: Parting
+    ) -> Parting:
+        again, reference = self._again(twin), self._reference
         # A whole reply may lack white space that a stream has.
         alike = _squeezed(own) == _squeezed(again) and own.output_tokens == again.output_tokens
         if not again.refusal and (alike or _same(twin, own, again, reference.context)):

@@ -28,6 +28,13 @@ class Referee:
         self._client = ClientAudit(ordinary, reference, whole)
         self._tokens = TokenAudit(ordinary, reference.limit)
 
+    def needs_no_server(self, query: Query, actual: Progress, expected: Progress) -> bool:
+        """Equal greedy answers need none either, but alone they would thin the rate of changes."""
+        request, own, theirs = query.request, actual.completion, expected.completion
+        if not (request and own and theirs):
+            return False
+        return not request.is_greedy or bool(self._client.breach(request, own, theirs))
+
     def judge(
         self,
         query: Query,
