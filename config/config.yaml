@@ -142,7 +142,7 @@ statistics:
 decision:
   min_speedup: 1.05  # Serve if the whole interval is at or above this.
   min_headroom: 1.25  # Run a pilot if a perfect drafter would beat the best free one by this.
-  max_contention: 0.25  # Cores that others may keep busy before a timing is inconclusive.
+  max_contention: 0.25  # Cores or GPUs that others may keep busy during a valid timing.
   max_minutes: null  # Of requests after the first look. null: what study.minutes leaves, or 6.
   strata_minutes: 0.75  # Of those, the most for open strata once the answer is settled.
   clients: 4  # In the check under load. null: no check.

@@ -46,11 +46,11 @@ def test_work_that_is_ours_by_another_clock_is_not_other_load():
     assert record.other_cores == 0
 
 
-def test_a_busy_gpu_counts_only_once_we_have_taken_memory_on_it(monkeypatch):
-    states = {0: (0.0, 9 << 30), 1: (0.75, 9 << 30), 2: (1.0, 9 << 30)}
+def test_a_busy_gpu_counts_only_once_we_have_joined_it(monkeypatch):
+    states = {0: (0.0, 1), 1: (0.75, 1), 2: (1.0, 1)}
     monkeypatch.setattr(contention, "_gpu_states", lambda: dict(states))
     neighbours = contention.GpuNeighbours()
-    states[0] = (1.0, 1 << 30)
+    states[0] = (1.0, 2)
     assert neighbours.load() == 0
-    states[1] = (1.0, 1 << 30)
+    states[1] = (1.0, 2)
     assert neighbours.load() == 0.75

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import standin
-from support.requests import assistant, user, write_log
+from support.requests import assistant, checkpoint, user, write_log
 from support.requests import run_jobs as run_jobs
 
 from draftgate.backends.servers.checkpoints import Kind, read_checkpoint
@@ -105,6 +105,7 @@ def test_a_head_that_pays_alone_but_not_under_load_gets_no_go_ahead(decide, tmp_
     ("flags", "cause"),
     [
         ("--idle-method eagle3", "not_served"),
+        ("--fatal-method eagle3", "not_served"),
         (f"--speculative-config '{json.dumps(PUBLISHED)}'", "already_a_head"),
     ],
 )
@@ -115,8 +116,9 @@ def test_a_gain_that_would_mean_nothing_is_not_given(decide, flags, cause):
 
 
 @pytest.mark.slow
-def test_nothing_is_trained_for_a_server_that_dies_with_a_head(decide):
-    decided = decide("--fatal-method eagle3")
+def test_nothing_is_trained_for_a_server_that_dies_with_a_head(decide, tmp_path):
+    checkpoint(tmp_path / "model")
+    decided = decide("--fatal-method eagle3", f"target.model={tmp_path / 'model'}")
     assert decided.manifest.summary["training"]["cause"] == "not_served"
     assert {*decided.upstream("drafter_pilot").frame("spent")["verdict"]} == {"skipped"}
 

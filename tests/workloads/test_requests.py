@@ -227,7 +227,7 @@ def test_an_encoding_is_reported_and_can_be_named(tmp_path):
     polish = "Gdzie jest moja przesyłka? Proszę o odpowiedź.".encode("cp1250")
     for content in ("préféré".encode() + b" caf\xe9", polish, "Где вокзал?".encode("koi8-r")):
         path.write_bytes(content)
-        with pytest.raises(InputError, match="neither Unicode nor Windows-1252"):
+        with pytest.raises(InputError, match="may not be Windows-1252"):
             read_prompts(path)
     assert read_prompts(path, encoding="koi8-r")[0].messages == [user("Где вокзал?")]
     with pytest.raises(InputError, match="is not utf-8"):

@@ -19,6 +19,7 @@ from draftgate.evidence.attempts import (
     has_finished,
     withholdable,
 )
+from draftgate.evidence.faults import scope_of
 from draftgate.evidence.hashing import file_hash, write_text
 from draftgate.evidence.layout import study_name
 from draftgate.evidence.records import MANIFEST, Manifest, read_sealed, write_sealed
@@ -59,7 +60,8 @@ def export(
     if only is not None:
         keys = _keys_beneath(manifests, [*only, *_on_leaderboard(manifests, report)])
         manifests = {name: one for name, one in manifests.items() if _key_of(name) in keys}
-        unfinished = [name for name in unfinished if _key_of(name) in keys]
+        jobs = {one.job for one in manifests.values()}
+        unfinished = [name for name in unfinished if name.partition("/")[0] in jobs]
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as scratch:
@@ -135,7 +137,10 @@ def _on_leaderboard(manifests: dict[str, Manifest], report: Manifest) -> list[st
 
 
 def _keys_beneath(manifests: dict[str, Manifest], attempts: list[str]) -> set[str]:
-    """Every attempt at a key counts, so that none that failed can be left out."""
+    """No failure is left out: all attempts at a key count, and all faults in a job's scope."""
+    scopes = {scope_of(manifests[name].ingredients) for name in attempts if name in manifests}
+    faulty = (name for name, one in manifests.items() if one.faults)
+    attempts += [name for name in faulty if scope_of(manifests[name].ingredients) in scopes]
     keys, known = {*map(_key_of, attempts)}, set[str]()
     while keys != known:
         known = {*keys}

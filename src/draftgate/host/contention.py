@@ -13,7 +13,6 @@ from draftgate.host.gpus import ask, gpus
 from draftgate.host.threads import allowed_cpus
 
 _GPU_PERIOD_S = 1.0
-_TAKEN_BYTES = 1 << 27  # Any program that computes on a GPU takes more of its memory.
 
 
 @dataclass(slots=True)
@@ -34,23 +33,21 @@ class GpuNeighbours:
         self._busy = {at: state for at, state in _gpu_states().items() if state[0]}
 
     def load(self) -> float:
-        """What others put on the GPUs whose memory has been taken since. A busy one counts as 1."""
+        """What others put on the GPUs that have more processes now. A busy one counts as 1."""
         now = _gpu_states() if self._busy else {}
         return sum(
-            load
-            for at, (load, free) in self._busy.items()
-            if at in now and free - now[at][1] > _TAKEN_BYTES
+            load for at, (load, count) in self._busy.items() if at in now and now[at][1] > count
         )
 
 
 def _gpu_states() -> dict[int, tuple[float, int]]:
-    """The load and the free bytes of each that says."""
+    """The load and the processes of each that says. In a container, their ids mean nothing."""
     with gpus() as handles:
         return {
-            at: (rates.gpu / 100, memory.free)
+            at: (rates.gpu / 100, len(running))
             for at, handle in enumerate(handles)
             if (rates := ask(pynvml.nvmlDeviceGetUtilizationRates, handle)) is not None
-            if (memory := ask(pynvml.nvmlDeviceGetMemoryInfo, handle)) is not None
+            if (running := ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)) is not None
         }
 
 

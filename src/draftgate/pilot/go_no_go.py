@@ -1,6 +1,5 @@
 """The serving decision as it stands, and whether to train a drafter."""
 
-import math
 import re
 
 import pandas as pd
@@ -34,7 +33,7 @@ from draftgate.pilot.verdict import (
     Training,
     TrainingRow,
 )
-from draftgate.stats.outcomes import Cause, Train
+from draftgate.stats.outcomes import Train
 from draftgate.study.reading import bootstrap_of
 from draftgate.study.records import Workload, WorkloadJob
 from draftgate.study.sample import LEAST_COVERED
@@ -73,10 +72,10 @@ def derive(evidence: Evidence) -> Findings:
 
 def _if_of_the_traffic(no_go: Training, decision: Decision) -> Training:
     if decision.covered is not None and decision.covered < LEAST_COVERED:
-        why = Cause.PARTLY_COVERED.sentence(covered=math.floor(100 * decision.covered))
+        why = f"that speaks for only {decision.covered:.0%} of the requests"
         step = "see in the report why the others were left out"
     elif decision.cut_short:
-        why, _, step = Cause.CUT_SHORT.sentence().partition("; ")
+        why, step = "most outputs were cut at our default length", "set decoding.max_new_tokens"
     else:
         return no_go
     open_ = Training.of(TrainCause.UNCOVERED, f"{no_go.reason}, but {why}", step)

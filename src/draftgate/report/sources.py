@@ -33,7 +33,8 @@ class Sources:
         root, settings = report.folder.parents[2], report.settings(ReportJob)
         read = {name: report.upstream(name) for name in report.upstream_names}
         jobs = {n: job for n, job in read.items() if not job.manifest.module.endswith(NOT_IN_STUDY)}
-        retained = [Finished(root / name) for name in settings.retained]
+        # A bundle of one study lacks other servers' runs, which are on no leaderboard.
+        retained = [Finished(root / name) for name in settings.retained if (root / name).is_dir()]
         return cls(settings, jobs, retained, include_private)
 
     @classmethod

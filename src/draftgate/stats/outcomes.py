@@ -126,10 +126,7 @@ _SENTENCES = {
         "it pays alone, but seems to lose with {clients} clients; add times to your log, or set "
         "decision.clients=null if requests seldom overlap"
     ),
-    Cause.COMPANY_UNTRIED: (
-        "it pays alone, but was not tried under load; give the server's command, or set "
-        "decision.clients=null if requests seldom overlap"
-    ),
+    Cause.COMPANY_UNTRIED: ("it pays alone, but was not tried under load, as {why}"),
     Cause.OVERLOADED: (
         "one ordinary server cannot carry your log's load either; if several shared it, set "
         "decision.replicas"

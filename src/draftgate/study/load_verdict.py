@@ -59,7 +59,8 @@ def _in_company(crowd: LoadCheck, bar: float) -> Iterator[_Doubt]:
     if loses_requests or (crowd.high or 1) < 1 or (crowd.gain or 1) < 1 / bar:
         yield Serve.INCONCLUSIVE, Cause.LOSES_IN_COMPANY, {"clients": crowd.clients}
     elif crowd.clients in (None, 1):
-        yield Serve.INCONCLUSIVE, Cause.COMPANY_UNTRIED, {}
+        why = "too few prompts were left" if crowd.clients else crowd.reason
+        yield Serve.INCONCLUSIVE, Cause.COMPANY_UNTRIED, {"why": why}
 
 
 def _doubts(traffic: Traffic | None, loaded: Finished, bar: float) -> Iterator[_Doubt]:

@@ -3,13 +3,13 @@
 import codecs
 import json
 import os
+import re
 import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import chardet
 from bs4 import UnicodeDammit
 from xopen import xopen
 
@@ -22,12 +22,12 @@ MAX_NESTING = 64
 PIECE_BYTES = 1 << 22
 
 WINDOWS = "cp1252"
-# It decodes nearly any bytes, so a file is refused if it seems to be in one of these.
-_RIVALS = (
-    *("utf-8", "koi8-r", "cp874", "cp932", "cp949", "gb18030", "big5hkscs"),
-    *(f"cp{number}" for number in range(1250, 1259)),
+_NOT_WINDOWS = re.compile(  # It decodes nearly any bytes, so these are signs of something else:
+    rb"[^\0-\xbf\xd7\xf7]{5}"  # a word in another alphabet,
+    rb"|\xc3[\xa0-\xba\xbc]|\xe2\x80[\x90-\xa6]"  # UTF-8 that is damaged,
+    rb"|[a-z][\xb3\xb9\xbf][a-z]"  # a Polish letter,
+    rb"|[\xf0\xfd\xfe]"  # or an Icelandic one, which may as well be Turkish, Czech or Baltic.
 )
-_SEEMS = 0.07  # The library's confidence is low even when it is right. Below this, it guesses.
 _NAME_IT = "Save it as UTF-8 or, for a file of prompts, name its encoding with workload.encoding."
 
 
@@ -90,17 +90,9 @@ def encoding_of(path: Path, start: bytes) -> str:
         end -= 4  # Not inside a character.
     tried = [json.detect_encoding(start), WINDOWS]
     found = UnicodeDammit(start[:end] or b" ", known_definite_encodings=tried).original_encoding
-    if found not in tried or (found == WINDOWS and _seems_otherwise(start)):
-        raise InputError(f"{path} reads as neither Unicode nor Windows-1252. {_NAME_IT}")
+    if found not in tried or (found == WINDOWS and _NOT_WINDOWS.search(start)):
+        raise InputError(f"{path} is not Unicode, and may not be Windows-1252. {_NAME_IT}")
     return str(found)
-
-
-def _seems_otherwise(start: bytes) -> bool:
-    """Judged by its lines with accents, since English would drown them."""
-    sample = b"\n".join(line for line in start.splitlines() if not line.isascii())
-    guess = chardet.detect(sample, include_encodings=_RIVALS)
-    readings = {sample.decode(name or WINDOWS, "replace") for name in (guess["encoding"], WINDOWS)}
-    return guess["confidence"] > _SEEMS and len(readings) > 1
 
 
 def texts(path: Path, content: Iterable[bytes], encoding: str) -> Iterator[str]:

@@ -182,6 +182,13 @@ def test_an_old_build_that_stays_up_gets_other_prompts_until_none_is_left(study,
     assert (status, "may remember them" in summary) == (2, True)
 
 
+def test_an_old_build_that_serves_other_clients_flatters_no_new_one(study, serve, check):
+    study.on("vllm", serve(), "decision.max_contention=0.25", a=serve("--spec"))
+    old = serve("--spec", "--step-ms", "12", "--other-requests", "3")
+    status, summary, _ = check("--against", old.url)
+    assert (status, "server slots busy" in summary) == (2, True)
+
+
 def test_an_old_build_that_learns_is_no_measure_of_a_slowdown(study, serve, check):
     study.on("vllm", serve(), a=serve("--spec", "--step-ms", "8"))
     status, summary, _ = check("--against", serve("--spec", "--learns").url)

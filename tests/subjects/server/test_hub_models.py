@@ -7,6 +7,7 @@ import pytest
 from support import standin
 
 from draftgate.backends.servers import hub
+from draftgate.backends.servers.command import Command
 from draftgate.errors import EvidenceError
 from draftgate.pipeline import runner
 
@@ -57,7 +58,17 @@ def test_no_other_word_is_sent_to_the_hub(study, served, tmp_path, monkeypatch):
     (tmp_path / "own" / "folder").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
     key(study.on("vllm", "true --log-dir a/b --served-model-name c/d --model own/folder"))
+    (tmp_path / "start.sh").write_text("cd elsewhere; exec true --model e/f")
+    key(study.on("vllm", "sh start.sh"))
+    in_image = Command({}, ["docker", "run", "-e", "HF_ENDPOINT", "image", "--model", "g/h"])
+    assert hub.hub_commit(in_image, "g/h", None, may_ask=True) == ""
     assert served.asked == []
+
+
+def test_the_targets_revision_is_not_the_drafters(study, served):
+    before = key(study.on("vllm", f"true serve org/t --revision {'c' * 40} -hfd org/m"))
+    served.commit = "b" * 40
+    assert key(study) != before
 
 
 @pytest.mark.parametrize("is_offline", [True, False])
@@ -74,8 +85,9 @@ def test_without_the_hub_the_cache_says(study, served, tmp_path, is_offline):
 
 
 @pytest.mark.slow
-def test_a_commit_that_came_after_the_plan_stops_the_run(study, served, command):
+def test_a_commit_that_came_after_the_plan_stops_the_run(study, served, command, tmp_path):
     planned = study.on("vllm", f"{command} --model org/m").plan()
-    served.commit = "b" * 40
-    with pytest.raises(EvidenceError, match="org/m has changed on its hub"):
+    (ref := tmp_path / "hf/hub/models--org--m/refs/main").parent.mkdir(parents=True)
+    ref.write_text("b" * 40)
+    with pytest.raises(EvidenceError, match="another commit of org/m"):
         runner.run(planned.specs["workload"], planned.root)

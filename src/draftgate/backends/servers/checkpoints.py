@@ -29,6 +29,7 @@ class Checkpoint:
     vocabulary: int | None = None
     some_tokens: tuple[str, ...] = ()
     block: int | None = None  # The tokens that a head drafts in one step, and one more.
+    layers: int | None = None  # Of a folder's model.
 
     def misfit(self, target: "Checkpoint") -> str:
         """Why it cannot draft for `target`. Empty if nothing shows that."""
@@ -101,4 +102,5 @@ def _of_config(config: dict[str, Any]) -> Checkpoint:
         width=own.get("target_hidden_size") or own.get("hidden_size"),
         vocabulary=own.get("vocab_size"),
         block=own.get("block_size"),
+        layers=own.get("num_hidden_layers"),
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.containers import Container
-from draftgate.backends.servers.hub import hub_commits
+from draftgate.backends.servers.hub import hub_commit
 from draftgate.backends.servers.server import Server
 from draftgate.evidence.hashing import digest
 
@@ -21,7 +21,7 @@ _NAMING = {".sh", ".yaml", ".yml", ".ini"}  # What these name counts too.
 _LONGEST_NAMING = 1 << 16  # Bytes.
 # A file that follows such a flag or key is not the model itself.
 _BESIDE_THE_MODEL = re.compile(
-    r"lora|draft|spec|mmproj|control.vector|^-(md|mm|sc)\b", re.IGNORECASE
+    r"lora|draft|spec|mmproj|control.vector|^-(md|mm|sc|hfr?d)\b", re.IGNORECASE
 )
 # What follows such a flag or key may be fetched from a hub. No other word is looked up there.
 _NAMES_A_MODEL = re.compile(
@@ -38,7 +38,7 @@ class Footprint:
     commits: dict[str, str] = field(default_factory=dict)  # Of the models from a hub.
 
 
-def footprint(command: Command, dialect: type[Server]) -> Footprint:
+def footprint(command: Command, dialect: type[Server], *, asks_hub: bool = True) -> Footprint:
     """Any word may be the real program, behind `numactl`, `uv run`, a script or the like."""
     environment, container = command.environment(), command.container
     words = [*command.words]
@@ -54,8 +54,13 @@ def footprint(command: Command, dialect: type[Server]) -> Footprint:
         if word.startswith("-") or word.endswith(":"):
             beside = bool(_BESIDE_THE_MODEL.search(word.partition("=")[0]))
         files += (named := [*_named(command, [word])])
-        commits |= (from_hub := hub_commits(command, _models_in(before, word)))
-        has_model |= not beside and (bool(from_hub) or any(map(_is_model, named)))
+        has_model |= not beside and any(map(_is_model, named))
+        for model in _models_in(before, word):
+            revision = None if beside else command.value("--revision")
+            # A script may give the server another folder or hub than we know of.
+            may_ask = asks_hub and word in command.words
+            if commit := hub_commit(command, model, revision, may_ask=may_ask):
+                commits[model], has_model = commit, has_model or not beside
     if container:
         files += [command.folder / name for name in container.values("--env-file")]
     else:

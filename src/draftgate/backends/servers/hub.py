@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from draftgate.backends.servers.command import Command
@@ -16,20 +16,26 @@ _CACHES = {  # The first of these variables that is set says where the cache is.
     "XDG_CACHE_HOME": "huggingface/hub",
     "HOME": ".cache/huggingface/hub",
 }
+_NOT_THIS_HUB = ("HF_HUB_OFFLINE", "LLAMA_OFFLINE", "VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE")
 _ASKING_S = 5.0
 
 
-def hub_commits(command: Command, names: Iterable[str]) -> dict[str, str]:
-    """As the server does, this asks the hub, and goes by the cache if it may not or cannot."""
-    commits, environment = {}, _environment(command)
-    revision = command.value("--revision") or "main"
-    for name in names:
-        if not (found := _HUB_ID.fullmatch(name)) or _is_path(command, name):
-            continue
-        asked = None if _is_offline(command, environment) else _ask(found[1], revision, environment)
-        if commit := asked or _cached(command, found[1], revision, environment):
-            commits[name] = commit
-    return commits
+def hub_commit(command: Command, name: str, revision: str | None, *, may_ask: bool) -> str:
+    """As the server does, this asks the hub, and else goes by the cache. Empty for a path."""
+    path = command.on_host(name)
+    if not (found := _HUB_ID.fullmatch(name)) or name.endswith(".gguf") or (path and path.exists()):
+        return ""
+    if re.fullmatch(r"[0-9a-f]{40}", revision := revision or "main"):
+        return revision
+    environment = _environment(command)
+    cached = _cached(command, found[1], revision, environment)
+    if container := command.container:  # The name may be a path in its image, and so private.
+        may_ask &= bool(cached) and not container.values("--env-file")
+    switches = (environment.get(one, "").lower() for one in _NOT_THIS_HUB)
+    if not may_ask or "--offline" in command.words or {*switches} & {"1", "true", "yes", "on"}:
+        return cached
+    endpoint = environment.get("MODEL_ENDPOINT") or environment.get("HF_ENDPOINT")
+    return _answer(found[1], revision, endpoint, environment.get("HF_TOKEN")) or cached
 
 
 def _environment(command: Command) -> Mapping[str, str]:
@@ -40,37 +46,21 @@ def _environment(command: Command) -> Mapping[str, str]:
     return {"HOME": "/root"} | {name: value or own.get(name, "") for name, _, value in given}
 
 
-def _is_path(command: Command, name: str) -> bool:
-    path = command.on_host(name)
-    return name.lower().endswith(".gguf") or bool(path and path.exists())
-
-
-def _is_offline(command: Command, environment: Mapping[str, str]) -> bool:
-    """Or it may use another hub, which we then do not know."""
-    switches = ("HF_HUB_OFFLINE", "LLAMA_OFFLINE", "VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE")
-    is_set = (environment.get(name, "").lower() in ("1", "true", "yes", "on") for name in switches)
-    return "--offline" in command.words or any(is_set)
-
-
-def _ask(model: str, revision: str, environment: Mapping[str, str]) -> str | None:
-    endpoint = environment.get("MODEL_ENDPOINT") or environment.get("HF_ENDPOINT")
-    return _answer(model, revision, endpoint, environment.get("HF_TOKEN"))
-
-
 @functools.cache
 def _answer(model: str, revision: str, endpoint: str | None, token: str | None) -> str | None:
+    """A token that is stored on this machine goes to no hub but the usual one."""
     from huggingface_hub import HfApi
 
+    hub = HfApi(endpoint and endpoint.rstrip("/"), token or (False if endpoint else None))
     with contextlib.suppress(Exception):  # The client raises its own errors and its HTTP library's.
-        hub = HfApi(endpoint and endpoint.rstrip("/"), token or None)
         return hub.model_info(model, revision=revision, timeout=_ASKING_S).sha
     return None
 
 
 def _cached(command: Command, model: str, revision: str, environment: Mapping[str, str]) -> str:
-    if re.fullmatch(r"[0-9a-f]{40}", revision):
-        return revision
     within = Path(f"models--{model.replace('/', '--')}", "refs", revision)
     caches = (Path(environment[name], _CACHES[name]) for name in _CACHES if environment.get(name))
     file = next((command.on_host(str(cache / within)) for cache in caches), None)
-    return file.read_text().strip() if file and file.is_file() else ""
+    with contextlib.suppress(OSError):  # A container's files may be another user's.
+        return file.read_text().strip() if file else ""
+    return ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from draftgate.evidence.names import CURVE_MARK
-from draftgate.evidence.records import Record
+from draftgate.evidence.records import Input, Record
 from draftgate.pilot import jobs as pilot
 from draftgate.pilot.records import DrafterPilot
 from draftgate.pilot.served import records
@@ -16,7 +16,7 @@ from draftgate.study.definition import JobDefinition
 from draftgate.study.inputs import model_input
 from draftgate.study.records import Intervals
 from draftgate.subjects.engine import jobs as engine
-from draftgate.subjects.engine.on_target import on_target, with_target
+from draftgate.subjects.engine.on_target import on_target
 
 if TYPE_CHECKING:
     from draftgate.subjects.server.jobs import ServerStudy
@@ -27,12 +27,11 @@ _OF_ENGINE = ("cost_table", "draft_sweep", "lookup_baseline", "prefix_cache_gate
 
 def gates(config: Config, servers: "ServerStudy") -> Iterator[JobDefinition]:
     """The checkpoint is the server's model, and our engine may write its teacher data."""
-    target = model_input("tokenizer", config.target.model, config.target.revision, config.results)
     job = JobDefinition(
         name=SAME_MODEL,
         module="pilot.served.same_model",
         stage="verifier_gate",
-        inputs={"target": target},
+        inputs=_sizes(config),
     )
     yield servers.on_servers(job, [ORDINARY])
     reuses = config.decoding.prompt_reuse and config.server.local_tokenizer
@@ -43,8 +42,8 @@ def gates(config: Config, servers: "ServerStudy") -> Iterator[JobDefinition]:
 def jobs(config: Config, servers: "ServerStudy") -> Iterator[JobDefinition]:
     alone = {"bases": [BASE], "curves": [BASE], "variants": {}, "merged": []}
     config = config.model_copy(update={"pilot": config.pilot.model_copy(update=alone)})
-    plan = servers.on_servers(with_target(config, pilot.plan(config)), [ORDINARY])
-    yield replace(plan, module="pilot.served.plan", without=_OF_ENGINE)
+    plan = replace(pilot.plan(config), module="pilot.served.plan", inputs=_sizes(config))
+    yield servers.on_servers(replace(plan, without=_OF_ENGINE), [ORDINARY])
     costly = [*pilot.data_and_training(config)]
     yield from costly
     yield pilot.quality(config)
@@ -74,3 +73,9 @@ def jobs(config: Config, servers: "ServerStudy") -> Iterator[JobDefinition]:
         without=_OF_ENGINE,
     )
     yield pilot.verdict(config)
+
+
+def _sizes(config: Config) -> dict[str, Input]:
+    """The target's config and tokenizer, without its weights."""
+    target = config.target
+    return {"target": model_input("tokenizer", target.model, target.revision, config.results)}

@@ -10,8 +10,7 @@ import psutil
 
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.containers import Container
-from draftgate.backends.servers.footprint import identity_of
-from draftgate.backends.servers.hub import hub_commits
+from draftgate.backends.servers.footprint import footprint, identity_of
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -224,7 +223,11 @@ class Fleet:
             raise EvidenceError(
                 f"the server `{name}` is not {what} when this run was planned; start the run again"
             )
-        commits = self._planned.commits
-        now = {} if endpoint.url else hub_commits(self.command(name), commits)
-        if moved := [model for model, commit in now.items() if commit != commits[model]]:
-            raise EvidenceError(f"{moved[0]} has changed on its hub; start the run again")
+        if (commits := self._planned.commits) and not endpoint.url:
+            loaded = footprint(self.command(name), self.dialect, asks_hub=False).commits
+            if moved := [one for one in loaded if loaded[one] != commits.get(one, loaded[one])]:
+                raise EvidenceError(
+                    f"the server's cache has another commit of {moved[0]} than its hub had when "
+                    "this run was planned; start the run again, or set HF_HUB_OFFLINE=1 in the "
+                    "command if the server does not fetch it"
+                )

@@ -9,7 +9,7 @@ from pathlib import Path
 from draftgate.backends.servers.command import Command, added_flags
 from draftgate.backends.servers.flags import draft_models, without_speculation
 from draftgate.backends.servers.footprint import Footprint, footprint, identity_of, model_files
-from draftgate.backends.servers.hub import hub_commits
+from draftgate.backends.servers.hub import hub_commit
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -67,7 +67,9 @@ class ServerStudy:
         self._unreached: list[str] = []
         self._footprints = {name: self._footprint(name, one) for name, one in self._servers.items()}
         for model in self._search.draft_models:
-            commits = hub_commits(Command.of(self._ordinary, settings.directory), [model])
+            command = Command.of(self._ordinary, settings.directory)
+            commit = hub_commit(command, model, None, may_ask=True)
+            commits = {model: commit} if commit else {}
             self._footprints[model] = Footprint(model_files(self._on_host(model)), False, commits)
         loads = dict.fromkeys([*config.decision.loads, *settings.clients])
         self.chain = Chain(

@@ -33,7 +33,7 @@ from draftgate.subjects.server.audit.promises import promises_of
 from draftgate.subjects.server.audit.referee import sides_of
 from draftgate.subjects.server.gate.memory import REPEATED, Repeated, repeated
 from draftgate.subjects.server.gate.reference import kept_promises
-from draftgate.subjects.server.records import ArmCheck, Check, CheckJob, Gate
+from draftgate.subjects.server.records import ArmCheck, Check, CheckJob, Gate, endpoints_of
 from draftgate.subjects.server.subject import ServerSubject, with_prefill
 from draftgate.subjects.server.workload import PROBES
 
@@ -203,7 +203,9 @@ def _checked(
         Outcome.CANNOT_TELL: "the timings are too few or too noisy to rule out a slowdown",
     }[outcome]
     other_cores = own["other_cores"].mean()
-    if outcome is Outcome.FAILED and other_cores > asked.max_contention:
+    # Other clients of an old build would flatter the new one.
+    may_mislead = outcome is Outcome.FAILED or endpoints_of(evidence)[bases[arm]].url
+    if may_mislead and other_cores > asked.max_contention:
         outcome, reason = Outcome.CANNOT_TELL, Cause.CONTENTION.sentence(other_cores=other_cores)
     elif outcome is Outcome.FAILED and base_learns:
         outcome, reason = Outcome.CANNOT_TELL, _OLD_BUILD_LEARNS

@@ -113,7 +113,7 @@ class ClientAudit:
         if reference.alternatives:
             longer = max(_tokens(own), _tokens(theirs)) + _SPARE_TOKENS
             twin = request.twin().with_budget(min(request.budget or longer, longer))
-            if scorable := twin if twin.route in _SCORED else self._as_chat(twin, expected):
+            if scorable := twin if twin.route in _SCORED else self._as_chat(twin, theirs):
                 found = self._parted(scorable, replace(own, choices={0: actual}), agreed, found)
         near = reference.rounds if found.regret is None else found.regret <= reference.limit
         first = Mismatch(found.position, None, None, found.regret, near)
@@ -124,14 +124,15 @@ class ClientAudit:
             return Ruling.broken(later, why, [first])
         return Ruling("near_tie" if near else "unpaired", [first])
 
-    def _as_chat(self, twin: LoggedRequest, expected: Choice) -> LoggedRequest | None:
-        """It may be another prompt to the model, so it must get the very same answer."""
+    def _as_chat(self, twin: LoggedRequest, theirs: Completion) -> LoggedRequest | None:
+        """None if the model may read another prompt in it: one of another length or answer."""
         try:
             chat = LoggedRequest(Route.CHAT, translated(Record(twin.body))[0])
         except NoRequestError:
             return None
-        answer = self._again(chat).first
-        return chat if answer.text and answer.text == expected.text else None
+        again = self._again(chat)
+        is_alike = (again.text, again.prompt_tokens) == (theirs.text, theirs.prompt_tokens)
+        return chat if is_alike and again.text else None
 
     def _again(self, twin: LoggedRequest) -> Completion:
         """The ordinary server's answer when it is asked again, with its scores."""
