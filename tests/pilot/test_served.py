@@ -190,3 +190,12 @@ def test_a_container_is_given_the_heads_folder_to_read():
     folder = Path("/my results/it's $here")
     command = Container.mounting("sudo docker run -p 80:80 image --run", folder, Path("/in"))
     assert shlex.split(command)[2:5] == ["run", f"--volume={folder}:/in:ro", "-p"]
+
+
+@pytest.mark.slow
+def test_a_head_that_never_saw_the_servers_schemas_gets_no_no_go(decide, tmp_path):
+    schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+    rows = [{"messages": [user(f"{at * 7919}?")], "response_format": schema} for at in range(64)]
+    log = f"workload.path={write_log(tmp_path / 'log.jsonl', rows)}"
+    decided = decide("", log, "workload.by_length=false", "pilot.plan.min_gain=3")
+    assert decided.manifest.summary["training"]["cause"] == "untaught"

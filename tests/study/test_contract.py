@@ -10,11 +10,14 @@ import pytest
 from support import standin
 from support.requests import in_process
 
+from draftgate.cli import main
+from draftgate.evidence.records import Manifest
 from draftgate.evidence.verify import verify
 from draftgate.evidence.view import Finished
 from draftgate.measure.load_replay import Replay
 from draftgate.pipeline import runner
 from draftgate.pipeline.plan import Plan
+from draftgate.pipeline.publish import refresh_report
 from draftgate.stats.outcomes import ArmOutcome, Cause, Correct, Serve
 from draftgate.study import load
 from draftgate.study.prompts import prompts_of
@@ -73,8 +76,12 @@ class Study:
 
     def run(self, job="serving_decision", *settings):
         """Gives the reason of the first job that fails."""
-        self.plan = Plan([*self._settings, f"results_dir={self.results}", *settings])
+        self.plan = Plan([*self.words, *settings])
         return self._finish(job)
+
+    @property
+    def words(self):
+        return [*self._settings, f"results_dir={self.results}"]
 
     def _finish(self, job):
         spec = self.plan.specs[job]
@@ -203,6 +210,18 @@ def test_an_output_that_is_wrong_only_under_load_leaves_no_decision(study):
     assert study.run()
     manifest = study.evidence(study.jobs.loaded_by).manifest
     assert (manifest.verdict, len(manifest.faults)) == ("failed", 1)
+
+
+def test_a_studys_bundle_has_a_fault_that_was_seen_with_other_budgets(study, tmp_path):
+    study.planted.corrupt |= {*study.late_prompts().values()}
+    assert study.run("serving_decision", "decision.max_minutes=9")
+    faulty = "/".join(study.evidence(study.jobs.timed_by).folder.parts[-3:])
+    study.planted.corrupt.clear()
+    study.decision(f"set_aside=[{faulty}]")
+    refresh_report(study.plan)
+    assert main(["export", str(tmp_path / "out"), *study.words, f"set_aside=[{faulty}]"]) == 0
+    assert Manifest.read(tmp_path / "out" / faulty).faults
+    assert verify(tmp_path / "out").faults == []
 
 
 def test_a_fault_stands_though_its_job_never_finished(study, monkeypatch):

@@ -26,7 +26,7 @@ def steady(sample, speedups):
 @pytest.mark.parametrize(
     ("speedup", "verdict", "documents", "ended"),
     [
-        (2.0, Serve.ON, 32, Ended.SETTLED),
+        (2.0, Serve.ON, 64, Ended.SETTLED),
         (1.18, Serve.ON, 64, Ended.SETTLED),
         (0.8, Serve.OFF, 32, Ended.SETTLED),
         (1.05, Serve.INCONCLUSIVE, 128, Ended.OUT_OF_DOCUMENTS),

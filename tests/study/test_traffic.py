@@ -11,6 +11,7 @@ from draftgate import generate, load_target
 from draftgate.errors import InputError
 from draftgate.evidence.view import Finished
 from draftgate.pipeline.plan import Plan
+from draftgate.settings import load
 from draftgate.study.prompts import Encoded
 from draftgate.targets.checkpoint import load_tokenizer
 
@@ -261,3 +262,16 @@ def test_a_guess_of_windows_1252_is_said_and_another_code_page_can_be_named(tmp_
     assert "Windows-1252" not in named.manifest.reason
     tokens = next(iter(frozen(named).values())).tokens
     assert "değil" in load_tokenizer("builtin:tiny").decode(tokens)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own", [{}, {"max_tokens": 8}])
+def test_no_off_rests_on_outputs_that_our_own_default_cut(tmp_path, run_jobs, monkeypatch, own):
+    monkeypatch.setattr(load, "_keys_of", lambda _: set())  # The experiment's length is a default.
+    rows = [{"prompt": f"Tell of {7919 * at}."} | own for at in range(64)]
+    settings = [f"workload.path={write_log(tmp_path / 'log.jsonl', rows)}", "timing.every_cap=[]"]
+    settings += ["workload.test_documents=16", "workload.by_length=false", "decision.clients=null"]
+    settings += ["decision.min_speedup=50", "decision.max_contention=100"]
+    found = run_jobs("go_no_go", *settings, "decision.min_headroom=50").manifest.summary
+    causes = found["overall"]["cause"], found["training"]["cause"]
+    assert causes == (("below_bar", "no_headroom") if own else ("cut_short", "uncovered"))

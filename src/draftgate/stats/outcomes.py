@@ -126,7 +126,10 @@ _SENTENCES = {
         "it pays alone, but seems to lose with {clients} clients; add times to your log, or set "
         "decision.clients=null if requests seldom overlap"
     ),
-    Cause.COMPANY_UNTRIED: ("it pays alone, but was not tried under load, as {why}"),
+    Cause.COMPANY_UNTRIED: (
+        "it pays alone, but was not tried under load ({why}); set decision.clients=null if "
+        "requests seldom overlap"
+    ),
     Cause.OVERLOADED: (
         "one ordinary server cannot carry your log's load either; if several shared it, set "
         "decision.replicas"

@@ -1,6 +1,7 @@
 """Logged requests with default settings: what is sent, and what the gate makes of the answers."""
 
 import contextlib
+import itertools
 import json
 import re
 import subprocess
@@ -16,6 +17,7 @@ from support.talker import Talker
 from draftgate.pipeline.status import current_basis
 from draftgate.pipeline.terminal import closing_text, decision_text
 from draftgate.report.verdict import StudyVerdict
+from draftgate.study import load_pairs
 from draftgate.study.verdicts import Decision
 from draftgate.subjects.server.records import Gate
 
@@ -26,6 +28,7 @@ JSON = {"response_format": {"type": "json_schema", "json_schema": {"name": "n", 
 QUESTION = {"type": "object", "properties": {"q": {"type": "string"}}, "required": ["q"]}
 TOOLS = {"tools": [{"type": "function", "function": {"name": "find", "parameters": QUESTION}}]}
 GREEDY = {"temperature": 0}
+FORGETS = "server.ordinary.remembers=false", "server.arms.arm.remembers=false"
 
 
 def asked(at, text="", **fields):
@@ -267,6 +270,21 @@ def test_there_is_no_on_for_less_than_nine_tenths_of_the_log(on, lost):
     assert (found.serve, overall["cause"]) == ("inconclusive", "partly_covered")
 
 
+def test_nor_is_there_an_off(on):
+    log = [asked(at, model="toy" if at % 4 else "large", **GREEDY) for at in range(96)]
+    study = on(log, "decision.clients=null", both={"length": 8}, arm={"pass_ms": 6})
+    assert verdict(study).serve == "inconclusive"
+    assert study.evidence("server_timing").manifest.summary["overall"]["verdict"] == "off"
+
+
+def test_a_schema_that_breaks_under_load_is_a_fault_when_the_audit_has_no_time(on, monkeypatch):
+    study = on([asked(at, **JSON, **GREEDY) for at in range(64)], *FORGETS, arm={})
+    study.run("server_timing")
+    study.arms["arm"].habits.flaw = "grammar"
+    monkeypatch.setattr(load_pairs, "monotonic", itertools.count(step=60).__next__)
+    assert "under load" in study.run().manifest.faults["arm"]
+
+
 def test_a_refused_text_counts_at_its_share_of_the_traffic(on):
     log = [asked(at, **GREEDY) for at in range(80)] + [
         asked(0, "Now refuse me, at once.", **GREEDY)
@@ -304,10 +322,12 @@ def test_lost_cache_hits_are_named(on):
 def test_an_arm_may_be_a_field_or_a_model_of_the_same_server(on, arm, added):
     log = [asked(at, **GREEDY) for at in range(64)]
     study = on(log, f"server.arms.own.{arm}", both={"pass_ms": 4, "length": 12})
-    assert verdict(study).serve == "on"
-    decision = study.evidence("serving_decision").manifest.summary_as(Decision)
+    decision = study.run().manifest.summary_as(Decision)
     assert json.loads(decision.launch.request) == added
     assert decision.load.reason.startswith("both sides are one server") == ("fields" in arm)
+    assert decision.overall.cause == "company_untried"
+    study.settings.append("decision.clients=null")
+    assert verdict(study).serve == "on"
 
 
 def test_a_fault_comes_with_a_page_of_plain_text_and_a_script_that_repeats_it(on):

@@ -259,9 +259,9 @@ def test_a_trained_head_is_timed_on_the_server_or_the_verdict_says_why_not(
     training = decided.manifest.summary["training"]
     pilot = decided.upstream("drafter_pilot")
     if training["cause"] == "not_served":  # conda-forge's build lists the method, and lacks it.
-        assert "the server does not start with an EAGLE-3 head" in training["reason"]
+        assert "the server does not run an EAGLE-3 head" in training["reason"]
         assert "unknown model architecture" in "".join(
-            log.read_text() for log in pilot.upstream("head_sweep").folder.glob("logs/*.log")
+            log.read_text() for log in pilot.upstream("pilot_plan").folder.glob("logs/*.log")
         )
     else:
         assert "draft-eagle3 -md head.gguf" in training["flags"]
