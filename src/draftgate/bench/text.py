@@ -47,6 +47,7 @@ def render(benchmark: Benchmark, only: Collection[str] = ()) -> str:
         "requests": _requests(benchmark) if benchmark.runs else (),
         "categories": _categories(benchmark) if benchmark.runs else (),
         "peers": _peers(benchmark) if benchmark.runs and benchmark.peers else (),
+        "flags": _flags(benchmark) if benchmark.runs and benchmark.peers else (),
         "leads": _leads(benchmark) if benchmark.runs and benchmark.peers else (),
         "load": _load(benchmark),
     }
@@ -234,7 +235,10 @@ def _peers(benchmark: Benchmark) -> Iterator[str]:
     yield f"The peers on the same prompts, with flags chosen on {benchmark.tune_prompts} others:"
     header = ["method", "tokens/s", "prefill, ms", "decode, tokens/s", "its speculation"]
     yield _table([*header, "outputs unlike ours", "changed by speculation"], rows)
-    yield "\n".join(f"- {arm.method}: `{arm.command}`" for arm in peers)
+
+
+def _flags(benchmark: Benchmark) -> Iterator[str]:
+    yield "\n".join(f"- {arm.method}: `{arm.command}`" for arm in benchmark.peers)
 
 
 def _leads(benchmark: Benchmark) -> Iterator[str]:
