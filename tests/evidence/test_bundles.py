@@ -29,6 +29,14 @@ def test_an_export_holds_the_report_of_the_study_that_it_was_asked_for(
     assert verify(tmp_path / "out").faults == []
 
 
+def test_a_private_bundle_has_no_other_studys_prompts(studies, tmp_path):
+    words = [f"results_dir={studies}", "--study", "server", "--include-private"]
+    assert main(["export", str(tmp_path / "out"), *words]) == 0
+    [prompts] = (tmp_path / "out").glob("workload/*/*/prompt_text.parquet")
+    assert read_sealed(prompts.parent)["study_id"] == "server"
+    assert verify(tmp_path / "out").faults == []
+
+
 def test_settings_that_no_study_has_export_nothing(studies, tmp_path):
     words = [f"results_dir={studies}", "experiment=tiny", "study.id=engine", "seed=7"]
     assert main(["export", str(tmp_path / "out"), *words]) != 0

@@ -58,7 +58,9 @@ def export(
     manifests, report = _intact(inspector), _report(root, report)
     unfinished = [attempt_name(one) for one in attempt_folders(root) if not has_finished(one)]
     if only is not None:
-        keys = _keys_beneath(manifests, [*only, *_on_leaderboard(manifests, report)])
+        # Other studies' runs back the report's figures, but their prompts must stay behind.
+        others = [] if include_private else _on_leaderboard(manifests, report)
+        keys = _keys_beneath(manifests, [*only, *others])
         manifests = {name: one for name, one in manifests.items() if _key_of(name) in keys}
         jobs = {one.job for one in manifests.values()}
         unfinished = [name for name in unfinished if name.partition("/")[0] in jobs]

@@ -135,6 +135,8 @@ def _serve(basis: Basis, verdict: StudyVerdict) -> Answer:
     label: str = verdict.serve
     if overall := decision.overall:
         exceptions = [row for row in decision.serving if row.verdict != overall.verdict]
+        if len(decision.serving) == 1 or overall.cause in (Cause.PARTLY_COVERED, Cause.CUT_SHORT):
+            exceptions = []  # What withholds the verdict holds for them too.
         sentences = [_overall(overall, decision.min_speedup), *_by_kind(decision, exceptions)]
         if decision.spent and overall.verdict is Serve.OFF:
             sentences += filter(None, [why_it_gains_little(decision.spent)])

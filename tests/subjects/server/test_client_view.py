@@ -275,6 +275,7 @@ def test_nor_is_there_an_off(on):
     study = on(log, "decision.clients=null", both={"length": 8}, arm={"pass_ms": 6})
     assert verdict(study).serve == "inconclusive"
     assert study.evidence("server_timing").manifest.summary["overall"]["verdict"] == "off"
+    assert "not pay" not in decision_text(study.plan())
 
 
 def test_a_schema_that_breaks_under_load_is_a_fault_when_the_audit_has_no_time(on, monkeypatch):

@@ -60,6 +60,8 @@ def test_no_other_word_is_sent_to_the_hub(study, served, tmp_path, monkeypatch):
     key(study.on("vllm", "true --log-dir a/b --served-model-name c/d --model own/folder"))
     (tmp_path / "start.sh").write_text("cd elsewhere; exec true --model e/f")
     key(study.on("vllm", "sh start.sh"))
+    key(study.on("vllm", "sh start.sh --model e/f", "server.draft_model=e/g"))
+    key(study.on("vllm", "nice env HF_HUB_OFFLINE=1 true serve e/f"))
     in_image = Command({}, ["docker", "run", "-e", "HF_ENDPOINT", "image", "--model", "g/h"])
     assert hub.hub_commit(in_image, "g/h", None, may_ask=True) == ""
     assert served.asked == []
@@ -85,9 +87,14 @@ def test_without_the_hub_the_cache_says(study, served, tmp_path, is_offline):
 
 
 @pytest.mark.slow
-def test_a_commit_that_came_after_the_plan_stops_the_run(study, served, command, tmp_path):
+@pytest.mark.parametrize("known", ["a" * 40, None])
+def test_a_commit_that_came_after_the_plan_stops_the_run(
+    study, served, command, tmp_path, monkeypatch, known
+):
+    monkeypatch.setattr(hub, "_runs_a_script", lambda _: False)
+    served.commit = known
     planned = study.on("vllm", f"{command} --model org/m").plan()
     (ref := tmp_path / "hf/hub/models--org--m/refs/main").parent.mkdir(parents=True)
     ref.write_text("b" * 40)
-    with pytest.raises(EvidenceError, match="another commit of org/m"):
+    with pytest.raises(EvidenceError, match="a commit of org/m"):
         runner.run(planned.specs["workload"], planned.root)

@@ -14,7 +14,7 @@ import pytest
 from draftgate.backends.servers import running
 from draftgate.backends.servers.containers import Container
 from draftgate.host.keeper import Orders
-from draftgate.subjects.server import outsiders
+from draftgate.subjects.server import fleet, outsiders
 from draftgate.subjects.server.outsiders import Outsiders
 
 
@@ -71,3 +71,10 @@ def test_a_url_that_serves_other_clients_gives_no_verdict(study, serve, monkeypa
     study.on("vllm", ordinary, "decision.max_contention=0.25", arm=arm)
     overall = study.run("server_timing").manifest.summary["overall"]
     assert (overall["cause"] == "contention") == bool(others)
+
+
+@pytest.mark.slow
+def test_it_is_said_if_only_the_ordinary_server_is_out_of_sight(study, serve, command, monkeypatch):
+    monkeypatch.setattr(fleet, "serving_process", lambda *_: None)
+    chosen = study.on("vllm", serve(), arm=f"{command} --spec").run("server_sweep")
+    assert "was not judged" in " ".join(chosen.manifest.summary["caveats"])

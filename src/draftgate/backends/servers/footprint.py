@@ -57,10 +57,10 @@ def footprint(command: Command, dialect: type[Server], *, asks_hub: bool = True)
         has_model |= not beside and any(map(_is_model, named))
         for model in _models_in(before, word):
             revision = None if beside else command.value("--revision")
-            # A script may give the server another folder or hub than we know of.
             may_ask = asks_hub and word in command.words
-            if commit := hub_commit(command, model, revision, may_ask=may_ask):
-                commits[model], has_model = commit, has_model or not beside
+            if (commit := hub_commit(command, model, revision, may_ask=may_ask)) is not None:
+                commits[model] = commit
+                has_model |= bool(commit) and not beside
     if container:
         files += [command.folder / name for name in container.values("--env-file")]
     else:

@@ -20,17 +20,19 @@ _NOT_THIS_HUB = ("HF_HUB_OFFLINE", "LLAMA_OFFLINE", "VLLM_USE_MODELSCOPE", "SGLA
 _ASKING_S = 5.0
 
 
-def hub_commit(command: Command, name: str, revision: str | None, *, may_ask: bool) -> str:
-    """As the server does, this asks the hub, and else goes by the cache. Empty for a path."""
+def hub_commit(command: Command, name: str, revision: str | None, *, may_ask: bool) -> str | None:
+    """By the hub, or else by the server's cache. Empty if neither says, and None for a path."""
     path = command.on_host(name)
     if not (found := _HUB_ID.fullmatch(name)) or name.endswith(".gguf") or (path and path.exists()):
-        return ""
+        return None
     if re.fullmatch(r"[0-9a-f]{40}", revision := revision or "main"):
         return revision
     environment = _environment(command)
     cached = _cached(command, found[1], revision, environment)
     if container := command.container:  # The name may be a path in its image, and so private.
         may_ask &= bool(cached) and not container.values("--env-file")
+    else:
+        may_ask &= not _runs_a_script(command)
     switches = (environment.get(one, "").lower() for one in _NOT_THIS_HUB)
     if not may_ask or "--offline" in command.words or {*switches} & {"1", "true", "yes", "on"}:
         return cached
@@ -38,10 +40,19 @@ def hub_commit(command: Command, name: str, revision: str | None, *, may_ask: bo
     return _answer(found[1], revision, endpoint, environment.get("HF_TOKEN")) or cached
 
 
+def _runs_a_script(command: Command) -> bool:
+    """That may give the server another folder or hub than we know of."""
+    with contextlib.suppress(OSError), command.program.open("rb") as program:
+        if re.match(rb"#!.*sh\b", program.readline(256)):
+            return True
+    return any(word.endswith((".sh", ".py")) for word in command.words)
+
+
 def _environment(command: Command) -> Mapping[str, str]:
+    """A variable may also be set in mid-command, as after `nice env`."""
     own = command.environment()
     if not (container := command.container):
-        return own
+        return own | dict(word.split("=", 1) for word in command.words if "=" in word)
     given = (one.partition("=") for one in container.values("-e", "--env"))
     return {"HOME": "/root"} | {name: value or own.get(name, "") for name, _, value in given}
 

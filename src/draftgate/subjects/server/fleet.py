@@ -225,9 +225,9 @@ class Fleet:
             )
         if (commits := self._planned.commits) and not endpoint.url:
             loaded = footprint(self.command(name), self.dialect, asks_hub=False).commits
-            if moved := [one for one in loaded if loaded[one] != commits.get(one, loaded[one])]:
+            if moved := [one for one, was in commits.items() if (loaded.get(one) or was) != was]:
                 raise EvidenceError(
-                    f"the server's cache has another commit of {moved[0]} than its hub had when "
-                    "this run was planned; start the run again, or set HF_HUB_OFFLINE=1 in the "
-                    "command if the server does not fetch it"
+                    f"the server's cache has a commit of {moved[0]} that this run was not planned "
+                    "with; start the run again. If the server never fetches it, put "
+                    "HF_HUB_OFFLINE=1 in the command"
                 )

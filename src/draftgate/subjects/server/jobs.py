@@ -69,7 +69,7 @@ class ServerStudy:
         for model in self._search.draft_models:
             command = Command.of(self._ordinary, settings.directory)
             commit = hub_commit(command, model, None, may_ask=True)
-            commits = {model: commit} if commit else {}
+            commits = {} if commit is None else {model: commit}
             self._footprints[model] = Footprint(model_files(self._on_host(model)), False, commits)
         loads = dict.fromkeys([*config.decision.loads, *settings.clients])
         self.chain = Chain(

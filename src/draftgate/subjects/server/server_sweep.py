@@ -61,12 +61,12 @@ def _from_the_gate(evidence: Evidence, arm: str) -> dict[str, Any]:
         ),
         "checked": checked,
         "against_itself": gate.checked.get(ORDINARY),
-        "caveats": [*_caveats(gated, gate, found, server)],
+        "caveats": [*_caveats(gated, gate, found)],
         "side_effects": [*dialect.side_effects(endpoints[arm].line)],
     }
 
 
-def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> Iterator[str]:
+def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
     """Doubts about its outputs come first, since the terminal shows only a few."""
     if chosen.drafted is None:
         yield f"{chosen.arm} shows no draft counts, so nothing proves that it speculated"
@@ -80,7 +80,7 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
     pair, endpoints = (ORDINARY, chosen.arm), gated.settings(OnServers).servers | gate.found
     if urls := " and ".join(name for name in pair if endpoints[name].url):
         yield (
-            f"Reached by URL: {urls}. We may not see its flags or its hardware. "
+            f"Reached by URL: {urls}. We may not see its flags, hardware or other clients. "
             "After a restart with other flags, run with --force"
         )
     rows, unhashed = gated.rows("servers", ServerRow), gated.settings(GateJob).unhashed
@@ -97,8 +97,8 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow, server: ServerRow) -> 
         )
     for untested in gate.untested:
         yield f"The gate could not test {untested}, as the ordinary server's echo never came to one"
-    if not server.work_in_sight:
-        yield "Its processes are out of our sight, so other work on its machine was not judged"
+    if any(row.arm in pair and not row.work_in_sight for row in rows):
+        yield "A server's processes are out of our sight, so other work beside it was not judged"
     if not gate.together:
         yield "The servers took turns in blocks, which widens the intervals"
     for name, reason in gate.left_out.items():
