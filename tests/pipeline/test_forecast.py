@@ -84,3 +84,9 @@ def test_finished_jobs_are_left_out_and_set_the_pace_of_their_rule(finished):
     seconds, basis = expected_seconds(plan, ["cost_table"])
     assert basis.startswith("earlier runs")
     assert 0 < seconds["cost_table"] - finished.evidence("cost_table")["seconds"] < 3
+
+
+@pytest.mark.parametrize(("target", "plans"), [("workload", False), ("serving_decision", True)])
+def test_a_servers_plan_is_promised_only_if_its_gate_is_to_run(target, plans):
+    plan = Plan(["server.dialect=llama.cpp", "server.ordinary.command=true"])
+    assert ("The plan follows" in forecast(Agenda(plan, [target]))) == plans

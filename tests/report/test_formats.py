@@ -87,3 +87,20 @@ def test_paths_lose_their_folders_and_other_text_stays():
     assert redact_override("+drafters.a={path:/home/ann/d}") == "+drafters.a={path:…/d}"
     said = redact_text("/home/ann lee/p.csv: see https://a.org/b/c", ["/home/ann lee/p.csv"])
     assert said == "…/p.csv: see https://a.org/b/c"
+
+
+def test_a_legend_takes_more_rows_rather_than_leave_its_figure():
+    shares = []
+
+    def draw(figure):
+        axes = figure.subplots()
+        for at in range(7):
+            axes.plot([0, at], label=f"the busiest minute of log {at}")
+        plots.legend(figure)
+        (legend,) = figure.legends
+        assert len(legend.texts) == 7
+        shares.append(legend.get_window_extent().width / figure.bbox.width)
+
+    plots.svg(2, draw)
+    assert len(shares) == 2
+    assert all(0.4 < share <= 1 for share in shares)

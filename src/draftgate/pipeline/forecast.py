@@ -20,6 +20,7 @@ from draftgate.pipeline.survey import survey
 from draftgate.report.text import one_line
 from draftgate.settings.root import Config
 from draftgate.subjects.engine.on_target import target_input
+from draftgate.subjects.server.records import Gate
 
 _REPORT_S = 20.0  # The page and the MLflow index.
 _UNRECORDED_S = 2.0  # Python starts before a job's own clock does.
@@ -39,10 +40,10 @@ def forecast(agenda: Agenda) -> str:
 def _times(plan: Plan, jobs: list[str]) -> str:
     """A table by stage. A forecast that cannot be made never stops the run."""
     if plan.config.server.dialect:
-        return (
-            f"To run: {', '.join(dict.fromkeys(plan.specs[job].stage for job in jobs))}.\n"
-            "The plan follows, after a few requests have shown the server's speed."
-        )
+        text = f"To run: {', '.join(dict.fromkeys(plan.specs[job].stage for job in jobs))}."
+        if Gate.JOB in jobs:
+            text += "\nThe plan follows, after a few requests have shown the server's speed."
+        return text
     try:
         seconds, basis = expected_seconds(plan, jobs)
     except DraftgateError as error:

@@ -103,15 +103,18 @@ def name_rows(axes: Any, names: list[str]) -> None:
     axes.grid(axis="x")
 
 
-def legend(figure: Figure, most_across: int = 7) -> None:
-    """One for the whole figure, under it."""
+def legend(figure: Figure) -> None:
+    """One for the whole figure, under it, in as many columns as fit."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
-    across = min(len(entries), 2 if is_narrow(figure) else most_across)
+    for across in range(len(entries), 0, -1):
+        key = figure.legend(entries.values(), [*entries], loc="outside lower center", ncols=across)
+        if across == 1 or key.get_window_extent().width <= figure.bbox.width:
+            break
+        key.remove()
     figure.set_figheight(figure.get_figheight() + 0.2 * (math.ceil(len(entries) / across) - 1))
-    figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=across)
 
 
 def left_out(strata: int) -> str:

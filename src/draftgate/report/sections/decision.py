@@ -111,7 +111,7 @@ def _load(decision: Decision) -> Paragraph:
         f"{gain(load.gain, load.low, load.high, decision.min_speedup)}: {load.reason}."
     )
     if decision.limit:
-        text += f" Over the loads tried, {decision.limit.finding}."
+        text += f" Over the numbers of clients tried, {decision.limit.finding}."
     elif load.verdict is not Serve.ON and is_advised(decision):
         text += " So it is shown to pay only for one request at a time."
         text += " `draftgate run serving`, with the study's settings, tries other loads."

@@ -90,7 +90,7 @@ def _draw(figure: Any, rows: list[Any]) -> None:
     axes.set_xticks(ticks, [*map(str, ticks)])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid(axis="y")
-    plots.legend(figure, most_across=4)
+    plots.legend(figure)
 
 
 def _costs(sources: Sources) -> Iterator[Block]:
