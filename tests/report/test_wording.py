@@ -160,6 +160,14 @@ def test_a_server_study_says_what_a_drafter_would_need(verdict, acceptance, word
     assert bool(answer.code) == (verdict != "no-go")
 
 
+def test_spoilt_timings_give_no_outlook_for_a_drafter():
+    spoilt = headroom("inconclusive", 0.8).model_copy(update={"is_quiet": False})
+    text = without_a_pilot("", spoilt, shows_ids=True).text
+    assert "Other work spoilt" in text
+    assert "%" not in text
+    assert "unlikely" not in text
+
+
 @pytest.mark.parametrize(("dialect", "shows_ids"), [("vllm", True), ("openai", False)])
 def test_the_advice_to_try_training_is_a_command_that_plans_the_pilot(dialect, shows_ids):
     answer = without_a_pilot("", headroom("inconclusive", 0.8), shows_ids=shows_ids)

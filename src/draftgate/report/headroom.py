@@ -10,6 +10,9 @@ PUBLISHED = (0.59, 0.71)
 
 
 def without_a_pilot(question: str, found: Headroom, *, shows_ids: bool) -> Answer:
+    if not found.is_quiet:
+        text = "Other work spoilt the timings, so they do not show what a drafter would need."
+        return Answer(question, found.verdict, text)
     bar = f"{times(found.min_gain)} the speed of the best setting that needs no training"
     if found.verdict is Train.NO_GO:
         most = max(need.most or 0.0 for need in found.needs)

@@ -33,7 +33,8 @@ def why_it_gains_little(spent: Spent) -> str:
             f"the first token takes {times(spent.arm_ms[0] / spent.ordinary_ms[0])} as long"
         )
     if spent.drafted_share is not None and spent.drafted_share < _FEW_DRAFTS:
-        causes.append(f"only {100 * spent.drafted_share:.0f} tokens are drafted for 100 of output")
+        drafted = several(round(100 * spent.drafted_share), "token")
+        causes.append(f"it drafts only {drafted} for 100 of output")
     if spent.hit_rate is not None and spent.token_steps is not None:
         cost = f"a drafted token costs {spent.token_steps:.2f} of a step"
         needed = f"more than {share(spent.token_steps)} must be accepted"

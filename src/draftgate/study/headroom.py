@@ -79,7 +79,7 @@ def headroom(
         )
     at_once, timed = _at_once(loaded), evidence.summary_of(Judged, jobs.timed_by)
     yours = _around(needs, at_once)
-    is_quiet = measured["other_cores"].mean() <= jobs.thresholds.max_contention
+    is_quiet = bool(measured["other_cores"].mean() <= jobs.thresholds.max_contention)
     is_sound = is_quiet and (timed.covered or 0) >= LEAST_COVERED
     falls_short = all(need.most is not None and need.most < bar for need in yours)
     return Headroom(
@@ -88,6 +88,7 @@ def headroom(
         at_once=at_once,
         needs=yours,
         rows_measured=prices.measured,
+        is_quiet=is_quiet,
     )
 
 

@@ -224,6 +224,7 @@ class Headroom(Record):
     at_once: float | None  # Requests in the server, at the log's times.
     needs: list[Need]  # At the loads that stand for the user's.
     rows_measured: bool
+    is_quiet: bool = True  # Otherwise other work spoilt the timings that the needs come from.
 
 
 class Rounding(Record):

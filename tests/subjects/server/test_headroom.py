@@ -53,7 +53,8 @@ def test_a_no_go_needs_a_perfect_drafter_to_fall_short_beyond_doubt(study, comma
     assert found(timed(decided, 95, 9.5)).verdict is Train.NO_GO  # A row costs nearly a step.
     uncounted = found(timed(decided, 95, 9.5, drafted=None))
     assert (uncounted.verdict, uncounted.rows_measured) == (Train.INCONCLUSIVE, False)
-    assert found(timed(decided, 2000, 2, other_cores=101)).verdict is Train.INCONCLUSIVE
+    busy = found(timed(decided, 2000, 2, other_cores=101))
+    assert (busy.verdict, busy.is_quiet, roomy.is_quiet) == (Train.INCONCLUSIVE, False, True)
     assert found(timed(decided, 2000, 2, document="one")).verdict is Train.INCONCLUSIVE
 
     buffered = timed(decided, 2000, 2, prompt_tokens=10)  # Its output outruns its prompt.

@@ -37,7 +37,7 @@ def derive(evidence: Evidence) -> Findings:
 def _by_the_timings(evidence: Evidence) -> Findings:
     if reason := why_no_rival(evidence.summary_of(Decision)):
         return frozen(evidence, None, reason, enters=False)
-    if not (found := evidence.summary_of(Decision).headroom):
+    if not (found := evidence.summary_of(Decision).headroom) or not found.is_quiet:
         return frozen(evidence, None, "the server's timings do not show how much room there is")
     is_out = found.verdict is Train.NO_GO and evidence.settings(PlanJob).min_headroom > 0
     best = max((need.most or 0.0) if is_out else need.perfect for need in found.needs)
