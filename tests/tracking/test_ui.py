@@ -1,3 +1,4 @@
+import contextlib
 import http.client
 import os
 import signal
@@ -9,7 +10,8 @@ import psutil
 import pytest
 from support.tracked import runs_of
 
-from draftgate.errors import ConfigError, EvidenceError
+from draftgate.errors import ConfigError, DraftgateError, EvidenceError
+from draftgate.tracking import ui as module
 from draftgate.tracking.ui import serve
 
 
@@ -26,9 +28,28 @@ def test_a_busy_port_is_refused_by_its_number(results):
             serve(results.root, port, include_private=False)
 
 
+def test_a_program_that_takes_the_port_meanwhile_is_not_announced(results, monkeypatch, capsys):
+    monkeypatch.setattr(module, "_check_port", lambda _: None)
+    monkeypatch.setattr(module, "answers", lambda _: True)
+    monkeypatch.setattr(module, "_open_browser", lambda _: None)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as other,
+        pytest.raises(DraftgateError, match="in use"),
+    ):
+        serve(results.root, other.getsockname()[1], include_private=False)
+    assert "MLflow is at" not in capsys.readouterr().out
+
+
+def unassigned_port():
+    """Below those that the system hands out, so that no other test's server takes it."""
+    for port in range(20000, 20100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("no port is free")
+
+
 def test_ui_serves_the_report_on_loopback_and_sigterm_leaves_no_child(results):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = unassigned_port()
     command = [sys.executable, "-m", "draftgate.cli", "ui", f"--port={port}"]
     environment = os.environ | {"BROWSER": "true"}
     with subprocess.Popen(

@@ -48,6 +48,10 @@ def listener(port: int) -> psutil.Process | None:
     return None
 
 
+def _listening(links: list[Any], port: int) -> set[str]:
+    return {one.laddr.ip for one in links if one.status == "LISTEN" and one.laddr.port == port}
+
+
 @contextlib.contextmanager
 def signals_interrupt() -> Iterator[None]:
     """SIGTERM and a closed terminal raise KeyboardInterrupt, as Ctrl-C does."""
@@ -105,14 +109,18 @@ class Child:
 
     def hosts(self, port: int) -> set[str]:
         """The addresses at which it listens on that port."""
-        links: list[Any] = []
         try:  # A container's processes are not its own.
-            links += psutil.net_connections("tcp")
+            return _listening(psutil.net_connections("tcp"), port)
         except psutil.Error:  # macOS shows all sockets only to root.
-            for member in self._family():
-                with contextlib.suppress(psutil.Error):
-                    links += member.net_connections()
-        return {one.laddr.ip for one in links if one.status == "LISTEN" and one.laddr.port == port}
+            return self.own_hosts(port)
+
+    def own_hosts(self, port: int) -> set[str]:
+        """Those of its own processes alone."""
+        found = set()
+        for member in self._family():
+            with contextlib.suppress(psutil.Error):
+                found |= _listening(member.net_connections(), port)
+        return found
 
     def devices(self) -> set[str]:
         """The device files that it has open, where the system shows them."""

@@ -38,7 +38,7 @@ def serve(root: Path, port: int, *, include_private: bool) -> int:
         Child(_orders(database, port, log.name)) as server,
     ):
         deadline = time.monotonic() + _START_S
-        while not answers(port):
+        while not (server.own_hosts(port) and answers(port)):
             if (ending := server.ending(wait_s=0.2)) or time.monotonic() > deadline:
                 raise _failure(server, ending or "did not answer")
         print(f"MLflow is at {url} (Ctrl-C stops it)", flush=True)
