@@ -1,5 +1,6 @@
 """Which server was measured: a change is seen, or the verdict says that it could not be."""
 
+import contextlib
 import json
 import os
 import sys
@@ -7,13 +8,17 @@ import sys
 import pytest
 from support import standin
 
+from draftgate.backends.servers.connection import Connection
 from draftgate.errors import EvidenceError, ServerError
 from draftgate.host import gpus
 from draftgate.host.child import Child
+from draftgate.host.keeper import Orders
 from draftgate.pipeline.publish import refresh_report
 from draftgate.pipeline.resources import request_of
 from draftgate.pipeline.status import stage_statuses
 from draftgate.pipeline.terminal import decision_text
+from draftgate.settings.server import ConnectionSettings, Endpoint
+from draftgate.subjects.server.hidden import HiddenFiles, hashes_of
 
 ALONE = ("decision.clients=null", "server.arms.arm.remembers=false")
 
@@ -87,6 +92,73 @@ def test_a_program_that_no_word_names_is_owned_up_to(study, tmp_path):
     study.on("vllm", str(tmp_path / "opaque"), "server.arms.arm.flags=--spec")
     caveats = study.run("server_sweep").manifest.summary["caveats"]
     assert "model and program" in caveats[0]
+
+
+def launcher(folder, command, before=""):
+    """A program whose words say nothing of what it runs."""
+    (folder / "inner").write_text(f'{before}\n{command} "$@"')
+    start = f"os.execv('/bin/sh', ['sh', '{folder}/inner', *sys.argv[1:]])"
+    write(folder / "launch", f"#!{sys.executable} -S\nimport os, sys\n{start}")
+    return str(folder / "launch")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changed", ["m.gguf", "bin/serve", "lib/python3/site-packages"])
+def test_what_a_launcher_loads_is_measured_anew_once_it_is_replaced(study, tmp_path, changed):
+    package = tmp_path / "lib/python3/site-packages/vllm-1.dist-info/RECORD"
+    for file in (tmp_path / "m.gguf", package):
+        write(file)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/serve").symlink_to(os.path.realpath(sys.executable))
+    command = f"PATH={tmp_path}/bin serve -S {standin.__file__} --model {tmp_path}/m.gguf"
+    study.on("vllm", launcher(tmp_path, command), "server.arms.arm.flags=--spec")
+    first = gate_of(study).key
+    study.run("workload")
+    assert gate_of(study).key == first
+
+    file, keys = package if "lib" in changed else tmp_path / changed, {first}
+    for change in (lambda: file.rename(tmp_path / "kept"), lambda: write(file, "upgraded")):
+        change()
+        keys.add(gate_of(study).key)
+    assert len(keys) == 3
+    (tmp_path / "kept").replace(file)
+    assert gate_of(study).key == first
+
+
+@pytest.mark.slow
+def test_a_copy_that_a_launcher_makes_for_one_start_changes_no_key(study, tmp_path, command):
+    copy = f"M={tmp_path}/$$.gguf; echo $$ > $M"
+    study.on(
+        "vllm", launcher(tmp_path, f"{command} --model $M", copy), "server.arms.a.flags=--spec"
+    )
+    first = gate_of(study).key
+    study.run("workload")
+    (staged, *_) = tmp_path.glob("*.gguf")
+    staged.unlink()
+    assert gate_of(study).key == first
+
+
+def test_a_hidden_file_must_be_what_the_plan_saw_if_it_saw_one(tmp_path):
+    write(model := tmp_path / "m.gguf")
+    files = HiddenFiles(tmp_path, Endpoint(command="launch"))
+    files.note(first := hashes_of([model]))
+    write(model, "upgraded")
+    upgraded, planned = hashes_of([model]), files.changes()
+    assert "m.gguf" not in str(planned)
+    files.check(upgraded, planned)
+    for loaded, plan in ((upgraded, {}), (first, planned)):
+        with pytest.raises(EvidenceError, match="changed after this run was planned"):
+            files.check(loaded, plan)
+    model.unlink()  # As the planning host sees a disk of the measuring one.
+    files.check(first, files.changes())
+
+
+def test_another_program_on_our_port_does_not_pass_for_a_server_that_has_ended(serve):
+    with Child(Orders(["false"], dict(os.environ))) as child:
+        child.wait()
+        connection = Connection("ours", serve().url, ConnectionSettings(), child=child)
+        with contextlib.closing(connection), pytest.raises(ServerError, match="exited with 1"):
+            connection.persist(lambda: connection.page("/health"))
 
 
 @pytest.mark.slow

@@ -150,6 +150,8 @@ class Connection:
         deadline = time.monotonic() + limit_s
         try:
             with self._client.stream(method, path, json=body) as response:
+                if self.child and self.child.ending():
+                    raise Fault("has ended, and another program answers on its port")
                 response.stream = bounded = _Bounded(response.stream, deadline)
                 if response.is_success and stream:
                     for event in httpx2.EventSource(response):

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.containers import Container
 from draftgate.backends.servers.hub import hub_commit
@@ -67,6 +69,22 @@ def footprint(command: Command, dialect: type[Server], *, asks_hub: bool = True)
         Container.refuse_hidden(words)
         files[:0] = _build(command, words, dialect)
     return Footprint([*dict.fromkeys(files)], has_model, commits)
+
+
+def loaded_by(process: psutil.Process, model: str, dialect: type[Server]) -> list[Path]:
+    """What a running server names, in its own words or as its `model`. Python is no part of it."""
+    own = process.as_dict(["exe", "cmdline", "cwd", "environ"])
+    if not (own["exe"] and own["cmdline"] and own["cwd"] and shutil.which(own["exe"])):
+        return []
+    path = (own["environ"] or {}).get("PATH", os.defpath)
+    command = Command({"PATH": path}, [own["exe"], *own["cmdline"]], Path(own["cwd"]))
+    link = shutil.which(own["cmdline"][0], path=path)  # An upgrade may point it elsewhere.
+    files = [
+        *_named(command, [*command.words, model]),
+        *([command.folder / link] if link else []),
+        *_build(command, command.words, dialect),
+    ]
+    return [one for one in files if not re.fullmatch(r"python[\d.]*t?", one.name, re.IGNORECASE)]
 
 
 def identity_of(command: Command, dialect: type[Server]) -> str:

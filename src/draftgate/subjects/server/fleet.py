@@ -10,7 +10,7 @@ import psutil
 
 from draftgate.backends.servers.command import Command
 from draftgate.backends.servers.containers import Container
-from draftgate.backends.servers.footprint import footprint, identity_of
+from draftgate.backends.servers.footprint import footprint, identity_of, loaded_by
 from draftgate.backends.servers.running import (
     close_server,
     dialect_of,
@@ -27,6 +27,7 @@ from draftgate.host.gpus import is_unseen
 from draftgate.host.machine import free_bytes
 from draftgate.settings.secrets import restored
 from draftgate.settings.server import ORDINARY, ConnectionSettings, Endpoint
+from draftgate.subjects.server.hidden import HiddenFiles, hashes_of
 from draftgate.subjects.server.ledger import Ledger
 from draftgate.subjects.server.outsiders import Outsiders
 from draftgate.subjects.server.records import OnServers, endpoints_of
@@ -66,6 +67,7 @@ class Fleet:
         self.start_s = 0.0  # Of the last start.
         self._fresh_bytes: dict[str, int] = {}  # Resident, before its first request.
         self._open: dict[str, Server] = {}
+        self._began, self._hidden = time.time(), dict[str, dict[Path, str]]()
         self._sent: dict[str, set[tuple[int, ...]]] = {}
         self._ledgers = {
             name: Ledger(job.folder, one)
@@ -87,6 +89,8 @@ class Fleet:
         finally:
             for name in [*self._open]:
                 self._close(name)
+        for name, hashes in self._hidden.items():
+            HiddenFiles(self._job.results, self.endpoints[name]).note(hashes)
         for log in sorted(self._job.folder.glob("logs/*.log")):
             self._job.keep(log, private=True)
 
@@ -105,6 +109,8 @@ class Fleet:
             self._fresh_bytes[name] = self.resident_bytes(name) or 0
             if not self.is_in_sight(name):
                 self.outsiders.add(name, self._process_of(name))
+            else:
+                self._check_hidden(name)
             self._check_identity(name)
             if self._warm_up:
                 self._warm_up(self._open[name])
@@ -188,6 +194,21 @@ class Fleet:
             return serving_process(server, endpoint)
         container, since = self.command(name).container, time.time() - self.start_s
         return container.process(child.orders, since) if container else None
+
+    def _check_hidden(self, name: str) -> None:
+        server = self._open[name]
+        if not (process := listener(server.connection.port or 0)):
+            return
+        named = footprint(self.command(name), self.dialect, asks_hub=False)
+        model = "" if named.has_model else server.connection.persist(server.describe)[0].model
+        hashed = {file.resolve() for file in named.files}
+        loaded = loaded_by(process, model, self.dialect)
+        hashes = hashes_of(one for one in loaded if one.resolve() not in hashed)
+        planned = self._planned.replaced.get(name if name in self._planned.servers else ORDINARY)
+        HiddenFiles(self._job.results, self.endpoints[name]).check(hashes, planned or {})
+        # What was written since the job began is a copy that the launcher made for itself.
+        older = {file: one for file, one in hashes.items() if file.stat().st_ctime < self._began}
+        self._hidden[name] = older | self._hidden.get(name, {})
 
     def _is_hashed(self, name: str) -> bool:
         if not self.is_in_sight(name):

@@ -27,6 +27,7 @@ from draftgate.study.definition import TABLE_LIBRARIES, JobDefinition
 from draftgate.study.inputs import local_input
 from draftgate.study.jobs import Chain, workload
 from draftgate.study.records import HeadroomJob
+from draftgate.subjects.server.hidden import HiddenFiles
 from draftgate.subjects.server.records import (
     Check,
     CheckJob,
@@ -64,6 +65,7 @@ class ServerStudy:
         self._search = self._search_settings(settings)
         self._servers = {name: self._resolved(name, one) for name, one in given.items()}
         self._identities: dict[str, str] = {}
+        self._replaced: dict[str, dict[str, str]] = {}
         self._unreached: list[str] = []
         self._footprints = {name: self._footprint(name, one) for name, one in self._servers.items()}
         for model in self._search.draft_models:
@@ -158,6 +160,7 @@ class ServerStudy:
                 name: one for name, one in self._identities.items() if one and name in names
             },
             commits={model: commit for one in footprints for model, commit in one.commits.items()},
+            replaced={name: self._replaced[name] for name in names if name in self._replaced},
         )
         files = dict.fromkeys(file for one in footprints for file in one.files)
         inputs = {
@@ -214,6 +217,8 @@ class ServerStudy:
             command = Command.of(endpoint, self._config.server.directory)
             found = footprint(command, self.dialect)
             self._identities[name] = identity_of(command, self.dialect)
+            if changes := HiddenFiles(self._config.results, endpoint).changes():
+                self._replaced[name] = changes
             return found
         self._identities[name], model = self._probe(name, endpoint)
         files = model_files(model) if is_local(endpoint) and Path(model).is_absolute() else []

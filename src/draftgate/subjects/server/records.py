@@ -30,6 +30,7 @@ class OnServers(Record):
     servers: dict[str, Endpoint]
     identities: dict[str, str]  # When the run was planned: of a URL, an image or the variables.
     commits: dict[str, str] = {}  # Likewise, of the models that they fetch from a hub.
+    replaced: dict[str, dict[str, str]] = {}  # By server: the changes to files that it hides.
 
 
 class InBlocks(Record):

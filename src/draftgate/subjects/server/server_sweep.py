@@ -89,7 +89,7 @@ def _caveats(gated: Evidence, gate: Gate, chosen: ArmRow) -> Iterator[str]:
         "program": any(row.arm in pair and not row.build_in_key for row in rows),
     }
     if parts := " and ".join(part for part, is_unseen in unseen.items() if is_unseen):
-        yield f"We could not identify the server's {parts}. After a change, run with --force"
+        yield f"Nothing names the server's {parts}. If it comes to load another, run with --force"
     if endpoints[chosen.arm].url and endpoints[chosen.arm].url == endpoints[ORDINARY].url:
         yield (
             "Both sides are one server. Where they share its cache, whichever came second was "
